@@ -1,0 +1,12 @@
+// Runs before every test file: seeds the property tests and keeps private records out of the real home folder.
+import fs from "node:fs";
+import os from "node:os";
+import path from "node:path";
+import fc from "fast-check";
+import { afterAll } from "vitest";
+
+fc.configureGlobal({ seed: Number(process.env.RUNSTORE_TEST_SEED ?? 20_261_225) });
+
+const agentDir = fs.mkdtempSync(path.join(os.tmpdir(), "runstore-agent-"));
+process.env.TASKFLOW_AGENT_DIR = agentDir;
+afterAll(() => fs.rmSync(agentDir, { recursive: true, force: true }));
