@@ -1,0 +1,57 @@
+import type { File, Stat } from "../sys/calls.js";
+import { ABSENT, failedWith } from "../sys/failure.js";
+import { type Op, sys } from "../sys/op.js";
+
+/** What `open` says of a symlink (EMLINK on FreeBSD), a socket, or a folder on Windows or opened for writing. */
+export const NOT_A_FILE = ["ELOOP", "EMLINK", "ENXIO", "EOPNOTSUPP", "EISDIR"] as const;
+
+/** Opens a regular file for `use`, and closes it. Never follows a link or waits on a FIFO. */
+export function* withFile<T>(path: string, use: (file: File, stat: Stat) => Op<T>): Op<T | "missing" | "not-a-file"> {
+  let file: File;
+  try {
+    file = yield* sys.open(path, "read");
+  } catch (error) {
+    if (failedWith(error, ABSENT)) return "missing";
+    if (failedWith(error, NOT_A_FILE)) return "not-a-file";
+    throw error;
+  }
+  try {
+    const stat = yield* sys.fstat(file);
+    return stat.kind === "file" ? yield* use(file, stat) : "not-a-file";
+  } finally {
+    yield* sys.close(file);
+  }
+}
+
+/** Reads `length` bytes, or fewer only where the file ends. */
+export function* readAt(file: File, position: number, length: number): Op<Buffer> {
+  let bytes = yield* sys.read(file, position, length);
+  for (let more = bytes; more.length > 0 && bytes.length < length; ) {
+    more = yield* sys.read(file, position + bytes.length, length - bytes.length);
+    bytes = Buffer.concat([bytes, more]);
+  }
+  return bytes;
+}
+
+export interface Content {
+  bytes: Buffer;
+  stat: Stat;
+}
+
+export type NoContent = "missing" | "not-a-file" | "too-large";
+
+/** Reads a whole file. A file that is there but cannot be read throws: it is neither missing nor damaged. */
+export function readFile(path: string, maxBytes: number): Op<Content | NoContent> {
+  return withFile(path, function* (file, stat) {
+    return stat.size > maxBytes ? "too-large" : { bytes: yield* readAt(file, 0, stat.size), stat };
+  });
+}
+
+/** Differs whenever the file has been replaced or written to. No program can set the change time. */
+export function stampOf(stat: Stat | undefined): string {
+  return stat ? `${stat.ino}:${stat.size}:${Math.round(stat.ctimeMs * 1000)}` : "";
+}
+
+export function isSameVersion(a: Stat | undefined, b: Stat | undefined): boolean {
+  return a?.ino === b?.ino && a?.size === b?.size && a?.ctimeMs === b?.ctimeMs;
+}

@@ -1,0 +1,96 @@
+import type { File, Stat } from "../sys/calls.js";
+import { ABSENT, failedWith, faultOf, SysError, tolerate } from "../sys/failure.js";
+import { type Op, sys } from "../sys/op.js";
+
+/** A disk that fills up takes part of a write and reports nothing. Only the next write says why. */
+export function* writeAll(file: File, data: Uint8Array, position?: number): Op<void> {
+  for (let done = 0; done < data.length; ) {
+    const at = position === undefined ? undefined : position + done;
+    const count = yield* sys.write(file, done === 0 ? data : data.subarray(done), at);
+    if (count === 0) throw new SysError("EIO", "write", file.path);
+    done += count;
+  }
+}
+
+/**
+ * Appends a record with a single write, so that other appenders cannot land inside it. A record must start with its
+ * delimiter: after a short write it is written again whole, and readers skip the torn one.
+ */
+export function* appendRecord(file: File, record: Uint8Array): Op<void> {
+  for (let attempt = 0; attempt < 3; attempt++) {
+    if ((yield* sys.write(file, record)) === record.length) return;
+  }
+  throw new SysError("ENOSPC", "write", file.path);
+}
+
+/** Creates a file that must not exist and lets `fill` write it. Leaves nothing behind on failure. */
+export function* createWith<T>(path: string, fill: (file: File) => Op<T>, permissions?: number): Op<T> {
+  const file = yield* sys.open(path, "create", permissions);
+  try {
+    try {
+      return yield* fill(file);
+    } finally {
+      yield* sys.close(file);
+    }
+  } catch (error) {
+    yield* discard(path);
+    throw error;
+  }
+}
+
+export interface WriteOptions {
+  durable?: boolean;
+  /** Exact permissions. Without them the umask decides. */
+  permissions?: number;
+}
+
+export function createFile(path: string, data: Uint8Array, { durable, permissions }: WriteOptions = {}): Op<void> {
+  return createWith(
+    path,
+    function* (file) {
+      if (permissions !== undefined) yield* tolerate(["EPERM", "ENOTSUP"], sys.fchmod(file, permissions));
+      yield* writeAll(file, data);
+      if (durable) yield* sys.fsync(file);
+    },
+    permissions,
+  );
+}
+
+/** Removes a temp file on the way out of a failure. The first error is the one to report; a sweep gets what is left. */
+export function* discard(path: string): Op<void> {
+  yield* faultOf(sys.unlink(path));
+}
+
+/** How Windows refuses to rename or remove a file that a reader or a virus scanner has open. */
+export const IN_USE = ["EPERM", "EACCES", "EBUSY"] as const;
+const IN_USE_RETRIES = 10;
+
+/** Repeats a call for about a second while Windows says "in use". Elsewhere those codes are final. */
+export function* patiently<T>(attempt: () => Op<T>): Op<T> {
+  for (let retry = 0; ; retry++) {
+    try {
+      return yield* attempt();
+    } catch (error) {
+      const mayPass = failedWith(error, IN_USE) && (yield* sys.self()).platform === "win32";
+      if (!mayPass || retry === IN_USE_RETRIES) throw error;
+      yield* sys.sleep(2 ** retry);
+    }
+  }
+}
+
+export function rename(from: string, to: string): Op<void> {
+  return patiently(() => sys.rename(from, to));
+}
+
+/** Removes a name. One that is already gone counts as removed. */
+export function removeFile(path: string): Op<void> {
+  return tolerate(
+    ABSENT,
+    patiently(() => sys.unlink(path)),
+  );
+}
+
+/** The permissions that a replacement should carry over from the file that it replaces. */
+export function permissionsOf(stat: Stat | undefined): number | undefined {
+  return stat?.kind === "file" ? stat.mode & 0o777 : undefined;
+}

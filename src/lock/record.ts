@@ -1,0 +1,68 @@
+// What a lock file says, and what can be seen of it from outside.
+import { type Content, readFile } from "../disk/read.js";
+import { newToken, tempPath, withSuffix } from "../disk/temp.js";
+import { digest } from "../model/hash.js";
+import { isFiniteNumber, parseRecord } from "../model/json.js";
+import { MAX_LOCK_BYTES } from "../model/limits.js";
+import { isPid } from "../model/pid.js";
+import type { Identity, Stat } from "../sys/calls.js";
+import { type Op, sys } from "../sys/op.js";
+
+export interface Owner {
+  readonly pid: number;
+  readonly ts: number;
+  /** Empty in the locks of early taskflow. */
+  readonly token: string;
+  /** Missing in taskflow's locks. */
+  readonly identity?: Identity;
+}
+
+export interface Sighting {
+  /** Undefined if the file is empty, malformed or no regular file. */
+  readonly owner: Owner | undefined;
+  readonly stat: Stat;
+}
+
+export function* newOwner(): Op<Owner> {
+  const { identity } = yield* sys.self();
+  return { pid: identity.pid, ts: yield* sys.now(), token: yield* newToken(), identity };
+}
+
+export function encodeOwner({ pid, ts, token, identity }: Owner): Buffer {
+  return Buffer.from(JSON.stringify({ pid, ts, token, ...identity }));
+}
+
+const text = (value: unknown): string | undefined => (typeof value === "string" ? value : undefined);
+
+export function parseOwner({ bytes }: Content): Owner | undefined {
+  const record = parseRecord(bytes);
+  if (!record) return undefined;
+  const { pid, ts, host, thread } = record;
+  if (!isPid(pid) || !isFiniteNumber(ts)) return undefined;
+  const token = text(record.token) ?? "";
+  if (typeof host !== "string" || !Number.isSafeInteger(thread)) return { pid, ts, token };
+  const [boot, pidNamespace, start] = [text(record.boot), text(record.pidNamespace), text(record.start)];
+  return { pid, ts, token, identity: { pid, host, boot, pidNamespace, start, thread: thread as number } };
+}
+
+/** Undefined if there is no lock. Throws if there is one that cannot be read. */
+export function* sight(path: string): Op<Sighting | undefined> {
+  const content = yield* readFile(path, MAX_LOCK_BYTES);
+  if (typeof content !== "string") return { owner: parseOwner(content), stat: content.stat };
+  const stat = content === "missing" ? undefined : yield* sys.lstat(path);
+  return stat && { owner: undefined, stat };
+}
+
+/** Names one taking of a lock, as taskflow computes it. */
+export function generationOf({ owner, stat }: Sighting): string {
+  return digest(stat.dev, stat.ino, owner?.pid ?? "", owner?.ts ?? "", owner?.token ?? "").slice(0, 16);
+}
+
+export function stealClaimPath(lockPath: string, sighting: Sighting): string {
+  return withSuffix(lockPath, `.steal.${generationOf(sighting)}`);
+}
+
+/** The one temp file that an owner may use. A token that could lead out of the folder has none. */
+export function stagePath(lockPath: string, owner: Owner): string | undefined {
+  return /^[0-9a-f]{1,64}$/.test(owner.token) ? tempPath(lockPath, owner.pid, owner.token) : undefined;
+}

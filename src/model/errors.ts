@@ -1,0 +1,87 @@
+/** Why a call failed. The codes are stable; the messages are not. */
+export type ErrorCode =
+  | "ABORTED"
+  | "CLAIM_LOST"
+  | "CLOSED"
+  | "CONFIG_INVALID"
+  | "DISK_FULL"
+  | "FORMAT_TOO_NEW"
+  | "INVALID_ARGUMENT"
+  | "IO_ERROR"
+  | "LIMIT_EXCEEDED"
+  | "LOCK_DEADLOCK"
+  | "LOCK_LOST"
+  | "LOCK_TIMEOUT"
+  | "NAME_CONFLICT"
+  | "PERMISSION_DENIED"
+  | "READ_ONLY"
+  | "RUN_CLAIMED"
+  | "RUN_COMPLETED"
+  | "RUN_DAMAGED"
+  | "RUN_EXISTS"
+  | "RUN_NOT_FOUND"
+  | "TIMEOUT"
+  | "UNSAFE_PATH";
+
+export interface ErrorDetails {
+  operation?: string;
+  path?: string;
+  runId?: string;
+  cause?: unknown;
+}
+
+export class RunStoreError extends Error {
+  override readonly name = "RunStoreError";
+  readonly code: ErrorCode;
+  /** The public call that failed, such as `saveRun`. */
+  operation?: string;
+  path?: string;
+  runId?: string;
+
+  constructor(code: ErrorCode, message: string, details: ErrorDetails = {}) {
+    super(message, details.cause === undefined ? undefined : { cause: details.cause });
+    this.code = code;
+    this.operation = details.operation;
+    this.path = details.path;
+    this.runId = details.runId;
+  }
+}
+
+export function isStoreError(error: unknown, ...codes: ErrorCode[]): error is RunStoreError {
+  return error instanceof RunStoreError && codes.includes(error.code);
+}
+
+/** A value as a message may show it: short, and with no control character left in it. */
+export function quote(value: unknown): string {
+  if (typeof value === "string") {
+    const text = JSON.stringify(value.length > 200 ? `${value.slice(0, 200)}…` : value);
+    return escapeControls(text);
+  }
+  if (Array.isArray(value)) return "an array";
+  if (typeof value === "function") return "a function";
+  return typeof value === "object" && value !== null ? "an object" : String(value);
+}
+
+export function escapeControls(text: string): string {
+  return text.replace(/\p{Cc}/gu, (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`);
+}
+
+export function invalid(what: string, wanted: string, got: unknown): RunStoreError {
+  return new RunStoreError("INVALID_ARGUMENT", `${what} must be ${wanted}, but is ${quote(got)}`);
+}
+
+export function runNotFound(runId: string): RunStoreError {
+  return new RunStoreError("RUN_NOT_FOUND", `there is no run ${quote(runId)}`, { runId });
+}
+
+export function aborted(signal: AbortSignal): RunStoreError {
+  return new RunStoreError("ABORTED", "the call was aborted by its signal", { cause: signal.reason });
+}
+
+export function checkNotAborted(signal: AbortSignal | undefined): void {
+  if (signal?.aborted) throw aborted(signal);
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}

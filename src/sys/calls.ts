@@ -1,0 +1,125 @@
+// Everything that a protocol may ask of the operating system. Drivers and the simulator implement this one interface.
+import type { Op } from "./op.js";
+
+export interface File {
+  readonly fd: number;
+  /** For error messages. The name may since have been given to another file. */
+  readonly path: string;
+}
+
+/**
+ * No mode follows a symlink in the last component (ELOOP) or waits for the other end of a FIFO.
+ * `create` fails if the name exists; `append` creates a missing file; `extend` appends to an existing one;
+ * `update` reads and writes an existing one at any position. The appending modes can read too.
+ */
+export type OpenMode = "read" | "create" | "append" | "extend" | "update";
+
+export interface Stat {
+  readonly kind: "file" | "folder" | "link" | "other";
+  readonly dev: number;
+  /** 0 on some mounts, rounded on Windows, and reused at once after a deletion. */
+  readonly ino: number;
+  readonly nlink: number;
+  readonly mode: number;
+  readonly uid: number;
+  readonly size: number;
+  readonly mtimeMs: number;
+  readonly ctimeMs: number;
+}
+
+/** An open folder. On Linux, names below `path` reach this folder even after its own name was swapped. */
+export interface Folder {
+  readonly path: string;
+  readonly fd: number | undefined;
+  readonly dev: string;
+  readonly ino: string;
+  /** Differs between two mounts, on Linux even of one file system. */
+  readonly mount: string;
+}
+
+/** Tells one thread from every other that has ever run. What the platform does not offer is left out. */
+export interface Identity {
+  readonly pid: number;
+  readonly host: string;
+  readonly boot?: string;
+  readonly pidNamespace?: string;
+  /** The process's start time, in the platform's own unit. Only good for comparing. */
+  readonly start?: string;
+  /** The kernel's id of the thread on Linux, elsewhere Node's. */
+  readonly thread: number;
+}
+
+export interface Self {
+  readonly identity: Identity;
+  readonly platform: NodeJS.Platform;
+  /** Changes when the machine restarts. Without a boot id it is an estimate, which may also change with the clock. */
+  readonly bootMark: string;
+  /** Whether waiting stops the whole thread. */
+  readonly blocking: boolean;
+  /** Tokens of the locks and claims that this thread holds, shared by all copies of the module. */
+  readonly held: Set<string>;
+}
+
+/** A zombie and an ended thread are dead. `unknown` exists but may not be inspected. */
+export interface Probe {
+  readonly state: "alive" | "dead" | "unknown";
+  readonly start?: string;
+  readonly startedAt?: number;
+}
+
+export interface Calls {
+  open(path: string, mode: OpenMode, permissions?: number): File;
+  close(file: File): void;
+  /** May return fewer bytes than asked for; none means the end of the file. */
+  read(file: File, position: number, length: number): Buffer;
+  /** Returns how many bytes were written, which may be fewer than given. */
+  write(file: File, data: Uint8Array, position?: number): number;
+  /** Makes the file's content and size survive a power cut. */
+  fsync(file: File): void;
+  fstat(file: File): Stat;
+  fchmod(file: File, permissions: number): void;
+  truncate(file: File, size: number): void;
+
+  /** Undefined for ENOENT and ENOTDIR. */
+  lstat(path: string): Stat | undefined;
+  lstatAll(paths: readonly string[]): (Stat | undefined)[];
+  realpath(path: string): string;
+  readdir(path: string): string[];
+  /** The names in a folder that are real folders, not links to them. */
+  subfolders(path: string): string[];
+  mkdir(path: string, permissions?: number): void;
+  rmdir(path: string): void;
+  unlink(path: string): void;
+  rename(from: string, to: string): void;
+  link(from: string, to: string): void;
+  /** Sets the modification time, without following a link. */
+  touch(path: string, timeMs: number): void;
+  /** Makes the folder's names survive a power cut. */
+  syncFolder(path: string): void;
+  /** ENOTDIR for anything but a real folder. */
+  openFolder(path: string): Folder;
+  closeFolder(folder: Folder): void;
+
+  self(): Self;
+  probe(pid: number, thread?: number): Probe;
+  /** Taskflow's per-user folder, read afresh at each call. */
+  agentDir(): string;
+
+  now(): number;
+  monotonic(): number;
+  /** 24 random hex digits. */
+  random(): string;
+  /** Returns early once `signal` aborts. */
+  sleep(ms: number, signal?: AbortSignal): void;
+  /** Lets the event loop run during long computations. */
+  breathe(): void;
+  /** Runs the operations, perhaps several at a time. If one throws, the call throws after all have ended. */
+  all(ops: readonly Op<unknown>[]): unknown[];
+  /** Runs `tick` every `ms` without keeping the process alive, until the returned function is called. */
+  every(ms: number, tick: () => Op<void>): () => void;
+  /**
+   * Queues behind this thread's other operations that entered with the same key, and returns the function that lets
+   * the next one in. Undefined if the time ran out or `signal` aborted. A blocking driver never queues.
+   */
+  enter(key: string | object, timeoutMs: number, signal?: AbortSignal): (() => void) | undefined;
+}

@@ -1,0 +1,55 @@
+import type { Calls } from "./calls.js";
+
+export type Call = { [N in keyof Calls]: { name: N; args: Parameters<Calls[N]> } }[keyof Calls];
+
+/** A protocol: it yields one system call at a time, and a driver answers or throws a `SysError` into it. */
+export type Op<T> = Generator<Call, T, unknown>;
+
+type Sys = { readonly [N in keyof Calls]: (...args: Parameters<Calls[N]>) => Op<ReturnType<Calls[N]>> };
+
+function call<N extends keyof Calls>(name: N): Sys[N] {
+  return function* (...args: unknown[]) {
+    return yield { name, args } as Call;
+  } as Sys[N];
+}
+
+export const sys: Sys = {
+  open: call("open"),
+  close: call("close"),
+  read: call("read"),
+  write: call("write"),
+  fsync: call("fsync"),
+  fstat: call("fstat"),
+  fchmod: call("fchmod"),
+  truncate: call("truncate"),
+  lstat: call("lstat"),
+  lstatAll: call("lstatAll"),
+  realpath: call("realpath"),
+  readdir: call("readdir"),
+  subfolders: call("subfolders"),
+  mkdir: call("mkdir"),
+  rmdir: call("rmdir"),
+  unlink: call("unlink"),
+  rename: call("rename"),
+  link: call("link"),
+  touch: call("touch"),
+  syncFolder: call("syncFolder"),
+  openFolder: call("openFolder"),
+  closeFolder: call("closeFolder"),
+  self: call("self"),
+  probe: call("probe"),
+  agentDir: call("agentDir"),
+  now: call("now"),
+  monotonic: call("monotonic"),
+  random: call("random"),
+  sleep: call("sleep"),
+  breathe: call("breathe"),
+  all: call("all"),
+  every: call("every"),
+  enter: call("enter"),
+};
+
+/** `sys.all`, with its types. */
+export function* all<T>(ops: readonly Op<T>[]): Op<T[]> {
+  return (yield* sys.all(ops)) as T[];
+}
