@@ -35,3 +35,9 @@ export const LOCK_TIMEOUT_MS = 45_000;
 
 /** Node fires a longer timer at once. */
 export const MAX_TIMER_MS = 2 ** 31 - 1;
+
+/** A flow definition, its sidecar or a define file. Real ones are a few kilobytes. */
+export const MAX_FLOW_BYTES = 16 * MIB;
+
+/** For the files that people write. Parsers and `JSON.stringify` recurse, and run out of stack at about 5,000. */
+export const MAX_JSONC_DEPTH = 200;
