@@ -6,6 +6,7 @@ fs.rmSync("dist", { recursive: true, force: true });
 await build({
   entryPoints: {
     index: "src/index.ts",
+    taskflow: "src/taskflow/index.ts",
   },
   outdir: "dist",
   bundle: true,

@@ -36,7 +36,10 @@ export async function withLock<T>(path: string, body: () => T | Promise<T>, opti
 
 /** `withLock`, blocking the thread while it waits. If `body` returns a promise, the lock is held until that settles. */
 export function withLockSync<T>(path: string, body: () => T, options: LockOptions = {}): T {
-  const lock = runSync(take(path, body, options, "withLockSync"));
+  return holdDuring(runSync(take(path, body, options, "withLockSync")), body);
+}
+
+export function holdDuring<T>(lock: HeldLock, body: () => T): T {
   const release = (): void => runSync(lock.release());
   let result: T;
   try {

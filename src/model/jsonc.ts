@@ -18,6 +18,8 @@ export interface JsoncFailure {
 
 export type ParsedJsonc = { ok: true; value: unknown } | JsoncFailure;
 
+export const NOT_UTF8 = "the file is not UTF-8 text; save it as UTF-8";
+
 /** Stops the parser, which would otherwise go on after an error and make up a plausible value. */
 class Refusal extends Error {
   constructor(
@@ -34,7 +36,7 @@ export function parseJsonc(bytes: Uint8Array): ParsedJsonc {
   try {
     text = decode(bytes);
   } catch {
-    return { ok: false, detail: "the file is not UTF-8 text; save it as UTF-8", line: 1, column: 1, tooDeep: false };
+    return { ok: false, detail: NOT_UTF8, line: 1, column: 1, tooDeep: false };
   }
   try {
     return { ok: true, value: build(text) };

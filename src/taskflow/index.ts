@@ -1,0 +1,33 @@
+// `runstore/taskflow`. Taskflow re-exports all of this from its own barrel, so one more name here could clash there.
+export { newRunId, safeFlowDirName } from "../model/ids.js";
+export {
+  bumpReuseInSidecar,
+  getFlow,
+  getFlowDiagnosed,
+  listFlows,
+  readDefineFile,
+  readMeta,
+  readMetaNextTo,
+  saveFlow,
+  saveFlowWithMeta,
+  sidecarPathFor,
+} from "./flows.js";
+export { cacheDir, findProjectFlowsDir, getAgentDir, runsDir, setAgentDir, traceFilePath } from "./paths.js";
+export type {
+  LoadResult,
+  PhaseState,
+  PhaseStatus,
+  ProcessLiveness,
+  RunIndexEntry,
+  RunState,
+  SavedFlow,
+} from "./types.js";
+export {
+  describeLoadFailure,
+  hashInput,
+  isProcessAlive,
+  probeProcess,
+  validateRunId,
+  withLock,
+  writeFileAtomic,
+} from "./utilities.js";

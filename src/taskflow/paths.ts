@@ -1,0 +1,31 @@
+import { join } from "node:path";
+import { agentDir, setAgentDir as chooseAgentDir } from "../drivers/node.js";
+import { safeFlowDirName } from "../model/ids.js";
+import { call } from "./call.js";
+import { findFlowsFolder, flowsFolder, runsFolder } from "./project.js";
+
+/** `.pi/taskflows` in the nearest folder at or above `cwd` that has `.pi`. With `create`, never null. Makes no folder. */
+export function findProjectFlowsDir(cwd: string, create = false): string | null {
+  return call("findProjectFlowsDir", create ? flowsFolder(cwd) : findFlowsFolder(cwd)) ?? null;
+}
+
+export function runsDir(cwd: string): string {
+  return call("runsDir", runsFolder(cwd));
+}
+
+export function cacheDir(cwd: string): string {
+  return join(call("cacheDir", flowsFolder(cwd)), "cache");
+}
+
+export function traceFilePath(runsRoot: string, flowName: string, runId: string): string {
+  return join(runsRoot, safeFlowDirName(flowName), `${runId}.trace.jsonl`);
+}
+
+/** What `setAgentDir` set, else `TASKFLOW_AGENT_DIR`, else `PI_CODING_AGENT_DIR`, else `~/.pi/agent`. */
+export function getAgentDir(): string {
+  return agentDir();
+}
+
+export function setAgentDir(dir: string | undefined): void {
+  chooseAgentDir(dir);
+}

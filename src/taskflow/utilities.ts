@@ -1,0 +1,62 @@
+import { dirname, resolve } from "node:path";
+import { holdDuring } from "../api/with-lock.js";
+import { makeFolders } from "../disk/folders.js";
+import { replaceFile } from "../disk/replace.js";
+import { permissionsOf } from "../disk/write.js";
+import { probeBySignal } from "../drivers/identity.js";
+import { type HeldLock, takeLock } from "../lock/take.js";
+import { invalid } from "../model/errors.js";
+import { digest } from "../model/hash.js";
+import { isRunId } from "../model/ids.js";
+import { checkFunction, checkPath } from "../model/options.js";
+import { type Op, sys } from "../sys/op.js";
+import { call, isDurable, WAIT } from "./call.js";
+import type { LoadResult, ProcessLiveness } from "./types.js";
+
+/** Runs `fn` while holding the lock file. If `fn` returns a promise, the lock is held until that settles. */
+export function withLock<T>(lockPath: string, fn: () => T, timeoutMs: number = WAIT.timeoutMs): T {
+  return holdDuring(call("withLock", take(lockPath, fn, timeoutMs)), fn);
+}
+
+function* take(lockPath: string, fn: unknown, timeoutMs: number): Op<HeldLock> {
+  checkFunction("fn", fn);
+  if (typeof timeoutMs !== "number" || Number.isNaN(timeoutMs)) throw invalid("timeoutMs", "a number", timeoutMs);
+  return yield* takeLock(resolve(checkPath("the lock's path", lockPath)), { ...WAIT, timeoutMs });
+}
+
+/** Replaces the file in one step, keeping its mode. A link at that name is replaced, not followed. */
+export function writeFileAtomic(filePath: string, text: string): void {
+  call("writeFileAtomic", replace(filePath, text));
+}
+
+function* replace(filePath: string, text: unknown): Op<void> {
+  const path = resolve(checkPath("the file's path", filePath));
+  const data = typeof text === "string" ? Buffer.from(text) : text;
+  if (!(data instanceof Uint8Array)) throw invalid("the text", "a string", text);
+  const old = yield* sys.lstat(path);
+  if (!old) yield* makeFolders(dirname(path));
+  yield* replaceFile(path, data, { durable: isDurable(), permissions: permissionsOf(old) });
+}
+
+/** 1 to 160 characters from `A-Za-z0-9._-`, without `..`. */
+export function validateRunId(runId: unknown): boolean {
+  return isRunId(runId);
+}
+
+export function hashInput(...parts: string[]): string {
+  return digest(...parts).slice(0, 16);
+}
+
+/** Dead only on ESRCH, or for what cannot be a pid. `signalZero` stands in for `process.kill`. */
+export function probeProcess(pid: number, signalZero?: (pid: number, signal: 0) => unknown): ProcessLiveness {
+  return probeBySignal(pid, signalZero);
+}
+
+export function isProcessAlive(pid: number): boolean {
+  return probeBySignal(pid) !== "dead";
+}
+
+export function describeLoadFailure(result: Extract<LoadResult<unknown>, { ok: false }>, what: string): string {
+  if (result.reason === "missing") return `${what} not found: ${result.path}`;
+  return `${what} could not be parsed — ${result.detail} (${result.path})`;
+}
