@@ -1,0 +1,18 @@
+import { expect, test, vi } from "vitest";
+import { warn } from "../../src/taskflow/warn.js";
+import { aProject } from "../support/project.js";
+
+test("a poller hears of each problem once an hour, however many there are, and in plain text", () => {
+  const { warnings } = aProject();
+  const clock = vi.spyOn(performance, "now").mockReturnValue(0);
+  const poll = () => {
+    for (let n = 0; n < 1500; n++) warn({ code: "DAMAGED_RUN", message: `\u001b[2J ${n}` });
+  };
+  poll();
+  poll();
+  expect(warnings).toHaveLength(1000);
+  expect(warnings[0].message).toBe("\\u001b[2J 0");
+  clock.mockReturnValue(3_600_001);
+  poll();
+  expect(warnings).toHaveLength(2000);
+});
