@@ -1,0 +1,73 @@
+// Plays a schedule: first its moves, and then every task to its end, in an order drawn from its seed.
+import { dice } from "./dice.js";
+
+const CHANGES = new Set(["link", "unlink", "rename", "mkdir", "rmdir", "write", "truncate", "touch"]);
+/** How often a task may sleep within one move, so that a move does not sit out a whole timeout. */
+const NAPS = 2;
+
+function isOfKind(call, kind) {
+  return kind === "any" || kind === call.name || (kind === "change" && CHANGES.has(call.name));
+}
+
+/** Returns the task that moved last: a task that waits for its own `all` moves through its lanes. */
+function advance(world, first, { stopAt, count, skip, after }) {
+  let [task, matches, skipped, naps] = [first, 0, 0, 0];
+  for (;;) {
+    if (task.state !== "running" || task.readyAt === Infinity) {
+      const next = world.tasks.find((each) => each.root === first.root && each.readyAt < Infinity);
+      if (!next) return task;
+      task = next;
+    }
+    if (task.wait && task.readyAt > world.monotonic && ++naps > NAPS) return task;
+    if (
+      task.call &&
+      (matches === count || (isOfKind(task.call, stopAt) && ++matches === count)) &&
+      skipped++ === skip
+    ) {
+      if (after) task.step();
+      return task;
+    }
+    task.step();
+  }
+}
+
+function strike(world, task, event) {
+  const { process } = task;
+  if (event.powerCut !== undefined) world.powerCut(event.powerCut);
+  else if (event.jumpMs) {
+    world.wallOffset += event.jumpMs;
+    world.note(`the clock jumps by ${event.jumpMs} ms`);
+  } else if (event.suspendMs) {
+    // The time passes at once, so that the very next move can act on it. The rest holds the process back a little.
+    world.monotonic += event.suspendMs;
+    process.resumeAt = world.monotonic + 20;
+    world.note(`${process.name} is suspended for ${event.suspendMs} ms`);
+  } else if (event.act) event.act(world, task);
+  else if (process.spared) return;
+  else if (event.kill) process.kill(event.kill);
+  else task.fault = { code: event.fail, times: event.times };
+}
+
+/** An event may also be a test's own `{ act(world, task) }`. */
+export function play(world, { moves, seed }) {
+  for (const move of moves) {
+    world.fireTimers();
+    const movable = world.tasks.filter((task) => task.readyAt < Infinity);
+    if (movable.length === 0) break;
+    const task = advance(world, movable[move.task % movable.length], move);
+    if (move.event) strike(world, task, move.event);
+  }
+  // With seed 0 the oldest task runs until it waits. Other seeds switch tasks, from at every step to hardly ever.
+  const roll = dice(seed);
+  const stint = [400, 2, 8, 40][seed % 4];
+  let current;
+  world.runWhile(
+    () => world.tasks.some((task) => !task.background || !task.wait),
+    undefined,
+    (awake) => {
+      if (seed === 0) return awake[0];
+      if (!awake.includes(current) || roll(stint) === 0) current = awake[roll(awake.length)];
+      return current;
+    },
+  );
+}

@@ -1,0 +1,21 @@
+// Prints what happened, for a failed case. RUNSTORE_TEST_TRACE sets how many calls are shown.
+const SHOWN = Number(process.env.RUNSTORE_TEST_TRACE ?? 80);
+
+function show(value) {
+  if (value instanceof Uint8Array) return JSON.stringify(Buffer.from(value).toString("utf8", 0, 100));
+  if (Array.isArray(value)) return `[${value.slice(0, 6).map(show).join(", ")}]`;
+  if (typeof value !== "object" || value === null) return String(value ?? "-");
+  return value.path ?? value.state ?? (value.kind ? `${value.kind} #${value.ino} of ${value.size}` : "{…}");
+}
+
+function line(event) {
+  if (typeof event === "string") return `  -- ${event}`;
+  const { task, call, result, error } = event;
+  const outcome = error?.code ?? (call.name === "open" ? "-" : show(result));
+  return `  ${task.name} ${call.name} ${call.args.map(show).join(" ")} -> ${outcome}`;
+}
+
+export function describeTrace(trace) {
+  const telling = trace.filter((event) => event.error || !["fstat", "close"].includes(event.call?.name));
+  return telling.slice(-SHOWN).map(line).join("\n");
+}

@@ -1,0 +1,164 @@
+// The machines, their shared disk and the clocks.
+import { dice } from "./dice.js";
+import { Disk } from "./disk.js";
+import { Errno, failure } from "./faults.js";
+import { fileCalls } from "./file-calls.js";
+import { folderCalls } from "./folder-calls.js";
+import { play } from "./play.js";
+import { Process } from "./process.js";
+import { processAt, processCalls } from "./process-calls.js";
+import { Task } from "./task.js";
+import { describeTrace } from "./trace.js";
+
+const calls = { ...fileCalls, ...folderCalls, ...processCalls };
+const STEP_MS = 0.005;
+/** Tasks that have slept this often with nothing getting done are polling, and oversleep to save the test's time. */
+const PATIENT_SLEEPS = 24;
+const LONGEST_OVERSLEEP_MS = 1000;
+
+export class World {
+  monotonic = 0;
+  /** Add to it to make the wall clock jump. */
+  wallOffset = Date.UTC(2030, 0, 1);
+  boots = 1;
+  processes = [];
+  /** Those still running. */
+  tasks = [];
+  timers = [];
+  trace = [];
+  lastSerial = 0;
+  lastTask = 0;
+  steps = 0;
+  #watchers = [];
+  #idleRounds = 0;
+
+  /**
+   * Options: `platform` ("linux", "darwin", "win32"), `caseBlind`, `zeroInodes`, `noLinks`, `shortIo`, `tickMs` (the
+   * grain of file times), `seed`, and `maxSteps`, past which the case counts as hung.
+   */
+  constructor(options = {}) {
+    this.options = { platform: "linux", seed: 0, maxSteps: 1_000_000, ...options };
+    this.isWindows = this.options.platform === "win32";
+    this.roll = dice(this.options.seed);
+    this.disk = new Disk(this.options, () => this.now());
+  }
+
+  now() {
+    return this.wallOffset + this.monotonic;
+  }
+
+  /** See `Process` for the options. */
+  spawn(options) {
+    return new Process(this, options);
+  }
+
+  /** Runs `op` in a new process while all others stand still. */
+  run(op) {
+    return this.spawn({ blocking: true, spared: true }).run(op);
+  }
+
+  living() {
+    return this.processes.filter((process) => process.state === "alive");
+  }
+
+  /** Linux reuses the lowest pid at once. Elsewhere no start time is recorded, so only "replaced" kills reuse one. */
+  freePid(process) {
+    let pid = this.options.platform === "linux" ? 100 : 100 + this.lastSerial;
+    while (processAt(process, pid)) pid++;
+    return pid;
+  }
+
+  openDescriptors() {
+    return this.living().flatMap(({ descriptors }) => [...descriptors.values()].map(({ path }) => path));
+  }
+
+  /** Every machine stops and boots again. With seed 0 nothing survives that was not synced. */
+  powerCut(seed = 0) {
+    for (const process of this.processes)
+      if (process.state !== "gone") Object.assign(process, { state: "alive" }).kill();
+    this.disk.unsynced.cut(this.disk.root, seed === 0 ? () => 0 : dice(seed));
+    this.boots++;
+    this.monotonic += 20_000;
+    this.note("the power is cut");
+  }
+
+  perform(call, { process }) {
+    try {
+      return calls[call.name](process, ...call.args);
+    } catch (error) {
+      throw error instanceof Errno ? failure(error.code, call) : error;
+    }
+  }
+
+  /** `interceptor(call, task, perform)` answers in the kernel's place. Returns the function that removes it. */
+  intercept(interceptor) {
+    const inner = this.perform.bind(this);
+    this.perform = (call, task) => interceptor(call, task, (each = call) => inner(each, task));
+    return () => {
+      this.perform = inner;
+    };
+  }
+
+  watch(watcher) {
+    this.#watchers.push(watcher);
+  }
+
+  record(event) {
+    this.trace.push(event);
+    if (event.call.name === "rename" && !event.error) this.#idleRounds = 0;
+    for (const watcher of this.#watchers) watcher(event);
+  }
+
+  note(text) {
+    this.trace.push(text);
+  }
+
+  describeTrace() {
+    return describeTrace(this.trace);
+  }
+
+  tick(notBefore) {
+    if (++this.steps > this.options.maxSteps) throw new Error(`still busy after ${this.options.maxSteps} steps`);
+    this.monotonic = Math.max(this.monotonic, notBefore) + STEP_MS;
+  }
+
+  /** Turns the timers that are due into tasks. */
+  fireTimers() {
+    for (const timer of this.timers) {
+      if (timer.due > this.monotonic) continue;
+      timer.due = this.monotonic + timer.ms;
+      if (timer.task?.state === "running") continue;
+      timer.task = new Task(timer.process, timer.tick(), { blocking: timer.blocking, background: true });
+    }
+  }
+
+  /** Steps the tasks that `mayRun`; `choose` picks among those that are awake. Time passes when none is. */
+  runWhile(goesOn, mayRun = () => true, choose = (awake) => awake[0]) {
+    this.#idleRounds = 0;
+    while (goesOn()) {
+      this.fireTimers();
+      const awake = this.tasks.filter((task) => task.readyAt <= this.monotonic && mayRun(task));
+      if (awake.length > 0) choose(awake).step();
+      else this.#idle(this.tasks.filter(mayRun));
+    }
+  }
+
+  #idle(tasks) {
+    const wakeAt = Math.min(...tasks.map((task) => task.readyAt));
+    const timerAt = Math.min(...this.timers.map((timer) => timer.due));
+    if (wakeAt === Infinity && timerAt === Infinity) throw new Error("the tasks wait for each other for ever");
+    const polls = ++this.#idleRounds - PATIENT_SLEEPS;
+    this.tick(Math.min(timerAt, wakeAt + (polls > 0 ? Math.min(2 ** polls, LONGEST_OVERSLEEP_MS) : 0)));
+  }
+
+  /** Plays a schedule from `schedules()`, and then runs every task to its end. */
+  play(schedule = { moves: [], seed: 0 }) {
+    play(this, schedule);
+  }
+
+  /** Lets time pass while timers and tasks run. */
+  pass(ms) {
+    const sleeper = this.spawn({ spared: true }).start([{ name: "sleep", args: [ms] }].values());
+    this.runWhile(() => sleeper.state === "running" || this.tasks.some((task) => task.background && !task.wait));
+  }
+}
