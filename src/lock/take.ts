@@ -14,6 +14,8 @@ import { steal } from "./steal.js";
 export interface Wait {
   /** 0 tries once, which includes clearing a dead owner's lock. */
   readonly timeoutMs: number;
+  /** The caller's whole time limit, for the message, if `timeoutMs` is only what is left of it. */
+  readonly statedMs?: number;
   readonly leaseMs: number;
   readonly signal?: AbortSignal;
   readonly warn?: Warn;
@@ -40,7 +42,8 @@ export function* takeLock(path: string, wait: Wait): Op<HeldLock> {
   const leave = yield* sys.enter(path, wait.timeoutMs, wait.signal);
   try {
     // Without a turn the time is already up, and one look at the lock names its holder.
-    const holding = yield* contend(path, leave ? wait : { ...wait, timeoutMs: 0 }, began, wait.timeoutMs);
+    const { statedMs = wait.timeoutMs } = wait;
+    const holding = yield* contend(path, leave ? wait : { ...wait, timeoutMs: 0 }, began, statedMs);
     const { blocking } = yield* sys.self();
     const stop = blocking ? undefined : yield* sys.every(refreshIntervalMs(wait.leaseMs), () => refresh(holding));
     return {

@@ -1,6 +1,7 @@
 /** Why a call failed. The codes are stable; the messages are not. */
 export type ErrorCode =
   | "ABORTED"
+  | "CANCELLED"
   | "CLAIM_LOST"
   | "CLOSED"
   | "CONFIG_INVALID"
@@ -84,4 +85,26 @@ export function checkNotAborted(signal: AbortSignal | undefined): void {
 
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
+}
+
+export function cancelled(runId: string, reason: string | undefined): RunStoreError {
+  const message = `the run ${quote(runId)} was cancelled${reason === undefined ? "" : `: ${escapeControls(reason)}`}`;
+  return new RunStoreError("CANCELLED", message, { runId, cause: reason });
+}
+
+export function claimLost(runId: string): RunStoreError {
+  const message = `the claim on the run ${quote(runId)} was taken over or removed, so this process may not write it`;
+  return new RunStoreError("CLAIM_LOST", message, { runId });
+}
+
+export function claimEnded(runId: string): RunStoreError {
+  return new RunStoreError("CLOSED", `the run ${quote(runId)} was finished or released; claim it again`, { runId });
+}
+
+export function storeClosed(): RunStoreError {
+  return new RunStoreError("CLOSED", "the store is closed");
+}
+
+export function timedOut(timeoutMs: number, waitingFor: string): RunStoreError {
+  return new RunStoreError("TIMEOUT", `waited ${timeoutMs} ms for ${waitingFor}`);
 }

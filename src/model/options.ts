@@ -1,5 +1,6 @@
-import { invalid, quote, RunStoreError } from "./errors.js";
+import { invalid, messageOf, quote, RunStoreError } from "./errors.js";
 import { isRecord } from "./json.js";
+import type { Warn } from "./problems.js";
 
 /** Taken by every call that can wait. */
 export interface WaitOptions {
@@ -47,4 +48,16 @@ export function checkOptions(options: WaitOptions, known: readonly string[] = []
 
 export function isThenable(value: unknown): value is PromiseLike<unknown> {
   return typeof (value as PromiseLike<unknown> | undefined)?.then === "function";
+}
+
+/** Warnings are given in the middle of protocols, which a listener that throws must not cut short. */
+export function guardWarnings(onWarning: Warn | undefined): Warn {
+  if (onWarning !== undefined) checkFunction("onWarning", onWarning);
+  return (warning) => {
+    try {
+      onWarning?.(warning);
+    } catch (error) {
+      process.emitWarning(`onWarning threw: ${messageOf(error)}`, "RunStoreWarning");
+    }
+  };
 }

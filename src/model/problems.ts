@@ -7,6 +7,7 @@ export type ProblemCode =
   | "LEFTOVER"
   | "LOCK_STOLEN"
   | "LOG_MISMATCH"
+  | "NOT_RECOVERED"
   | "UNREADABLE";
 
 export interface Problem {

@@ -1,8 +1,8 @@
 import { join } from "node:path";
 import { agentDir, setAgentDir as chooseAgentDir } from "../drivers/node.js";
 import { safeFlowDirName } from "../model/ids.js";
+import { findFlowsFolder, flowsFolder, runsFolder } from "../runs/project.js";
 import { call } from "./call.js";
-import { findFlowsFolder, flowsFolder, runsFolder } from "./project.js";
 
 /** `.pi/taskflows` in the nearest folder at or above `cwd` that has `.pi`. With `create`, never null. Makes no folder. */
 export function findProjectFlowsDir(cwd: string, create = false): string | null {

@@ -6,7 +6,7 @@ import { ABSENT, succeeds, tolerate } from "../sys/failure.js";
 import { type Op, sys } from "../sys/op.js";
 
 /** Taskflow walks on past these too, and both must arrive at the same store. */
-const OUT_OF_REACH = [...ABSENT, "EACCES", "EPERM", "ELOOP", "ENAMETOOLONG"];
+export const OUT_OF_REACH = [...ABSENT, "EACCES", "EPERM", "ELOOP", "ENAMETOOLONG"];
 
 const piIn = (dir: string): string => (dir.endsWith(sep) ? `${dir}.pi` : `${dir}${sep}.pi`);
 

@@ -1,0 +1,40 @@
+// Where things are in a store. Paths are built from checked values only, so none can lead outside.
+import { sep } from "node:path";
+import { FLAT, type FlowDir, isRunId, keyOf, type RunId } from "./ids.js";
+
+export interface Root {
+  /** The absolute path of the runs folder. */
+  readonly root: string;
+}
+
+export const OWN_FOLDER = ".runstore";
+export const INDEX_NAME = "index.json";
+
+/** A path in the folder that is ours alone. */
+export function ownPath({ root }: Root, name?: string, child?: string): string {
+  const own = root + sep + OWN_FOLDER;
+  if (name === undefined) return own;
+  return child === undefined ? own + sep + name : own + sep + name + sep + child;
+}
+
+export const flowPath = ({ root }: Root, dir: FlowDir): string => (dir === FLAT ? root : root + sep + dir);
+export const runPath = (at: Root, dir: FlowDir, id: RunId): string => `${flowPath(at, dir)}${sep}${id}.json`;
+export const runLockPath = (at: Root, dir: FlowDir, id: RunId): string => `${runPath(at, dir, id)}.lock`;
+export const tracePath = (at: Root, dir: FlowDir, id: RunId): string => `${flowPath(at, dir)}${sep}${id}.trace.jsonl`;
+
+export const indexPath = ({ root }: Root): string => root + sep + INDEX_NAME;
+export const idLockPath = (at: Root, id: RunId): string => ownPath(at, `id.${keyOf(id)}.lock`);
+export const claimPath = (at: Root, id: RunId): string => ownPath(at, "live", `${keyOf(id)}.claim`);
+export const logPath = (at: Root, id: RunId): string => ownPath(at, "live", `${keyOf(id)}.log`);
+export const cancelPath = (at: Root, id: RunId): string => ownPath(at, "cancel", `${keyOf(id)}.cancel`);
+
+/** In the root, `index.json` is the index and not a run called "index". */
+export function canLieIn(dir: FlowDir, id: RunId): boolean {
+  return dir !== FLAT || id.length !== 5 || id.toLowerCase() !== "index";
+}
+
+/** The run that a file of this name would hold. */
+export function runIdOfFile(dir: FlowDir, name: string): RunId | undefined {
+  const id = name.endsWith(".json") ? name.slice(0, -".json".length) : undefined;
+  return isRunId(id) && canLieIn(dir, id) ? id : undefined;
+}

@@ -1,0 +1,56 @@
+// The rules of a claimed run's life, whatever stores it.
+import { invalid, quote, RunStoreError } from "./errors.js";
+import type { RunId } from "./ids.js";
+import { isRecord } from "./json.js";
+import type { WaitOptions } from "./options.js";
+import { type CheckedRun, encodeRun, prepareRun, type Run, type RunInput, type Status, type StoredRun } from "./run.js";
+
+export interface ClaimOptions<R extends Run = Run> extends WaitOptions {
+  /** The run's first state, used if there is no such run yet. Its status is always saved as `running`. */
+  create?: { [K in keyof RunInput<R> as K extends "status" ? never : K]: RunInput<R>[K] } & { status?: Status };
+}
+
+export interface RecoverOptions extends WaitOptions {
+  /** Only says which runs would be recovered. */
+  dryRun?: boolean;
+}
+
+const MAX_REASON_LENGTH = 4096;
+
+/** Checks `create`, and returns a copy that shares nothing with it. */
+export function firstState(id: RunId, create: unknown, now: number): CheckedRun {
+  if (!isRecord(create)) throw invalid("create", "an object", create);
+  if (create.runId !== undefined && create.runId !== id) throw invalid("create.runId", quote(id), create.runId);
+  const run = prepareRun(Object.assign({ runId: id, ...create }, { runId: id, status: "running" }), { now });
+  return JSON.parse(encodeRun(run).toString());
+}
+
+/** The state that a claim starts from. An `error` belongs to the attempt that has ended. */
+export function resumed(run: CheckedRun, now: number): CheckedRun {
+  if (run.status === "completed") {
+    const message = `the run ${quote(run.runId)} is completed; to run it again, save it with another status first`;
+    throw new RunStoreError("RUN_COMPLETED", message, { runId: run.runId });
+  }
+  const next: CheckedRun = { ...run, status: "running", updatedAt: now };
+  if (run.status !== "running") delete next.error;
+  return next;
+}
+
+export function recovered(run: CheckedRun, owner: string, now: number): CheckedRun {
+  return { ...run, status: "failed", error: `recovered after its owner died: ${owner}`, updatedAt: now };
+}
+
+export function checkFinalStatus(status: unknown): Status {
+  if (status === "completed" || status === "failed" || status === "paused" || status === "blocked") return status;
+  throw invalid("the final status", "completed, failed, paused or blocked", status);
+}
+
+export function checkReason(reason: unknown): string | undefined {
+  if (reason === undefined || (typeof reason === "string" && reason.length <= MAX_REASON_LENGTH)) return reason;
+  throw invalid("reason", `a string of up to ${MAX_REASON_LENGTH} characters`, reason);
+}
+
+/** A request that arrives after the end must not lie in wait for a retry. One for a run yet to start must. */
+export function canBeCancelled(run: StoredRun | undefined): boolean {
+  return run?.status !== "completed" && run?.status !== "failed";
+}

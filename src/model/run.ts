@@ -1,0 +1,213 @@
+import { invalid, messageOf, quote, RunStoreError } from "./errors.js";
+import { checkRunId, type FlowDir, newRunId, type RunId, safeFlowDirName } from "./ids.js";
+import { isFiniteNumber, isRecord } from "./json.js";
+import { MAX_INDEXED_TEXT_LENGTH, MAX_LABELS, MAX_LABELS_BYTES, MAX_NAME_BYTES, MAX_RUN_BYTES, MIB } from "./limits.js";
+import { checkFlag, isThenable, type WaitOptions } from "./options.js";
+
+export const STATUSES = ["running", "completed", "failed", "paused", "blocked"] as const;
+export type Status = (typeof STATUSES)[number];
+
+/** The state of one run. Extend it: fields that the store does not know are kept as they are. */
+export interface Run {
+  runId: string;
+  flowName: string;
+  status: Status;
+  createdAt: number;
+  /** Stamped by the store at each write. */
+  updatedAt: number;
+  phases?: Record<string, unknown>;
+  parentRunId?: string;
+  labels?: Record<string, string>;
+  /** Retention never removes a pinned run. */
+  pinned?: boolean;
+  error?: string;
+}
+
+type Filled = "runId" | "createdAt" | "updatedAt";
+
+/** A run to save. The store fills in a missing id and missing times. */
+export type RunInput<R extends Run> = { [K in keyof R as K extends Filled ? never : K]: R[K] } & Partial<
+  Pick<R, Filled>
+>;
+
+export type RunSummary = Readonly<
+  Pick<Run, "runId" | "flowName" | "status" | "createdAt" | "updatedAt" | "parentRunId" | "labels" | "pinned">
+>;
+
+/** A run as a file holds it. Nothing but its id has been checked. */
+export type StoredRun = { runId: RunId } & Record<string, unknown>;
+
+/** A run whose required fields have the right types. */
+export type CheckedRun = StoredRun & Omit<Run, "runId">;
+
+export function isStatus(value: unknown): value is Status {
+  return STATUSES.includes(value as Status);
+}
+
+export function checkStatus(what: string, value: unknown): Status {
+  if (isStatus(value)) return value;
+  throw invalid(what, `one of ${STATUSES.join(", ")}`, value);
+}
+
+/** Why a stored run is not a `Run`, if it is not. */
+export function flawOf(run: StoredRun): string | undefined {
+  for (const field of ["flowName", "status"]) {
+    if (typeof run[field] !== "string") return `its ${field} is ${quote(run[field])}, not a string`;
+  }
+  for (const field of ["createdAt", "updatedAt"]) {
+    if (!isFiniteNumber(run[field])) return `its ${field} is ${quote(run[field])}, not a number of milliseconds`;
+  }
+  return undefined;
+}
+
+/** The folder for a flow's runs, or undefined if the layout has no room for that name. */
+export function flowDirOf(flowName: string): FlowDir | undefined {
+  const name = safeFlowDirName(flowName);
+  return name.length > MAX_NAME_BYTES || /^index\.json(\.|$)/i.test(name) ? undefined : (name as FlowDir);
+}
+
+function overLimit(message: string): RunStoreError {
+  return new RunStoreError("LIMIT_EXCEEDED", message);
+}
+
+function checkText(what: string, value: unknown): string {
+  if (typeof value !== "string") throw invalid(what, "a string", value);
+  if (value.length <= MAX_INDEXED_TEXT_LENGTH) return value;
+  throw overLimit(`${what} has ${value.length} characters; the limit is ${MAX_INDEXED_TEXT_LENGTH}`);
+}
+
+export function checkFlowName(value: unknown): FlowDir {
+  const name = checkText("flowName", value);
+  const dir = flowDirOf(name);
+  if (dir !== undefined) return dir;
+  if (name.length > MAX_NAME_BYTES) {
+    throw overLimit(`flowName ${quote(name)} needs a folder name of over ${MAX_NAME_BYTES} characters`);
+  }
+  throw new RunStoreError("NAME_CONFLICT", `flowName ${quote(name)} would take the place of the store's index`);
+}
+
+/** What is wrong with a run's labels, if anything. */
+export function labelsFault(labels: unknown): RunStoreError | undefined {
+  if (!isRecord(labels) || labels instanceof Map) return invalid("labels", "a plain object of strings", labels);
+  const entries = Object.entries(labels);
+  if (entries.length > MAX_LABELS) return overLimit(`there are ${entries.length} labels; the limit is ${MAX_LABELS}`);
+  let bytes = 0;
+  for (const [key, value] of entries) {
+    if (typeof value !== "string") return invalid(`label ${quote(key)}`, "a string", value);
+    bytes += Buffer.byteLength(key) + Buffer.byteLength(value);
+  }
+  return bytes > MAX_LABELS_BYTES
+    ? overLimit(`labels take ${bytes} bytes; the limit is ${MAX_LABELS_BYTES}`)
+    : undefined;
+}
+
+/** Checks the optional fields that the store acts on. */
+export function checkOptionalFields({ labels, pinned, parentRunId }: Record<string, unknown>): void {
+  const fault = labels === undefined ? undefined : labelsFault(labels);
+  if (fault) throw fault;
+  checkFlag("pinned", pinned);
+  if (parentRunId !== undefined && parentRunId !== null) checkText("parentRunId", parentRunId);
+}
+
+export interface SaveOptions extends WaitOptions {
+  /** Fail with RUN_EXISTS instead of replacing a run. */
+  ifAbsent?: boolean;
+  /** Keep the run's own `updatedAt`, as a copy or an import wants. */
+  keepUpdatedAt?: boolean;
+}
+
+export interface Stamping {
+  now: number;
+  keepUpdatedAt?: boolean;
+  /** Taskflow's hosts are promised that nothing is checked or added beyond what the layout needs. */
+  loose?: boolean;
+}
+
+/** Checks what a caller wants saved, and returns a shallow copy with its id and times in place. */
+export function prepareRun(input: unknown, { now, keepUpdatedAt, loose }: Stamping): CheckedRun {
+  if (!isRecord(input)) throw invalid("a run", "an object", input);
+  const run = { ...input };
+  if (typeof run.toJSON === "function") throw invalid("a run's toJSON", "absent", run.toJSON);
+  checkFlowName(run.flowName);
+  if (!keepUpdatedAt || run.updatedAt === undefined) run.updatedAt = now;
+  if (!loose) {
+    checkStatus("status", run.status);
+    checkOptionalFields(run);
+    if (run.labels) run.labels = { ...run.labels };
+    if (run.createdAt === undefined) run.createdAt = run.updatedAt;
+    for (const field of ["updatedAt", "createdAt"]) {
+      if (!isFiniteNumber(run[field])) throw invalid(field, "a number of milliseconds since 1970", run[field]);
+    }
+  }
+  if (run.runId !== undefined || loose) {
+    checkRunId(run.runId);
+    return run as CheckedRun;
+  }
+  const runId = newRunId(run.flowName as string);
+  return Object.assign({ runId, ...run }, { runId }) as CheckedRun;
+}
+
+/** Calls `updateRun`'s function, and checks what it returns. */
+export function applyChange(current: CheckedRun, change: (run: CheckedRun) => unknown, now: number): CheckedRun {
+  const { runId, createdAt } = current;
+  const next = change(current);
+  if (isThenable(next)) throw new RunStoreError("INVALID_ARGUMENT", "change must return the run, not a promise");
+  if (!isRecord(next)) throw invalid("what change returns", "the run", next);
+  if (next.runId !== runId) throw invalid("the changed run's runId", quote(runId), next.runId);
+  return prepareRun({ ...next, createdAt: next.createdAt ?? createdAt }, { now });
+}
+
+export function tooLarge(): RunStoreError {
+  return overLimit(`the run would take over ${MAX_RUN_BYTES / MIB} MiB; keep large data in outputs`);
+}
+
+export function toJson(value: unknown, indent?: number): string {
+  let text: string;
+  try {
+    text = JSON.stringify(value, null, indent);
+  } catch (cause) {
+    if (!(cause instanceof RangeError)) {
+      throw new RunStoreError("INVALID_ARGUMENT", `the value cannot be stored as JSON: ${messageOf(cause)}`, { cause });
+    }
+    throw cause.message.includes("string length") ? tooLarge() : overLimit("the value is nested too deeply for JSON");
+  }
+  if (text.length > MAX_RUN_BYTES) throw tooLarge();
+  return text;
+}
+
+/** The content of a run's file: indented JSON, as taskflow writes it. */
+export function encodeRun(run: StoredRun): Buffer {
+  const bytes = Buffer.from(toJson(run, 2));
+  if (bytes.length > MAX_RUN_BYTES) throw tooLarge();
+  return bytes;
+}
+
+/** How a top-level field starts in `encodeRun`'s output. No string can hold this, since its newline would be escaped. */
+export function fieldText(field: string, value: unknown): string {
+  return `\n  "${field}": ${JSON.stringify(value)}`;
+}
+
+export interface EncodedRun {
+  readonly run: CheckedRun;
+  bytes: Buffer;
+}
+
+/** Changes a time in a run that was encoded before its lock was taken, when the caller could not yet have changed it. */
+export function restamp(encoded: EncodedRun, field: "createdAt" | "updatedAt", time: number): void {
+  const { run, bytes } = encoded;
+  if (run[field] === time) return;
+  const [before, after] = [fieldText(field, run[field]), fieldText(field, time)];
+  const at = bytes.indexOf(before);
+  if (before.length === after.length) bytes.write(after, at);
+  else encoded.bytes = Buffer.concat([bytes.subarray(0, at), Buffer.from(after), bytes.subarray(at + before.length)]);
+  run[field] = time;
+}
+
+export function summaryOf(run: RunSummary): RunSummary {
+  const { runId, flowName, status, createdAt, updatedAt, parentRunId, labels, pinned } = run;
+  const summary: Run = { runId, flowName, status, createdAt, updatedAt };
+  if (parentRunId !== undefined) summary.parentRunId = parentRunId;
+  if (labels !== undefined) summary.labels = { ...labels };
+  if (pinned !== undefined) summary.pinned = pinned;
+  return summary;
+}

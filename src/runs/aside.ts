@@ -1,0 +1,39 @@
+// What stands in a write's way but cannot be read is kept, in `.runstore/damaged`.
+import { basename, sep } from "node:path";
+import { readAt, withFile } from "../disk/read.js";
+import { withSuffix } from "../disk/temp.js";
+import { rename } from "../disk/write.js";
+import { quote } from "../model/errors.js";
+import type { RunId } from "../model/ids.js";
+import { KIB } from "../model/limits.js";
+import type { Problem } from "../model/problems.js";
+import { fieldText } from "../model/run.js";
+import { ABSENT, succeeds } from "../sys/failure.js";
+import { type Op, sys } from "../sys/op.js";
+import type { Copy } from "./locate.js";
+import { type Damaged, readCopy } from "./read.js";
+import { ensureOwnFolder, type Site } from "./site.js";
+
+const GLANCE_BYTES = 2 * KIB;
+
+/** Moves what `problem.path` names out of the way, and reports where to. */
+export function* setAside(site: Site, problem: Problem & { path: string }): Op<void> {
+  const folder = yield* ensureOwnFolder(site, "damaged");
+  const path = withSuffix(folder + sep + basename(problem.path), `.${(yield* sys.random()).slice(-8)}.kept`);
+  if (yield* succeeds(ABSENT, rename(problem.path, path))) {
+    site.warn({ ...problem, message: `${problem.message}; it was moved to ${quote(path)}`, path });
+  }
+}
+
+/** Why a copy is not this run's to overwrite or remove, if it is not. Mostly a glance at both ends settles it. */
+export function* damageOf(id: RunId, copy: Copy): Op<Damaged | undefined> {
+  const intact = yield* withFile(copy.path, function* (file, { size }) {
+    const head = yield* readAt(file, 0, Math.min(size, GLANCE_BYTES));
+    if (!head.includes(fieldText("runId", id))) return false;
+    const tail = size === head.length ? head : yield* readAt(file, size - 2, 2);
+    return tail.toString("latin1", tail.length - 2) === "\n}";
+  });
+  if (intact === true) return undefined;
+  const reading = yield* readCopy(id, copy);
+  return reading.state === "damaged" ? reading : undefined;
+}

@@ -1,0 +1,73 @@
+// Finding a run's files by id, without the index: one look into each flow folder.
+import { appendRecord } from "../disk/write.js";
+import { FLAT, type FlowDir, type RunId } from "../model/ids.js";
+import { canLieIn, ownPath, runPath } from "../model/layout.js";
+import type { Stat } from "../sys/calls.js";
+import { failedWith, type SysError } from "../sys/failure.js";
+import { type Op, sys } from "../sys/op.js";
+import { listRoot, type Site } from "./site.js";
+
+/** A name that should hold a run. What it holds has not been read. */
+export interface Copy {
+  readonly dir: FlowDir;
+  readonly path: string;
+  readonly stat: Stat;
+}
+
+export interface Located {
+  /** In name order, the flat one last. */
+  readonly copies: Copy[];
+  /** Set if some folder may not be looked into. Finding nothing then proves nothing. */
+  readonly denied?: SysError;
+}
+
+const DENIED = ["EACCES", "EPERM"];
+
+export function* locate(site: Site, id: RunId): Op<Located> {
+  const { flowDirs } = yield* listRoot(site);
+  return yield* locateIn(site, id, canLieIn(FLAT, id) ? [...flowDirs, FLAT] : flowDirs);
+}
+
+export function* locateIn(site: Site, id: RunId, dirs: readonly FlowDir[]): Op<Located> {
+  const paths = dirs.map((dir) => runPath(site, dir, id));
+  let stats: (Stat | undefined)[] = [];
+  let denied: SysError | undefined;
+  try {
+    stats = yield* sys.lstatAll(paths);
+  } catch (error) {
+    if (!failedWith(error, DENIED)) throw error;
+    // One closed folder must not hide the runs of all the others.
+    for (const [slot, path] of paths.entries()) {
+      try {
+        stats[slot] = yield* sys.lstat(path);
+      } catch (again) {
+        if (!failedWith(again, DENIED)) throw again;
+        denied = again;
+      }
+    }
+  }
+  const copies: Copy[] = [];
+  stats.forEach((stat, slot) => {
+    // A folder of that name is another flow's, or the context or workspace of a run whose id ends in ".json".
+    if (stat && stat.kind !== "folder") copies.push({ dir: dirs[slot] as FlowDir, path: paths[slot] as string, stat });
+  });
+  return { copies, denied };
+}
+
+/**
+ * A search can miss a run that moves from a folder ahead of it to one behind it. So each move counts itself after
+ * writing the new copy and before removing the old one, and only a search during which the count stood still proves
+ * that a run is absent.
+ */
+export function* countMoves(site: Site): Op<number> {
+  return (yield* sys.lstat(ownPath(site, "moves")))?.size ?? 0;
+}
+
+export function* noteMove(site: Site): Op<void> {
+  const file = yield* sys.open(ownPath(site, "moves"), "append");
+  try {
+    yield* appendRecord(file, Buffer.from("\n"));
+  } finally {
+    yield* sys.close(file);
+  }
+}
