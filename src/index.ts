@@ -1,5 +1,11 @@
+export { openStore } from "./api/open.js";
+export { openStoreSync } from "./api/open-sync.js";
+export type { FileRunStore, FileRunStoreSync, LiveRun, LiveRunSync, RunStore, StoreOptions } from "./api/types.js";
 export { type LockOptions, withLock, withLockSync } from "./api/with-lock.js";
 export { type ErrorCode, RunStoreError } from "./model/errors.js";
 export { newRunId } from "./model/ids.js";
+export type { ClaimOptions, RecoverOptions } from "./model/live.js";
 export type { WaitOptions } from "./model/options.js";
 export type { Problem, ProblemCode } from "./model/problems.js";
+export type { Page, Query, RunChange } from "./model/query.js";
+export type { Run, RunInput, RunSummary, SaveOptions, Status } from "./model/run.js";

@@ -1,0 +1,51 @@
+// The methods that `openStore` and `openStoreSync` share, and how a store is opened for either.
+import { invalid, quote, RunStoreError } from "../model/errors.js";
+import { isRecord } from "../model/json.js";
+import { LEASE_MS, LOCK_TIMEOUT_MS } from "../model/limits.js";
+import { checkAmount, checkFlag, checkKeys, checkPath, guardWarnings } from "../model/options.js";
+import { requestCancel } from "../store/claim.js";
+import { countRuns, listRuns, loadRun } from "../store/list.js";
+import { recoverRuns } from "../store/recover.js";
+import { saveRun, updateRun } from "../store/save.js";
+import { createStore, type Store } from "../store/store.js";
+import { type Op, sys } from "../sys/op.js";
+import type { StoreOptions } from "./types.js";
+
+/** Each takes the store and then the public method's arguments, which it checks itself. */
+export const OPERATIONS = {
+  saveRun,
+  loadRun,
+  updateRun,
+  listRuns,
+  countRuns,
+  requestCancel,
+  recoverRuns,
+};
+
+export type Operation = (store: Store, ...args: unknown[]) => Op<unknown>;
+
+/** The run that a call is about, for its errors. */
+export function runIdAmong([first]: unknown[]): unknown {
+  return isRecord(first) ? first.runId : first;
+}
+
+/** Creates nothing: the folder is made by the first write. */
+export function* open(dir: unknown, options: StoreOptions): Op<Store> {
+  checkKeys("options", options, ["durability", "readOnly", "onWarning", "locks"]);
+  const { durability = "power", locks = {} } = options;
+  if (durability !== "power" && durability !== "process") throw invalid("durability", "power or process", durability);
+  checkKeys("locks", locks, ["timeoutMs", "leaseMs"]);
+  const leaseMs = checkAmount("locks.leaseMs", locks.leaseMs) ?? LEASE_MS;
+  const store = createStore(checkPath("the runs folder", dir), {
+    durable: durability === "power",
+    readOnly: checkFlag("readOnly", options.readOnly),
+    warn: guardWarnings(options.onWarning),
+    timeoutMs: checkAmount("locks.timeoutMs", locks.timeoutMs) ?? Math.max(LOCK_TIMEOUT_MS, leaseMs * 1.5),
+    leaseMs,
+  });
+  const kind = (yield* sys.lstat(store.root))?.kind;
+  if (kind === "file" || kind === "other") {
+    throw new RunStoreError("INVALID_ARGUMENT", `${quote(store.root)} is not a folder`, { path: store.root });
+  }
+  return store;
+}

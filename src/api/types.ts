@@ -1,0 +1,89 @@
+import type { ClaimOptions, RecoverOptions } from "../model/live.js";
+import type { WaitOptions } from "../model/options.js";
+import type { Problem } from "../model/problems.js";
+import type { Page, Query, RunChange } from "../model/query.js";
+import type { Run, RunInput, RunSummary, SaveOptions, Status } from "../model/run.js";
+
+export interface StoreOptions {
+  /** `power`, the default, syncs each write to the disk. `process` survives any kill, but not a power cut. */
+  durability?: "power" | "process";
+  /** Refuses every write, the index's own repairs included. */
+  readOnly?: boolean;
+  /** Hears of skipped files, stolen locks and what retention removed. */
+  onWarning?: (warning: Problem) => void;
+  locks?: {
+    /** How long to wait for a lock. The default, 45 s, outlasts a lease. */
+    timeoutMs?: number;
+    /** How long an owner on another host or in another container may go without a sign of life. 0 means for ever. */
+    leaseMs?: number;
+  };
+}
+
+/** The right to write one run. */
+export interface LiveRun<R extends Run = Run> extends AsyncDisposable {
+  /** The run with every acknowledged checkpoint. */
+  readonly run: Readonly<R>;
+  /** Aborts when a cancel is requested or the claim is lost. Its reason is a `RunStoreError`. */
+  readonly signal: AbortSignal;
+  /** Stores only the change. Fields replace, `phases` merges by key, and `undefined` removes. */
+  checkpoint(patch: Partial<R>, options?: WaitOptions): Promise<void>;
+  /** Ends the run and the claim. */
+  finish(status: Exclude<Status, "running">, patch?: Partial<R>, options?: WaitOptions): Promise<R>;
+  /** Ends the claim, and pauses the run if it is unfinished. */
+  release(options?: WaitOptions): Promise<void>;
+}
+
+/** What every back end offers. */
+export interface RunStore<R extends Run = Run> extends AsyncDisposable {
+  /** Saves a copy of the whole run, stamped with `updatedAt`, and returns it. */
+  saveRun(run: RunInput<R>, options?: SaveOptions): Promise<R>;
+  /** Undefined if there is no such run. A damaged one throws. */
+  loadRun(runId: string, options?: WaitOptions): Promise<R | undefined>;
+  /** Reads, changes and writes under one lock. `change` is called again if it moves the run to another flow. */
+  updateRun(runId: string, change: (run: R) => R, options?: WaitOptions): Promise<R>;
+  /** A page of summaries, newest first. */
+  listRuns(query?: Query): Promise<Page>;
+  /** Every matching summary, newest first. */
+  scanRuns(query?: Query): AsyncIterable<RunSummary>;
+  countRuns(query?: Query): Promise<number>;
+
+  /** Takes the sole right to write a run, and sets it running. Throws if a living process has it. */
+  claimRun(runId: string, options?: ClaimOptions<R>): Promise<LiveRun<R>>;
+  /** Aborts the owner's `signal`, now or when the run is next claimed. Does nothing to a completed or failed run. */
+  requestCancel(runId: string, reason?: string, options?: WaitOptions): Promise<void>;
+  /** Resolves once the run is no longer running. */
+  waitForRun(runId: string, options?: WaitOptions): Promise<R>;
+  /** The matching runs, then every change to them. */
+  watchRuns(query?: Query): AsyncIterable<RunChange>;
+  /** Marks as failed each running run whose owner is proven dead. */
+  recoverRuns(options?: RecoverOptions): Promise<{ recovered: string[] }>;
+
+  /** Waits for pending calls, ends watches and releases claims. */
+  close(): Promise<void>;
+}
+
+/** A store in a folder, with what belongs to one machine. */
+export interface FileRunStore<R extends Run = Run> extends RunStore<R> {
+  /** The absolute path of the runs folder. */
+  readonly dir: string;
+}
+
+type Synchronous<T> = {
+  [K in keyof T]: T[K] extends (...args: infer A) => Promise<infer V> ? (...args: A) => V : T[K];
+};
+
+export interface LiveRunSync<R extends Run = Run>
+  extends Synchronous<Omit<LiveRun<R>, "run" | typeof Symbol.asyncDispose>>,
+    Disposable {
+  readonly run: Readonly<R>;
+}
+
+/** What streams or waits for another process, and so has no synchronous form. */
+type AsyncOnly = "waitForRun" | "watchRuns" | typeof Symbol.asyncDispose;
+
+export interface FileRunStoreSync<R extends Run = Run>
+  extends Synchronous<Omit<FileRunStore<R>, AsyncOnly | "scanRuns" | "claimRun">>,
+    Disposable {
+  scanRuns(query?: Query): Iterable<RunSummary>;
+  claimRun(runId: string, options?: ClaimOptions<R>): LiveRunSync<R>;
+}

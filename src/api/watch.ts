@@ -1,0 +1,107 @@
+// Waiting for what other processes do. Each round looks at the disk; file events only start a round sooner.
+import { filesOf } from "../catalog/reread.js";
+import { runAsync } from "../drivers/async.js";
+import { Bell } from "../drivers/bell.js";
+import { isStoreError, quote, runNotFound } from "../model/errors.js";
+import { checkRunId } from "../model/ids.js";
+import { ownPath } from "../model/layout.js";
+import { checkOptions, type WaitOptions } from "../model/options.js";
+import { checkQuery, type Query, type RunChange } from "../model/query.js";
+import type { CheckedRun } from "../model/run.js";
+import { locate } from "../runs/locate.js";
+import { Feed } from "../store/feed.js";
+import { loadRun } from "../store/list.js";
+import type { Store } from "../store/store.js";
+import { publicError } from "../sys/failure.js";
+import type { Lifetime, Span } from "./lifetime.js";
+
+const POLL_MS = 500;
+const REREAD_MS = 2000;
+/** A save rings several times. Rounds this far apart keep a watcher of a busy store from taking a whole core. */
+const MIN_ROUND_MS = 4;
+/** A backlog older than this is brought up to date before more of it is handed out. */
+const MAX_BACKLOG_AGE_MS = 50;
+
+export class Rounds {
+  private readonly bell: Bell;
+  startedAt = -Infinity;
+
+  constructor(
+    folders: readonly string[],
+    private readonly span: Span,
+  ) {
+    this.bell = new Bell(folders, POLL_MS);
+    span.signal.addEventListener("abort", () => this.bell.close());
+  }
+
+  /** Call before each look at the disk. Throws once the span has ended. */
+  start(): void {
+    this.span.signal.throwIfAborted();
+    this.startedAt = performance.now();
+    this.bell.arm();
+  }
+
+  async wait(): Promise<void> {
+    await this.bell.wait();
+    const leftMs = this.startedAt + MIN_ROUND_MS - performance.now();
+    if (leftMs > 0) await new Promise((resolve) => setTimeout(resolve, leftMs));
+  }
+}
+
+export async function* watchRuns(store: Store, lifetime: Lifetime, query: Query = {}): AsyncGenerator<RunChange> {
+  let span: Span | undefined;
+  try {
+    const selection = checkQuery(query, Infinity);
+    span = lifetime.span(query, "changes");
+    const { signal } = span;
+    const feed = new Feed(store, selection);
+    signal.addEventListener("abort", () => feed.close());
+    const rounds = new Rounds([store.root, ownPath(store), ownPath(store, "live")], span);
+    for (;;) {
+      rounds.start();
+      await lifetime.call("watchRuns", undefined, () => runAsync(feed.refresh(signal)));
+      const staleAt = performance.now() + MAX_BACKLOG_AGE_MS;
+      let change: RunChange | undefined;
+      do {
+        signal.throwIfAborted();
+        change = feed.take();
+        if (change) yield change;
+      } while (change && performance.now() < staleAt);
+      if (!change) await rounds.wait();
+    }
+  } catch (error) {
+    const cause = span?.signal.aborted ? span.signal.reason : error;
+    // Closing the store ends a watch that had begun, as reaching the end of a file would.
+    if (!span || !isStoreError(cause, "CLOSED")) throw publicError(cause, "watchRuns");
+  } finally {
+    span?.end();
+  }
+}
+
+export async function waitForRun(
+  store: Store,
+  lifetime: Lifetime,
+  runId: unknown,
+  options: WaitOptions = {},
+): Promise<CheckedRun> {
+  const id = checkRunId(runId);
+  checkOptions(options);
+  const span = lifetime.span(options, `the run ${quote(id)} to stop running`);
+  try {
+    const rounds = new Rounds([store.root, ownPath(store)], span);
+    let seen: string | undefined;
+    for (let readAt = 0; ; await rounds.wait()) {
+      rounds.start();
+      // Every change of status replaces the file. Two versions can look alike, so now and then it is read regardless.
+      const files = filesOf((await runAsync(locate(store, id))).copies);
+      if (files === seen && rounds.startedAt - readAt < REREAD_MS) continue;
+      const run = await runAsync(loadRun(store, id));
+      if (run && run.status !== "running") return run;
+      // A run that was there gets until the next full read to come back: its store may be being restored.
+      if (!run && (seen === undefined || files === seen)) throw runNotFound(id);
+      [seen, readAt] = [files, rounds.startedAt];
+    }
+  } finally {
+    span.end();
+  }
+}

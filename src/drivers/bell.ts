@@ -1,0 +1,64 @@
+// File events, used only to look sooner than the next poll would. Nothing depends on one arriving.
+import fs from "node:fs";
+
+/** Calls `ring` when something in the folder changes. Undefined if it cannot be watched. Keeps no process alive. */
+export function watchFolder(path: string, ring: (name: string | null) => void): (() => void) | undefined {
+  try {
+    const watcher = fs.watch(path, { persistent: false }, (_, name) => ring(name));
+    watcher.on("error", () => watcher.close());
+    return () => watcher.close();
+  } catch {
+    // The folder is missing, or the system has run out of watches.
+    return undefined;
+  }
+}
+
+export class Bell {
+  private readonly watches = new Map<string, () => void>();
+  private renewedAt = 0;
+  private rung = false;
+  private wake?: () => void;
+
+  constructor(
+    private readonly folders: readonly string[],
+    private readonly pollMs: number,
+  ) {}
+
+  /** Call before each look at the disk, so that a change during the look ends the wait after it. */
+  arm(): void {
+    // A watch on a folder that was removed stays silent for good, so all are made anew at each poll.
+    if (performance.now() - this.renewedAt >= this.pollMs) {
+      this.close();
+      this.renewedAt = performance.now();
+    }
+    this.rung = false;
+    for (const folder of this.folders) {
+      const stop = this.watches.get(folder) ?? watchFolder(folder, this.ring);
+      if (stop) this.watches.set(folder, stop);
+    }
+  }
+
+  private readonly ring = (): void => {
+    this.rung = true;
+    this.wake?.();
+  };
+
+  /** Resolves at the next event, at the next poll, or when the bell is closed. */
+  wait(): Promise<void> {
+    if (this.rung) return Promise.resolve();
+    return new Promise((resolve) => {
+      const timer = setTimeout(this.ring, this.pollMs);
+      this.wake = () => {
+        clearTimeout(timer);
+        this.wake = undefined;
+        resolve();
+      };
+    });
+  }
+
+  close(): void {
+    for (const stop of this.watches.values()) stop();
+    this.watches.clear();
+    this.ring();
+  }
+}

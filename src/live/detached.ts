@@ -1,0 +1,23 @@
+// Taskflow's detached workers hold no claim. They leave a pid in the run, and a heartbeat in a control record.
+import { readFile } from "../disk/read.js";
+import { isFiniteNumber, parseRecord } from "../model/json.js";
+import { LEASE_MS, MIB } from "../model/limits.js";
+import { isPid } from "../model/pid.js";
+import type { StoredRun } from "../model/run.js";
+import { controlFolderOf, processesRecordPath } from "../runs/control.js";
+import type { Site } from "../runs/site.js";
+import { type Op, sys } from "../sys/op.js";
+
+/** The worker's pid if it is proven dead: no process has the pid, and the heartbeat has been quiet for 30 s. */
+export function* deadWorkerOf(site: Site, run: StoredRun): Op<number | undefined> {
+  if (run.status !== "running" || run.detached !== true) return undefined;
+  const content = yield* readFile(processesRecordPath(yield* controlFolderOf(site, run), run.runId), MIB);
+  const record = typeof content === "string" ? undefined : parseRecord(content.bytes);
+  const signs = [run.updatedAt, record?.heartbeatAt];
+  if (typeof content !== "string" && !isFiniteNumber(record?.heartbeatAt)) signs.push(content.stat.mtimeMs);
+  const now = yield* sys.now();
+  if (signs.some((time) => isFiniteNumber(time) && now - time <= LEASE_MS)) return undefined;
+  const pids = [run.pid, record?.ownerPid].filter(isPid);
+  for (const pid of pids) if ((yield* sys.probe(pid)).state !== "dead") return undefined;
+  return pids[0];
+}

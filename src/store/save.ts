@@ -1,0 +1,85 @@
+import { removeClaim } from "../live/claim.js";
+import { quote, RunStoreError, runNotFound } from "../model/errors.js";
+import { checkRunId } from "../model/ids.js";
+import { isFiniteNumber } from "../model/json.js";
+import { checkFlag, checkFunction, checkOptions, type WaitOptions } from "../model/options.js";
+import {
+  applyChange,
+  type CheckedRun,
+  checkFlowName,
+  encodeRun,
+  prepareRun,
+  restamp,
+  type SaveOptions,
+} from "../model/run.js";
+import { checkedRun, findRun } from "../runs/read.js";
+import { waitFor } from "../runs/site.js";
+import { type Op, sys } from "../sys/op.js";
+import { withRunLocked } from "./locking.js";
+import type { Store } from "./store.js";
+import { afterWrite } from "./upkeep.js";
+import { admitWriter, writeRun } from "./write.js";
+
+export function* saveRun(store: Store, input: unknown, options: SaveOptions = {}): Op<CheckedRun> {
+  checkOptions(options, ["ifAbsent", "keepUpdatedAt"]);
+  checkFlag("ifAbsent", options.ifAbsent);
+  checkFlag("keepUpdatedAt", options.keepUpdatedAt);
+  return yield* saveWhole(store, input, options);
+}
+
+/** `loose` is for the drop-in: it checks only the id and the flow's name, and adds nothing but `updatedAt`. */
+export function* saveWhole(store: Store, input: unknown, options: SaveOptions & { loose?: boolean }): Op<CheckedRun> {
+  const { ifAbsent, keepUpdatedAt, loose } = options;
+  // Encoded before any waiting, so that the caller may go on changing its object.
+  const run = prepareRun(input, { now: yield* sys.now(), keepUpdatedAt, loose });
+  const encoded = { run, bytes: encodeRun(run) };
+  const inheritsCreatedAt = !loose && (input as Partial<CheckedRun>).createdAt === undefined;
+  const id = run.runId;
+
+  const intent = { target: checkFlowName(run.flowName) };
+  const written = yield* withRunLocked(store, id, waitFor(store, options), intent, function* (held) {
+    const old = held.copies.length > 0 && (ifAbsent || inheritsCreatedAt) ? yield* findRun(store, id) : undefined;
+    if (ifAbsent && old && old.state !== "missing") {
+      throw new RunStoreError("RUN_EXISTS", `the run ${quote(id)} exists already`, { path: old.path });
+    }
+    yield* admitWriter(held);
+    if (!keepUpdatedAt) restamp(encoded, "updatedAt", yield* sys.now());
+    if (inheritsCreatedAt) {
+      const earlier = old?.state === "found" ? old.run.createdAt : undefined;
+      restamp(encoded, "createdAt", isFiniteNumber(earlier) ? earlier : run.updatedAt);
+    }
+    const result = yield* writeRun(held, encoded);
+    // Whoever saves a whole run has taken charge of it, so recovery must not fail it for its last owner's death.
+    if (held.hasClaim) yield* removeClaim(store, id, held.lock);
+    return result;
+  });
+  yield* afterWrite(store, id, written);
+  return run;
+}
+
+export function* updateRun(
+  store: Store,
+  runId: unknown,
+  change: (run: CheckedRun) => unknown,
+  options: WaitOptions = {},
+): Op<CheckedRun> {
+  const id = checkRunId(runId);
+  checkFunction("change", change);
+  checkOptions(options);
+  const ifMissing = (): never => {
+    throw runNotFound(id);
+  };
+  const [run, written] = yield* withRunLocked(store, id, waitFor(store, options), { ifMissing }, function* (held) {
+    yield* admitWriter(held);
+    const current = checkedRun(id, yield* findRun(store, id)) ?? ifMissing();
+    // Spares calling `change` twice for a run that lies outside its flow's folder.
+    if (!held.target) held.folderFor(current.flowName);
+    const next = applyChange(current, change, yield* sys.now());
+    const result = yield* writeRun(held, { run: next, bytes: encodeRun(next) });
+    // A dead owner's run that is still running keeps its nameless claim, by which recovery finds it.
+    if (held.hasClaim && next.status !== "running") yield* removeClaim(store, id, held.lock);
+    return [next, result] as const;
+  });
+  yield* afterWrite(store, id, written);
+  return run;
+}

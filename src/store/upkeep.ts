@@ -1,0 +1,66 @@
+// What a write does once it has succeeded and its locks are released. None of it can fail the write.
+import { Catalog, warnNotWritten } from "../catalog/catalog.js";
+import type { Entry } from "../catalog/entry.js";
+import { readSeal } from "../catalog/seal.js";
+import { isStoreError } from "../model/errors.js";
+import type { RunId } from "../model/ids.js";
+import { indexPath } from "../model/layout.js";
+import { KIB } from "../model/limits.js";
+import { listRoot, waitFor } from "../runs/site.js";
+import { type Fault, faultOf } from "../sys/failure.js";
+import { type Op, sys } from "../sys/op.js";
+import type { Store } from "./store.js";
+import type { Written } from "./write.js";
+
+/** About 400 saves. */
+const MIN_JOURNAL_BYTES = 128 * KIB;
+/** A new process reads the whole journal, and a compaction copies the whole checkpoint. This ratio keeps both small. */
+const CHECKPOINT_TO_JOURNAL = 32;
+const MIRROR_WAIT_MS = 2000;
+/** Closing a store of up to this many runs updates `index.json` for taskflow. In a larger one it would not be quick. */
+const CLOSING_COMPACTION_RUNS = 10_000;
+
+const isBusy = (fault: Fault): boolean => isStoreError(fault, "LOCK_TIMEOUT", "LOCK_DEADLOCK");
+
+export function* afterWrite(store: Store, id: RunId, { entry, journalBytes }: Written): Op<void> {
+  if (store.mirror) yield* mirrorChange(store, id, entry);
+  if (journalBytes < store.compactAtBytes) return;
+  const fault = yield* faultOf(compactIfDue(store, journalBytes));
+  if (!fault) return;
+  store.compactAtBytes = isBusy(fault) ? journalBytes + MIN_JOURNAL_BYTES / 4 : journalBytes * 2;
+  if (!isBusy(fault)) warnNotWritten(store, fault);
+}
+
+/** Makes taskflow's listing show a change, in a small store that the drop-in writes to. No entry means removed. */
+export function* mirrorChange(store: Store, id: RunId, entry: Entry | undefined): Op<void> {
+  const fault = yield* faultOf(mirror(store, id, entry));
+  if (fault) warnNotWritten(store, fault);
+}
+
+function* mirror(store: Store, id: RunId, entry: Entry | undefined): Op<void> {
+  if (!store.mirror || !(yield* store.mirror.lags(store, id, entry))) return;
+  yield* store.catalog.compact({ read: "all" }, waitFor(store, { timeoutMs: MIRROR_WAIT_MS }));
+}
+
+function* compactIfDue(store: Store, journalBytes: number): Op<void> {
+  const checkpointBytes = (yield* sys.lstat(indexPath(store)))?.size ?? 0;
+  store.compactAtBytes = Math.max(MIN_JOURNAL_BYTES, checkpointBytes / CHECKPOINT_TO_JOURNAL);
+  if (journalBytes >= store.compactAtBytes) yield* compactInPassing(store, 0);
+}
+
+/** Uses a catalog of its own that streams the checkpoint, so that a process that only saves holds no summaries. */
+function compactInPassing(store: Store, timeoutMs: number): Op<void> {
+  return new Catalog(store).compact({ read: "journal" }, waitFor(store, { timeoutMs }));
+}
+
+export function* beforeClose(store: Store): Op<void> {
+  if (!store.hasWritten) return;
+  const fault = yield* faultOf(compactIfQuick(store));
+  if (fault && !isBusy(fault)) warnNotWritten(store, fault);
+}
+
+function* compactIfQuick(store: Store): Op<void> {
+  // A store that was removed while open is not brought back.
+  if (!(yield* listRoot(store)).hasOwn) return;
+  if (((yield* readSeal(store))?.count ?? 0) <= CLOSING_COMPACTION_RUNS) yield* compactInPassing(store, MIRROR_WAIT_MS);
+}

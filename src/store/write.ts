@@ -1,0 +1,126 @@
+// Writing a run's file, with its locks held:
+//
+// 1. Set aside a file at that name that cannot be read. Refuse if it holds another run.
+// 2. If the run has a log, note there which content is about to replace it.
+// 3. Announce the write in the journal.
+// 4. Stage the file and rename it into place. This is the commit. In "power" mode, sync the file and then its folder.
+// 5. If the run has copies in other folders, count a move, bring the trace along, and remove them.
+// 6. Start a new log or remove the old one, and consume a cancel request if the run has stopped running.
+// 7. Confirm in the journal.
+//
+// A crash after 3 leaves an announcement, so readers look at the file. One during 5 leaves two copies: the newer wins,
+// and the next write removes the other.
+import { type Entry, entryOf } from "../catalog/entry.js";
+import { announce, confirm, endAnnouncement } from "../catalog/journal.js";
+import { syncFolder } from "../disk/folders.js";
+import { removeFile, rename } from "../disk/write.js";
+import { consumeCancel } from "../live/cancel.js";
+import { appendToLog, claimed, claimOn, evict, removeLog } from "../live/claim.js";
+import { assertHeld, commit } from "../lock/fence.js";
+import type { HeldLock } from "../lock/take.js";
+import { quote, RunStoreError } from "../model/errors.js";
+import type { FlowDir } from "../model/ids.js";
+import { cancelPath, flowPath, logPath, runPath, tracePath } from "../model/layout.js";
+import type { EncodedRun } from "../model/run.js";
+import { damageOf, setAside } from "../runs/aside.js";
+import { type Copy, noteMove } from "../runs/locate.js";
+import { contentHash, foldedRecord } from "../runs/log.js";
+import { type Damaged, describeDamage, findRun, type Reading } from "../runs/read.js";
+import { syncRoot } from "../runs/site.js";
+import { ABSENT, faultOf, tolerate } from "../sys/failure.js";
+import { type Op, sys } from "../sys/op.js";
+import type { HeldRun } from "./locking.js";
+
+/** Throws RUN_CLAIMED if the run has a living owner. A dead one's claim is taken away, and its checkpoints stay. */
+export function* admitWriter(held: HeldRun): Op<void> {
+  const { store, id } = held;
+  const state = yield* claimOn(store, id);
+  if (!state) return;
+  if (!state.verdict.steal) throw claimed(id, state);
+  yield* evict(store, id, held.lock, state);
+  held.hasClaim = true;
+  yield* keepMismatchedLog(held, yield* findRun(store, id));
+}
+
+export function* keepMismatchedLog({ store, id }: HeldRun, reading: Reading): Op<void> {
+  if (reading.state === "found" && reading.log?.state !== "mismatched") return;
+  const message = `the run ${quote(id)} has checkpoints for a file that another program has since changed or removed`;
+  yield* setAside(store, { code: "LOG_MISMATCH", message, path: logPath(store, id), runId: id });
+}
+
+export interface Written {
+  readonly entry: Entry | undefined;
+  readonly journalBytes: number;
+}
+
+/** Starts the log that will extend the new file, and returns its size. */
+export type StartLog = (hash: string, lock: HeldLock) => Op<number>;
+
+export function* writeRun(held: HeldRun, { run, bytes }: EncodedRun, startLog?: StartLog): Op<Written> {
+  const { store, id } = held;
+  const dir = held.folderFor(run.flowName);
+  const lock = held.locks.get(dir) as HeldLock;
+  const path = runPath(store, dir, id);
+  const replaced = held.copies.find((copy) => copy.dir === dir);
+  if (replaced) yield* clearTheWay(held, replaced);
+  const stopsRunning = run.status !== "running" && (held.hasClaim || (yield* isRunningWithCancel(held)));
+
+  const hash = held.hasClaim || startLog ? contentHash(bytes) : "";
+  if (held.hasClaim) yield* appendToLog(store, id, foldedRecord(hash));
+  const announcement = yield* announce(store, id, dir);
+  try {
+    yield* commit(lock, path, bytes, store);
+    store.hasWritten = true;
+    if (store.durable) {
+      yield* syncFolder(flowPath(store, dir));
+      yield* syncRoot(store);
+    }
+    for (const copy of held.copies) if (copy.dir !== dir) yield* retire(held, copy, dir);
+    const logBytes = startLog && (yield* startLog(hash, lock));
+    if (held.hasClaim && !startLog) yield* removeLog(store, id, lock);
+    // The run is saved, and a request that stays is recognised as served when the run is next claimed.
+    if (stopsRunning) yield* faultOf(consumeCancel(store, run));
+    const entry = entryOf(run, dir, yield* tolerate("EIO", sys.lstat(path)), logBytes);
+    yield* confirm(announcement, entry);
+    return { entry, journalBytes: announcement.journalBytes };
+  } finally {
+    yield* endAnnouncement(announcement);
+  }
+}
+
+function* isRunningWithCancel({ store, id }: HeldRun): Op<boolean> {
+  if (!(yield* sys.lstat(cancelPath(store, id)))) return false;
+  const reading = yield* findRun(store, id);
+  return reading.state === "found" && reading.run.status === "running";
+}
+
+function keepDamaged({ store, id }: HeldRun, damage: Damaged): Op<void> {
+  return setAside(store, { code: "DAMAGED_RUN", message: describeDamage(damage), path: damage.path, runId: id });
+}
+
+function* clearTheWay(held: HeldRun, copy: Copy): Op<void> {
+  const damage = yield* damageOf(held.id, copy);
+  if (damage?.cause === "other-id") {
+    const message = `${quote(copy.path)} holds the run ${quote(damage.otherId)}; move that file or use another id`;
+    throw new RunStoreError("NAME_CONFLICT", message, { path: copy.path });
+  }
+  if (damage) yield* keepDamaged(held, damage);
+}
+
+function* retire(held: HeldRun, copy: Copy, newDir: FlowDir): Op<void> {
+  const { store, id } = held;
+  const damage = yield* damageOf(id, copy);
+  if (damage?.cause === "other-id") return;
+  yield* noteMove(store);
+  yield* assertHeld(held.locks.get(copy.dir) as HeldLock);
+  const [from, to] = [tracePath(store, copy.dir, id), tracePath(store, newDir, id)];
+  if (yield* sys.lstat(from)) {
+    const message = `the run ${quote(id)} has a trace in two folders`;
+    if (yield* sys.lstat(to)) yield* setAside(store, { code: "DUPLICATE_RUN", message, path: from, runId: id });
+    else yield* tolerate(ABSENT, rename(from, to));
+    if (store.durable) yield* syncFolder(flowPath(store, newDir));
+  }
+  yield* damage ? keepDamaged(held, damage) : removeFile(copy.path);
+  // A copy that came back after a power cut could carry a later time than the new one, and win.
+  if (store.durable) yield* syncFolder(flowPath(store, copy.dir));
+}
