@@ -1,6 +1,7 @@
 // Finding definitions by the name inside them. Of two files with one name, the one that a save would write wins.
 import { join } from "node:path";
 import { namesIn } from "../disk/folders.js";
+import { quote } from "../model/errors.js";
 import type { Op } from "../sys/op.js";
 import { type FlowFolder, flowPath, isFlowFile, isFlowName, type Scope } from "./names.js";
 import { diagnosed, type Loaded, type LoadFailure, missing, readObject, unparseable } from "./read.js";
@@ -55,6 +56,7 @@ export function* readHome(folder: FlowFolder, name: string): Op<Loaded<Flow>> {
 
 /** Stops at a broken file where the flow should be, so that a namesake is not run in its place. */
 export function* diagnoseFlow(folders: readonly FlowFolder[], name: string, skipped: Skipped): Op<Loaded<Flow>> {
+  let detail = "no saved flow has that name";
   for (const folder of folders) {
     const home = yield* readHome(folder, name);
     if (home.ok ? home.value.name === name : home.reason === "unparseable") return home;
@@ -62,8 +64,9 @@ export function* diagnoseFlow(folders: readonly FlowFolder[], name: string, skip
     if (!all.ok) return all;
     const flow = all.value.get(name);
     if (flow) return { ok: true, value: flow };
+    if (home.ok) detail += `; the name inside ${quote(home.value.filePath)} is ${quote(home.value.name)}`;
   }
-  return missing(name, "no saved flow has that name");
+  return missing(name, detail);
 }
 
 /** The flow that a listing shows under `name`. */

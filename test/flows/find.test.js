@@ -37,6 +37,7 @@ test("the name inside a file counts, and its file's name does not", () => {
   expect(getFlowDiagnosed(cwd, "new").value.filePath).toBe(filePath);
   expect(getFlow(cwd, "old")).toBeNull();
   expect(getFlowDiagnosed(cwd, "old")).toMatchObject({ ok: false, reason: "missing", path: "old" });
+  expect(getFlowDiagnosed(cwd, "old").detail).toMatch(/old\.json" is "new"/);
 });
 
 test("what was just saved wins over copies under other file names", () => {
