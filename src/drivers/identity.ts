@@ -45,6 +45,7 @@ function readIdentity(): Identity {
     boot: fromProc(() => fs.readFileSync("/proc/sys/kernel/random/boot_id", "utf8").trim()),
     pidNamespace: fromProc(() => fs.readlinkSync("/proc/self/ns/pid")),
     start: ours ? fromProc(() => parseProcStat(fs.readFileSync("/proc/self/stat", "utf8")).start) : undefined,
+    startedAt: ours ? undefined : Math.round(performance.timeOrigin),
     thread: ours ? Number(thread) : process.getBuiltinModule("node:worker_threads").threadId,
   };
 }

@@ -47,7 +47,9 @@ export function judge(owner: Owner | undefined, seen: Observed): Verdict {
   }
   if (!probe) return keep("cannot be probed");
 
-  if (identity?.start === undefined && (probe.startedAt ?? -Infinity) > owner.ts + LEASE_MS) {
+  // If the clock was set back while the owner ran, its lock is dated before its own start.
+  const aliveAt = Math.max(owner.ts, identity?.startedAt ?? -Infinity);
+  if (identity?.start === undefined && (probe.startedAt ?? -Infinity) > aliveAt + LEASE_MS) {
     return steal("has ended, and a newer process has its pid");
   }
   if (hasEnded(identity?.start, probe)) {

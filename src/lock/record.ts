@@ -42,7 +42,8 @@ export function parseOwner({ bytes }: Content): Owner | undefined {
   const token = text(record.token) ?? "";
   if (typeof host !== "string" || !Number.isSafeInteger(thread)) return { pid, ts, token };
   const [boot, pidNamespace, start] = [text(record.boot), text(record.pidNamespace), text(record.start)];
-  return { pid, ts, token, identity: { pid, host, boot, pidNamespace, start, thread: thread as number } };
+  const startedAt = isFiniteNumber(record.startedAt) ? record.startedAt : undefined;
+  return { pid, ts, token, identity: { pid, host, boot, pidNamespace, start, startedAt, thread: thread as number } };
 }
 
 /** Undefined if there is no lock. Throws if there is one that cannot be read. */
@@ -58,8 +59,14 @@ export function generationOf({ owner, stat }: Sighting): string {
   return digest(stat.dev, stat.ino, owner?.pid ?? "", owner?.ts ?? "", owner?.token ?? "").slice(0, 16);
 }
 
-export function stealClaimPath(lockPath: string, sighting: Sighting): string {
-  return withSuffix(lockPath, `.steal.${generationOf(sighting)}`);
+/**
+ * The claim on a claim replaces its digits, so names do not grow with depth. The old digits go into the new ones,
+ * because a claim can look just like its lock (both empty, on a disk without inodes) and must not be its own claim.
+ */
+export function stealClaimPath(path: string, sighting: Sighting): string {
+  const generation = generationOf(sighting);
+  if (!/\.steal\.[0-9a-f]{16}$/.test(path)) return withSuffix(path, `.steal.${generation}`);
+  return path.slice(0, -16) + digest(path.slice(-16), generation).slice(0, 16);
 }
 
 /** The one temp file that an owner may use. A token that could lead out of the folder has none. */

@@ -6,9 +6,10 @@ import { LEASE_MS } from "../model/limits.js";
 import type { Warn } from "../model/problems.js";
 import { failedWith, SysError } from "../sys/failure.js";
 import { type Op, sys } from "../sys/op.js";
-import { type Holding, letGo, refresh, tryHold } from "./hold.js";
+import { type Holding, refresh, type Tenure, tryHold } from "./hold.js";
 import { describeOwner, type Verdict, verdictOn } from "./judge.js";
 import { type Sighting, sight } from "./record.js";
+import { letGo } from "./release.js";
 import { steal } from "./steal.js";
 
 export interface Wait {
@@ -80,13 +81,13 @@ interface Obstacle {
   cause?: SysError;
 }
 
-function* contend(path: string, wait: Wait, began: number, statedMs: number): Op<Holding> {
+function* contend(path: string, wait: Wait, began: number, statedMs: number): Op<Tenure> {
   let obstacle: Obstacle | undefined;
   let pauseMs = FIRST_PAUSE_MS;
   for (let freeRounds = FREE_ROUNDS; ; ) {
     checkNotAborted(wait.signal);
     if (!obstacle) {
-      const holding = yield* holdInFolder(path);
+      const holding = yield* holdInFolder(path, wait.leaseMs);
       if (holding) return holding;
     }
     obstacle = yield* confront(path, wait, obstacle);
@@ -105,10 +106,10 @@ function* contend(path: string, wait: Wait, began: number, statedMs: number): Op
 }
 
 /** An empty flow folder may be removed at any moment, so making it once is not enough. */
-function* holdInFolder(path: string): Op<Holding | undefined> {
+function* holdInFolder(path: string, leaseMs: number): Op<Tenure | undefined> {
   for (let attempt = 0; ; attempt++) {
     try {
-      return yield* tryHold(path);
+      return yield* tryHold(path, leaseMs);
     } catch (error) {
       if (!failedWith(error, "ENOENT") || attempt === FREE_ROUNDS) throw error;
       yield* makeFolders(dirname(path));
@@ -133,7 +134,7 @@ function* confront(path: string, wait: Wait, previous: Obstacle | undefined): Op
   const verdict = yield* verdictOn(sighting, wait.leaseMs, now - since);
   if (!verdict.steal) return { sighting, verdict, since };
 
-  const outcome = yield* steal({ lockPath: path, leaseMs: wait.leaseMs, watchedMs: now - since }, sighting);
+  const outcome = yield* steal(path, sighting, wait.leaseMs, now - since);
   if (outcome === "stolen") {
     const message = `took over a lock from ${describeOwner(sighting.owner)}, which ${verdict.because}`;
     wait.warn?.({ code: "LOCK_STOLEN", message, path });

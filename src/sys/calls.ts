@@ -45,6 +45,8 @@ export interface Identity {
   readonly pidNamespace?: string;
   /** The process's start time, in the platform's own unit. Only good for comparing. */
   readonly start?: string;
+  /** Where there is no `start`: what the wall clock showed when Node started. */
+  readonly startedAt?: number;
   /** The kernel's id of the thread on Linux, elsewhere Node's. */
   readonly thread: number;
 }

@@ -20,7 +20,9 @@ export const processCalls = {
     if (world.options.platform === "linux" && thread !== undefined && !world.living().some(hasThread)) {
       return { state: "dead" };
     }
-    const startedAt = world.now() - (world.monotonic - target.startedAtMonotonic);
+    // Linux counts from the boot, so its answer moves with the wall clock. macOS remembers what the clock showed.
+    const sinceBoot = world.now() - (world.monotonic - target.startedAtMonotonic);
+    const startedAt = world.options.platform === "linux" ? sinceBoot : target.startedAt;
     return { state: "alive", start: target.startTicks, startedAt };
   },
 };

@@ -25,12 +25,13 @@ export class Process {
     this.cwd = world.disk.folder(options.cwd ?? "/");
     this.startTicks = leader?.startTicks ?? String(serial);
     this.startedAtMonotonic = leader?.startedAtMonotonic ?? world.monotonic;
+    this.startedAt = leader?.startedAt ?? Math.floor(world.now());
     const { platform } = world.options;
     const identity = { pid: this.pid, host, thread: leader ? 10_000 + serial : 0 };
     const boot = `${host} boot ${world.boots}`;
     if (platform === "linux") {
       Object.assign(identity, { boot, pidNamespace, start: this.startTicks, thread: identity.thread || this.pid });
-    }
+    } else identity.startedAt = this.startedAt;
     const self = { identity, platform, bootMark: boot, held: this.held };
     this.identity = identity;
     this.selves = { blocking: { ...self, blocking: true }, waiting: { ...self, blocking: false } };
@@ -55,7 +56,8 @@ export class Process {
   }
 
   sharesPidsWith(other) {
-    return this.host === other.host && this.pidNamespace === other.pidNamespace;
+    const hasNamespaces = this.world.options.platform === "linux";
+    return this.host === other.host && (!hasNamespaces || this.pidNamespace === other.pidNamespace);
   }
 
   /** No `finally` block runs. `how` is "gone", "zombie", or "replaced" if a stranger gets the pid at once. */

@@ -1,0 +1,27 @@
+// The one race that no protocol on plain files can close, kept out of the properties by name.
+//
+// Unlinking cannot be made conditional. Whoever holds a lock or a steal claim on a lease, and is suspended between
+// its last check and its unlink until that lease has run out, removes its successor's file.
+import { LEASE_MS } from "../../src/model/limits.ts";
+
+const IS_LOCK = /\.(lock|claim|steal\.[0-9a-f]{16})$/;
+const met = new WeakSet();
+
+/** Notes an unlink of a lock file that hits another file than the task last read, long after its last call. */
+export function watchLeaseHazard(world) {
+  const lastSeen = new Map();
+  const lastCallAt = new Map();
+  world.intercept((call, task, perform) => {
+    const [path] = call.args;
+    if ((call.name === "open" || call.name === "unlink") && IS_LOCK.test(path)) {
+      const [key, node] = [`${task.name} ${path}`, world.disk.find(path)];
+      const overslept = world.monotonic - lastCallAt.get(task) > LEASE_MS / 2;
+      if (call.name === "unlink" && node && node !== lastSeen.get(key) && overslept) met.add(world);
+      lastSeen.set(key, node);
+    }
+    if (call.name !== "unlink" || !IS_LOCK.test(path)) lastCallAt.set(task, world.monotonic);
+    return perform();
+  });
+}
+
+export const metLeaseHazard = (world) => met.has(world);

@@ -1,0 +1,181 @@
+// Properties of one lock. Each takes `prepare(world)`, through which weakened.test.js breaks a protocol.
+import fc from "fast-check";
+import { expect } from "vitest";
+import { readFile } from "../../src/disk/read.ts";
+import { commit } from "../../src/lock/fence.ts";
+import { takeLock, underLock } from "../../src/lock/take.ts";
+import { LEASE_MS, LOCK_TIMEOUT_MS } from "../../src/model/limits.ts";
+import { sys } from "../../src/sys/op.ts";
+import { CLOCK_JUMPS, FAULTS, KILLS, POWER_CUTS, SUSPENSIONS, schedules, simulate, worlds } from "../sim/index.js";
+import { metLeaseHazard, watchLeaseHazard } from "./hazards.js";
+import { underTaskflowLock } from "./taskflow-lock.js";
+
+export const LOCK = "/data/thing.lock";
+export const WAIT = { timeoutMs: LOCK_TIMEOUT_MS, leaseMs: LEASE_MS };
+
+const crowdOf = (...kinds) =>
+  fc.noBias(fc.array(fc.constantFrom(...kinds), { minLength: 2, maxLength: 4, size: "max" }));
+const LOCAL = ["async", "blocking", "same thread", "blocking on the same thread", "worker", "hidden"];
+const FAR = ["async", "other host", "blocking on another host", "other container", "same thread"];
+
+/** Starts one task for each kind of contender. */
+function gather(world, crowd, opFor) {
+  let last = world.spawn();
+  return crowd.map((kind, index) => {
+    const blocking = kind.startsWith("blocking") || kind === "taskflow";
+    if (kind === "worker") last = last.worker();
+    else if (kind.includes("other host")) last = world.spawn({ host: `far${index}` });
+    else if (kind === "other container") last = world.spawn({ pidNamespace: `pid:[${index + 2}]`, host: "box" });
+    else if (!kind.includes("same thread")) last = world.spawn({ hidden: kind === "hidden" });
+    return last.start(opFor(last, kind), { blocking });
+  });
+}
+
+/** What the contenders find at the lock's name. */
+const REMAINS = {
+  nothing() {},
+  "a dead owner's lock"(world) {
+    const owner = world.spawn({ blocking: true, pid: 8 });
+    owner.run(takeLock(LOCK, WAIT));
+    owner.kill();
+  },
+  "a dead owner's lock and a dead stealer's claim"(world) {
+    REMAINS["a dead owner's lock"](world);
+    const stealer = world.spawn();
+    stealer.start(takeLock(LOCK, WAIT)).runUntil(({ name, args }) => name === "unlink" && args[0] === LOCK);
+    stealer.kill();
+  },
+  "a dead taskflow's lock": (world) => world.disk.put(LOCK, { pid: 7, ts: world.now(), token: "ab" }),
+  "an empty lock": (world) => world.disk.put(LOCK, ""),
+};
+const remains = fc.noBias(fc.constantFrom(...Object.keys(REMAINS)));
+
+function leave(world, what) {
+  world.disk.folder("/data");
+  REMAINS[what](world);
+  world.monotonic += 2 * LEASE_MS;
+}
+
+/** A body that fails if another is inside, unless `mayOverlap` excuses the two locks. */
+function criticalSection(mayOverlap = () => false) {
+  const inside = new Map();
+  return function* (process, lock) {
+    for (const [otherLock, other] of inside) {
+      const clash = other.state === "alive" && !mayOverlap(lock, otherLock);
+      if (clash) throw new Error(`two holders: ${process.name} and ${other.name}`);
+    }
+    inside.set(lock, process);
+    try {
+      yield* sys.sleep(1);
+      yield* sys.probe(1000);
+    } finally {
+      inside.delete(lock);
+    }
+  };
+}
+
+function contest(crowds, events, fixed, prepare, makeSection) {
+  return fc.property(worlds(fixed), remains, crowds, schedules({ events }), (options, found, crowd, schedule) =>
+    simulate(options, (world) => {
+      leave(world, found);
+      prepare?.(world);
+      const section = makeSection(world);
+      gather(world, crowd, (process, kind) => {
+        const body = (lock) => section(process, lock);
+        return kind === "taskflow" ? underTaskflowLock(LOCK, body) : underLock(LOCK, WAIT, body);
+      });
+      world.play(schedule);
+      if (!crowd.includes("taskflow")) expect(world.openDescriptors()).toEqual([]);
+    }),
+  );
+}
+
+export function oneHolderOnOneMachine(prepare) {
+  return contest(crowdOf(...LOCAL), [KILLS, FAULTS, SUSPENSIONS, CLOCK_JUMPS], {}, prepare, (world) => {
+    // A lock made without a link is on a lease until its record is written.
+    if (world.options.noLinks) watchLeaseHazard(world);
+    return criticalSection(() => metLeaseHazard(world));
+  });
+}
+
+/** Taskflow's lock is empty for a moment, in which nothing tells a suspended owner from a dead one. So none is. */
+export function oneHolderWithTaskflow(prepare) {
+  const crowds = crowdOf("taskflow", "async", "blocking").map((crowd) => ["taskflow", ...crowd.slice(1), "async"]);
+  return contest(crowds, [KILLS], { platform: "linux" }, prepare, () => criticalSection());
+}
+
+export function oneHolderWithinLeases(prepare) {
+  return contest(crowdOf(...FAR), [KILLS, FAULTS, SUSPENSIONS], {}, prepare, (world) => {
+    watchLeaseHazard(world);
+    const outslept = ({ owner }) => world.now() - owner.ts > LEASE_MS;
+    return criticalSection((one, other) => outslept(one) || outslept(other) || metLeaseHazard(world));
+  });
+}
+
+/** Each holder adds its name to a list. A commit by a displaced holder would drop its successor's name. */
+export function displacedHolderCannotCommit(prepare) {
+  const plan = schedules({ events: [SUSPENSIONS, SUSPENSIONS, KILLS], maxMoves: 8, reach: 3 });
+  return fc.property(worlds(), crowdOf(...FAR.slice(1)), plan, (options, crowd, schedule) =>
+    simulate(options, (world) => {
+      world.disk.put("/data/thing", "");
+      prepare?.(world);
+      watchLeaseHazard(world);
+      let count = 0;
+      const tasks = gather(world, crowd, () =>
+        underLock(LOCK, WAIT, function* (lock) {
+          const name = `<${count++}>`;
+          const { bytes } = yield* readFile("/data/thing", 100);
+          yield* commit(lock, "/data/thing", Buffer.from(bytes + name));
+          return name;
+        }),
+      );
+      world.play(schedule);
+      if (metLeaseHazard(world)) return;
+      for (const { state, value } of tasks)
+        if (state === "done") expect(world.disk.text("/data/thing")).toContain(value);
+    }),
+  );
+}
+
+export function survivorGetsTheLock(prepare) {
+  const plan = schedules({ events: [KILLS, KILLS, FAULTS, POWER_CUTS] });
+  const crowds = crowdOf(...LOCAL.filter((kind) => kind !== "hidden"), "other host");
+  return fc.property(worlds(), remains, crowds, plan, (options, found, crowd, schedule) => {
+    // Only Linux records start times and threads. Elsewhere a stranger with the pid passes for the owner.
+    const isLinux = options.platform === "linux";
+    const kinds = crowd.map((kind) => (kind === "worker" && !isLinux ? "async" : kind));
+    const moves = schedule.moves.map((move) =>
+      move.event?.kill && !isLinux ? { ...move, event: { kill: "gone" } } : move,
+    );
+    simulate(options, (world) => {
+      leave(world, found);
+      prepare?.(world);
+      gather(world, kinds, () => underLock(LOCK, WAIT, () => sys.sleep(1)));
+      world.play({ ...schedule, moves });
+      // Those who live go on running, so a release that failed is made up for.
+      const survivor = world.spawn().start(takeLock(LOCK, { ...WAIT, timeoutMs: 3 * LOCK_TIMEOUT_MS }));
+      world.play();
+      expect(survivor.error).toBeUndefined();
+    });
+  });
+}
+
+/** With links, on Linux, nothing that a kill leaves makes anyone wait. */
+export function deadOwnerDelaysNobody(prepare) {
+  const fixed = { platform: "linux", noLinks: false };
+  const plan = schedules({ events: [KILLS, KILLS, KILLS] });
+  return fc.property(
+    worlds(fixed),
+    remains,
+    crowdOf("async", "blocking", "worker"),
+    plan,
+    (options, found, crowd, schedule) =>
+      simulate(options, (world) => {
+        leave(world, found);
+        prepare?.(world);
+        gather(world, crowd, () => underLock(LOCK, WAIT, () => sys.sleep(1)));
+        world.play(schedule);
+        expect(world.run(takeLock(LOCK, { ...WAIT, timeoutMs: 0 })).path).toBe(LOCK);
+      }),
+  );
+}
