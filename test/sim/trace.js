@@ -2,7 +2,7 @@
 const SHOWN = Number(process.env.RUNSTORE_TEST_TRACE ?? 80);
 
 function show(value) {
-  if (value instanceof Uint8Array) return JSON.stringify(Buffer.from(value).toString("utf8", 0, 100));
+  if (value instanceof Uint8Array) return JSON.stringify(Buffer.from(value).toString("utf8", 0, 70));
   if (Array.isArray(value)) return `[${value.slice(0, 6).map(show).join(", ")}]`;
   if (typeof value !== "object" || value === null) return String(value ?? "-");
   return value.path ?? value.state ?? (value.kind ? `${value.kind} #${value.ino} of ${value.size}` : "{…}");

@@ -37,7 +37,7 @@ export class World {
    * grain of file times), `seed`, and `maxSteps`, past which the case counts as hung.
    */
   constructor(options = {}) {
-    this.options = { platform: "linux", seed: 0, maxSteps: 1_000_000, ...options };
+    this.options = { platform: "linux", seed: 0, maxSteps: 200_000, ...options };
     this.isWindows = this.options.platform === "win32";
     this.roll = dice(this.options.seed);
     this.disk = new Disk(this.options, () => this.now());
