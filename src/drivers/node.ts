@@ -53,7 +53,7 @@ export function errnoOf(error: unknown): string | undefined {
 
 export function isAbsence(error: unknown): boolean {
   const code = errnoOf(error);
-  return code === "ENOENT" || code === "ENOTDIR";
+  return code === "ENOENT" || code === "ENOTDIR" || code === "ELOOP";
 }
 
 /** Turns what Node threw into what a protocol expects. */

@@ -82,7 +82,7 @@ export interface Calls {
   fchmod(file: File, permissions: number): void;
   truncate(file: File, size: number): void;
 
-  /** Undefined for ENOENT and ENOTDIR. */
+  /** Undefined where the path leads nowhere: ENOENT, ENOTDIR, or a loop of links on the way. */
   lstat(path: string): Stat | undefined;
   lstatAll(paths: readonly string[]): (Stat | undefined)[];
   realpath(path: string): string;

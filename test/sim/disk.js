@@ -138,7 +138,7 @@ export class Disk {
     try {
       return this.locate(path, process).node;
     } catch (error) {
-      if (error.code === "ENOENT" || error.code === "ENOTDIR") return undefined;
+      if (["ENOENT", "ENOTDIR", "ELOOP"].includes(error.code)) return undefined;
       throw error;
     }
   }
