@@ -9,6 +9,8 @@ export const FLAT = "" as FlowDir;
 
 const UNSAFE_STRETCH = /[^\w.-]+/g;
 
+export const RUN_ID_RULE = `1 to ${MAX_RUN_ID_LENGTH} characters from A-Z, a-z, 0-9 and "._-", without ".."`;
+
 export function isRunId(value: unknown): value is RunId {
   return (
     typeof value === "string" && value.length <= MAX_RUN_ID_LENGTH && /^[\w.-]+$/.test(value) && !value.includes("..")
@@ -17,7 +19,7 @@ export function isRunId(value: unknown): value is RunId {
 
 export function checkRunId(value: unknown): RunId {
   if (isRunId(value)) return value;
-  throw invalid("a run id", `1 to ${MAX_RUN_ID_LENGTH} characters from A-Z, a-z, 0-9 and "._-", without ".."`, value);
+  throw invalid("a run id", RUN_ID_RULE, value);
 }
 
 export function safeFlowDirName(name: string): string {

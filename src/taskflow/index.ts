@@ -12,7 +12,24 @@ export {
   saveFlowWithMeta,
   sidecarPathFor,
 } from "./flows.js";
-export { cacheDir, findProjectFlowsDir, getAgentDir, runsDir, setAgentDir, traceFilePath } from "./paths.js";
+export {
+  cacheDir,
+  detachedControlDir,
+  findProjectFlowsDir,
+  getAgentDir,
+  runsDir,
+  setAgentDir,
+  traceFilePath,
+} from "./paths.js";
+export {
+  DEFAULT_KEPT_RUNS,
+  DEFAULT_RUN_AGE_DAYS,
+  extractIndexEntry,
+  listRuns,
+  loadRun,
+  loadRunDiagnosed,
+  saveRun,
+} from "./runs.js";
 export type {
   LoadResult,
   PhaseState,

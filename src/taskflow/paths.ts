@@ -1,7 +1,8 @@
 import { join } from "node:path";
 import { agentDir, setAgentDir as chooseAgentDir } from "../drivers/node.js";
 import { safeFlowDirName } from "../model/ids.js";
-import { findFlowsFolder, flowsFolder, runsFolder } from "../runs/project.js";
+import { controlFolder } from "../runs/control.js";
+import { checkCwd, findFlowsFolder, flowsFolder, runsFolder } from "../runs/project.js";
 import { call } from "./call.js";
 
 /** `.pi/taskflows` in the nearest folder at or above `cwd` that has `.pi`. With `create`, never null. Makes no folder. */
@@ -19,6 +20,11 @@ export function cacheDir(cwd: string): string {
 
 export function traceFilePath(runsRoot: string, flowName: string, runId: string): string {
   return join(runsRoot, safeFlowDirName(flowName), `${runId}.trace.jsonl`);
+}
+
+/** Where the cancel requests and heartbeats of the project's detached runs are kept. Makes no folder. */
+export function detachedControlDir(cwd: string): string {
+  return call("detachedControlDir", controlFolder(checkCwd(cwd)));
 }
 
 /** What `setAgentDir` set, else `TASKFLOW_AGENT_DIR`, else `PI_CODING_AGENT_DIR`, else `~/.pi/agent`. */

@@ -1,8 +1,9 @@
+import { createHash } from "node:crypto";
 import fs from "node:fs";
 import path from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
 import * as store from "../../src/taskflow/index.js";
-import { aProject, IS_POSIX, putLink } from "../support/project.js";
+import { aProject, IS_POSIX, putLink, unprivileged } from "../support/project.js";
 
 function setHome(dir) {
   for (const name of ["HOME", "USERPROFILE"]) vi.stubEnv(name, dir);
@@ -38,6 +39,18 @@ test.runIf(IS_POSIX)("a linked .pi counts unless it dangles", () => {
 
 test("a trace lies in its flow's folder", () => {
   expect(store.traceFilePath("runs", "a/b", "id")).toBe(path.join("runs", "a_b", "id.trace.jsonl"));
+});
+
+test.runIf(IS_POSIX)("a project's control folder is named after its real path, device and inode", () => {
+  const { cwd, top, outside } = aProject();
+  const keyed = (...parts) =>
+    path.join(top, "agent", "taskflow-control", createHash("sha256").update(parts.join("\0")).digest("hex"));
+  const { dev, ino } = fs.statSync(cwd, { bigint: true });
+  putLink(outside("link"), cwd);
+  fs.writeFileSync(outside("file"), "");
+  for (const way of [cwd, outside("link")]) expect(store.detachedControlDir(way)).toBe(keyed(cwd, dev, ino));
+  expect(unprivileged(top, "a=X", () => store.detachedControlDir(cwd))).toBe(keyed(cwd, dev, ino));
+  for (const odd of [outside("file"), outside("absent")]) expect(store.detachedControlDir(odd)).toBe(keyed(odd));
 });
 
 test("the agent folder is the first setting that is not empty, read at each call", () => {

@@ -1,0 +1,79 @@
+import { missing, unparseable } from "../flows/read.js";
+import { invalid, quote } from "../model/errors.js";
+import { isRunId, RUN_ID_RULE } from "../model/ids.js";
+import { isRecord } from "../model/json.js";
+import { describeDamage, findRun } from "../runs/read.js";
+import { listWholeRuns } from "../store/list.js";
+import { saveWhole } from "../store/save.js";
+import { isFault } from "../sys/failure.js";
+import { type Op, sys } from "../sys/op.js";
+import { call } from "./call.js";
+import { storeFor } from "./stores.js";
+import type { LoadResult, RunIndexEntry, RunState } from "./types.js";
+import { warn } from "./warn.js";
+
+export const DEFAULT_KEPT_RUNS = 100;
+export const DEFAULT_RUN_AGE_DAYS = 30;
+
+/** Saves a copy with `updatedAt` set to now. An invalid id saves nothing and emits a warning. */
+export function saveRun(state: RunState): void {
+  call("saveRun", save(state), state?.runId);
+}
+
+function* save(state: RunState): Op<void> {
+  if (!isRecord(state)) throw invalid("a run", "an object", state);
+  if (isRunId(state.runId)) {
+    yield* saveWhole(yield* storeFor(state.cwd), state, { loose: true });
+  } else {
+    const message = `the run ${quote(state.runId)} was not saved, because an id must be ${RUN_ID_RULE}`;
+    warn({ code: "INVALID_ARGUMENT", message, path: quote(state.cwd) });
+  }
+}
+
+/** Null for a run that is missing, and with a warning for one that cannot be read. */
+export function loadRun(cwd: string, runId: string): RunState | null {
+  const result = call("loadRun", load(cwd, runId, warn), runId);
+  return result.ok ? result.value : null;
+}
+
+export function loadRunDiagnosed(cwd: string, runId: string): LoadResult<RunState> {
+  return call("loadRunDiagnosed", load(cwd, runId), runId);
+}
+
+function* load(cwd: string, runId: string, report?: typeof warn): Op<LoadResult<RunState>> {
+  if (!isRunId(runId)) return missing(runId, `a run id must be ${RUN_ID_RULE}`);
+  const store = yield* storeFor(cwd);
+  try {
+    const reading = yield* findRun(store, runId);
+    if (reading.state === "found") return { ok: true, value: reading.run as unknown as RunState };
+    if (reading.state === "missing") return missing(runId, "no run has that id");
+    const { path, cause, detail } = reading;
+    report?.({ code: "DAMAGED_RUN", message: describeDamage(reading), path });
+    const isLink = cause === "not-a-file" && (yield* sys.lstat(path))?.kind === "link";
+    if (isLink) return missing(runId, `${quote(path)} is a link, which the store does not follow`);
+    return unparseable(path, cause === "too-large" ? `LIMIT_EXCEEDED: ${detail}` : detail);
+  } catch (error) {
+    if (!isFault(error)) throw error;
+    const { message, path = store.root } = error;
+    report?.({ code: "UNREADABLE", message, path });
+    return unparseable(path, message);
+  }
+}
+
+/** Whole runs, newest first. One that cannot be read, or has no numeric `updatedAt`, uses no slot. */
+export function listRuns(cwd: string, limit = 20): RunState[] {
+  return call("listRuns", list(cwd, Math.floor(limit)));
+}
+
+function* list(cwd: string, limit: number): Op<RunState[]> {
+  return limit > 0 ? ((yield* listWholeRuns(yield* storeFor(cwd), limit)) as unknown as RunState[]) : [];
+}
+
+export function extractIndexEntry(state: RunState, relPath: string): RunIndexEntry {
+  const { runId, flowName, cwd, status, createdAt, updatedAt } = state;
+  const entry: RunIndexEntry = { runId, flowName, cwd, status, createdAt, updatedAt, relPath };
+  for (const field of ["host", "packageVersion", "parentRunId"] as const) {
+    if (state[field] !== undefined) entry[field] = state[field];
+  }
+  return entry;
+}
