@@ -29,12 +29,13 @@ export { FAILURES, failure } from "./faults.js";
 export { CLOCK_JUMPS, FAULTS, KILLS, POWER_CUTS, SUSPENSIONS, schedules, worlds } from "./schedule.js";
 export { World };
 
-/** Runs `story` in a new world. */
-export function simulate(options, story) {
+/** Runs `story` in a new world. A failure does not count if `isExcused(world)`. */
+export function simulate(options, story, isExcused) {
   const world = new World(options);
   try {
     story(world);
   } catch (error) {
+    if (isExcused?.(world)) return;
     if (error instanceof Error) error.message += `\n\nThe last calls:\n${world.describeTrace()}`;
     throw error;
   }

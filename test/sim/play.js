@@ -6,6 +6,7 @@ const CHANGES = new Set(["link", "unlink", "rename", "mkdir", "rmdir", "write", 
 const NAPS = 2;
 
 function isOfKind(call, kind) {
+  if (kind instanceof RegExp) return call.args.flat().some((arg) => typeof arg === "string" && kind.test(arg));
   return kind === "any" || kind === call.name || (kind === "change" && CHANGES.has(call.name));
 }
 

@@ -18,15 +18,16 @@ export const FAULTS = fc
 /**
  * A move lets one task run until it is just before, or just after, its `count`th call of one kind; then an event may
  * hit it. Races sit next to the calls that change names, so counting by kind reaches them far more often than
- * counting steps would. `events` lists the kinds of event that may happen, and `reach` is the highest count.
+ * counting steps would. `events` lists the kinds of event that may happen, and `reach` is the highest count. Each
+ * pattern in `focus` is one more kind: the calls that name a path which matches it.
  */
-export function schedules({ events = [], maxMoves = 12, reach = 4 } = {}) {
+export function schedules({ events = [], maxMoves = 12, reach = 4, focus = [] } = {}) {
   const none = { arbitrary: fc.constant(undefined), weight: 2 * events.length || 1 };
   const move = fc.record(
     {
       task: below(12),
-      stopAt: oneOf("any", "any", "change", "change", "unlink", "rename", "link", "open", "write", "end"),
-      count: below(reach).map((count) => count + 1),
+      stopAt: oneOf("any", "any", "change", "change", "unlink", "rename", "link", "open", "write", "end", ...focus, ...focus, ...focus),
+      count: fc.tuple(below(reach), oneOf(reach, 2)).map(([count, limit]) => (count % limit) + 1),
       skip: oneOf(0, 0, 0, 0, 1, 2, 3, 5, 8),
       after: oneOf(false, false, true),
       event: fc.noBias(fc.oneof(none, ...events.map((arbitrary) => ({ arbitrary, weight: 1 })))),

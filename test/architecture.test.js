@@ -1,0 +1,151 @@
+// The rules that keep every protocol within the simulator's reach.
+import path from "node:path";
+import ts from "typescript";
+import { expect, test } from "vitest";
+
+const SRC = path.resolve(import.meta.dirname, "../src");
+
+/** A folder imports only from itself and from the rows above it. */
+const LAYERS = [
+  ["model"],
+  ["sys"],
+  ["disk", "process"],
+  ["lock"],
+  ["runs", "artifacts", "flows"],
+  ["catalog"],
+  ["retention", "live"],
+  ["store"],
+  ["drivers"],
+  ["api"],
+  ["index", "taskflow", "postgres"],
+  ["cli"],
+];
+const NARROWER = { drivers: ["model", "sys"], cli: ["index"] };
+const SYSTEM_MODULE = /^(node:)?(fs|child_process|module)(\/|$)|^write-file-atomic$/;
+
+const folderOf = (file) =>
+  path
+    .relative(SRC, file)
+    .split(path.sep)[0]
+    .replace(/\.[jt]s$/, "");
+const rowOf = (folder) => LAYERS.findIndex((row) => row.includes(folder));
+
+/** A file that breaks each rule, so that a check which has stopped working cannot pass for a clean source. */
+const PLANTED = path.join(SRC, "lock", "planted.ts");
+const PLANTED_TEXT = `
+  import "node:fs/promises";
+  import "../store/store.js";
+  import { type Op, sys } from "../sys/op.js";
+  const maybe = (): Op<void> | undefined => undefined;
+  export function* planted(): Op<unknown> {
+    process.getBuiltinModule("node:child_process");
+    process.kill(process.pid, 0);
+    sys.unlink("a statement");
+    maybe() ?? sys.unlink("an operand");
+    if (sys.lstat("a condition")) yield* sys.breathe();
+    ["a callback"].forEach((name) => sys.unlink(name));
+    await sys.unlink("awaited");
+    yield sys.unlink("without the star");
+    return sys.unlink("returned from a generator");
+  }`;
+
+const configPath = path.join(SRC, "../tsconfig.json");
+const config = ts.getParsedCommandLineOfConfigFile(configPath, {}, ts.sys);
+const host = ts.createCompilerHost(config.options);
+host.readFile = (file) => (path.resolve(file) === PLANTED ? PLANTED_TEXT : ts.sys.readFile(file));
+const program = ts.createProgram([...config.fileNames, PLANTED], config.options, host);
+const checker = program.getTypeChecker();
+
+/** The places where `isBroken(node, folder)`, as text. */
+function offences(isBroken) {
+  const found = { source: [], planted: [] };
+  for (const file of program.getRootFileNames().map((name) => program.getSourceFile(name))) {
+    const [name, folder] = [path.resolve(file.fileName), folderOf(file.fileName)];
+    const visit = (node) => {
+      if (isBroken(node, folder, name)) {
+        const { line } = file.getLineAndCharacterOfPosition(node.getStart());
+        found[name === PLANTED ? "planted" : "source"].push(
+          `${path.relative(SRC, name)}:${line + 1} ${node.getText()}`,
+        );
+      }
+      ts.forEachChild(node, visit);
+    };
+    visit(file);
+  }
+  return found;
+}
+
+/** The module that a node loads, if it loads one. A name that is computed counts as the file system. */
+function moduleOf(node) {
+  if (ts.isImportDeclaration(node) || ts.isExportDeclaration(node)) return node.moduleSpecifier?.text;
+  if (!ts.isCallExpression(node) || !/^(import|require|.*getBuiltinModule)$/.test(node.expression.getText())) return;
+  return ts.isStringLiteralLike(node.arguments[0]) ? node.arguments[0].text : "node:fs";
+}
+
+test("a folder imports only from the rows above it", () => {
+  const { source, planted } = offences((node, folder, file) => {
+    if (ts.isSourceFile(node)) return rowOf(folder) < 0;
+    const name = moduleOf(node);
+    if (!name?.startsWith(".")) return false;
+    const target = folderOf(path.resolve(path.dirname(file), name));
+    return target !== folder && !(NARROWER[folder]?.includes(target) ?? rowOf(target) < rowOf(folder));
+  });
+  expect(source).toEqual([]);
+  expect(planted).toHaveLength(1);
+});
+
+test("only the drivers touch files, start programs or send signals", () => {
+  const { source, planted } = offences((node, folder) => {
+    if (folder === "drivers" || node.importClause?.isTypeOnly) return false;
+    if (ts.isPropertyAccessExpression(node)) return /\bprocess\.kill$/.test(node.getText());
+    return SYSTEM_MODULE.test(moduleOf(node) ?? "");
+  });
+  expect(source).toEqual([]);
+  expect(planted).toHaveLength(3);
+});
+
+function isOp(type) {
+  if (type.isUnion()) return type.types.some(isOp);
+  return type.symbol?.name === "Generator" && checker.getTypeArguments(type)[0]?.aliasSymbol?.name === "Call";
+}
+
+/** Whether the value of this expression goes where nothing will run it. */
+function isDropped(node) {
+  const { parent } = node;
+  const { SyntaxKind } = ts;
+  if (ts.isParenthesizedExpression(parent) || ts.isAsExpression(parent)) return isDropped(parent);
+  if (ts.isConditionalExpression(parent)) return parent.condition === node || isDropped(parent);
+  if (ts.isBinaryExpression(parent)) {
+    const { kind } = parent.operatorToken;
+    if (kind >= SyntaxKind.FirstAssignment && kind <= SyntaxKind.LastAssignment) return false;
+    const passesOn = kind === SyntaxKind.QuestionQuestionToken || kind === SyntaxKind.BarBarToken;
+    return !(passesOn || (kind === SyntaxKind.AmpersandAmpersandToken && parent.right === node)) || isDropped(parent);
+  }
+  if (ts.isYieldExpression(parent)) return !parent.asteriskToken;
+  if (ts.isReturnStatement(parent) || ts.isArrowFunction(parent)) {
+    const owner = ts.findAncestor(parent, ts.isFunctionLike);
+    const wanted =
+      ts.isExpression(owner) && checker.getContextualType(owner)?.getNonNullableType().getCallSignatures()[0];
+    return owner.asteriskToken !== undefined || (wanted && (wanted.getReturnType().flags & ts.TypeFlags.Void) !== 0);
+  }
+  return [
+    ts.isExpressionStatement,
+    ts.isVoidExpression,
+    ts.isAwaitExpression,
+    ts.isPrefixUnaryExpression,
+    ts.isIfStatement,
+    ts.isWhileStatement,
+    ts.isDoStatement,
+    ts.isForStatement,
+    ts.isTemplateSpan,
+  ].some((is) => is(parent));
+}
+
+// One that is put in a variable and forgotten is caught by the compiler's `noUnusedLocals`.
+test("no operation is made and then dropped, as by a forgotten `yield*`", () => {
+  const { source, planted } = offences(
+    (node) => ts.isCallExpression(node) && isDropped(node) && isOp(checker.getTypeAtLocation(node)),
+  );
+  expect(source).toEqual([]);
+  expect(planted).toHaveLength(8);
+});

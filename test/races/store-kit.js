@@ -1,0 +1,54 @@
+// What the stories about a whole store share.
+import fc from "fast-check";
+import { expect } from "vitest";
+import { Mirror } from "../../src/catalog/mirror.ts";
+import { SMALL_STORE_RUNS } from "../../src/model/limits.ts";
+import { summaryOf } from "../../src/model/run.ts";
+import { countRuns, listRuns, loadRun } from "../../src/store/list.ts";
+import { createStore } from "../../src/store/store.ts";
+import { tolerate } from "../../src/sys/failure.ts";
+
+export const ROOT = "/data/runs";
+export const pick = (...values) => fc.noBias(fc.constantFrom(...values));
+export const several = (arbitrary, minLength, maxLength) =>
+  fc.noBias(fc.array(arbitrary, { minLength, maxLength, size: "max" }));
+
+/** A process with an open store. */
+export function client(world, kind = "async", settings = {}) {
+  const blocking = kind === "blocking" || kind === "drop-in";
+  const host = kind === "other host" ? `far${world.lastSerial}` : undefined;
+  const process = world.spawn({ blocking, host, spared: kind === "spared" });
+  return { process, store: createStore(ROOT, { ...settings, mirror: kind === "drop-in" ? new Mirror() : undefined }) };
+}
+
+/** Gives undefined for an error with one of these codes, whether it is the store's or the system's. */
+export function* unless(codes, op) {
+  try {
+    return yield* tolerate(codes, op);
+  } catch (error) {
+    if (codes.includes(error.code)) return undefined;
+    throw error;
+  }
+}
+
+export const compact = (store, read = "all") => store.catalog.compact({ read }, { timeoutMs: 2000, leaseMs: 30_000 });
+
+/** Enough old runs that listings no longer look at the folders. */
+export function fill(world) {
+  for (let index = 0; index <= SMALL_STORE_RUNS; index++) {
+    const run = { runId: `old${index}`, flowName: "old", status: "completed", createdAt: index, updatedAt: index };
+    world.disk.put(`${ROOT}/old/${run.runId}.json`, run);
+  }
+}
+
+export const isFiller = ({ runId }) => runId.startsWith("old");
+
+/** Checks that a reader lists exactly what it can load, and returns the loaded runs by id. */
+export function expectListingToMatchLoading({ process, store }, ids, fillers = 0) {
+  const page = process.run(listRuns(store, { limit: ids.length + 1 })).runs.filter((run) => !isFiller(run));
+  const loaded = ids.flatMap((id) => process.run(unless(["RUN_DAMAGED"], loadRun(store, id))) ?? []);
+  loaded.sort((a, b) => b.updatedAt - a.updatedAt || (a.runId < b.runId ? 1 : -1));
+  expect(page, "the listing, against the loaded runs").toEqual(loaded.map(summaryOf));
+  expect(process.run(countRuns(store)), "the count").toBe(loaded.length + fillers);
+  return new Map(loaded.map((run) => [run.runId, run]));
+}

@@ -1,0 +1,17 @@
+import fc from "fast-check";
+import { test } from "vitest";
+import { CLOCK_JUMPS, FAULTS, KILLS, POWER_CUTS, SUSPENSIONS } from "../sim/index.js";
+import { cases } from "../support/kit.js";
+import { nothingIsLost } from "./store-stories.js";
+
+test("no acknowledged save or update is lost to kills, failing calls or a jumping clock", () => {
+  fc.assert(nothingIsLost({ events: [KILLS, FAULTS, CLOCK_JUMPS] }), cases(250));
+});
+
+test('in "power" mode none is lost to a power cut either', () => {
+  fc.assert(nothingIsLost({ events: [KILLS, FAULTS, POWER_CUTS], durable: true }), cases(250));
+});
+
+test("nor to a writer on another host that outsleeps its lease", () => {
+  fc.assert(nothingIsLost({ events: [SUSPENSIONS, KILLS], kinds: ["other host", "other host"] }), cases(200));
+});
