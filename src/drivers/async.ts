@@ -5,6 +5,7 @@ import { SysError } from "../sys/failure.js";
 import type { Op } from "../sys/op.js";
 import { describeSelf, hasProc, needsPs, PS_OPTIONS, parsePsProbe, probeInPlace, psArguments } from "./identity.js";
 import {
+  CLOSED_FOLDER_FLAGS,
   FOLDER_FLAGS,
   folderNames,
   IS_WINDOWS,
@@ -12,9 +13,11 @@ import {
   isAbsence,
   namedFolder,
   OPEN_FLAGS,
+  oddRenames,
   pinnedFolder,
   toStat,
   toSysError,
+  unlockedMode,
 } from "./node.js";
 import { enter } from "./turns.js";
 
@@ -94,6 +97,20 @@ const calls: AsyncCalls = {
     }
   },
   closeFolder: (folder) => (folder.fd === undefined ? undefined : close(folder.fd)),
+  async unlockFolder(path) {
+    if (!hasProc()) return fs.promises.chmod(path, unlockedMode(path, await fs.promises.lstat(path)));
+    const fd = await open(path, CLOSED_FOLDER_FLAGS);
+    try {
+      const pinned = `/proc/self/fd/${fd}`;
+      await fs.promises.chmod(pinned, unlockedMode(path, await fs.promises.stat(pinned)));
+    } finally {
+      await close(fd);
+    }
+  },
+  async renameOddNames(path, prefix) {
+    const names = await fs.promises.readdir(path, "buffer");
+    for (const [from, to] of oddRenames(path, names, prefix)) await fs.promises.rename(from, to);
+  },
 
   self() {
     self ??= describeSelf(false);

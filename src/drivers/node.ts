@@ -1,4 +1,5 @@
 // What the two drivers share: flags, result shapes, and the calls that never wait.
+import { isUtf8 } from "node:buffer";
 import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
@@ -17,6 +18,8 @@ export const OPEN_FLAGS: Record<OpenMode, number> = {
   update: O_RDWR | GUARDED,
 };
 export const FOLDER_FLAGS = O_RDONLY | O_DIRECTORY | O_NOFOLLOW;
+/** Linux's O_PATH, which Node does not name, opens a folder that may not be read. */
+export const CLOSED_FOLDER_FLAGS = FOLDER_FLAGS | 0o10000000;
 
 export const IS_WINDOWS = process.platform === "win32";
 
@@ -40,6 +43,18 @@ export function namedFolder(name: string, stats: fs.BigIntStats): Folder {
 export function pinnedFolder(fd: number, stats: fs.BigIntStats, fdinfo: string): Folder {
   const mount = `${stats.dev}:${/^mnt_id:\s*(\d+)/m.exec(fdinfo)?.[1]}`;
   return { path: `/proc/self/fd/${fd}`, fd, dev: `${stats.dev}`, ino: `${stats.ino}`, mount };
+}
+
+export function unlockedMode(name: string, stats: fs.Stats): number {
+  if (!stats.isDirectory()) throw new SysError("ENOTDIR", "unlockFolder", name);
+  return (stats.mode & 0o7777) | 0o700;
+}
+
+export function oddRenames(folder: string, names: Buffer[], prefix: string): [from: Buffer, to: string][] {
+  const start = folder + path.sep;
+  return names
+    .filter((name) => !isUtf8(name))
+    .map((name, slot) => [Buffer.concat([Buffer.from(start), name]), `${start}${prefix}${slot}`]);
 }
 
 export function folderNames(entries: fs.Dirent[]): string[] {

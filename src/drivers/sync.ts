@@ -5,6 +5,7 @@ import { SysError } from "../sys/failure.js";
 import type { Op } from "../sys/op.js";
 import { describeSelf, hasProc, needsPs, PS_OPTIONS, parsePsProbe, probeInPlace, psArguments } from "./identity.js";
 import {
+  CLOSED_FOLDER_FLAGS,
   FOLDER_FLAGS,
   folderNames,
   IS_WINDOWS,
@@ -12,9 +13,11 @@ import {
   isAbsence,
   namedFolder,
   OPEN_FLAGS,
+  oddRenames,
   pinnedFolder,
   toStat,
   toSysError,
+  unlockedMode,
 } from "./node.js";
 
 const QUIET = { throwIfNoEntry: false } as const;
@@ -83,6 +86,18 @@ const calls: Calls = {
   },
   closeFolder(folder) {
     if (folder.fd !== undefined) fs.closeSync(folder.fd);
+  },
+  unlockFolder(path) {
+    if (!hasProc()) return fs.chmodSync(path, unlockedMode(path, fs.lstatSync(path)));
+    const fd = fs.openSync(path, CLOSED_FOLDER_FLAGS);
+    try {
+      fs.chmodSync(`/proc/self/fd/${fd}`, unlockedMode(path, fs.fstatSync(fd)));
+    } finally {
+      fs.closeSync(fd);
+    }
+  },
+  renameOddNames(path, prefix) {
+    for (const [from, to] of oddRenames(path, fs.readdirSync(path, "buffer"), prefix)) fs.renameSync(from, to);
   },
 
   self() {

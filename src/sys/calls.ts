@@ -101,6 +101,10 @@ export interface Calls {
   /** ENOTDIR for anything but a real folder. */
   openFolder(path: string): Folder;
   closeFolder(folder: Folder): void;
+  /** Gives a folder's owner every right on it. ENOTDIR for anything but a real folder. */
+  unlockFolder(path: string): void;
+  /** Renames what no string can name, because its name is not UTF-8, to `prefix` and a number in the same folder. */
+  renameOddNames(path: string, prefix: string): void;
 
   self(): Self;
   probe(pid: number, thread?: number): Probe;

@@ -36,6 +36,8 @@ export const sys: Sys = {
   syncFolder: call("syncFolder"),
   openFolder: call("openFolder"),
   closeFolder: call("closeFolder"),
+  unlockFolder: call("unlockFolder"),
+  renameOddNames: call("renameOddNames"),
   self: call("self"),
   probe: call("probe"),
   agentDir: call("agentDir"),

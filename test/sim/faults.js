@@ -46,6 +46,7 @@ export const FAILURES = {
   touch: ["EIO", "EPERM"],
   syncFolder: OPENING,
   openFolder: OPENING,
+  unlockFolder: ["EIO", "EPERM"],
 };
 
 /** Fails a call as a kernel would: `close` frees the descriptor all the same, and a full disk first takes a part. */

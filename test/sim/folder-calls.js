@@ -112,6 +112,14 @@ export const folderCalls = {
     const fd = process.openDescriptor(node, "read", path);
     return { ...folder, path: `/proc/self/fd/${fd}`, fd, mount: `${dev}:${node.mount.id}` };
   },
+  unlockFolder(process, path) {
+    const { node } = existing(process, path);
+    if (node.kind !== "folder") refuse("ENOTDIR");
+    if (process.world.disk.readOnly) refuse("EROFS");
+    Object.assign(node, { mode: node.mode | 0o700, ctimeMs: process.world.disk.now() });
+  },
+  // Every simulated name is a string.
+  renameOddNames: (process, path) => void folderAt(process, path),
   closeFolder(process, folder) {
     if (folder.fd !== undefined) process.closeDescriptor(folder);
   },

@@ -26,7 +26,21 @@ export function schedules({ events = [], maxMoves = 12, reach = 4, focus = [] } 
   const move = fc.record(
     {
       task: below(12),
-      stopAt: oneOf("any", "any", "change", "change", "unlink", "rename", "link", "open", "write", "end", ...focus, ...focus, ...focus),
+      stopAt: oneOf(
+        "any",
+        "any",
+        "change",
+        "change",
+        "unlink",
+        "rename",
+        "link",
+        "open",
+        "write",
+        "end",
+        ...focus,
+        ...focus,
+        ...focus,
+      ),
       count: fc.tuple(below(reach), oneOf(reach, 2)).map(([count, limit]) => (count % limit) + 1),
       skip: oneOf(0, 0, 0, 0, 1, 2, 3, 5, 8),
       after: oneOf(false, false, true),

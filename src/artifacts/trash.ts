@@ -1,0 +1,151 @@
+// Taking a folder out of the store:
+//
+// 1. Snapshot it, and decide whether it may go.
+// 2. Check that its name still means that folder, and rename it into `.runstore/trash`. This is the commit.
+// 3. Check what arrived, and put it back if it was swapped at the last moment.
+// 4. Remove it from the trash, with no lock held.
+//
+// A name in the trash tells who put it there, so what a crash leaves is removed by a later pass.
+import { sep } from "node:path";
+import { inside, isPlainName, NO_FOLDER, type Pinned, pinChild, withPinned } from "../disk/pin.js";
+import { newTempPath } from "../disk/temp.js";
+import { removeTree, sizeOfTree } from "../disk/tree.js";
+import { IN_USE } from "../disk/write.js";
+import { checkNotAborted } from "../model/errors.js";
+import { OWN_FOLDER, type Root } from "../model/layout.js";
+import { ensureOwnFolder, type Site } from "../runs/site.js";
+import { ABSENT, type Fault, failedWith, faultOf, succeeds, tolerate } from "../sys/failure.js";
+import { type Op, sys } from "../sys/op.js";
+
+export const TRASH = [OWN_FOLDER, "trash"] as const;
+
+export interface FolderSnapshot {
+  /** The way from the store's root. */
+  readonly names: readonly string[];
+  readonly path: string;
+  readonly realPath: string;
+  readonly dev: string;
+  readonly ino: string;
+}
+
+export interface Patience {
+  /** Tries again 10 times, 300 ms apart, while the system says "in use". Never set inside a save. */
+  readonly patient?: boolean;
+  readonly signal?: AbortSignal;
+}
+
+const RETRIES = 10;
+const RETRY_MS = 300;
+
+/** Runs `use` on the pinned parent of what `names` lead to. Undefined if there is no such parent. */
+export function* atParent<T>(
+  { root }: Root,
+  names: readonly string[],
+  use: (parent: Pinned, name: string) => Op<T>,
+): Op<T | undefined> {
+  const name = names.at(-1) ?? "";
+  return isPlainName(name) ? yield* withPinned(root, names.slice(0, -1), (parent) => use(parent, name)) : undefined;
+}
+
+function* snapshotIn(parent: Pinned, name: string, names: readonly string[]): Op<FolderSnapshot | undefined> {
+  const folder = yield* pinChild(parent, name);
+  if (!folder) return undefined;
+  try {
+    const realPath = yield* tolerate(ABSENT, sys.realpath(folder.path));
+    return realPath === undefined
+      ? undefined
+      : { names, path: folder.shown, realPath, dev: folder.dev, ino: folder.ino };
+  } finally {
+    yield* sys.closeFolder(folder);
+  }
+}
+
+/** Undefined unless every one of `names` is a real folder. */
+export function snapshotFolder(site: Root, names: readonly string[]): Op<FolderSnapshot | undefined> {
+  return atParent(site, names, (parent, name) => snapshotIn(parent, name, names));
+}
+
+/** The bytes that removing what `names` lead to would free. */
+export function* sizeUnder(site: Root, names: readonly string[], signal?: AbortSignal): Op<number> {
+  return (yield* atParent(site, names, (parent, name) => sizeOfTree(parent, name, signal))) ?? 0;
+}
+
+/** Whether the system refused because something is in use. Outside Windows, EPERM and EACCES are about rights. */
+export function* saysInUse(error: unknown): Op<boolean> {
+  return (
+    failedWith(error, ["EBUSY", "ENOTEMPTY"]) || (failedWith(error, IN_USE) && (yield* sys.self()).platform === "win32")
+  );
+}
+
+function* whileInUse<T>({ patient, signal }: Patience, attempt: () => Op<T>): Op<T> {
+  for (let retry = 0; ; retry++) {
+    try {
+      return yield* attempt();
+    } catch (error) {
+      if (!patient || retry === RETRIES || !(yield* saysInUse(error))) throw error;
+      yield* sys.sleep(RETRY_MS, signal);
+      checkNotAborted(signal);
+    }
+  }
+}
+
+/** `item` is its name in the trash, for `emptyTrash`. A folder that is already gone has none. */
+export type Trashed = { readonly changed: false; readonly item?: string } | { readonly changed: true };
+
+const GONE: Trashed = { changed: false };
+const CHANGED: Trashed = { changed: true };
+
+const isSameFolder = (a: FolderSnapshot, b: FolderSnapshot): boolean => a.dev === b.dev && a.ino === b.ino;
+
+/** Call after `prepareToWrite`. A refused rename throws; ask `saysInUse` what it means. */
+export function* moveToTrash(site: Site, planned: FolderSnapshot, patience: Patience = {}): Op<Trashed> {
+  yield* ensureOwnFolder(site, "trash", 0o700);
+  const item = yield* newTempPath("folder");
+  function* move(trash: Pinned, parent: Pinned, name: string): Op<Trashed> {
+    const [from, to] = [inside(parent, name), inside(trash, item)];
+    const current = yield* snapshotIn(parent, name, planned.names);
+    if (!current) return (yield* sys.lstat(from)) ? CHANGED : GONE;
+    if (!isSameFolder(current, planned) || current.realPath !== planned.realPath) return CHANGED;
+    try {
+      if (!(yield* renameFolder(from, to))) return GONE;
+    } catch (error) {
+      // The parent is a mount of its own, or the folder is in a lower layer of a container's image.
+      if (!failedWith(error, "EXDEV")) throw error;
+      yield* removeTree(parent, name, patience.signal);
+      return GONE;
+    }
+    const arrived = yield* snapshotIn(trash, item, planned.names);
+    if (arrived && isSameFolder(arrived, planned)) return { changed: false, item };
+    return (yield* succeeds("ENOENT", sys.rename(to, from))) ? CHANGED : GONE;
+  }
+  function* attempt(trash: Pinned): Op<Trashed> {
+    return (yield* atParent(site, planned.names, (parent, name) => move(trash, parent, name))) ?? GONE;
+  }
+  return (yield* whileInUse(patience, () => withPinned(site.root, TRASH, attempt))) ?? CHANGED;
+}
+
+/** Moving a folder rewrites its "..", so it must be writable. False if it is gone. */
+function* renameFolder(from: string, to: string): Op<boolean> {
+  try {
+    return yield* succeeds("ENOENT", sys.rename(from, to));
+  } catch (error) {
+    if (!failedWith(error, "EACCES") || ((yield* sys.lstat(from))?.mode ?? 0) & 0o200) throw error;
+    yield* tolerate(NO_FOLDER, sys.unlockFolder(from));
+    return yield* succeeds("ENOENT", sys.rename(from, to));
+  }
+}
+
+/** Removes these items from the trash. What cannot be removed stays for a later pass, and is reported as a warning. */
+export function* emptyTrash(site: Site, items: readonly string[], patience: Patience = {}): Op<Fault | undefined> {
+  let first: Fault | undefined;
+  for (const item of items) {
+    const remove = () => atParent(site, [...TRASH, item], (trash) => removeTree(trash, item, patience.signal));
+    const fault = yield* faultOf(whileInUse(patience, remove));
+    if (patience.signal?.aborted) return fault;
+    if (!fault) continue;
+    first ??= fault;
+    const path = [site.root, ...TRASH, item].join(sep);
+    site.warn({ code: "LEFTOVER", message: `the trash could not be emptied: ${fault.message}`, path });
+  }
+  return first;
+}

@@ -1,0 +1,175 @@
+// Which runs a policy removes, whatever stores them.
+import { invalid, quote, RunStoreError } from "./errors.js";
+import { isFiniteNumber, isRecord } from "./json.js";
+import { checkFlag, checkFunction, checkKeys, checkOptions, type WaitOptions } from "./options.js";
+import { checkStatus, type RunSummary, type Status } from "./run.js";
+
+/** A limit that is 0 or left out is no limit. A run goes if any one limit asks for it. */
+export interface Retention {
+  /** Keeps this many of the newest runs with one of `statuses`. Pinned runs use no place. */
+  maxKeep?: number;
+  /** Removes runs that were last updated longer ago than this. */
+  maxAgeDays?: number;
+  /** Removes the oldest runs until all runs together, with their artifacts, take no more than this. */
+  maxBytes?: number;
+  /** Spares this many of the newest runs from `maxAgeDays`, so that a clock jump cannot empty the store. Default 10. */
+  minKeep?: number;
+  /** The runs that the policy may remove. The default is completed and failed. */
+  statuses?: readonly Exclude<Status, "running">[];
+  /** Removes the outputs of runs that were last updated longer ago than this, and keeps the runs. */
+  outputMaxAgeDays?: number;
+}
+
+/** Why something that was to be removed is still there. */
+export type KeepReason =
+  | "changed"
+  | "claimed"
+  | "damaged"
+  | "in-use"
+  | "locked"
+  | "missing"
+  | "pinned"
+  | "running"
+  | "shared"
+  | "uncommitted"
+  | "unknown";
+
+export interface Refusal {
+  removed: false;
+  reason: KeepReason;
+  detail: string;
+}
+
+export type Removal = { removed: true } | Refusal;
+
+export const refusal = (reason: KeepReason, detail: string): Refusal => ({ removed: false, reason, detail });
+
+export interface DeleteOptions extends WaitOptions {
+  /** Also deletes a pinned run, a running one without a living owner, and uncommitted work in its worktrees. */
+  force?: boolean;
+}
+
+export interface Progress {
+  done: number;
+  total: number;
+}
+
+export interface PruneOptions extends WaitOptions {
+  /** Used instead of the stored policy. */
+  policy?: Retention;
+  /** Only says what would be removed and kept. */
+  dryRun?: boolean;
+  onProgress?: (progress: Progress) => void;
+}
+
+export interface PruneResult {
+  /** Oldest first. */
+  removed: string[];
+  /** The runs that are past a limit and stay all the same. */
+  kept: { runId: string; reason: KeepReason; detail: string }[];
+}
+
+export const DAY_MS = 86_400_000;
+const DEFAULT_MIN_KEEP = 10;
+const DEFAULT_STATUSES = ["completed", "failed"];
+
+export const RETENTION_FIELDS = [
+  "maxKeep",
+  "maxAgeDays",
+  "maxBytes",
+  "minKeep",
+  "statuses",
+  "outputMaxAgeDays",
+] as const;
+
+function checkLimit(what: string, value: unknown, whole: boolean): number {
+  // JSON cannot hold Infinity, and 0 says the same of a maximum.
+  if (value === Infinity) return what.endsWith("minKeep") ? Number.MAX_SAFE_INTEGER : 0;
+  if (isFiniteNumber(value) && value >= 0 && (!whole || Number.isInteger(value))) return value;
+  throw invalid(what, `a ${whole ? "whole " : ""}number that is 0 or more`, value);
+}
+
+function checkStatuses(what: string, value: unknown): Retention["statuses"] {
+  if (!Array.isArray(value)) throw invalid(what, "an array of statuses", value);
+  return [...new Set(value)].map((each) => {
+    const status = checkStatus(`each of ${what}`, each);
+    if (status !== "running") return status;
+    throw new RunStoreError("INVALID_ARGUMENT", `${what} has ${quote(status)}, but no policy removes a running run`);
+  });
+}
+
+/** Returns a copy with only the fields that are set. */
+export function checkRetention(value: unknown, what = "policy"): Retention {
+  if (!isRecord(value)) throw invalid(what, "an object", value);
+  checkKeys(what, value, RETENTION_FIELDS);
+  const policy: Retention = {};
+  for (const field of RETENTION_FIELDS) {
+    if (value[field] === undefined) continue;
+    if (field === "statuses") policy.statuses = checkStatuses(`${what}.statuses`, value.statuses);
+    else policy[field] = checkLimit(`${what}.${field}`, value[field], field.endsWith("Keep"));
+  }
+  return policy;
+}
+
+export function checkPruneOptions(options: PruneOptions): PruneOptions {
+  checkOptions(options, ["policy", "dryRun", "onProgress"]);
+  checkFlag("dryRun", options.dryRun);
+  if (options.onProgress !== undefined) checkFunction("onProgress", options.onProgress);
+  return { ...options, policy: options.policy === undefined ? undefined : checkRetention(options.policy) };
+}
+
+export function removesRuns({ maxKeep, maxAgeDays, maxBytes }: Retention): boolean {
+  return Boolean(maxKeep || maxAgeDays || maxBytes);
+}
+
+export function covers({ statuses }: Retention, status: string): boolean {
+  return ((statuses ?? DEFAULT_STATUSES) as readonly string[]).includes(status);
+}
+
+/** What a run's own state says against removing it without `force`. */
+export function protectionOf(run: { status?: unknown; pinned?: unknown }): Refusal | undefined {
+  if (run.pinned) return refusal("pinned", "it is pinned");
+  return run.status === "running" ? refusal("running", "it is running") : undefined;
+}
+
+export type Limit = "maxKeep" | "maxAgeDays" | "maxBytes";
+
+/** A run that is past a limit. With `keep` it stays all the same. */
+export interface Selected {
+  readonly limit: Limit;
+  readonly keep?: Refusal;
+}
+
+type Candidate = Pick<RunSummary, "status" | "updatedAt" | "pinned">;
+
+/**
+ * Returns a function to call once for each run, newest first, which tells whether the run is past `maxKeep` or
+ * `maxAgeDays`. It takes one run at a time, so that the caller can stream them or pause between them.
+ */
+export function planByRank(policy: Retention, now: number): (run: Candidate) => Selected | undefined {
+  const { maxKeep, maxAgeDays, minKeep = DEFAULT_MIN_KEEP } = policy;
+  let newer = 0;
+  return (run) => {
+    const covered = covers(policy, run.status);
+    if (!covered && run.status !== "running") return undefined;
+    const keep = protectionOf(run);
+    const rank = keep ? newer : newer++;
+    if (maxKeep && rank >= maxKeep) return { limit: "maxKeep", keep };
+    const old = maxAgeDays && rank >= minKeep && now - run.updatedAt > maxAgeDays * DAY_MS;
+    return old ? { limit: "maxAgeDays", keep } : undefined;
+  };
+}
+
+/** Whether a run is past `maxBytes`. Ask oldest first, with the bytes of all runs that have not been removed so far. */
+export function planByBytes(policy: Retention, run: Candidate, storedBytes: number): Selected | undefined {
+  if (!policy.maxBytes || storedBytes <= policy.maxBytes) return undefined;
+  return covers(policy, run.status) || run.status === "running"
+    ? { limit: "maxBytes", keep: protectionOf(run) }
+    : undefined;
+}
+
+export function outputsHaveExpired(policy: Retention, run: Candidate, now: number): boolean {
+  const { outputMaxAgeDays } = policy;
+  if (!outputMaxAgeDays || !covers(policy, run.status) || protectionOf(run)) return false;
+  return now - run.updatedAt > outputMaxAgeDays * DAY_MS;
+}
