@@ -10,6 +10,7 @@ import { hasOwnFolder, listRoot, type Site } from "../runs/site.js";
 import { failedWith, tolerate } from "../sys/failure.js";
 import { all, type Op, sys } from "../sys/op.js";
 import { describes, type Entry } from "./entry.js";
+import { areSame, type Names } from "./names.js";
 import { STRIDE } from "./order.js";
 import { filesOf, lookAgain, type Pass, reread } from "./reread.js";
 import { UNREADABLE } from "./view.js";
@@ -27,33 +28,45 @@ export function* lookOfFolders(site: Site): Op<string> {
 }
 
 interface Scan {
-  /** Each id's folder, or folders. */
-  readonly places: Map<RunId, FlowDir | FlowDir[]>;
+  readonly dirs: readonly FlowDir[];
+  /** The names in each of `dirs`. */
+  readonly names: Names[];
   readonly unreadable: Set<FlowDir>;
 }
 
-function* scan(site: Site, warn: boolean): Op<Scan> {
-  const { flowDirs } = yield* listRoot(site);
-  const found: Scan = { places: new Map(), unreadable: new Set() };
-  let seen = 0;
-  for (const dir of [...flowDirs, FLAT]) {
-    let names: string[] = [];
+/** A search for edits may be of a large store, whose names are too many to remember. */
+function* scan({ site, view }: Pass, edits: boolean): Op<Scan> {
+  const dirs = [...(yield* listRoot(site)).flowDirs, FLAT];
+  const found: Scan = { dirs, names: [], unreadable: new Set() };
+  view.folderNames.keepTo(dirs.length);
+  for (const dir of dirs) {
+    const path = flowPath(site, dir);
     try {
-      names = yield* namesIn(flowPath(site, dir));
+      found.names.push(yield* edits ? namesIn(path) : view.folderNames.in(path));
     } catch (error) {
       if (!failedWith(error, ["EACCES", "EPERM"]) || dir === FLAT) throw error;
+      found.names.push([]);
       found.unreadable.add(dir);
-      if (warn) site.warn({ code: "UNREADABLE", message: error.message, path: error.path });
-    }
-    for (const name of names) {
-      if (++seen % STRIDE === 0) yield* sys.breathe();
-      const id = runIdOfFile(dir, name);
-      if (id === undefined) continue;
-      const earlier = found.places.get(id);
-      found.places.set(id, earlier === undefined ? dir : [earlier, dir].flat());
+      if (edits) site.warn({ code: "UNREADABLE", message: error.message, path: error.path });
     }
   }
   return found;
+}
+
+/** Each id's folder, or folders. */
+function* placesOf({ dirs, names }: Scan): Op<Map<RunId, FlowDir | FlowDir[]>> {
+  const places = new Map<RunId, FlowDir | FlowDir[]>();
+  let seen = 0;
+  for (const [slot, dir] of dirs.entries()) {
+    for (const name of names[slot] as Names) {
+      if (++seen % STRIDE === 0) yield* sys.breathe();
+      const id = runIdOfFile(dir, name);
+      if (id === undefined) continue;
+      const earlier = places.get(id);
+      places.set(id, earlier === undefined ? dir : [earlier, dir].flat());
+    }
+  }
+  return places;
 }
 
 export interface Depth {
@@ -69,11 +82,15 @@ export function* reconcile(pass: Pass, { edits, earlier }: Depth): Op<void> {
   const { entries } = view.table;
   const folders = edits ? yield* lookOfFolders(site) : "";
   const moves = yield* countMoves(site);
-  const { places, unreadable } = yield* scan(site, edits);
+  const scanned = yield* scan(pass, edits);
+  const { names, unreadable } = scanned;
+  if (areSame(names, view.agreesWith)) return;
+  const places = yield* placesOf(scanned);
 
   const work: [RunId, FlowDir[]][] = [];
-  let [seen, reads] = [0, 0];
+  let [seen, reads, agrees] = [0, 0, !edits];
   function* flush(): Op<void> {
+    agrees = false;
     const batch = work.splice(0);
     const before = batch.map(([id]) => entries.get(id)?.dir);
     reads += yield* check(pass, batch, earlier, moves);
@@ -93,6 +110,7 @@ export function* reconcile(pass: Pass, { edits, earlier }: Depth): Op<void> {
     else if (++seen % STRIDE === 0) yield* sys.breathe();
   }
   if (work.length > 0) yield* flush();
+  view.agreesWith = agrees ? names : undefined;
 
   if (!edits) return;
   for (const id of yield* loggedRuns(site)) yield* lookAgain(pass, id);

@@ -9,6 +9,7 @@ import { type Op, sys } from "../sys/op.js";
 import { hasMore, newReader, readEntries } from "./checkpoint.js";
 import type { Entry } from "./entry.js";
 import { type Change, closedPath, closingPath, journalPath, newCursor, readChanges } from "./journal.js";
+import { FolderNames, type Names } from "./names.js";
 import { readSeal, type Seal } from "./seal.js";
 import { Table } from "./table.js";
 
@@ -40,6 +41,9 @@ export class View {
   unsaved = false;
   /** When this view was last checked against all run files, and how the folders looked then. */
   reconciled?: { at: number; folders: string };
+  readonly folderNames = new FolderNames();
+  /** The names in each folder, while they are known to be exactly the table's runs. */
+  agreesWith?: readonly Names[];
 
   knows(id: RunId): boolean {
     return this.table.entries.has(id) || this.removed.has(id);
@@ -47,6 +51,7 @@ export class View {
 
   set(id: RunId, entry: Entry | undefined): void {
     if (!entry && hasMore(this.reader)) this.removed.add(id);
+    if (this.agreesWith && entry?.dir !== this.table.entries.get(id)?.dir) this.agreesWith = undefined;
     this.table.set(id, entry);
   }
 

@@ -51,7 +51,7 @@ export function waitFor(site: Site, { timeoutMs = site.timeoutMs, signal }: Wait
 }
 
 /** Two changes within one tick of the file system's clock look like one. Ticks last up to 10 ms, or 2 s on FAT. */
-function tickMs(stat: Stat): number {
+export function tickMs(stat: Stat): number {
   return stat.ctimeMs % 10 === 0 ? 2500 : 25;
 }
 

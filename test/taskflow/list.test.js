@@ -1,5 +1,5 @@
 import fs from "node:fs";
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { listRuns, loadRun, loadRunDiagnosed, saveRun } from "../../src/taskflow/index.js";
 import { put } from "../support/kit.js";
 import {
@@ -66,6 +66,29 @@ test("a poller sees files come, change and go behind the store's back", () => {
   expect(ids(cwd)).toEqual(["c", "new", "b"]);
   plant("c", { updatedAt: 1 });
   expect(ids(cwd, 2)).toEqual(["new", "b"]);
+});
+
+test("polling a store at rest lists no folder, and still misses no change", async () => {
+  const { cwd, inRuns, plant, state, a, b } = threeRuns();
+  const readdir = vi.spyOn(fs, "readdirSync");
+  const atRest = () =>
+    vi.waitFor(() => {
+      readdir.mockClear();
+      listRuns(cwd);
+      expect(readdir).not.toHaveBeenCalled();
+    }, 60_000);
+  const changes = [
+    [() => plant("d", { updatedAt: 5 }), "a b c d"],
+    [() => put(inRuns("flat.json"), state("flat", { updatedAt: 4 })), "a b c d flat"],
+    [() => fs.rmSync(a), "b c d flat"],
+    [() => put(b, "{"), "c d flat"],
+    [() => plant("b", { updatedAt: 1 }), "c d flat b"],
+  ];
+  for (const [change, listed] of changes) {
+    await atRest();
+    change();
+    expect(ids(cwd).join(" ")).toBe(listed);
+  }
 });
 
 describe.each(["before", "after"])("a file that is spoilt %s the first listing", (when) => {
