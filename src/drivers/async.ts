@@ -19,6 +19,8 @@ import {
   toSysError,
   unlockedMode,
 } from "./node.js";
+import { listProcesses, processMark } from "./processes.js";
+import { stepAsync } from "./steps.js";
 import { enter } from "./turns.js";
 
 type AsyncCalls = {
@@ -124,6 +126,8 @@ const calls: AsyncCalls = {
       execFile("/bin/ps", psArguments(pid), PS_OPTIONS, (_, output) => resolve(parsePsProbe(output) ?? probe)),
     );
   },
+  processes: (withPlaces) => stepAsync(listProcesses(withPlaces)),
+  processMark,
 
   sleep(ms, signal) {
     if (signal?.aborted) return undefined;

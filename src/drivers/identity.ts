@@ -6,7 +6,7 @@ import type { Identity, Probe, Self } from "../sys/calls.js";
 import { errnoOf, isAbsence } from "./node.js";
 
 /** The unit of start times in /proc, which the kernel fixes for user space. */
-const TICK_MS = 10;
+export const TICK_MS = 10;
 
 export interface ProcStat {
   zombie: boolean;

@@ -19,6 +19,8 @@ import {
   toSysError,
   unlockedMode,
 } from "./node.js";
+import { listProcesses, processMark } from "./processes.js";
+import { stepSync } from "./steps.js";
 
 const QUIET = { throwIfNoEntry: false } as const;
 const neverSignalled = new Int32Array(new SharedArrayBuffer(4));
@@ -110,6 +112,8 @@ const calls: Calls = {
     const ps = process.getBuiltinModule("node:child_process").spawnSync("/bin/ps", psArguments(pid), PS_OPTIONS);
     return parsePsProbe(ps.stdout ?? "") ?? probe;
   },
+  processes: (withPlaces) => stepSync(listProcesses(withPlaces)),
+  processMark,
 
   sleep: (ms) => void Atomics.wait(neverSignalled, 0, 0, ms),
   breathe: nothing,

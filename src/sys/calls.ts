@@ -69,6 +69,18 @@ export interface Probe {
   readonly startedAt?: number;
 }
 
+/** A living process. */
+export interface Listed {
+  readonly pid: number;
+  readonly parent?: number;
+  readonly group?: number;
+  /** As in `Probe`. Missing, like the two above, where the process may not be inspected. */
+  readonly start?: string;
+  readonly startedAt?: number;
+  /** Its working directory and its executable, if they were asked for and may be inspected. */
+  readonly places?: readonly string[];
+}
+
 export interface Calls {
   open(path: string, mode: OpenMode, permissions?: number): File;
   close(file: File): void;
@@ -108,6 +120,10 @@ export interface Calls {
 
   self(): Self;
   probe(pid: number, thread?: number): Probe;
+  /** Every process that can be seen, zombies aside. Fails rather than give a part; with ENOSYS on Windows. */
+  processes(withPlaces: boolean): Listed[];
+  /** Changes when this process changes its working directory, and on Linux when any process starts. */
+  processMark(): string;
   /** Taskflow's per-user folder, read afresh at each call. */
   agentDir(): string;
 

@@ -40,6 +40,8 @@ export const sys: Sys = {
   renameOddNames: call("renameOddNames"),
   self: call("self"),
   probe: call("probe"),
+  processes: call("processes"),
+  processMark: call("processMark"),
   agentDir: call("agentDir"),
   now: call("now"),
   monotonic: call("monotonic"),

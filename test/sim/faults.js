@@ -46,6 +46,7 @@ export const FAILURES = {
   touch: ["EIO", "EPERM"],
   syncFolder: OPENING,
   openFolder: OPENING,
+  processes: OPENING,
   unlockFolder: ["EIO", "EPERM"],
 };
 

@@ -1,5 +1,6 @@
 // The calls about other processes. Each gets the calling process, and then the arguments of src/sys/calls.ts.
 import { isPid } from "../../src/model/pid.ts";
+import { refuse } from "./faults.js";
 
 /** The process, perhaps a zombie, that has this pid where the caller runs. */
 export function processAt(caller, pid) {
@@ -8,7 +9,25 @@ export function processAt(caller, pid) {
   );
 }
 
+function pathOf(folder) {
+  if (folder.parent === folder) return "/";
+  const entry = [...folder.parent.entries.values()].find(({ node }) => node === folder);
+  return `${pathOf(folder.parent).replace(/\/$/, "")}/${entry?.name ?? "(deleted)"}`;
+}
+
 export const processCalls = {
+  processes(caller, withPlaces) {
+    if (caller.world.isWindows) refuse("ENOSYS");
+    const visible = caller.world.living().filter((each) => each.leader === each && each.sharesPidsWith(caller));
+    return visible.map((each) => {
+      const { pid, group, parent, cwd, options } = each;
+      const { state, start, startedAt } = processCalls.probe(caller, pid);
+      if (state === "unknown") return { pid };
+      const places = withPlaces ? [pathOf(cwd), options.exe ?? "/bin/node"] : undefined;
+      return { pid, parent: parent?.state === "alive" ? parent.pid : 1, group, start, startedAt, places };
+    });
+  },
+  processMark: ({ world, cwd }) => `${world.options.platform === "linux" ? world.lastSerial : ""} ${pathOf(cwd)}`,
   probe(caller, pid, thread) {
     const { world } = caller;
     const target = isPid(pid) ? processAt(caller, pid) : undefined;

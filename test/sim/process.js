@@ -15,6 +15,7 @@ export class Process {
   /**
    * `blocking` is the default for its tasks. Another `host` or `pidNamespace` puts it out of the others' reach.
    * A `hidden` process answers probes with "unknown". Schedules never kill or fail a `spared` one.
+   * `parent` is a process, whose `group` it joins unless given its own; `exe` is the path of its executable.
    */
   constructor(world, options = {}, leader = undefined) {
     const { blocking = false, host = "here", pidNamespace = "pid:[1]", hidden = false, spared = false } = options;
@@ -23,6 +24,8 @@ export class Process {
     this.pid = leader?.pid ?? options.pid ?? world.freePid(this);
     this.name = options.name ?? `p${serial}`;
     this.cwd = world.disk.folder(options.cwd ?? "/");
+    this.parent = options.parent;
+    this.group = options.group ?? this.parent?.group ?? this.pid;
     this.startTicks = leader?.startTicks ?? String(serial);
     this.startedAtMonotonic = leader?.startedAtMonotonic ?? world.monotonic;
     this.startedAt = leader?.startedAt ?? Math.floor(world.now());
