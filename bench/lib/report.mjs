@@ -1,0 +1,35 @@
+// A row is { work, results: { contender: { median, p99, mean } }, targets } or { work, value, unit, atMost }.
+
+export function showTime(ms) {
+  const [value, unit] = ms < 1 ? [ms * 1000, "µs"] : ms < 1000 ? [ms, "ms"] : [ms / 1000, "s"];
+  return `${Number(value.toPrecision(3))} ${unit}`;
+}
+
+const verdict = (met) => (met ? "met" : "MISSED");
+
+export class Report {
+  rows = [];
+
+  /** The first contender is ours. `atMost` maps a rival to the largest ratio of our median to theirs that we aim for. */
+  timed(work, results, atMost = {}) {
+    const [[ours, own], ...rivals] = Object.entries(results);
+    const ratios = Object.fromEntries(rivals.map(([name, { median }]) => [name, own.median / median]));
+    this.rows.push({ work, ours, results, ratios, atMost });
+    console.log(`\n${work}`);
+    for (const [name, { median, p99, mean }] of Object.entries(results)) {
+      const times = [median, p99, mean].map((ms, n) => `${["median", "p99", "mean"][n]} ${showTime(ms).padStart(8)}`);
+      const ratio = name in ratios ? `ours/theirs ${ratios[name].toFixed(2)}` : "";
+      const target =
+        name in atMost ? `(at most ${atMost[name].toFixed(2)}: ${verdict(ratios[name] <= atMost[name])})` : "";
+      console.log(`  ${name.padEnd(26)}${times.join("  ")}  ${ratio} ${target}`.trimEnd());
+    }
+  }
+
+  figure(work, value, unit, { atMost, atLeast } = {}) {
+    this.rows.push({ work, value, unit, atMost, atLeast });
+    const bound = atMost === undefined ? `at least ${atLeast}` : `at most ${atMost}`;
+    const met = atMost === undefined ? value >= atLeast : value <= atMost;
+    const target = (atMost ?? atLeast) === undefined ? "" : ` (${bound}: ${verdict(met)})`;
+    console.log(`\n${work}: ${Number(value.toPrecision(3))} ${unit}${target}`);
+  }
+}

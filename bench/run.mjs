@@ -1,0 +1,38 @@
+// Usage: npm run bench -- [--only saves,loads] [--sizes 100,10000,100000] [--dir DIR] [--json FILE] [--chart FILE]
+// With --dir the stores are kept and used again. `pauses` prunes the largest, so empty that folder after running it.
+import fs from "node:fs";
+import os from "node:os";
+import path from "node:path";
+import { parseArgs } from "node:util";
+import { drawChart } from "./lib/chart.mjs";
+import { Report } from "./lib/report.mjs";
+import { storesOf } from "./lib/stores.mjs";
+import { checkpoints } from "./suites/checkpoints.mjs";
+import { bytes, waiting } from "./suites/live.mjs";
+import { locks, memory, pauses, startUp, writers } from "./suites/processes.mjs";
+import { growth, loads, pages, saves } from "./suites/runs.mjs";
+
+const SUITES = { checkpoints, pages, startUp, loads, saves, growth, locks, writers, memory, bytes, waiting, pauses };
+const text = { type: "string" };
+const { values } = parseArgs({ options: { only: text, sizes: text, dir: text, json: text, chart: text } });
+const chosen = values.only?.split(",") ?? Object.keys(SUITES);
+const unknown = chosen.find((name) => !Object.hasOwn(SUITES, name));
+if (unknown) throw new Error(`there is no suite "${unknown}"; the suites are ${Object.keys(SUITES).join(", ")}`);
+
+const root = values.dir ? path.resolve(values.dir) : fs.mkdtempSync(path.join(os.tmpdir(), "runstore-bench-"));
+process.env.TASKFLOW_AGENT_DIR = path.join(root, "agent");
+const machine = `${os.availableParallelism()} × ${os.cpus()[0].model}, ${os.type()} ${os.release()}, Node ${process.version}`;
+console.log(machine);
+
+const report = new Report();
+try {
+  const stores = [];
+  for (const size of (values.sizes ?? "100,10000,100000").split(",")) stores.push(await storesOf(root, Number(size)));
+  for (const name of chosen) await SUITES[name]({ root, stores, large: stores.at(-1), report });
+  for (const { sqlite, lmdb } of stores) await Promise.all([sqlite.close(), lmdb.close()]);
+} finally {
+  if (!values.dir) fs.rmSync(root, { recursive: true, force: true });
+}
+const json = values.json ?? new URL("results.json", import.meta.url);
+fs.writeFileSync(json, `${JSON.stringify({ machine, rows: report.rows }, null, 2)}\n`);
+if (values.chart) fs.writeFileSync(values.chart, drawChart(report.rows));
