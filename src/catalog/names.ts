@@ -1,8 +1,7 @@
 // Every listing of a small store looks at its folders. This keeps that look to one `lstat` for a folder at rest.
 import { sep } from "node:path";
 import { namesIn } from "../disk/folders.js";
-import { isSameVersion } from "../disk/read.js";
-import { tickMs } from "../runs/site.js";
+import { isSameVersion, tickMs } from "../disk/read.js";
 import type { Stat } from "../sys/calls.js";
 import { type Op, sys } from "../sys/op.js";
 

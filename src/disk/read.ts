@@ -47,9 +47,17 @@ export function readFile(path: string, maxBytes: number): Op<Content | NoContent
   });
 }
 
-/** Differs whenever the file has been replaced or written to. No program can set the change time. */
+/**
+ * Differs whenever the file has been replaced or written to. No program can set the change time. Within one tick of that
+ * time only the modification time can differ, which `outdate` sees to.
+ */
 export function stampOf(stat: Stat | undefined): string {
-  return stat ? `${stat.ino}:${stat.size}:${Math.round(stat.ctimeMs * 1000)}` : "";
+  return stat ? `${stat.ino}:${stat.size}:${Math.round(stat.ctimeMs * 1000)}:${Math.round(stat.mtimeMs * 1000)}` : "";
+}
+
+/** Two changes within one tick of the file system's clock look like one. Ticks last up to 10 ms, or 2 s on FAT. */
+export function tickMs(stat: Stat): number {
+  return stat.ctimeMs % 10 === 0 ? 2500 : 25;
 }
 
 export function isSameVersion(a: Stat | undefined, b: Stat | undefined): boolean {

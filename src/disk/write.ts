@@ -1,6 +1,7 @@
 import type { File, Stat } from "../sys/calls.js";
 import { ABSENT, failedWith, faultOf, SysError, tolerate } from "../sys/failure.js";
 import { type Op, sys } from "../sys/op.js";
+import { tickMs } from "./read.js";
 
 /** A disk that fills up takes part of a write and reports nothing. Only the next write says why. */
 export function* writeAll(file: File, data: Uint8Array, position?: number): Op<void> {
@@ -54,6 +55,16 @@ export function createFile(path: string, data: Uint8Array, { durable, permission
     },
     permissions,
   );
+}
+
+/**
+ * Dates a new file after the versions that it replaces, if they are so recent that it could get the stamp of one of
+ * their forerunners: the same tick, the same size and a reused inode. Where times cannot be set, that risk stays.
+ */
+export function* outdate(path: string, versions: readonly Stat[]): Op<void> {
+  const now = yield* sys.now();
+  const recent = versions.filter((stat) => Math.abs(now - stat.ctimeMs) < tickMs(stat));
+  if (recent.length > 0) yield* faultOf(sys.touch(path, Math.max(now, ...recent.map((stat) => stat.mtimeMs)) + 0.01));
 }
 
 /** Removes a temp file on the way out of a failure. The first error is the one to report; a sweep gets what is left. */

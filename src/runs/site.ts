@@ -1,7 +1,7 @@
 // One store on disk: its settings, its flow folders, and what must hold before anything is written to it.
 import { dirname, sep } from "node:path";
 import { ensureFolder, makeFolders, syncFolder } from "../disk/folders.js";
-import { isSameVersion, readFile } from "../disk/read.js";
+import { isSameVersion, readFile, tickMs } from "../disk/read.js";
 import { createFile } from "../disk/write.js";
 import type { Wait } from "../lock/take.js";
 import { quote, RunStoreError } from "../model/errors.js";
@@ -48,11 +48,6 @@ const NO_ROOT: RootListing = { exists: false, flowDirs: [], hasOwn: false, first
 
 export function waitFor(site: Site, { timeoutMs = site.timeoutMs, signal }: WaitOptions = {}): Wait {
   return { timeoutMs, signal, leaseMs: site.leaseMs, warn: site.warn };
-}
-
-/** Two changes within one tick of the file system's clock look like one. Ticks last up to 10 ms, or 2 s on FAT. */
-export function tickMs(stat: Stat): number {
-  return stat.ctimeMs % 10 === 0 ? 2500 : 25;
 }
 
 export function* listRoot(site: Site): Op<RootListing> {

@@ -13,10 +13,10 @@
 import { type Entry, entryOf } from "../catalog/entry.js";
 import { announce, confirm, endAnnouncement } from "../catalog/journal.js";
 import { syncFolder } from "../disk/folders.js";
-import { removeFile, rename } from "../disk/write.js";
+import { createFile, outdate, removeFile, rename } from "../disk/write.js";
 import { consumeCancel } from "../live/cancel.js";
 import { appendToLog, claimed, claimOn, evict, removeLog } from "../live/claim.js";
-import { assertHeld, commit } from "../lock/fence.js";
+import { assertHeld, commitWith } from "../lock/fence.js";
 import type { HeldLock } from "../lock/take.js";
 import { quote, RunStoreError } from "../model/errors.js";
 import type { FlowDir } from "../model/ids.js";
@@ -69,7 +69,13 @@ export function* writeRun(held: HeldRun, { run, bytes }: EncodedRun, startLog?: 
   if (held.hasClaim) yield* appendToLog(store, id, foldedRecord(hash));
   const announcement = yield* announce(store, id, dir);
   try {
-    yield* commit(lock, path, bytes, store);
+    yield* commitWith(lock, path, function* (stage) {
+      yield* createFile(stage, bytes, store);
+      yield* outdate(
+        stage,
+        held.copies.map((copy) => copy.stat),
+      );
+    });
     store.hasWritten = true;
     if (store.durable) {
       yield* syncFolder(flowPath(store, dir));

@@ -1,0 +1,31 @@
+// File times move in ticks and inodes are reused at once, so quick writes can leave files that look alike.
+import { expect, test } from "vitest";
+import { stampOf } from "../../src/disk/read.ts";
+import { listRuns } from "../../src/store/list.ts";
+import { saveRun } from "../../src/store/save.ts";
+import { sys } from "../../src/sys/op.ts";
+import { World } from "../sim/index.js";
+import { client, ROOT } from "./store-kit.js";
+
+const version = (store, status) => saveRun(store, { runId: "a", flowName: "f", status, createdAt: 1 });
+
+test("versions of a run that are saved within one tick have different stamps", () => {
+  const world = new World({ tickMs: 1000 });
+  const { process, store } = client(world);
+  const stamps = Array.from({ length: 6 }, () => {
+    process.run(version(store, "failed"));
+    return stampOf(process.run(sys.lstat(`${ROOT}/f/a.json`)));
+  });
+  expect(new Set(stamps).size).toBe(6);
+});
+
+test("a save that was killed before it confirmed is listed, although its file looks like the one before", () => {
+  const world = new World({ tickMs: 1000, zeroInodes: true });
+  const { process, store } = client(world, "async", { durable: false });
+  process.run(version(store, "failed"));
+  const saving = process.start(version(store, "paused"));
+  saving.runUntil(({ name }) => name === "rename");
+  saving.step();
+  process.kill();
+  expect(world.run(listRuns(client(world).store)).runs).toMatchObject([{ status: "paused" }]);
+});
