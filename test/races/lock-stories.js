@@ -114,7 +114,12 @@ export function oneHolderWithinLeases(prepare) {
 
 /** Each holder adds its name to a list. A commit by a displaced holder would drop its successor's name. */
 export function displacedHolderCannotCommit(prepare) {
-  const plan = schedules({ events: [SUSPENSIONS, SUSPENSIONS, KILLS], maxMoves: 8, reach: 3 });
+  const plan = schedules({
+    events: [SUSPENSIONS, SUSPENSIONS, KILLS],
+    maxMoves: 6,
+    reach: 3,
+    focus: [/thing$/, /thing$/],
+  });
   return fc.property(worlds(), crowdOf(...FAR.slice(1)), plan, (options, crowd, schedule) =>
     simulate(options, (world) => {
       world.disk.put("/data/thing", "");

@@ -33,12 +33,13 @@ export function* unless(codes, op) {
 
 export const compact = (store, read = "all") => store.catalog.compact({ read }, { timeoutMs: 2000, leaseMs: 30_000 });
 
-/** Enough old runs that listings no longer look at the folders. */
+/** Enough old runs that listings no longer look at the folders. Returns their number. */
 export function fill(world) {
   for (let index = 0; index <= SMALL_STORE_RUNS; index++) {
     const run = { runId: `old${index}`, flowName: "old", status: "completed", createdAt: index, updatedAt: index };
     world.disk.put(`${ROOT}/old/${run.runId}.json`, run);
   }
+  return SMALL_STORE_RUNS + 1;
 }
 
 export const isFiller = ({ runId }) => runId.startsWith("old");

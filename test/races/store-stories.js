@@ -1,7 +1,6 @@
 // Writers, readers and compactions racing in one store.
 import fc from "fast-check";
 import { expect } from "vitest";
-import { SMALL_STORE_RUNS } from "../../src/model/limits.ts";
 import { listRuns, loadRun } from "../../src/store/list.ts";
 import { saveRun, updateRun } from "../../src/store/save.ts";
 import { isFault } from "../../src/sys/failure.ts";
@@ -78,7 +77,7 @@ export function setUp(world, start, durable, large) {
     return { ...client(world, kind, { durable, warn: (warning) => warnings.push(warning) }), ...shared, warnings };
   };
   world.disk.folder("/data");
-  if (large) fill(world);
+  const fillers = large ? fill(world) : 0;
   const first = join("spared");
   const steps = { empty: [], saved: ["save"], compacted: ["save", "compact"] }[start];
   if (large) first.process.run(compact(first.store));
@@ -89,7 +88,7 @@ export function setUp(world, start, durable, large) {
     ),
   );
   if (!durable) world.disk.unsynced.syncAll();
-  return { ...shared, join, fillers: large ? SMALL_STORE_RUNS + 1 : 0 };
+  return { ...shared, join, fillers };
 }
 
 /**

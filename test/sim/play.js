@@ -55,7 +55,10 @@ export function play(world, { moves, seed }) {
     world.fireTimers();
     const movable = world.tasks.filter((task) => task.readyAt < Infinity);
     if (movable.length === 0) break;
-    const task = advance(world, movable[move.task % movable.length], move);
+    // Mostly the others get to act on a suspension before its victim goes on.
+    const others = movable.filter(({ process }) => process.resumeAt <= world.monotonic);
+    const choice = others.length > 0 && move.task < 9 ? others : movable;
+    const task = advance(world, choice[move.task % choice.length], move);
     if (move.event) strike(world, task, move.event);
   }
   // With seed 0 the oldest task runs until it waits. Other seeds switch tasks, from at every step to hardly ever.

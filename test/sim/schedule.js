@@ -60,7 +60,7 @@ export function worlds(fixed = {}) {
     zeroInodes: rarely,
     noLinks: rarely,
     shortIo: rarely,
-    tickMs: oneOf(0, 0, 4),
+    tickMs: oneOf(0, 4, 10),
     seed: seeds,
   };
   return fc.record(varied).map((options) => ({ ...options, ...fixed }));
