@@ -9,6 +9,7 @@ import { closeStore } from "../store/close.js";
 import { snapshotRuns } from "../store/list.js";
 import type { Session } from "../store/session.js";
 import { publicError } from "../sys/failure.js";
+import { streamingMethods } from "./artifacts.js";
 import { Lifetime } from "./lifetime.js";
 import { attend, liveRun } from "./live-run.js";
 import { OPERATIONS, type Operation, open, runIdAmong } from "./operations.js";
@@ -43,6 +44,7 @@ export async function openStore<R extends Run = Run>(
   ]);
   return {
     ...Object.fromEntries(shared),
+    ...streamingMethods(store, lifetime),
     dir: store.root,
     async *scanRuns(query?: Query) {
       const runs = await lifetime.call("scanRuns", undefined, () => runAsync(snapshotRuns(store, query)));

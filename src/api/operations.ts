@@ -3,8 +3,11 @@ import { invalid, quote, RunStoreError } from "../model/errors.js";
 import { isRecord } from "../model/json.js";
 import { LEASE_MS, LOCK_TIMEOUT_MS } from "../model/limits.js";
 import { checkAmount, checkFlag, checkKeys, checkPath, guardWarnings } from "../model/options.js";
+import { checkOutputLimits } from "../model/outputs.js";
 import { requestCancel } from "../store/claim.js";
+import { appendEvents } from "../store/events.js";
 import { countRuns, listRuns, loadRun } from "../store/list.js";
+import { appendOutput, listOutputs, readOutput, writeOutput } from "../store/outputs.js";
 import { recoverRuns } from "../store/recover.js";
 import { saveRun, updateRun } from "../store/save.js";
 import { createStore, type Store } from "../store/store.js";
@@ -20,6 +23,11 @@ export const OPERATIONS = {
   countRuns,
   requestCancel,
   recoverRuns,
+  writeOutput,
+  appendOutput,
+  readOutput,
+  listOutputs,
+  appendEvents,
 };
 
 export type Operation = (store: Store, ...args: unknown[]) => Op<unknown>;
@@ -31,7 +39,7 @@ export function runIdAmong([first]: unknown[]): unknown {
 
 /** Creates nothing: the folder is made by the first write. */
 export function* open(dir: unknown, options: StoreOptions): Op<Store> {
-  checkKeys("options", options, ["durability", "readOnly", "onWarning", "locks"]);
+  checkKeys("options", options, ["durability", "readOnly", "onWarning", "locks", "outputs"]);
   const { durability = "power", locks = {} } = options;
   if (durability !== "power" && durability !== "process") throw invalid("durability", "power or process", durability);
   checkKeys("locks", locks, ["timeoutMs", "leaseMs"]);
@@ -42,6 +50,7 @@ export function* open(dir: unknown, options: StoreOptions): Op<Store> {
     warn: guardWarnings(options.onWarning),
     timeoutMs: checkAmount("locks.timeoutMs", locks.timeoutMs) ?? Math.max(LOCK_TIMEOUT_MS, leaseMs * 1.5),
     leaseMs,
+    outputs: checkOutputLimits(options.outputs),
   });
   const kind = (yield* sys.lstat(store.root))?.kind;
   if (kind === "file" || kind === "other") {

@@ -1,5 +1,9 @@
+import type { Readable } from "node:stream";
+import type { EventRecord, ReadEventsOptions } from "../model/events.js";
 import type { ClaimOptions, RecoverOptions } from "../model/live.js";
 import type { WaitOptions } from "../model/options.js";
+import type { OutputData, OutputInfo, OutputOptions, OutputResult } from "../model/outputs.js";
+import type { OutputPage, ReadOutputOptions } from "../model/paging.js";
 import type { Problem } from "../model/problems.js";
 import type { Page, Query, RunChange } from "../model/query.js";
 import type { Run, RunInput, RunSummary, SaveOptions, Status } from "../model/run.js";
@@ -17,6 +21,7 @@ export interface StoreOptions {
     /** How long an owner on another host or in another container may go without a sign of life. 0 means for ever. */
     leaseMs?: number;
   };
+  outputs?: OutputOptions;
 }
 
 /** The right to write one run. */
@@ -46,6 +51,20 @@ export interface RunStore<R extends Run = Run> extends AsyncDisposable {
   /** Every matching summary, newest first. */
   scanRuns(query?: Query): AsyncIterable<RunSummary>;
   countRuns(query?: Query): Promise<number>;
+
+  /** Creates or replaces an output in one step. One that is too long keeps its head and its tail. */
+  writeOutput(runId: string, name: string, data: OutputData, options?: WaitOptions): Promise<OutputResult>;
+  /** Adds to an output, or starts it. Each piece can be read at once, and stays if the writer dies. */
+  appendOutput(runId: string, name: string, data: OutputData, options?: WaitOptions): Promise<OutputResult>;
+  /** A page of an output as text. It never splits a character. */
+  readOutput(runId: string, name: string, options?: ReadOutputOptions): Promise<OutputPage>;
+  /** The bytes that the output has now. Read the stream to its end, or destroy it. */
+  openOutput(runId: string, name: string, options?: WaitOptions): Promise<Readable>;
+  /** In order of name. */
+  listOutputs(runId: string, options?: WaitOptions): Promise<OutputInfo[]>;
+  appendEvents(runId: string, events: readonly object[], options?: WaitOptions): Promise<void>;
+  /** The run's events, oldest first, each with the cursor to resume after it. */
+  readEvents(runId: string, options?: ReadEventsOptions): AsyncIterable<EventRecord>;
 
   /** Takes the sole right to write a run, and sets it running. Throws if a living process has it. */
   claimRun(runId: string, options?: ClaimOptions<R>): Promise<LiveRun<R>>;
@@ -79,11 +98,16 @@ export interface LiveRunSync<R extends Run = Run>
 }
 
 /** What streams or waits for another process, and so has no synchronous form. */
-type AsyncOnly = "waitForRun" | "watchRuns" | typeof Symbol.asyncDispose;
+type AsyncOnly = "waitForRun" | "watchRuns" | "openOutput" | typeof Symbol.asyncDispose;
 
 export interface FileRunStoreSync<R extends Run = Run>
-  extends Synchronous<Omit<FileRunStore<R>, AsyncOnly | "scanRuns" | "claimRun">>,
+  extends Synchronous<
+      Omit<FileRunStore<R>, AsyncOnly | "scanRuns" | "claimRun" | "writeOutput" | "appendOutput" | "readEvents">
+    >,
     Disposable {
   scanRuns(query?: Query): Iterable<RunSummary>;
+  writeOutput(runId: string, name: string, data: string | Uint8Array, options?: WaitOptions): OutputResult;
+  appendOutput(runId: string, name: string, data: string | Uint8Array, options?: WaitOptions): OutputResult;
+  readEvents(runId: string, options?: Omit<ReadEventsOptions, "follow">): Iterable<EventRecord>;
   claimRun(runId: string, options?: ClaimOptions<R>): LiveRunSync<R>;
 }

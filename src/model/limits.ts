@@ -41,3 +41,9 @@ export const MAX_FLOW_BYTES = 16 * MIB;
 
 /** For the files that people write. Parsers and `JSON.stringify` recurse, and run out of stack at about 5,000. */
 export const MAX_JSONC_DEPTH = 200;
+
+/** One line of a trace. A reader holds it whole, and must get by in a small heap. */
+export const MAX_EVENT_BYTES = 16 * MIB;
+
+/** The events of one call go to the disk in one write. */
+export const MAX_EVENT_BATCH_BYTES = 64 * MIB;

@@ -24,6 +24,13 @@ export function checkAmount(what: string, value: unknown): number | undefined {
   throw invalid(what, "a number that is 0 or more", value);
 }
 
+export function checkCount(what: string, value: unknown, least = 0): number | undefined {
+  if (value === undefined || value === Infinity || (Number.isInteger(value) && (value as number) >= least)) {
+    return value as number | undefined;
+  }
+  throw invalid(what, `a whole number that is ${least} or more`, value);
+}
+
 export function checkFlag(what: string, value: unknown): boolean {
   if (value === undefined || typeof value === "boolean") return value === true;
   throw invalid(what, "true or false", value);

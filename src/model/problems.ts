@@ -8,6 +8,7 @@ export type ProblemCode =
   | "LOCK_STOLEN"
   | "LOG_MISMATCH"
   | "NOT_RECOVERED"
+  | "TORN_EVENT"
   | "UNREADABLE";
 
 export interface Problem {

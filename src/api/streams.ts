@@ -1,0 +1,139 @@
+// Outputs that arrive or leave as streams, for any asynchronous store.
+import type { Readable } from "node:stream";
+import { Clipper, type Edit } from "../model/clip.js";
+import { aborted, checkNotAborted } from "../model/errors.js";
+import { MIB } from "../model/limits.js";
+import { bytesOf, type OutputResult } from "../model/outputs.js";
+import { publicError } from "../sys/failure.js";
+
+const PIECE_BYTES = MIB;
+const ignore = (): void => undefined;
+
+/** A caller's stream. It is started at once: a Node stream that fails with nobody listening ends the process. */
+class Source {
+  private readonly iterator: AsyncIterator<unknown>;
+  private first?: Promise<IteratorResult<unknown>>;
+  private done = false;
+
+  constructor(
+    private readonly data: AsyncIterable<unknown>,
+    private readonly signal: AbortSignal | undefined,
+  ) {
+    this.iterator = data[Symbol.asyncIterator]();
+    this.first = Promise.resolve(this.iterator.next());
+    this.first.catch(ignore);
+  }
+
+  /** Undefined at the end. The signal ends the wait even if the stream has stalled. */
+  async next(): Promise<Buffer | undefined> {
+    const { signal } = this;
+    checkNotAborted(signal);
+    const coming = this.first ?? Promise.resolve(this.iterator.next());
+    this.first = undefined;
+    const step = await (signal ? unlessAborted(coming, signal) : coming);
+    this.done = step.done === true;
+    return this.done ? undefined : bytesOf("each piece of data", step.value);
+  }
+
+  /** Not awaited, and a Node stream is destroyed as well: a stalled iterator would never get to its `return`. */
+  close(): void {
+    if (this.done) return;
+    Promise.resolve(this.iterator.return?.()).catch(ignore);
+    (this.data as Partial<Readable>).destroy?.();
+  }
+}
+
+function unlessAborted<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const onAbort = (): void => reject(aborted(signal));
+    signal.addEventListener("abort", onAbort);
+    work.then(resolve, reject).finally(() => signal.removeEventListener("abort", onAbort));
+  });
+}
+
+/** A back end's steps for one output. */
+export interface OutputSink {
+  append(data: Buffer, mustExist: boolean): Promise<OutputResult>;
+  begin(): Promise<void>;
+  /** Changes the unpublished version. With `last`, publishes it. */
+  advance(edit: Edit, last: boolean): Promise<OutputResult>;
+  /** Drops what is unpublished. Never fails. */
+  end(): Promise<void>;
+}
+
+export async function writeStream(
+  sink: OutputSink,
+  data: AsyncIterable<unknown>,
+  limit: number,
+  signal: AbortSignal | undefined,
+): Promise<OutputResult> {
+  const source = new Source(data, signal);
+  try {
+    await sink.begin();
+    const clipper = new Clipper(limit);
+    const waiting = Buffer.allocUnsafe(Math.min(PIECE_BYTES, limit));
+    let [stored, filled] = [0, 0];
+    for (let piece = await source.next(); piece; piece = await source.next()) {
+      for (let rest = clipper.push(piece); rest.length > 0; ) {
+        const count = rest.copy(waiting, filled);
+        rest = rest.subarray(count);
+        filled += count;
+        if (filled < PIECE_BYTES) continue;
+        await sink.advance({ keep: stored, add: waiting, truncated: false }, false);
+        [stored, filled] = [stored + filled, 0];
+      }
+    }
+    const { keep, add, truncated } = clipper.finish();
+    const unsent = waiting.subarray(0, Math.max(0, keep - stored));
+    return await sink.advance({ keep: keep - unsent.length, add: Buffer.concat([unsent, add]), truncated }, true);
+  } finally {
+    source.close();
+    await sink.end();
+  }
+}
+
+/** Each piece is stored before the next is asked for. The output exists from the start, even if nothing comes. */
+export async function appendStream(
+  sink: OutputSink,
+  data: AsyncIterable<unknown>,
+  signal: AbortSignal | undefined,
+): Promise<OutputResult> {
+  const source = new Source(data, signal);
+  try {
+    let result = await sink.append(Buffer.alloc(0), false);
+    for (let piece = await source.next(); piece; piece = await source.next()) result = await sink.append(piece, true);
+    return result;
+  } finally {
+    source.close();
+  }
+}
+
+export interface StoredBytes {
+  readonly size: number;
+  read(position: number, length: number): Promise<Buffer>;
+  close?(): Promise<void>;
+}
+
+export function readableOf(bytes: StoredBytes, runId: unknown, signal: AbortSignal | undefined): Readable {
+  const { Readable } = process.getBuiltinModule("node:stream");
+  let position = 0;
+  let reading: Promise<unknown> = Promise.resolve();
+  const fail = (error: unknown): unknown => stream.destroy(publicError(error, "openOutput", runId) as Error);
+  const onAbort = (): unknown => fail(aborted(signal as AbortSignal));
+  const stream = new Readable({
+    read() {
+      if (position >= bytes.size) return void this.push(null);
+      reading = bytes.read(position, Math.min(PIECE_BYTES, bytes.size - position)).then((piece) => {
+        position += piece.length;
+        this.push(piece.length > 0 ? piece : null);
+      }, fail);
+    },
+    destroy(error, done) {
+      signal?.removeEventListener("abort", onAbort);
+      // A descriptor that is closed under a read could by then be another file's.
+      reading.then(() => bytes.close?.()).then(() => done(error), done);
+    },
+  });
+  signal?.addEventListener("abort", onAbort);
+  return stream;
+}

@@ -1,0 +1,99 @@
+// Changing an output, under its run's lock:
+//
+// 1. Check the quota against the folder as it is now.
+// 2. To add to the end, append. A crash leaves the old bytes and perhaps the start of the new ones.
+// 3. Otherwise stage the whole new content, and rename it into place. This is the commit. A crash leaves the old
+//    output, and a stage that goes with the lock.
+// 4. In "power" mode, sync the file and then its folder.
+import { syncFolder } from "../disk/folders.js";
+import { closing, openPlain, readWith } from "../disk/plain.js";
+import { readAt } from "../disk/read.js";
+import { createWith, writeAll } from "../disk/write.js";
+import { assertHeld, commitWith } from "../lock/fence.js";
+import type { Holding } from "../lock/hold.js";
+import { type Edit, planAppend, resultOf } from "../model/clip.js";
+import type { RunId } from "../model/ids.js";
+import { MIB } from "../model/limits.js";
+import { checkQuota, type OutputLimits, type OutputName, type OutputResult, outputNotFound } from "../model/outputs.js";
+import type { Site } from "../runs/site.js";
+import type { File } from "../sys/calls.js";
+import { faultOf } from "../sys/failure.js";
+import { type Op, sys } from "../sys/op.js";
+import { outputPath, PRIVATE_FILE, syncWayToOutputs, usageOf } from "./output-folder.js";
+
+/** An output of a run that exists and whose lock we hold. */
+export interface HeldOutput {
+  readonly site: Site & { readonly outputs: OutputLimits };
+  readonly id: RunId;
+  readonly name: OutputName;
+  readonly folder: string;
+  readonly lock: Holding;
+}
+
+export function* admit({ site, folder, name }: HeldOutput, bytes: number, ownUpload?: string): Op<void> {
+  checkQuota(yield* usageOf(site, folder, ownUpload), name, bytes, site.outputs);
+}
+
+export function* replaceOutput(output: HeldOutput, edit: Edit): Op<OutputResult> {
+  yield* admit(output, edit.add.length);
+  yield* publish(output, (stage) => writeAll(stage, edit.add));
+  return resultOf(edit);
+}
+
+/** Stages what `fill` writes, and gives it the output's name once `fill` has returned. */
+function* publish({ site, folder, name, lock }: HeldOutput, fill: (stage: File) => Op<void>): Op<void> {
+  function* fillAndSync(stage: File): Op<void> {
+    yield* fill(stage);
+    if (site.durable) yield* sys.fsync(stage);
+  }
+  yield* syncWayToOutputs(site);
+  yield* commitWith(lock, outputPath(folder, name), (stage) => createWith(stage, fillAndSync, PRIVATE_FILE));
+  if (site.durable) yield* syncFolder(folder);
+}
+
+/** A stream's later pieces set `mustExist`, so that they cannot begin an output in a new run with the same id. */
+export function* extendOutput(output: HeldOutput, data: Buffer, mustExist: boolean): Op<OutputResult> {
+  const { site, folder, name } = output;
+  const limit = site.outputs.maxOutputBytes;
+  const path = outputPath(folder, name);
+  const opened = yield* openPlain(path, "extend");
+  if (!opened) {
+    if (mustExist) throw outputNotFound(output.id, name);
+    return yield* replaceOutput(output, planAppend(0, data, limit).next().value as Edit);
+  }
+  const { file, stat } = opened;
+  function* extend(): Op<Edit> {
+    const edit = yield* readWith(file, planAppend(stat.size, data, limit));
+    yield* admit(output, resultOf(edit).bytes);
+    if (edit.keep === stat.size && edit.add === data) yield* appendInPlace(output, file, edit);
+    return edit;
+  }
+  const edit = yield* closing(file, extend());
+  if (edit.add !== data) yield* publish(output, (stage) => copyEdited(output, stage, edit));
+  return resultOf(edit);
+}
+
+function* appendInPlace({ site, folder, lock }: HeldOutput, file: File, { keep, add }: Edit): Op<void> {
+  yield* assertHeld(lock);
+  const fault = yield* faultOf(writeAll(file, add));
+  if (fault) {
+    // So that the caller can try again without repeating the part that fitted on the disk.
+    if (!(yield* faultOf(assertHeld(lock)))) yield* faultOf(sys.truncate(file, keep));
+    throw fault;
+  }
+  if (!site.durable) return;
+  yield* sys.fsync(file);
+  // Whoever named the file may have died before this.
+  yield* syncFolder(folder);
+}
+
+/** Opens the output anew and closes it again, because Windows cannot replace a file that is open. */
+function* copyEdited({ id, folder, name }: HeldOutput, stage: File, { keep, add }: Edit): Op<void> {
+  const opened = yield* openPlain(outputPath(folder, name), "read");
+  if (!opened) throw outputNotFound(id, name);
+  function* copy(from: File): Op<void> {
+    for (let at = 0; at < keep; at += MIB) yield* writeAll(stage, yield* readAt(from, at, Math.min(MIB, keep - at)));
+  }
+  yield* closing(opened.file, copy(opened.file));
+  yield* writeAll(stage, add);
+}
