@@ -44,3 +44,9 @@ export async function failureOf(action) {
   }
   throw new Error("the call did not fail");
 }
+
+export async function collect(iterable) {
+  const items = [];
+  for await (const item of iterable) items.push(item);
+  return items;
+}
