@@ -11,7 +11,7 @@
 // After a crash before 4, readers go on from the old checkpoint through both journals. Between 4 and 5 the seal does
 // not match, and they check every run. The next compaction finishes a closing journal before it closes another.
 import { stampOf, withFile } from "../disk/read.js";
-import { createWith, rename } from "../disk/write.js";
+import { createWith, outdate, rename } from "../disk/write.js";
 import { commitWith } from "../lock/fence.js";
 import type { HeldLock } from "../lock/take.js";
 import { RunStoreError } from "../model/errors.js";
@@ -54,9 +54,11 @@ function* writeOut(pass: Pass, lock: HeldLock, nonce: string): Op<void> {
   const { site, view } = pass;
   if (!(yield* follow(site, view)) || (view.suspect && hasMore(view.reader))) throw overtaken(site);
   yield* settleDoubts(pass);
-  const count = yield* commitWith(lock, indexPath(site), (stage) =>
-    createWith(stage, (out) => writeEntries(site, view, out)),
-  );
+  const count = yield* commitWith(lock, indexPath(site), function* (stage) {
+    const written = yield* createWith(stage, (out) => writeEntries(site, view, out));
+    if (view.index) yield* outdate(stage, [view.index]);
+    return written;
+  });
   const index = yield* sys.lstat(indexPath(site));
   const open = new Map<RunId, FlowDir>();
   for (const id of view.table.live) open.set(id, view.table.entries.get(id)?.dir as FlowDir);

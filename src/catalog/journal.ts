@@ -8,7 +8,7 @@
 // A writer announces, commits, then confirms. A crash in between leaves an announcement, and readers look at the
 // run's file themselves. The journal is never synced: after a restart the index is checked against the files.
 import { readLines } from "../disk/lines.js";
-import { NOT_A_FILE, readAt, withFile } from "../disk/read.js";
+import { type Look, lookAfter, NOT_A_FILE, readAt, withFile } from "../disk/read.js";
 import { decodeRecord, encodeRecord } from "../disk/records.js";
 import { appendRecord, patiently, removeFile } from "../disk/write.js";
 import { checksumHex } from "../model/hash.js";
@@ -128,7 +128,7 @@ function parseChange(line: string): Change {
 export interface Cursor {
   name: string;
   offset: number;
-  stat?: Stat;
+  look?: Look;
 }
 
 export const newCursor = (): Cursor => ({ name: "", offset: 0 });
@@ -136,6 +136,7 @@ export const newCursor = (): Cursor => ({ name: "", offset: 0 });
 /** Passes on the changes after `cursor`. False if `path` is not, or no longer, the cursor's journal. */
 export function* readChanges(path: string, cursor: Cursor, apply: (change: Change) => void): Op<boolean> {
   const outcome = yield* withFile(path, function* (file, stat) {
+    const look = yield* lookAfter(cursor.look, stat);
     const name = yield* nameOf(file);
     if ((cursor.name !== "" && name !== cursor.name) || stat.size < cursor.offset) return false;
     cursor.name = name;
@@ -154,7 +155,7 @@ export function* readChanges(path: string, cursor: Cursor, apply: (change: Chang
       cursor.offset = stat.size;
       break;
     }
-    cursor.stat = stat;
+    cursor.look = look;
     return true;
   });
   return typeof outcome === "string" ? cursor.name === "" : outcome;

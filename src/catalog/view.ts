@@ -1,5 +1,5 @@
 // What the index says, as far as one process has read it: the journals, and as much of the checkpoint as was needed.
-import { isSameVersion, stampOf, withFile } from "../disk/read.js";
+import { isAtRest, isSameVersion, stampOf, withFile } from "../disk/read.js";
 import type { FlowDir, RunId } from "../model/ids.js";
 import { indexPath } from "../model/layout.js";
 import { listRoot, type Site } from "../runs/site.js";
@@ -117,7 +117,8 @@ function* readJournals(site: Site, view: View, seal: Seal | undefined): Op<boole
 /** Reads what was appended since the last call. False if the view cannot be carried on and must be opened again. */
 export function* follow(site: Site, view: View): Op<boolean> {
   const [index, journal] = yield* sys.lstatAll([indexPath(site), journalPath(site)]);
-  const idle = view.cursor.name !== "" && isSameVersion(journal, view.cursor.stat);
+  // Every new journal starts at the same size, and may get the inode and the tick of the one that we read.
+  const idle = view.cursor.name !== "" && isAtRest(view.cursor.look, journal);
   if (!idle && !(yield* tolerate(UNREADABLE, followJournal(site, view)))) return false;
   const latest = idle ? index : yield* sys.lstat(indexPath(site));
   if (isSameVersion(latest, view.index)) return true;

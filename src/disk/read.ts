@@ -61,5 +61,25 @@ export function tickMs(stat: Stat): number {
 }
 
 export function isSameVersion(a: Stat | undefined, b: Stat | undefined): boolean {
-  return a?.ino === b?.ino && a?.size === b?.size && a?.ctimeMs === b?.ctimeMs;
+  return a?.ino === b?.ino && a?.size === b?.size && a?.ctimeMs === b?.ctimeMs && a?.mtimeMs === b?.mtimeMs;
+}
+
+/** How a file or folder looked just before it was read. */
+export interface Look {
+  readonly stat: Stat | undefined;
+  readonly firstSeenAt: number;
+  /** Whether any later change is sure to change `stat`, because its tick was over before the read. */
+  readonly settled: boolean;
+}
+
+/** Call between the `stat` and the read. */
+export function* lookAfter(earlier: Look | undefined, stat: Stat | undefined): Op<Look> {
+  const now = yield* sys.monotonic();
+  const firstSeenAt = earlier && isSameVersion(earlier.stat, stat) ? earlier.firstSeenAt : now;
+  return { stat, firstSeenAt, settled: stat !== undefined && now - firstSeenAt > tickMs(stat) };
+}
+
+/** Whether what was read after `look` is sure to be current still. */
+export function isAtRest(look: Look | undefined, stat: Stat | undefined): boolean {
+  return look?.settled === true && isSameVersion(look.stat, stat);
 }

@@ -1,7 +1,7 @@
 // One store on disk: its settings, its flow folders, and what must hold before anything is written to it.
 import { dirname, sep } from "node:path";
 import { ensureFolder, makeFolders, syncFolder } from "../disk/folders.js";
-import { isSameVersion, readFile, tickMs } from "../disk/read.js";
+import { isAtRest, isSameVersion, type Look, lookAfter, readFile } from "../disk/read.js";
 import { createFile } from "../disk/write.js";
 import type { Wait } from "../lock/take.js";
 import { quote, RunStoreError } from "../model/errors.js";
@@ -31,20 +31,23 @@ export interface Site extends Root {
   anchored?: boolean;
 }
 
-export interface RootListing {
+export interface RootListing extends Look {
   readonly exists: boolean;
   /** Real folders only, sorted. */
   readonly flowDirs: readonly FlowDir[];
   /** Whether `.runstore` is a real folder. */
   readonly hasOwn: boolean;
-  readonly stat?: Stat;
-  readonly firstSeenAt: number;
-  /** Whether any later change to the root is sure to change `stat`. */
-  readonly settled: boolean;
   synced?: boolean;
 }
 
-const NO_ROOT: RootListing = { exists: false, flowDirs: [], hasOwn: false, firstSeenAt: 0, settled: false };
+const NO_ROOT: RootListing = {
+  exists: false,
+  flowDirs: [],
+  hasOwn: false,
+  stat: undefined,
+  firstSeenAt: 0,
+  settled: false,
+};
 
 export function waitFor(site: Site, { timeoutMs = site.timeoutMs, signal }: WaitOptions = {}): Wait {
   return { timeoutMs, signal, leaseMs: site.leaseMs, warn: site.warn };
@@ -55,19 +58,17 @@ export function* listRoot(site: Site): Op<RootListing> {
   const stat = yield* sys.lstat(`${site.root}${sep}.`);
   if (!stat) return NO_ROOT;
   const known = site.listing;
-  const unchanged = known && stat.kind === "folder" && isSameVersion(known.stat, stat);
-  if (unchanged && known.settled) return known;
-  const now = yield* sys.monotonic();
+  if (known && stat.kind === "folder" && isAtRest(known, stat)) return known;
+  const { firstSeenAt, settled } = yield* lookAfter(known, stat);
   const names = yield* tolerate(ABSENT, sys.subfolders(site.root));
   if (!names) return NO_ROOT;
-  const firstSeenAt = unchanged ? known.firstSeenAt : now;
   site.listing = {
     exists: true,
     flowDirs: names.filter(isFlowDir).sort(),
     hasOwn: names.includes(OWN_FOLDER),
     stat,
     firstSeenAt,
-    settled: now - firstSeenAt > tickMs(stat),
+    settled,
   };
   return site.listing;
 }

@@ -7,6 +7,7 @@ export const historyOf = (run) => run?.labels.history.split(",").map(Number) ?? 
 
 export class Ledger {
   writes = [];
+  hasForgiven = false;
 
   /** Runs `write(number)` and records when it began and how it ended. */
   *record(process, runId, write) {
@@ -19,6 +20,12 @@ export class Ledger {
     } finally {
       entry.ended = true;
     }
+  }
+
+  /** A power cut may take or damage what was written in "process" mode. */
+  forgive() {
+    for (const write of this.writes) write.acknowledged = false;
+    this.hasForgiven = true;
   }
 
   /** What a reader that starts now must see. */

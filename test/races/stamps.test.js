@@ -5,7 +5,7 @@ import { listRuns } from "../../src/store/list.ts";
 import { saveRun } from "../../src/store/save.ts";
 import { sys } from "../../src/sys/op.ts";
 import { World } from "../sim/index.js";
-import { client, ROOT } from "./store-kit.js";
+import { client, compact, ROOT } from "./store-kit.js";
 
 const version = (store, status) => saveRun(store, { runId: "a", flowName: "f", status, createdAt: 1 });
 
@@ -28,4 +28,14 @@ test("a save that was killed before it confirmed is listed, although its file lo
   saving.step();
   process.kill();
   expect(world.run(listRuns(client(world).store)).runs).toMatchObject([{ status: "paused" }]);
+});
+
+test("an open reader notices a new journal and a new checkpoint that look like the ones that it has read", () => {
+  const world = new World({ tickMs: 1000, zeroInodes: true });
+  const [writer, reader] = [client(world), client(world)];
+  for (const status of ["failed", "paused", "failed"]) {
+    writer.process.run(version(writer.store, status));
+    writer.process.run(compact(writer.store));
+    expect(reader.process.run(listRuns(reader.store)).runs).toMatchObject([{ status }]);
+  }
 });

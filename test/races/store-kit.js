@@ -44,12 +44,19 @@ export function fill(world) {
 
 export const isFiller = ({ runId }) => runId.startsWith("old");
 
-/** Checks that a reader lists exactly what it can load, and returns the loaded runs by id. */
-export function expectListingToMatchLoading({ process, store }, ids, fillers = 0) {
-  const page = process.run(listRuns(store, { limit: ids.length + 1 })).runs.filter((run) => !isFiller(run));
-  const loaded = ids.flatMap((id) => process.run(unless(["RUN_DAMAGED"], loadRun(store, id))) ?? []);
+/**
+ * Checks that a reader lists exactly what it can load, and returns the loaded runs by id. Without a sync, a power cut
+ * can take a file's content and leave its size and times. No listing can see that, so `mayBeDamaged` leaves it out.
+ */
+export function expectListingToMatchLoading({ process, store }, ids, fillers = 0, mayBeDamaged = false) {
+  const listed = process.run(listRuns(store, { limit: ids.length + 1 })).runs.filter((run) => !isFiller(run));
+  const loads = ids.map((id) => ({ id, ...process.start(loadRun(store, id)).finish() }));
+  const damaged = loads.filter(({ error }) => error).map(({ id }) => id);
+  for (const { error } of loads) if (error && !(mayBeDamaged && error.code === "RUN_DAMAGED")) throw error;
+  const page = listed.filter(({ runId }) => !damaged.includes(runId));
+  const loaded = loads.flatMap(({ value }) => value ?? []);
   loaded.sort((a, b) => b.updatedAt - a.updatedAt || (a.runId < b.runId ? 1 : -1));
   expect(page, "the listing, against the loaded runs").toEqual(loaded.map(summaryOf));
-  expect(process.run(countRuns(store)), "the count").toBe(loaded.length + fillers);
+  expect(process.run(countRuns(store)), "the count").toBe(listed.length + fillers);
   return new Map(loaded.map((run) => [run.runId, run]));
 }

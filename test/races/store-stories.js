@@ -52,14 +52,14 @@ export const STEPS = {
 };
 
 /** The errors that need no fault to happen. Windows also refuses to replace what a suspended reader has open. */
-const ORDINARY = ["NAME_CONFLICT", "LOCK_TIMEOUT", "LOCK_LOST"];
+const ORDINARY = ["NAME_CONFLICT", "LOCK_TIMEOUT", "LOCK_LOST", "RUN_DAMAGED"];
 
 export function* perform(by, script) {
   for (const step of script) {
     try {
       yield* STEPS[step.kind](by, step);
     } catch (error) {
-      if (!isFault(error) || error.code === "RUN_DAMAGED") throw error;
+      if (!isFault(error) || (error.code === "RUN_DAMAGED" && !by.ledger.hasForgiven)) throw error;
       if (!ORDINARY.includes(error.code)) by.surprises.push(error.message);
     }
   }
@@ -124,12 +124,15 @@ export function nothingIsLost({ events, steps = WRITING, kinds = [], large = fal
           }
           world.play(schedule);
           if (durable && schedule.seed % 2 === 0) world.powerCut(schedule.seed);
-          if (veteran.process.state !== "alive") veteran = join("spared");
+          if (veteran.process.state !== "alive") {
+            veteran = join("spared");
+            if (!durable) ledger.forgive();
+          }
           expect(world.openDescriptors()).toEqual([]);
           if (!looks && index < rounds.length - 1) continue;
           const readers = [veteran, join("spared")];
           for (const reader of looks ? readers : readers.reverse()) {
-            const runs = expectListingToMatchLoading(reader, IDS, fillers);
+            const runs = expectListingToMatchLoading(reader, IDS, fillers, ledger.hasForgiven);
             for (const id of IDS) ledger.check("the store", id, runs.get(id));
           }
         }

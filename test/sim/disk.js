@@ -7,6 +7,15 @@ const EMPTY = Buffer.alloc(0);
 const PINNED = /^\/proc\/self\/fd\/(\d+)(.*)$/s;
 const MAX_LINKS_FOLLOWED = 40;
 
+const splits = new Map();
+
+/** Splitting a path and hashing its fresh names would cost more than the rest of a call. */
+function namesOf(path) {
+  if (splits.size > 2000) splits.clear();
+  if (!splits.has(path)) splits.set(path, path.split("/"));
+  return splits.get(path);
+}
+
 export class Disk {
   unsynced = new Unsynced();
   /** Every change answers EROFS while this is set. */
@@ -53,7 +62,7 @@ export class Disk {
 
   #walk(start, path, follow, followed) {
     let place = { folder: start, name: ".", node: start };
-    const names = path.split("/");
+    const names = namesOf(path);
     for (let index = 0; index < names.length; index++) {
       const name = names[index];
       if (name === "") continue;
