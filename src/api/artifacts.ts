@@ -18,7 +18,7 @@ type Streaming = Pick<RunStore, "writeOutput" | "appendOutput" | "openOutput" | 
 
 function sinkOf(writer: OutputWriter): OutputSink {
   return {
-    append: (data, mustExist) => runAsync(writer.append(data, mustExist)),
+    append: (data, part) => runAsync(writer.append(data, part)),
     begin: () => runAsync(writer.begin()),
     advance: (edit, last) => runAsync(writer.advance(edit, last)),
     end: () => runAsync(writer.end()),

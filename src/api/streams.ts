@@ -3,10 +3,11 @@ import type { Readable } from "node:stream";
 import { Clipper, type Edit } from "../model/clip.js";
 import { aborted, checkNotAborted } from "../model/errors.js";
 import { MIB } from "../model/limits.js";
-import { bytesOf, type OutputResult } from "../model/outputs.js";
+import { type AppendPart, bytesOf, type OutputResult } from "../model/outputs.js";
 import { publicError } from "../sys/failure.js";
 
 const PIECE_BYTES = MIB;
+const MAX_BATCH_PIECES = 4096;
 const ignore = (): void => undefined;
 
 /** A caller's stream. It is started at once: a Node stream that fails with nobody listening ends the process. */
@@ -53,7 +54,7 @@ function unlessAborted<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
 
 /** A back end's steps for one output. */
 export interface OutputSink {
-  append(data: Buffer, mustExist: boolean): Promise<OutputResult>;
+  append(data: Buffer, part: AppendPart): Promise<OutputResult>;
   begin(): Promise<void>;
   /** Changes the unpublished version. With `last`, publishes it. */
   advance(edit: Edit, last: boolean): Promise<OutputResult>;
@@ -92,7 +93,7 @@ export async function writeStream(
   }
 }
 
-/** Each piece is stored before the next is asked for. The output exists from the start, even if nothing comes. */
+/** The output exists from the start, even if nothing comes. */
 export async function appendStream(
   sink: OutputSink,
   data: AsyncIterable<unknown>,
@@ -100,11 +101,43 @@ export async function appendStream(
 ): Promise<OutputResult> {
   const source = new Source(data, signal);
   try {
-    let result = await sink.append(Buffer.alloc(0), false);
-    for (let piece = await source.next(); piece; piece = await source.next()) result = await sink.append(piece, true);
-    return result;
+    await sink.append(Buffer.alloc(0), "whole");
+    const store = (piece: Buffer): Promise<unknown> => sink.append(piece, "middle");
+    // A generator may count on its last piece being stored when it is resumed. A Node stream reads ahead in any case.
+    if ("readableLength" in data) await storeInBatches(source, store);
+    else for (let piece = await source.next(); piece; piece = await source.next()) await store(piece);
+    return await sink.append(Buffer.alloc(0), "end");
   } finally {
     source.close();
+  }
+}
+
+/** What arrives while one batch is being stored makes up the next. */
+async function storeInBatches(source: Source, store: (batch: Buffer) => Promise<unknown>): Promise<void> {
+  let pieces: Buffer[] = [];
+  let bytes = 0;
+  let storing: Promise<void> | undefined;
+  async function drain(): Promise<void> {
+    while (pieces.length > 0) {
+      const batch = Buffer.concat(pieces);
+      [pieces, bytes] = [[], 0];
+      await store(batch);
+    }
+    storing = undefined;
+  }
+  try {
+    for (let piece = await source.next(); piece; piece = await source.next()) {
+      pieces.push(piece);
+      bytes += piece.length;
+      if (!storing) {
+        storing = drain();
+        // Ends the wait for the next piece.
+        storing.catch(() => source.close());
+      }
+      if (bytes >= PIECE_BYTES || pieces.length >= MAX_BATCH_PIECES) await storing;
+    }
+  } finally {
+    await storing;
   }
 }
 

@@ -6,10 +6,10 @@
 //
 // A crash leaves some whole events and perhaps a torn line, which readers skip.
 import { syncFolder } from "../disk/folders.js";
-import { closing, type OpenFile, openPlain } from "../disk/plain.js";
+import { closing, copyStart, type OpenFile, openPlain } from "../disk/plain.js";
 import { readAt } from "../disk/read.js";
-import { writeAll } from "../disk/write.js";
-import { assertHeld } from "../lock/fence.js";
+import { createWith, permissionsOf, writeAll } from "../disk/write.js";
+import { assertHeld, commitWith } from "../lock/fence.js";
 import type { Holding } from "../lock/hold.js";
 import { type HeldLock, takeLock, type Wait } from "../lock/take.js";
 import { isStoreError } from "../model/errors.js";
@@ -20,6 +20,7 @@ import { flowDirOf } from "../model/run.js";
 import type { Copy } from "../runs/locate.js";
 import { readBest } from "../runs/read.js";
 import { listRoot, type Site } from "../runs/site.js";
+import type { File } from "../sys/calls.js";
 import { type Op, sys } from "../sys/op.js";
 
 const TRACE_LOCK_WAIT_MS = 1000;
@@ -55,6 +56,7 @@ export function* appendToTrace({ site, id, dir, lock }: HeldTrace, lines: Buffer
   }
   const traceLock = yield* takeTraceLock(site, id, `${path}.lock`, wait);
   try {
+    yield* unshare(site, lock, path);
     yield* assertHeld(lock);
     const opened = (yield* openPlain(path, "append")) as OpenFile;
     yield* closing(opened.file, append(opened));
@@ -62,6 +64,18 @@ export function* appendToTrace({ site, id, dir, lock }: HeldTrace, lines: Buffer
     if (traceLock) yield* traceLock.release();
   }
   if (site.durable) yield* syncFolder(flowPath(site, dir));
+}
+
+/** Replaces a trace that has a second name with a copy. */
+function* unshare(site: Site, lock: Holding, path: string): Op<void> {
+  const stat = yield* sys.lstat(path);
+  if (stat?.kind !== "file" || stat.nlink <= 1) return;
+  const { size } = stat;
+  function* copy(stage: File): Op<void> {
+    yield* copyStart(path, size, stage);
+    if (site.durable) yield* sys.fsync(stage);
+  }
+  yield* commitWith(lock, path, (stage) => createWith(stage, copy, permissionsOf(stat)));
 }
 
 function* takeTraceLock(site: Site, runId: RunId, path: string, wait: Wait): Op<HeldLock | undefined> {

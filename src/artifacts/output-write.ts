@@ -6,15 +6,20 @@
 //    output, and a stage that goes with the lock.
 // 4. In "power" mode, sync the file and then its folder.
 import { syncFolder } from "../disk/folders.js";
-import { closing, openPlain, readWith } from "../disk/plain.js";
-import { readAt } from "../disk/read.js";
+import { closing, copyStart, openPlain, readWith } from "../disk/plain.js";
 import { createWith, writeAll } from "../disk/write.js";
 import { assertHeld, commitWith } from "../lock/fence.js";
 import type { Holding } from "../lock/hold.js";
 import { type Edit, planAppend, resultOf } from "../model/clip.js";
 import type { RunId } from "../model/ids.js";
-import { MIB } from "../model/limits.js";
-import { checkQuota, type OutputLimits, type OutputName, type OutputResult, outputNotFound } from "../model/outputs.js";
+import {
+  type AppendPart,
+  checkQuota,
+  type OutputLimits,
+  type OutputName,
+  type OutputResult,
+  outputNotFound,
+} from "../model/outputs.js";
 import type { Site } from "../runs/site.js";
 import type { File } from "../sys/calls.js";
 import { faultOf } from "../sys/failure.js";
@@ -51,29 +56,34 @@ function* publish({ site, folder, name, lock }: HeldOutput, fill: (stage: File) 
   if (site.durable) yield* syncFolder(folder);
 }
 
-/** A stream's later pieces set `mustExist`, so that they cannot begin an output in a new run with the same id. */
-export function* extendOutput(output: HeldOutput, data: Buffer, mustExist: boolean): Op<OutputResult> {
+export function* extendOutput(output: HeldOutput, data: Buffer, part: AppendPart): Op<OutputResult> {
   const { site, folder, name } = output;
   const limit = site.outputs.maxOutputBytes;
   const path = outputPath(folder, name);
   const opened = yield* openPlain(path, "extend");
   if (!opened) {
-    if (mustExist) throw outputNotFound(output.id, name);
+    if (part !== "whole") throw outputNotFound(output.id, name);
     return yield* replaceOutput(output, planAppend(0, data, limit).next().value as Edit);
   }
   const { file, stat } = opened;
+  const fitsInPlace = (edit: Edit): boolean => edit.add === data && stat.nlink <= 1;
   function* extend(): Op<Edit> {
     const edit = yield* readWith(file, planAppend(stat.size, data, limit));
     yield* admit(output, resultOf(edit).bytes);
-    if (edit.keep === stat.size && edit.add === data) yield* appendInPlace(output, file, edit);
+    if (fitsInPlace(edit)) yield* appendInPlace(output, file, edit, site.durable && part !== "middle");
     return edit;
   }
   const edit = yield* closing(file, extend());
-  if (edit.add !== data) yield* publish(output, (stage) => copyEdited(output, stage, edit));
+  if (!fitsInPlace(edit)) {
+    yield* publish(output, function* (stage) {
+      yield* copyStart(path, edit.keep, stage);
+      yield* writeAll(stage, edit.add);
+    });
+  }
   return resultOf(edit);
 }
 
-function* appendInPlace({ site, folder, lock }: HeldOutput, file: File, { keep, add }: Edit): Op<void> {
+function* appendInPlace({ folder, lock }: HeldOutput, file: File, { keep, add }: Edit, sync: boolean): Op<void> {
   yield* assertHeld(lock);
   const fault = yield* faultOf(writeAll(file, add));
   if (fault) {
@@ -81,19 +91,8 @@ function* appendInPlace({ site, folder, lock }: HeldOutput, file: File, { keep, 
     if (!(yield* faultOf(assertHeld(lock)))) yield* faultOf(sys.truncate(file, keep));
     throw fault;
   }
-  if (!site.durable) return;
+  if (!sync) return;
   yield* sys.fsync(file);
   // Whoever named the file may have died before this.
   yield* syncFolder(folder);
-}
-
-/** Opens the output anew and closes it again, because Windows cannot replace a file that is open. */
-function* copyEdited({ id, folder, name }: HeldOutput, stage: File, { keep, add }: Edit): Op<void> {
-  const opened = yield* openPlain(outputPath(folder, name), "read");
-  if (!opened) throw outputNotFound(id, name);
-  function* copy(from: File): Op<void> {
-    for (let at = 0; at < keep; at += MIB) yield* writeAll(stage, yield* readAt(from, at, Math.min(MIB, keep - at)));
-  }
-  yield* closing(opened.file, copy(opened.file));
-  yield* writeAll(stage, add);
 }

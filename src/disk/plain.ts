@@ -1,33 +1,35 @@
-// Files that grow in place. A link, or a second name, would carry a write out of the store.
+// Files that grow in place. A symlink would carry a write out of the store, and so would a hard link, as a backup
+// leaves them: a file with a second name is copied before it is changed.
 import { quote, RunStoreError } from "../model/errors.js";
+import { MIB } from "../model/limits.js";
 import type { Reads } from "../model/reads.js";
 import type { File, OpenMode, Stat } from "../sys/calls.js";
 import { ABSENT, failedWith, faultOf } from "../sys/failure.js";
 import { type Op, sys } from "../sys/op.js";
 import { NOT_A_FILE, readAt } from "./read.js";
+import { writeAll } from "./write.js";
 
 export interface OpenFile {
   readonly file: File;
   readonly stat: Stat;
 }
 
-function unsafe(path: string, what: string): RunStoreError {
-  return new RunStoreError("UNSAFE_PATH", `${quote(path)} ${what}; move it out of the way`, { path });
+function unsafe(path: string): RunStoreError {
+  return new RunStoreError("UNSAFE_PATH", `${quote(path)} is not a regular file; move it out of the way`, { path });
 }
 
-/** Undefined if nothing has that name. Throws unless it is a regular file that, for writing, has no other name. */
+/** Undefined if nothing has that name. Throws unless it is a regular file. */
 export function* openPlain(path: string, mode: OpenMode): Op<OpenFile | undefined> {
   let file: File;
   try {
     file = yield* sys.open(path, mode);
   } catch (error) {
     if (mode !== "append" && failedWith(error, ABSENT)) return undefined;
-    throw failedWith(error, NOT_A_FILE) ? unsafe(path, "is not a regular file") : error;
+    throw failedWith(error, NOT_A_FILE) ? unsafe(path) : error;
   }
   try {
     const stat = yield* sys.fstat(file);
-    if (stat.kind !== "file") throw unsafe(path, "is not a regular file");
-    if (mode !== "read" && stat.nlink > 1) throw unsafe(path, "is hard-linked, so a write would change another file");
+    if (stat.kind !== "file") throw unsafe(path);
     return { file, stat };
   } catch (error) {
     yield* faultOf(sys.close(file));
@@ -41,6 +43,15 @@ export function* closing<T>(file: File, use: Op<T>): Op<T> {
   } finally {
     yield* sys.close(file);
   }
+}
+
+/** Copies the first `length` bytes of `path`, and closes it again: Windows cannot replace a file that is open. */
+export function* copyStart(path: string, length: number, to: File): Op<void> {
+  function* copy(from: File): Op<void> {
+    for (let at = 0; at < length; at += MIB) yield* writeAll(to, yield* readAt(from, at, Math.min(MIB, length - at)));
+  }
+  const file = yield* sys.open(path, "read");
+  yield* closing(file, copy(file));
 }
 
 /** Answers what `reads` asks for from the file. */

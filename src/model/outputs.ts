@@ -30,6 +30,12 @@ export interface OutputResult {
 
 export type OutputData = string | Uint8Array | AsyncIterable<string | Uint8Array>;
 
+/**
+ * A stream starts as an empty `whole`. Its later parts need the output to exist, so that they cannot begin one in a new
+ * run with the same id, and only its `end` must be durable.
+ */
+export type AppendPart = "whole" | "middle" | "end";
+
 /** Follows the rules of a run id, so that it is as safe in a path. */
 export type OutputName = RunId & { readonly output: true };
 

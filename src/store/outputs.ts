@@ -9,6 +9,7 @@ import { checkNotAborted } from "../model/errors.js";
 import { checkRunId, type RunId } from "../model/ids.js";
 import { checkOptions, type WaitOptions } from "../model/options.js";
 import {
+  type AppendPart,
   bytesOf,
   checkOutputName,
   type OutputInfo,
@@ -42,8 +43,8 @@ export class OutputWriter {
     return this.locked((output) => replaceOutput(output, edit));
   }
 
-  append(data: Buffer, mustExist: boolean): Op<OutputResult> {
-    return this.locked((output) => extendOutput(output, data, mustExist));
+  append(data: Buffer, part: AppendPart): Op<OutputResult> {
+    return this.locked((output) => extendOutput(output, data, part));
   }
 
   /** Starts an upload, which the caller must `end`. */
@@ -75,7 +76,7 @@ export function* writeOutput(store: Store, runId: unknown, name: unknown, data: 
 export function* appendOutput(store: Store, runId: unknown, name: unknown, data: unknown, options?: WaitOptions) {
   const writer = new OutputWriter(store, runId, name, options);
   // Copied before any waiting, so that the caller may reuse its buffer.
-  return yield* writer.append(Buffer.from(bytesOf("data", data)), false);
+  return yield* writer.append(Buffer.from(bytesOf("data", data)), "whole");
 }
 
 /** The caller closes the file. An output only ever grows or is replaced, so its first `stat.size` bytes stay. */

@@ -29,20 +29,31 @@ describe.each(BOTH)("%s", (_, open) => {
     expect(modes).toEqual([0o700, 0o700, 0o600, 0o600]);
   });
 
-  test.runIf(IS_POSIX).each([
-    ["a symlink", fs.symlinkSync],
-    ["a hard link", fs.linkSync],
-  ])("nothing is written through %s", async (_, link) => {
+  async function linked(link) {
     const store = await withRun(open);
-    const outside = put(path.join(tempDir(), "precious"), "keep");
+    const outside = put(path.join(tempDir(), "precious"), "{}\n");
     await store.writeOutput("r", "other", "");
     link(outside, folderOf(store, "log.out"));
     link(outside, store.at("flow", "r.trace.jsonl"));
+    return { store, outside };
+  }
+
+  test.runIf(IS_POSIX)("nothing is written through a symlink", async () => {
+    const { store, outside } = await linked(fs.symlinkSync);
     expect((await failureOf(() => store.appendOutput("r", "log", "x"))).code).toBe("UNSAFE_PATH");
     expect((await failureOf(() => store.appendEvents("r", [{}]))).code).toBe("UNSAFE_PATH");
     await store.writeOutput("r", "log", "new");
     expect((await store.readOutput("r", "log")).text).toBe("new");
-    expect(fs.readFileSync(outside, "utf8")).toBe("keep");
+    expect(fs.readFileSync(outside, "utf8")).toBe("{}\n");
+  });
+
+  test("a hard-linked file, as a backup leaves it, is copied before an append", async () => {
+    const { store, outside } = await linked(fs.linkSync);
+    await store.appendOutput("r", "log", "more");
+    await store.appendEvents("r", [{ n: 1 }]);
+    expect((await store.readOutput("r", "log")).text).toBe("{}\nmore");
+    expect(fs.readFileSync(store.at("flow", "r.trace.jsonl"), "utf8")).toBe('{}\n{"n":1}\n');
+    expect(fs.readFileSync(outside, "utf8")).toBe("{}\n");
   });
 
   test.runIf(IS_POSIX).each([".", ".."])("a link in place of the folder %s is not followed", async (level) => {
