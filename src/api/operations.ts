@@ -8,9 +8,12 @@ import { requestCancel } from "../store/claim.js";
 import { appendEvents } from "../store/events.js";
 import { countRuns, listRuns, loadRun } from "../store/list.js";
 import { appendOutput, listOutputs, readOutput, writeOutput } from "../store/outputs.js";
+import { trackProcess } from "../store/processes.js";
 import { recoverRuns } from "../store/recover.js";
 import { saveRun, updateRun } from "../store/save.js";
+import { scratchDir } from "../store/scratch.js";
 import { createStore, type Store } from "../store/store.js";
+import { removeWorkspace, workspaceDir } from "../store/workspaces.js";
 import { type Op, sys } from "../sys/op.js";
 import type { StoreOptions } from "./types.js";
 
@@ -28,6 +31,10 @@ export const OPERATIONS = {
   readOutput,
   listOutputs,
   appendEvents,
+  scratchDir,
+  workspaceDir,
+  removeWorkspace,
+  trackProcess,
 };
 
 export type Operation = (store: Store, ...args: unknown[]) => Op<unknown>;

@@ -6,7 +6,9 @@ import type { OutputData, OutputInfo, OutputOptions, OutputResult } from "../mod
 import type { OutputPage, ReadOutputOptions } from "../model/paging.js";
 import type { Problem } from "../model/problems.js";
 import type { Page, Query, RunChange } from "../model/query.js";
+import type { Removal } from "../model/retention.js";
 import type { Run, RunInput, RunSummary, SaveOptions, Status } from "../model/run.js";
+import type { RemoveWorkspaceOptions, WorkspaceOptions } from "../model/spaces.js";
 
 export interface StoreOptions {
   /** `power`, the default, syncs each write to the disk. `process` survives any kill, but not a power cut. */
@@ -85,6 +87,15 @@ export interface RunStore<R extends Run = Run> extends AsyncDisposable {
 export interface FileRunStore<R extends Run = Run> extends RunStore<R> {
   /** The absolute path of the runs folder. */
   readonly dir: string;
+
+  /** A private folder for the run's temporary files. It is removed once the run has ended and its processes are gone. */
+  scratchDir(runId: string, options?: WaitOptions): Promise<string>;
+  /** The run's workspace of this name, which is made if it is missing. It stays until it or the run is removed. */
+  workspaceDir(runId: string, name: string, options?: WorkspaceOptions): Promise<string>;
+  /** Removes a workspace, or says why it stays. One that is already gone counts as removed. */
+  removeWorkspace(runId: string, name: string, options?: RemoveWorkspaceOptions): Promise<Removal>;
+  /** Counts a process, the group that it leads and its descendants as the run's. Call it right after starting one. */
+  trackProcess(runId: string, pid: number, options?: WaitOptions): Promise<void>;
 }
 
 type Synchronous<T> = {

@@ -58,7 +58,7 @@ export function describeSelf(blocking: boolean): Self {
   const shared = globalThis as { [HELD]?: Set<string> };
   shared[HELD] ??= new Set();
   const bootMark = identity.boot ?? `about ${Math.round((Date.now() / 1000 - os.uptime()) / 60)}`;
-  return { identity, platform: process.platform, bootMark, blocking, held: shared[HELD] };
+  return { identity, platform: process.platform, uid: process.geteuid?.(), bootMark, blocking, held: shared[HELD] };
 }
 
 export function hasProc(): boolean {

@@ -1,6 +1,7 @@
 // Listing processes: from /proc on Linux, and with `ps` and `lsof` on other Unix systems.
 import fs from "node:fs";
 import os from "node:os";
+import { isPid } from "../model/pid.js";
 import type { Listed } from "../sys/calls.js";
 import { SysError } from "../sys/failure.js";
 import { hasProc, PS_OPTIONS, parseProcStat, parsePsProbe, TICK_MS } from "./identity.js";
@@ -22,6 +23,11 @@ export function processMark(): string {
   if (!hasProc()) return process.cwd();
   // The last field is the pid that was given out last.
   return `${fs.readFileSync("/proc/loadavg", "utf8").split(" ").at(-1)}${fs.readlinkSync("/proc/self/cwd")}`;
+}
+
+export function signal(pid: number, name: NodeJS.Signals): void {
+  if (!isPid(pid) || pid === 1 || pid === process.pid) throw new SysError("EINVAL", "signal", undefined);
+  process.kill(pid, name);
 }
 
 function* fromProc(read: Steps<string>): Steps<string | "ended" | "unreadable"> {

@@ -1,6 +1,7 @@
 // For a system call that takes many steps: it is written once, and each driver takes the steps in its own way.
 import fs from "node:fs";
 import { MIB } from "../model/limits.js";
+import type { Exit } from "../sys/calls.js";
 import { SysError } from "../sys/failure.js";
 import { errnoOf } from "./node.js";
 
@@ -54,12 +55,6 @@ export interface Launch {
   readonly cwd: string;
   readonly env: NodeJS.ProcessEnv;
   readonly timeout: number;
-}
-
-export interface Exit {
-  readonly status: number;
-  readonly stdout: string;
-  readonly stderr: string;
 }
 
 /** Enough for the names of a million files. */

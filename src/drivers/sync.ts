@@ -3,6 +3,7 @@ import fs from "node:fs";
 import type { Calls, Self, Stat } from "../sys/calls.js";
 import { SysError } from "../sys/failure.js";
 import type { Op } from "../sys/op.js";
+import { runGit } from "./git.js";
 import { describeSelf, hasProc, needsPs, PS_OPTIONS, parsePsProbe, probeInPlace, psArguments } from "./identity.js";
 import {
   CLOSED_FOLDER_FLAGS,
@@ -19,7 +20,7 @@ import {
   toSysError,
   unlockedMode,
 } from "./node.js";
-import { listProcesses, processMark } from "./processes.js";
+import { listProcesses, processMark, signal } from "./processes.js";
 import { stepSync } from "./steps.js";
 
 const QUIET = { throwIfNoEntry: false } as const;
@@ -114,6 +115,8 @@ const calls: Calls = {
   },
   processes: (withPlaces) => stepSync(listProcesses(withPlaces)),
   processMark,
+  signal,
+  git: (args, timeoutMs) => stepSync(runGit(args, timeoutMs)),
 
   sleep: (ms) => void Atomics.wait(neverSignalled, 0, 0, ms),
   breathe: nothing,

@@ -7,6 +7,7 @@ export type ErrorCode =
   | "CONFIG_INVALID"
   | "DISK_FULL"
   | "FORMAT_TOO_NEW"
+  | "GIT_FAILED"
   | "INVALID_ARGUMENT"
   | "IO_ERROR"
   | "LIMIT_EXCEEDED"

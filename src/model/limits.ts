@@ -33,6 +33,9 @@ export const LEASE_MS = 30_000;
 /** Longer than a lease, so that a waiter outlasts a dead owner on another host. */
 export const LOCK_TIMEOUT_MS = 45_000;
 
+/** The list of a run's workspaces is rewritten for each new one. */
+export const MAX_WORKSPACES = 4096;
+
 /** Node fires a longer timer at once. */
 export const MAX_TIMER_MS = 2 ** 31 - 1;
 

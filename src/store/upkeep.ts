@@ -6,9 +6,11 @@ import { isStoreError } from "../model/errors.js";
 import type { RunId } from "../model/ids.js";
 import { indexPath } from "../model/layout.js";
 import { KIB } from "../model/limits.js";
+import { hasRunEnded } from "../model/spaces.js";
 import { listRoot, waitFor } from "../runs/site.js";
 import { type Fault, faultOf } from "../sys/failure.js";
 import { type Op, sys } from "../sys/op.js";
+import { releaseAfterEnd } from "./scratch.js";
 import type { Store } from "./store.js";
 import type { Written } from "./write.js";
 
@@ -24,6 +26,7 @@ const isBusy = (fault: Fault): boolean => isStoreError(fault, "LOCK_TIMEOUT", "L
 
 export function* afterWrite(store: Store, id: RunId, { entry, journalBytes }: Written): Op<void> {
   if (store.mirror) yield* mirrorChange(store, id, entry);
+  if (hasRunEnded(entry?.status)) yield* releaseAfterEnd(store, id);
   if (journalBytes < store.compactAtBytes) return;
   const fault = yield* faultOf(compactIfDue(store, journalBytes));
   if (!fault) return;

@@ -54,6 +54,8 @@ export interface Identity {
 export interface Self {
   readonly identity: Identity;
   readonly platform: NodeJS.Platform;
+  /** The effective user. Windows has none. */
+  readonly uid?: number;
   /** Changes when the machine restarts. Without a boot id it is an estimate, which may also change with the clock. */
   readonly bootMark: string;
   /** Whether waiting stops the whole thread. */
@@ -79,6 +81,13 @@ export interface Listed {
   readonly startedAt?: number;
   /** Its working directory and its executable, if they were asked for and may be inspected. */
   readonly places?: readonly string[];
+}
+
+/** How a program ended. */
+export interface Exit {
+  readonly status: number;
+  readonly stdout: string;
+  readonly stderr: string;
 }
 
 export interface Calls {
@@ -124,6 +133,10 @@ export interface Calls {
   processes(withPlaces: boolean): Listed[];
   /** Changes when this process changes its working directory, and on Linux when any process starts. */
   processMark(): string;
+  /** Signals one process, never a group. Refuses pid 1 and this process. */
+  signal(pid: number, name: "SIGTERM" | "SIGKILL"): void;
+  /** Runs git with no shell, no input, no network, and none of the variables that would point it at a repository. */
+  git(args: readonly string[], timeoutMs: number): Exit;
   /** Taskflow's per-user folder, read afresh at each call. */
   agentDir(): string;
 

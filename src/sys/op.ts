@@ -42,6 +42,8 @@ export const sys: Sys = {
   probe: call("probe"),
   processes: call("processes"),
   processMark: call("processMark"),
+  signal: call("signal"),
+  git: call("git"),
   agentDir: call("agentDir"),
   now: call("now"),
   monotonic: call("monotonic"),

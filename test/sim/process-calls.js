@@ -9,25 +9,30 @@ export function processAt(caller, pid) {
   );
 }
 
-function pathOf(folder) {
-  if (folder.parent === folder) return "/";
-  const entry = [...folder.parent.entries.values()].find(({ node }) => node === folder);
-  return `${pathOf(folder.parent).replace(/\/$/, "")}/${entry?.name ?? "(deleted)"}`;
-}
+const cwdOf = ({ world, cwd }) => world.disk.pathOf(cwd) || "/";
 
 export const processCalls = {
   processes(caller, withPlaces) {
     if (caller.world.isWindows) refuse("ENOSYS");
     const visible = caller.world.living().filter((each) => each.leader === each && each.sharesPidsWith(caller));
     return visible.map((each) => {
-      const { pid, group, parent, cwd, options } = each;
+      const { pid, group, parent, options } = each;
       const { state, start, startedAt } = processCalls.probe(caller, pid);
       if (state === "unknown") return { pid };
-      const places = withPlaces ? [pathOf(cwd), options.exe ?? "/bin/node"] : undefined;
+      const places = withPlaces ? [cwdOf(each), options.exe ?? "/bin/node"] : undefined;
       return { pid, parent: parent?.state === "alive" ? parent.pid : 1, group, start, startedAt, places };
     });
   },
-  processMark: ({ world, cwd }) => `${world.options.platform === "linux" ? world.lastSerial : ""} ${pathOf(cwd)}`,
+  processMark: (caller) =>
+    `${caller.world.options.platform === "linux" ? caller.world.lastSerial : ""} ${cwdOf(caller)}`,
+  signal(caller, pid, name) {
+    if (!isPid(pid) || pid === 1 || pid === caller.pid) throw new Error(`${caller.name} sent ${name} to pid ${pid}`);
+    const target = processAt(caller, pid) ?? refuse("ESRCH");
+    if (target.hidden) refuse("EPERM");
+    if (target.state === "alive" && !target.options.survives?.includes(name)) target.kill();
+  },
+  // A test that needs git answers for it with `world.intercept`.
+  git: () => refuse("ENOENT"),
   probe(caller, pid, thread) {
     const { world } = caller;
     const target = isPid(pid) ? processAt(caller, pid) : undefined;

@@ -16,6 +16,7 @@ export class Process {
    * `blocking` is the default for its tasks. Another `host` or `pidNamespace` puts it out of the others' reach.
    * A `hidden` process answers probes with "unknown". Schedules never kill or fail a `spared` one.
    * `parent` is a process, whose `group` it joins unless given its own; `exe` is the path of its executable.
+   * It outlives the signals in `survives`.
    */
   constructor(world, options = {}, leader = undefined) {
     const { blocking = false, host = "here", pidNamespace = "pid:[1]", hidden = false, spared = false } = options;
@@ -35,7 +36,7 @@ export class Process {
     if (platform === "linux") {
       Object.assign(identity, { boot, pidNamespace, start: this.startTicks, thread: identity.thread || this.pid });
     } else identity.startedAt = this.startedAt;
-    const self = { identity, platform, bootMark: boot, held: this.held };
+    const self = { identity, platform, uid: 1000, bootMark: boot, held: this.held };
     this.identity = identity;
     this.selves = { blocking: { ...self, blocking: true }, waiting: { ...self, blocking: false } };
     world.processes.push(this);
