@@ -13,6 +13,7 @@ export class Vigil {
   /** Set once a renewal has found the claim in other hands. */
   displaced = false;
   private renewedAt = -Infinity;
+  lookedAt = -Infinity;
 
   constructor(
     private readonly site: Site,
@@ -24,6 +25,7 @@ export class Vigil {
   /** A look that fails is left to the next one. */
   *look(): Op<void> {
     const now = yield* sys.monotonic();
+    this.lookedAt = now;
     if (now - this.renewedAt >= refreshIntervalMs(this.site.leaseMs) && !(yield* faultOf(this.renew()))) {
       this.renewedAt = now;
     }

@@ -15,5 +15,7 @@ export function checksum(data: string | Uint8Array): number {
 }
 
 export function checksumHex(data: string | Uint8Array): string {
-  return checksum(data).toString(16).padStart(8, "0");
+  const sum = checksum(data);
+  // In halves, because V8 is several times slower to spell a number of over 31 bits.
+  return (sum >>> 16).toString(16).padStart(4, "0") + (sum & 0xffff).toString(16).padStart(4, "0");
 }

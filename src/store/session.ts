@@ -25,6 +25,8 @@ import { afterWrite } from "./upkeep.js";
 import { type Written, writeRun } from "./write.js";
 
 const TICK_MS = 500;
+/** A look costs as much as a third of a checkpoint, so a burst of checkpoints shares one. */
+const BLOCKING_LOOK_MS = 0.25;
 /** A log is folded once it outgrows both this and the file, which keeps the bytes written linear in the run's size. */
 const MIN_LOG_BYTES = MIB;
 /** A small file is folded soon after a checkpoint, so that people and taskflow see it fresh. */
@@ -141,7 +143,8 @@ export class Session {
     const plain = !patches.some((patch) => patch.changesSummary);
     if (!plain || !(yield* this.append(patches))) yield* this.fold(patches, false, options);
     // A thread that blocks may never get to its timers.
-    if ((yield* sys.self()).blocking) yield* this.vigil.look();
+    const due = (yield* sys.monotonic()) - this.vigil.lookedAt >= BLOCKING_LOOK_MS;
+    if (due && (yield* sys.self()).blocking) yield* this.vigil.look();
   }
 
   /** False if the patches must be written by a fold instead. */

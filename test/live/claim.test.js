@@ -243,7 +243,7 @@ test("a synchronous owner that never yields still sees a cancel", () => {
   const live = store.claimRun("job", { create });
   const { signal } = live;
   store.requestCancel("job");
-  live.checkpoint({ n: 1 });
+  for (let n = 0; n < 1000 && !signal.aborted; n++) live.checkpoint({ n });
   expect(signal.aborted).toBe(true);
 });
 
