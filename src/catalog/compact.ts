@@ -12,7 +12,7 @@
 // not match, and they check every run. The next compaction finishes a closing journal before it closes another.
 import { stampOf, withFile } from "../disk/read.js";
 import { createWith, outdate, rename } from "../disk/write.js";
-import { commitWith } from "../lock/fence.js";
+import { assertHeld, commitWith } from "../lock/fence.js";
 import type { HeldLock } from "../lock/take.js";
 import { RunStoreError } from "../model/errors.js";
 import type { FlowDir, RunId } from "../model/ids.js";
@@ -21,6 +21,7 @@ import { EVERY_RUN } from "../model/query.js";
 import { setAside } from "../runs/aside.js";
 import type { Site } from "../runs/site.js";
 import type { File } from "../sys/calls.js";
+import { succeeds } from "../sys/failure.js";
 import { type Op, sys } from "../sys/op.js";
 import { hasMore, writeCheckpoint } from "./checkpoint.js";
 import { closedPath, closingPath, journalPath, mark } from "./journal.js";
@@ -31,6 +32,13 @@ import { follow, type View } from "./view.js";
 function overtaken(site: Site): RunStoreError {
   const message = "the index was changed by a program that does not take its lock";
   return new RunStoreError("LOCK_LOST", message, { path: indexPath(site) });
+}
+
+/** These renames are not fenced. One that comes too late breaks the chain of marks, and readers check every run. */
+function* moveJournal(site: Site, lock: HeldLock, from: string, to: string): Op<void> {
+  if (yield* succeeds("ENOENT", rename(from, to))) return;
+  yield* assertHeld(lock);
+  throw overtaken(site);
 }
 
 /** `catchUp` gives a current view that is not suspect. It need not have read its checkpoint. */
@@ -46,7 +54,7 @@ export function* compact(site: Site, lock: HeldLock, catchUp: () => Op<Pass>): O
   if (stats[1] && stats[1].kind !== "folder") yield* writeOut(yield* catchUp(), lock, yield* mark(site, ""));
 
   const pass = yield* catchUp();
-  yield* rename(journalPath(site), closingPath(site));
+  yield* moveJournal(site, lock, journalPath(site), closingPath(site));
   yield* writeOut(pass, lock, yield* mark(site, pass.view.cursor.name));
 }
 
@@ -74,7 +82,7 @@ function* writeOut(pass: Pass, lock: HeldLock, nonce: string): Op<void> {
     open: [...open],
   };
   yield* writeSeal(site, seal);
-  yield* rename(closingPath(site), closedPath(site));
+  yield* moveJournal(site, lock, closingPath(site), closedPath(site));
   // A view with entries left in the old checkpoint finds it gone, and is opened again.
   if (!hasMore(view.reader)) Object.assign(view, { seal, index, reconciled: undefined });
   view.unsaved = false;

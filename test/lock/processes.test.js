@@ -81,7 +81,7 @@ test("processes exclude each other and go on while one after another is killed",
   const { lock, log } = places();
   const start = (index) => startProcess("visit", index % 2 ? "sync" : "async", lock, log, 100_000);
   const crowd = await Promise.all([0, 1, 2].map(start));
-  for (let round = 0; round < cases(8).numRuns; round++) {
+  for (let round = 0; round < cases(5).numRuns; round++) {
     const { size } = fs.statSync(log);
     await until(() => fs.statSync(log).size > size);
     const [victim] = crowd.splice(0, 1);

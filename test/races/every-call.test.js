@@ -1,6 +1,5 @@
 // Each operation is cut short at each of its system calls in turn: by a failure, a kill or a power cut.
 import { describe, expect, test } from "vitest";
-import { closeStore } from "../../src/store/close.ts";
 import { FAILURES, simulate } from "../sim/index.js";
 import { cases } from "../support/kit.js";
 import { act, expectRecovery, ID, Promises } from "./live-stories.js";
@@ -12,10 +11,6 @@ function saving(start, kind, step, ...more) {
   return (world) => {
     const { join, ledger } = setUp(world, start, true, false);
     const by = join(kind);
-    function* op() {
-      yield* perform(by, [{ runId: "a", flowName: "f", ...step }, ...more]);
-      yield* closeStore(by.store, new Set());
-    }
     function check() {
       const next = join("spared");
       const runs = expectListingToMatchLoading(next, IDS);
@@ -23,7 +18,7 @@ function saving(start, kind, step, ...more) {
       next.process.run(perform(next, [{ kind: "save", runId: "a", flowName: "f" }]));
       expect(ledger.writes.at(-1).acknowledged, "the next save").toBe(true);
     }
-    return { by, op: op(), check };
+    return { by, op: perform(by, [{ runId: "a", flowName: "f", ...step }, ...more]), check };
   };
 }
 
@@ -65,16 +60,20 @@ const WAYS = {
     }
   },
   *"a kill"(call) {
-    if (CHANGES.has(call.name)) yield (task) => task.process.kill();
+    if (changes(call)) yield (task) => task.process.kill();
   },
   *"a power cut"(call, position) {
-    if (!CHANGES.has(call.name)) return;
+    if (!changes(call) && call.name !== "fsync" && call.name !== "syncFolder") return;
     for (let seed = 0; seed < cases(1).numRuns; seed++) yield (task) => task.world.powerCut(position * 100 + seed);
   },
 };
 
 /** A crash before any other call leaves the same as one before the next of these. */
-const CHANGES = new Set(["open", "write", "fsync", "truncate", "mkdir", "unlink", "rename", "link", "syncFolder"]);
+function changes({ name, args }) {
+  return name === "open"
+    ? args[1] === "create" || args[1] === "append"
+    : ["write", "truncate", "mkdir", "unlink", "rename", "link"].includes(name);
+}
 
 describe.each(Object.entries(OPERATIONS))("%s", (_, prepare) => {
   test.each(Object.keys(WAYS))("leaves a sound store after %s at any point", (way) => {

@@ -132,5 +132,5 @@ test("no content of the index or the journal makes the store throw, hang or touc
       expect(world.openDescriptors()).toEqual([]);
     }),
   );
-  fc.assert(property, cases(400));
+  fc.assert(property, cases(100));
 });

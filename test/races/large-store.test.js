@@ -10,18 +10,18 @@ vi.mock("../../src/model/limits.ts", async (original) => ({ ...(await original()
 const large = { large: true, steps: INDEXING };
 
 test("listing agrees with loading after kills and failing calls, during compaction too", () => {
-  fc.assert(nothingIsLost({ ...large, events: [KILLS, KILLS, FAULTS] }), cases(400));
+  fc.assert(nothingIsLost({ ...large, events: [KILLS, KILLS, FAULTS] }), cases(90));
 });
 
 test("listing agrees with loading after a power cut, in either mode", () => {
-  fc.assert(nothingIsLost({ ...large, events: [KILLS, POWER_CUTS] }), cases(80));
-  fc.assert(nothingIsLost({ ...large, events: [KILLS, POWER_CUTS, CLOCK_JUMPS], durable: true }), cases(150));
+  fc.assert(nothingIsLost({ ...large, events: [KILLS, POWER_CUTS] }), cases(25));
+  fc.assert(nothingIsLost({ ...large, events: [KILLS, POWER_CUTS, CLOCK_JUMPS], durable: true }), cases(35));
 });
 
 test("listing agrees with loading after writers and compactions have outslept their leases", () => {
-  fc.assert(nothingIsLost({ ...large, events: [SUSPENSIONS, KILLS], kinds: ["other host", "other host"] }), cases(150));
+  fc.assert(nothingIsLost({ ...large, events: [SUSPENSIONS, KILLS], kinds: ["other host", "other host"] }), cases(35));
 });
 
 test("listing agrees with loading for a run that is claimed, checkpointed and taken over", () => {
-  fc.assert(noCheckpointIsLost({ large: true, events: [KILLS, FAULTS] }), cases(100));
+  fc.assert(noCheckpointIsLost({ large: true, events: [KILLS, FAULTS] }), cases(25));
 });

@@ -4,10 +4,11 @@ import { expect } from "vitest";
 import { listRuns, loadRun } from "../../src/store/list.ts";
 import { saveRun, updateRun } from "../../src/store/save.ts";
 import { isFault } from "../../src/sys/failure.ts";
+import { sys } from "../../src/sys/op.ts";
 import { schedules, simulate, worlds } from "../sim/index.js";
 import { metLeaseHazard, watchLeaseHazard } from "./hazards.js";
 import { Ledger } from "./ledger.js";
-import { client, compact, expectListingToMatchLoading, fill, pick, several } from "./store-kit.js";
+import { client, compact, expectListingToMatchLoading, fill, pick, ROOT, several } from "./store-kit.js";
 
 export const IDS = ["a", "b", "A"];
 
@@ -79,7 +80,7 @@ export function setUp(world, start, durable, large) {
   world.disk.folder("/data");
   const fillers = large ? fill(world) : 0;
   const first = join("spared");
-  const steps = { empty: [], saved: ["save"], compacted: ["save", "compact"] }[start];
+  const steps = { empty: [], saved: ["save"], compacted: ["save", "compact"], flat: ["save"] }[start];
   if (large) first.process.run(compact(first.store));
   first.process.run(
     perform(
@@ -87,7 +88,8 @@ export function setUp(world, start, durable, large) {
       steps.map((kind) => ({ kind, runId: "a", flowName: "f" })),
     ),
   );
-  if (!durable) world.disk.unsynced.syncAll();
+  if (start === "flat") world.run(sys.rename(`${ROOT}/f/a.json`, `${ROOT}/a.json`));
+  if (!durable || start === "flat") world.disk.unsynced.syncAll();
   return { ...shared, join, fillers };
 }
 
@@ -106,7 +108,7 @@ export function nothingIsLost({ events, steps = WRITING, kinds = [], large = fal
     schedule: schedules({ events, reach: 6, focus: FOCUS }),
     looks: pick(true, false),
   });
-  const start = pick("compacted", "saved", "empty");
+  const start = pick("compacted", "saved", "empty", large ? "compacted" : "flat");
   return fc.property(worlds(), start, several(round, 1, 2), (options, start, rounds) =>
     simulate(
       options,

@@ -15,7 +15,7 @@ export const appends = (kind) => (call) =>
   call.name === "write" && new RegExp(`^\\n\\w{8} ${kind}( |$)`).test(Buffer.from(call.args[1]).toString());
 
 /** The property must fail, with this complaint, from each of several seeds. The search stops at the first failure. */
-export function expectCaught(property, complaint, withinCases = 5000) {
+export function expectCaught(property, complaint, withinCases = 20_000) {
   const { seed: first } = fc.readConfigureGlobal();
   for (let offset = 0; offset < cases(2).numRuns; offset++) {
     const outcome = fc.check(property, { seed: first + offset, numRuns: withinCases, endOnFailure: true });

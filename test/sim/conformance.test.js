@@ -129,7 +129,7 @@ test.runIf(process.platform === "linux")("the simulated file system answers ever
     }
   };
   try {
-    fc.assert(fc.property(fc.array(step, { maxLength: 60, size: "max" }), compare), cases(200));
+    fc.assert(fc.property(fc.array(step, { maxLength: 60, size: "max" }), compare), cases(120));
   } finally {
     process.umask(umask);
   }

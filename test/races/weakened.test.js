@@ -1,0 +1,88 @@
+// The properties are worth something only if they fail when a protocol is wrong.
+import { test, vi } from "vitest";
+import { KILLS, POWER_CUTS, SUSPENSIONS } from "../sim/index.js";
+import { noCheckpointIsLost } from "./live-stories.js";
+import { displacedHolderCannotCommit, LOCK, oneHolderOnOneMachine, oneHolderWithTaskflow } from "./lock-stories.js";
+import { INDEXING, nothingIsLost } from "./store-stories.js";
+import { appends, expectCaught, skipping } from "./weakening.js";
+
+vi.mock("../../src/model/limits.ts", async (original) => ({ ...(await original()), SMALL_STORE_RUNS: 3 }));
+
+/** Gives the steal claims of the tasks that `isAffected` names of their own, so that they exclude nobody. */
+const withPrivateClaims = (isAffected) => (world) =>
+  world.intercept(({ name, args }, task, perform) => {
+    const hide = (arg) =>
+      typeof arg === "string" && isAffected(task) ? arg.replace(".steal.", `.${task.name}.`) : arg;
+    return perform({ name, args: args.map(hide) });
+  });
+
+/** A holder that finds its own inode number at the lock's name is shown its own record, whatever the file says. */
+function withoutTokenCheck(world) {
+  const own = new Map();
+  const inodeOf = (node) => node && world.disk.statOf(node).ino;
+  world.intercept((call, task, perform) => {
+    const [path, second] = call.args;
+    if (
+      call.name === "open" &&
+      path === LOCK &&
+      own.has(task) &&
+      inodeOf(world.disk.find(LOCK)) === inodeOf(own.get(task))
+    ) {
+      return { fd: task.process.openDescriptor({ ...own.get(task), nlink: 1 }, "read", path), path };
+    }
+    const result = perform();
+    if (call.name === "link" && second === LOCK) own.set(task, world.disk.find(LOCK));
+    return result;
+  });
+}
+
+const skippingAll = (name) => skipping((call) => call.name === name);
+const FAR = ["other host", "other host", "other host"];
+
+test("stealing without a claim is caught", () => {
+  expectCaught(oneHolderOnOneMachine(withPrivateClaims(() => true)), /two holders/);
+});
+
+test("a steal claim that taskflow does not know is caught", () => {
+  expectCaught(oneHolderWithTaskflow(withPrivateClaims((task) => !task.blocking)), /two holders/);
+});
+
+test("trusting the inode without the token is caught", () => {
+  expectCaught(displacedHolderCannotCommit(withoutTokenCheck), /to contain '<\d>'/);
+});
+
+test("a stealer that leaves the holder's staged file is caught", () => {
+  const isOthers = (path, { process }) =>
+    path.endsWith(".tmp") && ![...process.held].some((token) => path.includes(token));
+  const prepare = skipping(({ name, args }, task) => name === "unlink" && isOthers(args[0], task));
+  expectCaught(displacedHolderCannotCommit(prepare), /to contain '<\d>'/);
+});
+
+test("a write without its announcement is caught", () => {
+  const prepare = skipping(appends("A"));
+  expectCaught(
+    nothingIsLost({ large: true, steps: INDEXING, events: [KILLS], prepare }),
+    /the listing|listRuns has lost/,
+  );
+});
+
+test.each([
+  ["its folder", "syncFolder"],
+  ["its file", "fsync"],
+])("a save that does not sync %s is caught", (_, call) => {
+  const property = nothingIsLost({ durable: true, events: [POWER_CUTS], prepare: skippingAll(call) });
+  expectCaught(property, /lost the acknowledged write|cannot be used/);
+});
+
+test("a checkpoint that is not synced is caught", () => {
+  const prepare = skipping(({ name, args }) => name === "fsync" && args[0].path.endsWith(".log"));
+  expectCaught(noCheckpointIsLost({ durable: true, events: [POWER_CUTS], prepare }), /acknowledged p\d+ is lost/);
+});
+
+test("an owner that does not notice what a takeover did to its log is caught", () => {
+  function prepare(world) {
+    skipping((call) => appends("X")(call) || appends("F")(call))(world);
+    world.intercept((call, _, perform) => (call.name === "fstat" ? { ...perform(), nlink: 1 } : perform()));
+  }
+  expectCaught(noCheckpointIsLost({ events: [SUSPENSIONS], kinds: FAR, prepare }), /is lost|is gone|was displaced/);
+});
