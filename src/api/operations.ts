@@ -8,11 +8,13 @@ import { requestCancel } from "../store/claim.js";
 import { appendEvents } from "../store/events.js";
 import { countRuns, listRuns, loadRun } from "../store/list.js";
 import { appendOutput, listOutputs, readOutput, writeOutput } from "../store/outputs.js";
+import { getOwner } from "../store/owner.js";
 import { trackProcess } from "../store/processes.js";
 import { recoverRuns } from "../store/recover.js";
 import { saveRun, updateRun } from "../store/save.js";
 import { scratchDir } from "../store/scratch.js";
 import { createStore, type Store } from "../store/store.js";
+import { getUsage } from "../store/usage.js";
 import { removeWorkspace, workspaceDir } from "../store/workspaces.js";
 import { type Op, sys } from "../sys/op.js";
 import type { StoreOptions } from "./types.js";
@@ -24,6 +26,8 @@ export const OPERATIONS = {
   updateRun,
   listRuns,
   countRuns,
+  getUsage,
+  getOwner,
   requestCancel,
   recoverRuns,
   writeOutput,

@@ -1,14 +1,15 @@
 import type { Readable } from "node:stream";
 import type { EventRecord, ReadEventsOptions } from "../model/events.js";
-import type { ClaimOptions, RecoverOptions } from "../model/live.js";
+import type { ClaimOptions, RecoverOptions, RunOwner } from "../model/live.js";
 import type { WaitOptions } from "../model/options.js";
 import type { OutputData, OutputInfo, OutputOptions, OutputResult } from "../model/outputs.js";
 import type { OutputPage, ReadOutputOptions } from "../model/paging.js";
 import type { Problem } from "../model/problems.js";
 import type { Page, Query, RunChange } from "../model/query.js";
 import type { Removal } from "../model/retention.js";
-import type { Run, RunInput, RunSummary, SaveOptions, Status } from "../model/run.js";
+import type { Run, RunInput, RunSummary, SaveOptions, Status, UpdateOptions } from "../model/run.js";
 import type { RemoveWorkspaceOptions, WorkspaceOptions } from "../model/spaces.js";
+import type { RunUsage } from "../model/usage.js";
 
 export interface StoreOptions {
   /** `power`, the default, syncs each write to the disk. `process` survives any kill, but not a power cut. */
@@ -47,12 +48,14 @@ export interface RunStore<R extends Run = Run> extends AsyncDisposable {
   /** Undefined if there is no such run. A damaged one throws. */
   loadRun(runId: string, options?: WaitOptions): Promise<R | undefined>;
   /** Reads, changes and writes under one lock. `change` is called again if it moves the run to another flow. */
-  updateRun(runId: string, change: (run: R) => R, options?: WaitOptions): Promise<R>;
+  updateRun(runId: string, change: (run: R) => R, options?: UpdateOptions): Promise<R>;
   /** A page of summaries, newest first. */
   listRuns(query?: Query): Promise<Page>;
   /** Every matching summary, newest first. */
   scanRuns(query?: Query): AsyncIterable<RunSummary>;
   countRuns(query?: Query): Promise<number>;
+  /** How many runs match and how much room they take, in order of flow and status. `limit` plays no part. */
+  getUsage(query?: Query): Promise<RunUsage[]>;
 
   /** Creates or replaces an output in one step. One that is too long keeps its head and its tail. */
   writeOutput(runId: string, name: string, data: OutputData, options?: WaitOptions): Promise<OutputResult>;
@@ -70,6 +73,8 @@ export interface RunStore<R extends Run = Run> extends AsyncDisposable {
 
   /** Takes the sole right to write a run, and sets it running. Throws if a living process has it. */
   claimRun(runId: string, options?: ClaimOptions<R>): Promise<LiveRun<R>>;
+  /** Who has claimed the run, dead or alive. Undefined if nobody has, or there is no such run. */
+  getOwner(runId: string, options?: WaitOptions): Promise<RunOwner | undefined>;
   /** Aborts the owner's `signal`, now or when the run is next claimed. Does nothing to a completed or failed run. */
   requestCancel(runId: string, reason?: string, options?: WaitOptions): Promise<void>;
   /** Resolves once the run is no longer running. */

@@ -15,6 +15,16 @@ export interface RecoverOptions extends WaitOptions {
   dryRun?: boolean;
 }
 
+/** The process that has claimed a run. */
+export interface RunOwner {
+  pid: number;
+  /** Missing, like `claimedAt`, for one of taskflow's detached workers. */
+  host?: string;
+  claimedAt?: number;
+  /** False once it is proven dead or its lease has run out. */
+  alive: boolean;
+}
+
 const MAX_REASON_LENGTH = 4096;
 
 /** Checks `create`, and returns a copy that shares nothing with it. */

@@ -47,6 +47,8 @@ export const refusal = (reason: KeepReason, detail: string): Refusal => ({ remov
 export interface DeleteOptions extends WaitOptions {
   /** Also deletes a pinned run, a running one without a living owner, and uncommitted work in its worktrees. */
   force?: boolean;
+  /** Only says whether the run would be removed. Works on a read-only store. */
+  dryRun?: boolean;
 }
 
 export interface Progress {

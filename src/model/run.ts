@@ -109,11 +109,14 @@ export function checkOptionalFields({ labels, pinned, parentRunId }: Record<stri
   if (parentRunId !== undefined && parentRunId !== null) checkText("parentRunId", parentRunId);
 }
 
-export interface SaveOptions extends WaitOptions {
+export interface UpdateOptions extends WaitOptions {
+  /** Keep the run's own `updatedAt`, and so its age and its place in listings, as a copy or a pin wants. */
+  keepUpdatedAt?: boolean;
+}
+
+export interface SaveOptions extends UpdateOptions {
   /** Fail with RUN_EXISTS instead of replacing a run. */
   ifAbsent?: boolean;
-  /** Keep the run's own `updatedAt`, as a copy or an import wants. */
-  keepUpdatedAt?: boolean;
 }
 
 export interface Stamping {
@@ -148,13 +151,21 @@ export function prepareRun(input: unknown, { now, keepUpdatedAt, loose }: Stampi
 }
 
 /** Calls `updateRun`'s function, and checks what it returns. */
-export function applyChange(current: CheckedRun, change: (run: CheckedRun) => unknown, now: number): CheckedRun {
-  const { runId, createdAt } = current;
+export function applyChange(
+  current: CheckedRun,
+  change: (run: CheckedRun) => unknown,
+  now: number,
+  keepUpdatedAt = false,
+): CheckedRun {
+  const { runId, createdAt, updatedAt } = current;
   const next = change(current);
   if (isThenable(next)) throw new RunStoreError("INVALID_ARGUMENT", "change must return the run, not a promise");
   if (!isRecord(next)) throw invalid("what change returns", "the run", next);
   if (next.runId !== runId) throw invalid("the changed run's runId", quote(runId), next.runId);
-  return prepareRun({ ...next, createdAt: next.createdAt ?? createdAt }, { now });
+  return prepareRun(
+    { ...next, createdAt: next.createdAt ?? createdAt, updatedAt: next.updatedAt ?? updatedAt },
+    { now, keepUpdatedAt },
+  );
 }
 
 export function tooLarge(): RunStoreError {

@@ -2,7 +2,7 @@ import { removeClaim } from "../live/claim.js";
 import { quote, RunStoreError, runNotFound } from "../model/errors.js";
 import { checkRunId } from "../model/ids.js";
 import { isFiniteNumber } from "../model/json.js";
-import { checkFlag, checkFunction, checkOptions, type WaitOptions } from "../model/options.js";
+import { checkFlag, checkFunction, checkOptions } from "../model/options.js";
 import {
   applyChange,
   type CheckedRun,
@@ -11,6 +11,7 @@ import {
   prepareRun,
   restamp,
   type SaveOptions,
+  type UpdateOptions,
 } from "../model/run.js";
 import { checkedRun, findRun } from "../runs/read.js";
 import { waitFor } from "../runs/site.js";
@@ -61,11 +62,12 @@ export function* updateRun(
   store: Store,
   runId: unknown,
   change: (run: CheckedRun) => unknown,
-  options: WaitOptions = {},
+  options: UpdateOptions = {},
 ): Op<CheckedRun> {
   const id = checkRunId(runId);
   checkFunction("change", change);
-  checkOptions(options);
+  checkOptions(options, ["keepUpdatedAt"]);
+  const keepUpdatedAt = checkFlag("keepUpdatedAt", options.keepUpdatedAt);
   const ifMissing = (): never => {
     throw runNotFound(id);
   };
@@ -74,7 +76,7 @@ export function* updateRun(
     const current = checkedRun(id, yield* findRun(store, id)) ?? ifMissing();
     // Spares calling `change` twice for a run that lies outside its flow's folder.
     if (!held.target) held.folderFor(current.flowName);
-    const next = applyChange(current, change, yield* sys.now());
+    const next = applyChange(current, change, yield* sys.now(), keepUpdatedAt);
     const result = yield* writeRun(held, { run: next, bytes: encodeRun(next) });
     // A dead owner's run that is still running keeps its nameless claim, by which recovery finds it.
     if (held.hasClaim && next.status !== "running") yield* removeClaim(store, id, held.lock);
