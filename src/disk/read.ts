@@ -42,9 +42,11 @@ export type NoContent = "missing" | "not-a-file" | "too-large";
 
 /** Reads a whole file. A file that is there but cannot be read throws: it is neither missing nor damaged. */
 export function readFile(path: string, maxBytes: number): Op<Content | NoContent> {
-  return withFile(path, function* (file, stat) {
-    return stat.size > maxBytes ? "too-large" : { bytes: yield* readAt(file, 0, stat.size), stat };
-  });
+  return withFile(path, (file, stat) => readWhole(file, stat, maxBytes));
+}
+
+function* readWhole(file: File, stat: Stat, maxBytes: number): Op<Content | "too-large"> {
+  return stat.size > maxBytes ? "too-large" : { bytes: yield* readAt(file, 0, stat.size), stat };
 }
 
 /**

@@ -45,16 +45,14 @@ export interface WriteOptions {
   permissions?: number;
 }
 
-export function createFile(path: string, data: Uint8Array, { durable, permissions }: WriteOptions = {}): Op<void> {
-  return createWith(
-    path,
-    function* (file) {
-      if (permissions !== undefined) yield* tolerate(["EPERM", "ENOTSUP"], sys.fchmod(file, permissions));
-      yield* writeAll(file, data);
-      if (durable) yield* sys.fsync(file);
-    },
-    permissions,
-  );
+export function createFile(path: string, data: Uint8Array, options: WriteOptions = {}): Op<void> {
+  return createWith(path, (file) => fillFile(file, data, options), options.permissions);
+}
+
+function* fillFile(file: File, data: Uint8Array, { durable, permissions }: WriteOptions): Op<void> {
+  if (permissions !== undefined) yield* tolerate(["EPERM", "ENOTSUP"], sys.fchmod(file, permissions));
+  yield* writeAll(file, data);
+  if (durable) yield* sys.fsync(file);
 }
 
 /**

@@ -1,11 +1,14 @@
 // Creating a lock file, and proving that it is still ours.
+
+import { readFile } from "../disk/read.js";
 import { tempPath } from "../disk/temp.js";
 import { createWith, discard, IN_USE, writeAll } from "../disk/write.js";
-import type { Stat } from "../sys/calls.js";
+import { MAX_LOCK_BYTES } from "../model/limits.js";
+import type { File, Stat } from "../sys/calls.js";
 import { failedWith, faultOf, tolerate } from "../sys/failure.js";
 import { type Op, sys } from "../sys/op.js";
 import { beginLease, isInDoubt, type Lease, renew } from "./lease.js";
-import { encodeOwner, newOwner, type Owner, sight } from "./record.js";
+import { encodeOwner, hasToken, newOwner, type Owner } from "./record.js";
 import { letGo } from "./release.js";
 
 export interface Holding {
@@ -24,11 +27,13 @@ export interface Tenure extends Holding {
 const NO_LINKS = ["EPERM", "EACCES", "ENOTSUP", "EOPNOTSUPP", "ENOSYS", "EISDIR", "EXDEV", "EMLINK"];
 
 export function writeOwner(path: string, owner: Owner, durable = false): Op<Stat> {
-  return createWith(path, function* (file) {
-    yield* writeAll(file, encodeOwner(owner));
-    if (durable) yield* sys.fsync(file);
-    return yield* sys.fstat(file);
-  });
+  return createWith(path, (file) => sign(file, owner, durable));
+}
+
+function* sign(file: File, owner: Owner, durable: boolean): Op<Stat> {
+  yield* writeAll(file, encodeOwner(owner));
+  if (durable) yield* sys.fsync(file);
+  return yield* sys.fstat(file);
 }
 
 /** Links a finished record to the lock's name, so that no kill leaves an empty lock. Undefined if the name is taken. */
@@ -79,9 +84,9 @@ function* holdWithoutLinks(wanted: Tenure): Op<Tenure | undefined> {
 }
 
 export function* stillOwns({ path, owner, stat }: Holding): Op<boolean> {
-  const seen = yield* sight(path);
+  const content = yield* readFile(path, MAX_LOCK_BYTES);
   // Inode numbers are reused at once on ext4, so only the token proves that this lock is ours.
-  return seen?.stat.ino === stat.ino && seen.owner?.token === owner.token;
+  return typeof content === "object" && content.stat.ino === stat.ino && hasToken(content, owner);
 }
 
 /** Renews the lease. A failure is left to the next renewal; a lost lock shows at the next commit. */

@@ -28,8 +28,21 @@ export function* newOwner(): Op<Owner> {
   return { pid: identity.pid, ts: yield* sys.now(), token: yield* newToken(), identity };
 }
 
+const identityTexts = new WeakMap<Identity, string>();
+
+/** Taskflow's three fields, then the identity's others. */
 export function encodeOwner({ pid, ts, token, identity }: Owner): Buffer {
-  return Buffer.from(JSON.stringify({ pid, ts, token, ...identity }));
+  let rest = identity ? identityTexts.get(identity) : "}";
+  if (rest === undefined && identity) {
+    rest = `,${JSON.stringify({ ...identity, pid: undefined }).slice(1)}`;
+    identityTexts.set(identity, rest);
+  }
+  return Buffer.from(`{"pid":${pid},"ts":${ts},"token":"${token}"${rest}`);
+}
+
+/** Whether a lock file holds the token of this owner, who is one of ours. */
+export function hasToken({ bytes }: Content, { token }: Owner): boolean {
+  return bytes.toString("latin1").includes(`"token":"${token}"`);
 }
 
 const text = (value: unknown): string | undefined => (typeof value === "string" ? value : undefined);

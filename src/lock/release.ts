@@ -3,7 +3,7 @@
 // holder then disowns the lock and steals it like anyone else, under the claim.
 import { removeFile } from "../disk/write.js";
 import type { Warn } from "../model/problems.js";
-import { type Fault, faultOf } from "../sys/failure.js";
+import { type Fault, isFault } from "../sys/failure.js";
 import { type Op, sys } from "../sys/op.js";
 import { stillOwns, type Tenure } from "./hold.js";
 import { isInDoubt } from "./lease.js";
@@ -16,15 +16,19 @@ const BACKGROUND_RETRY_MS = 1000;
 /** Gives true once the lock is gone or another's, false if a stealer is still at work on it, or else the fault. */
 function* tryRelease(tenure: Tenure): Op<boolean | Fault> {
   const { path, owner, lease } = tenure;
-  let gone = true;
-  function* remove(): Op<void> {
-    if (!(yield* stillOwns(tenure))) return;
-    if (!(yield* isInDoubt(lease))) return yield* removeFile(path);
+  try {
+    if (!(yield* stillOwns(tenure))) return true;
+    if (!(yield* isInDoubt(lease))) {
+      yield* removeFile(path);
+      return true;
+    }
     (yield* sys.self()).held.delete(owner.token);
     const seen = yield* sight(path);
-    gone = seen?.owner?.token !== owner.token || (yield* steal(path, seen, lease.ms)) === "stolen";
+    return seen?.owner?.token !== owner.token || (yield* steal(path, seen, lease.ms)) === "stolen";
+  } catch (error) {
+    if (isFault(error)) return error;
+    throw error;
   }
-  return (yield* faultOf(remove())) ?? gone;
 }
 
 /**

@@ -47,20 +47,20 @@ export function* takeLock(path: string, wait: Wait): Op<HeldLock> {
     const holding = yield* contend(path, leave ? wait : { ...wait, timeoutMs: 0 }, began, statedMs);
     const { blocking } = yield* sys.self();
     const stop = blocking ? undefined : yield* sys.every(refreshIntervalMs(wait.leaseMs), () => refresh(holding));
-    return {
-      ...holding,
-      *release() {
-        stop?.();
-        try {
-          yield* letGo(holding, wait.warn);
-        } finally {
-          leave?.();
-        }
-      },
-    };
+    const { owner, stat, stage } = holding;
+    return { path, owner, stat, stage, release: () => release(holding, wait, stop, leave) };
   } catch (error) {
     leave?.();
     throw error;
+  }
+}
+
+function* release(tenure: Tenure, wait: Wait, stopRefreshing?: () => void, leave?: () => void): Op<void> {
+  stopRefreshing?.();
+  try {
+    yield* letGo(tenure, wait.warn);
+  } finally {
+    leave?.();
   }
 }
 

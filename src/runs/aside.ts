@@ -8,6 +8,7 @@ import type { RunId } from "../model/ids.js";
 import { KIB } from "../model/limits.js";
 import type { Problem } from "../model/problems.js";
 import { fieldText } from "../model/run.js";
+import type { File } from "../sys/calls.js";
 import { ABSENT, succeeds } from "../sys/failure.js";
 import { type Op, sys } from "../sys/op.js";
 import type { Copy } from "./locate.js";
@@ -27,13 +28,14 @@ export function* setAside(site: Site, problem: Problem & { path: string }): Op<v
 
 /** Why a copy is not this run's to overwrite or remove, if it is not. Mostly a glance at both ends settles it. */
 export function* damageOf(id: RunId, copy: Copy): Op<Damaged | undefined> {
-  const intact = yield* withFile(copy.path, function* (file, { size }) {
-    const head = yield* readAt(file, 0, Math.min(size, GLANCE_BYTES));
-    if (!head.includes(fieldText("runId", id))) return false;
-    const tail = size === head.length ? head : yield* readAt(file, size - 2, 2);
-    return tail.toString("latin1", tail.length - 2) === "\n}";
-  });
-  if (intact === true) return undefined;
+  if ((yield* withFile(copy.path, (file, { size }) => looksIntact(id, file, size))) === true) return undefined;
   const reading = yield* readCopy(id, copy);
   return reading.state === "damaged" ? reading : undefined;
+}
+
+function* looksIntact(id: RunId, file: File, size: number): Op<boolean> {
+  const head = yield* readAt(file, 0, Math.min(size, GLANCE_BYTES));
+  if (!head.includes(fieldText("runId", id))) return false;
+  const tail = size === head.length ? head : yield* readAt(file, size - 2, 2);
+  return tail.toString("latin1", tail.length - 2) === "\n}";
 }

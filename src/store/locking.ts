@@ -70,10 +70,7 @@ export function* withRunLocked<T>(
   body: (held: HeldRun) => Op<T>,
 ): Op<T> {
   const deadline = (yield* sys.monotonic()) + wait.timeoutMs;
-  function* take(path: string): Op<HeldLock> {
-    const leftMs = Math.max(0, deadline - (yield* sys.monotonic()));
-    return yield* takeLock(path, { ...wait, timeoutMs: leftMs, statedMs: wait.timeoutMs });
-  }
+  const take: Take = (path) => takeBy(deadline, path, wait);
   const leave = yield* sys.enter(`${store.root}\0${id}`, wait.timeoutMs, wait.signal);
   try {
     checkNotAborted(wait.signal);
@@ -98,6 +95,11 @@ export function* withRunLocked<T>(
 }
 
 type Take = (path: string) => Op<HeldLock>;
+
+function* takeBy(deadline: number, path: string, { timeoutMs: statedMs, leaseMs, signal, warn }: Wait): Op<HeldLock> {
+  const timeoutMs = Math.max(0, deadline - (yield* sys.monotonic()));
+  return yield* takeLock(path, { timeoutMs, statedMs, leaseMs, signal, warn });
+}
 
 /** A store that does not exist has no run to lock, and must not be created for the attempt. */
 function* requireCopy(store: Store, id: RunId, ifMissing: () => never): Op<void> {

@@ -7,6 +7,7 @@ import {
   applyChange,
   type CheckedRun,
   checkFlowName,
+  type EncodedRun,
   encodeRun,
   prepareRun,
   restamp,
@@ -16,10 +17,10 @@ import {
 import { checkedRun, findRun } from "../runs/read.js";
 import { waitFor } from "../runs/site.js";
 import { type Op, sys } from "../sys/op.js";
-import { withRunLocked } from "./locking.js";
+import { type HeldRun, withRunLocked } from "./locking.js";
 import type { Store } from "./store.js";
 import { afterWrite } from "./upkeep.js";
-import { admitWriter, writeRun } from "./write.js";
+import { admitWriter, type Written, writeRun } from "./write.js";
 
 export function* saveRun(store: Store, input: unknown, options: SaveOptions = {}): Op<CheckedRun> {
   checkOptions(options, ["ifAbsent", "keepUpdatedAt"]);
@@ -30,7 +31,7 @@ export function* saveRun(store: Store, input: unknown, options: SaveOptions = {}
 
 /** `loose` is for the drop-in: it checks only the id and the flow's name, and adds nothing but `updatedAt`. */
 export function* saveWhole(store: Store, input: unknown, options: SaveOptions & { loose?: boolean }): Op<CheckedRun> {
-  const { ifAbsent, keepUpdatedAt, loose } = options;
+  const { keepUpdatedAt, loose } = options;
   // Encoded before any waiting, so that the caller may go on changing its object.
   const run = prepareRun(input, { now: yield* sys.now(), keepUpdatedAt, loose });
   const encoded = { run, bytes: encodeRun(run) };
@@ -38,24 +39,33 @@ export function* saveWhole(store: Store, input: unknown, options: SaveOptions & 
   const id = run.runId;
 
   const intent = { target: checkFlowName(run.flowName) };
-  const written = yield* withRunLocked(store, id, waitFor(store, options), intent, function* (held) {
-    const old = held.copies.length > 0 && (ifAbsent || inheritsCreatedAt) ? yield* findRun(store, id) : undefined;
-    if (ifAbsent && old && old.state !== "missing") {
-      throw new RunStoreError("RUN_EXISTS", `the run ${quote(id)} exists already`, { path: old.path });
-    }
-    yield* admitWriter(held);
-    if (!keepUpdatedAt) restamp(encoded, "updatedAt", yield* sys.now());
-    if (inheritsCreatedAt) {
-      const earlier = old?.state === "found" ? old.run.createdAt : undefined;
-      restamp(encoded, "createdAt", isFiniteNumber(earlier) ? earlier : run.updatedAt);
-    }
-    const result = yield* writeRun(held, encoded);
-    // Whoever saves a whole run has taken charge of it, so recovery must not fail it for its last owner's death.
-    if (held.hasClaim) yield* removeClaim(store, id, held.lock);
-    return result;
-  });
-  yield* afterWrite(store, id, written);
+  const save = (held: HeldRun) => saveLocked(held, encoded, options, inheritsCreatedAt);
+  yield* afterWrite(store, id, yield* withRunLocked(store, id, waitFor(store, options), intent, save));
   return run;
+}
+
+function* saveLocked(
+  held: HeldRun,
+  encoded: EncodedRun,
+  options: SaveOptions,
+  inheritsCreatedAt: boolean,
+): Op<Written> {
+  const { store, id } = held;
+  const { ifAbsent, keepUpdatedAt } = options;
+  const old = held.copies.length > 0 && (ifAbsent || inheritsCreatedAt) ? yield* findRun(store, id) : undefined;
+  if (ifAbsent && old && old.state !== "missing") {
+    throw new RunStoreError("RUN_EXISTS", `the run ${quote(id)} exists already`, { path: old.path });
+  }
+  yield* admitWriter(held);
+  if (!keepUpdatedAt) restamp(encoded, "updatedAt", yield* sys.now());
+  if (inheritsCreatedAt) {
+    const earlier = old?.state === "found" ? old.run.createdAt : undefined;
+    restamp(encoded, "createdAt", isFiniteNumber(earlier) ? earlier : encoded.run.updatedAt);
+  }
+  const written = yield* writeRun(held, encoded);
+  // Whoever saves a whole run has taken charge of it, so recovery must not fail it for its last owner's death.
+  if (held.hasClaim) yield* removeClaim(store, id, held.lock);
+  return written;
 }
 
 export function* updateRun(

@@ -64,10 +64,11 @@ export function warnNotReleased(store: Store, id: RunId, fault: Fault | undefine
 
 /** For a write that ended the run. Costs one look if the run has no scratch folder. */
 export function* releaseAfterEnd(store: Store, id: RunId): Op<void> {
-  function* release(): Op<void> {
-    if (!(yield* sys.lstat(ownPath(store, SCRATCH, keyOf(id))))) return;
-    const wait = { timeoutMs: RELEASE_WAIT_MS };
-    yield* emptyTrash(store, yield* withExistingRun(store, id, wait, () => releaseScratch(store, id, new Census())));
-  }
-  warnNotReleased(store, id, yield* faultOf(release()));
+  warnNotReleased(store, id, yield* faultOf(releaseIfThere(store, id)));
+}
+
+function* releaseIfThere(store: Store, id: RunId): Op<void> {
+  if (!(yield* sys.lstat(ownPath(store, SCRATCH, keyOf(id))))) return;
+  const wait = { timeoutMs: RELEASE_WAIT_MS };
+  yield* emptyTrash(store, yield* withExistingRun(store, id, wait, () => releaseScratch(store, id, new Census())));
 }

@@ -69,13 +69,7 @@ export function* writeRun(held: HeldRun, { run, bytes }: EncodedRun, startLog?: 
   if (held.hasClaim) yield* appendToLog(store, id, foldedRecord(hash));
   const announcement = yield* announce(store, id, dir);
   try {
-    yield* commitWith(lock, path, function* (stage) {
-      yield* createFile(stage, bytes, store);
-      yield* outdate(
-        stage,
-        held.copies.map((copy) => copy.stat),
-      );
-    });
+    yield* commitWith(lock, path, (stage) => stageRun(held, stage, bytes));
     store.hasWritten = true;
     if (store.durable) {
       yield* syncFolder(flowPath(store, dir));
@@ -92,6 +86,12 @@ export function* writeRun(held: HeldRun, { run, bytes }: EncodedRun, startLog?: 
   } finally {
     yield* endAnnouncement(announcement);
   }
+}
+
+function* stageRun({ store, copies }: HeldRun, stage: string, bytes: Buffer): Op<void> {
+  const replaced = copies.map((copy) => copy.stat);
+  yield* createFile(stage, bytes, store);
+  yield* outdate(stage, replaced);
 }
 
 function* isRunningWithCancel({ store, id }: HeldRun): Op<boolean> {

@@ -2,7 +2,11 @@ import type { Calls } from "./calls.js";
 
 export type Call = { [N in keyof Calls]: { name: N; args: Parameters<Calls[N]> } }[keyof Calls];
 
-/** A protocol: it yields one system call at a time, and a driver answers or throws a `SysError` into it. */
+/**
+ * A protocol: it yields one system call at a time, and a driver answers or throws a `SysError` into it.
+ * V8 gives each evaluation of a `function*` expression a prototype of its own, which costs more than a system call. So
+ * what runs at every save or load passes arrows that call top-level generators.
+ */
 export type Op<T> = Generator<Call, T, unknown>;
 
 type Sys = { readonly [N in keyof Calls]: (...args: Parameters<Calls[N]>) => Op<ReturnType<Calls[N]>> };
