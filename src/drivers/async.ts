@@ -2,7 +2,7 @@
 import fs from "node:fs";
 import type { Calls, Self, Stat } from "../sys/calls.js";
 import { SysError } from "../sys/failure.js";
-import type { Op } from "../sys/op.js";
+import { answerInPlace, type Call, type Op } from "../sys/op.js";
 import { runGit } from "./git.js";
 import { describeSelf, hasProc, needsPs, PS_OPTIONS, parsePsProbe, probeInPlace, psArguments } from "./identity.js";
 import {
@@ -169,8 +169,18 @@ const calls: AsyncCalls = {
   enter,
 };
 
+/** A blocking call's callback may start an asynchronous one, whose calls must not be answered in place. */
+function resume<T>(op: Op<T>, how: "next" | "throw", value?: unknown): IteratorResult<Call, T> {
+  const outer = answerInPlace(undefined);
+  try {
+    return op[how](value);
+  } finally {
+    answerInPlace(outer);
+  }
+}
+
 export async function runAsync<T>(op: Op<T>): Promise<T> {
-  let step = op.next();
+  let step = resume(op, "next");
   while (!step.done) {
     const call = step.value;
     let result: unknown;
@@ -178,10 +188,10 @@ export async function runAsync<T>(op: Op<T>): Promise<T> {
       result = (calls[call.name] as (...args: unknown[]) => unknown)(...call.args);
       if (result instanceof Promise) result = await result;
     } catch (error) {
-      step = op.throw(toSysError(error, call));
+      step = resume(op, "throw", toSysError(error, call));
       continue;
     }
-    step = op.next(result);
+    step = resume(op, "next", result);
   }
   return step.value;
 }

@@ -2,7 +2,7 @@
 import fs from "node:fs";
 import type { Calls, Self, Stat } from "../sys/calls.js";
 import { SysError } from "../sys/failure.js";
-import type { Op } from "../sys/op.js";
+import { answerInPlace, type Call, type Op } from "../sys/op.js";
 import { runGit } from "./git.js";
 import { describeSelf, hasProc, needsPs, PS_OPTIONS, parsePsProbe, probeInPlace, psArguments } from "./identity.js";
 import {
@@ -128,18 +128,20 @@ const calls: Calls = {
   enter: () => nothing,
 };
 
-export function runSync<T>(op: Op<T>): T {
-  let step = op.next();
-  while (!step.done) {
-    const call = step.value;
-    let result: unknown;
-    try {
-      result = (calls[call.name] as (...args: unknown[]) => unknown)(...call.args);
-    } catch (error) {
-      step = op.throw(toSysError(error, call));
-      continue;
-    }
-    step = op.next(result);
+function perform(call: Call): unknown {
+  try {
+    return (calls[call.name] as (...args: unknown[]) => unknown)(...call.args);
+  } catch (error) {
+    throw toSysError(error, call);
   }
-  return step.value;
+}
+
+export function runSync<T>(op: Op<T>): T {
+  const outer = answerInPlace(perform);
+  try {
+    // Nothing yields while calls are answered in place, so one step runs the whole protocol.
+    return op.next().value as T;
+  } finally {
+    answerInPlace(outer);
+  }
 }

@@ -11,10 +11,25 @@ export type Op<T> = Generator<Call, T, unknown>;
 
 type Sys = { readonly [N in keyof Calls]: (...args: Parameters<Calls[N]>) => Op<ReturnType<Calls[N]>> };
 
+type Answer = (call: Call) => unknown;
+let answer: Answer | undefined;
+
+/**
+ * Lets a blocking driver answer each call where it is made, and returns the answerer that was in force. A yield passes
+ * through every generator between the call and the driver, and back; in a save that costs as much as the calls do.
+ */
+export function answerInPlace(next: Answer | undefined): Answer | undefined {
+  const previous = answer;
+  answer = next;
+  return previous;
+}
+
+function* request(call: Call): Op<unknown> {
+  return answer ? answer(call) : yield call;
+}
+
 function call<N extends keyof Calls>(name: N): Sys[N] {
-  return function* (...args: unknown[]) {
-    return yield { name, args } as Call;
-  } as Sys[N];
+  return ((...args: unknown[]) => request({ name, args } as Call)) as Sys[N];
 }
 
 export const sys: Sys = {
