@@ -11,7 +11,15 @@ export type { OutputData, OutputInfo, OutputOptions, OutputResult } from "./mode
 export type { OutputPage, ReadOutputOptions } from "./model/paging.js";
 export type { Problem, ProblemCode } from "./model/problems.js";
 export type { Page, Query, RunChange } from "./model/query.js";
-export type { KeepReason, Removal } from "./model/retention.js";
+export type {
+  DeleteOptions,
+  KeepReason,
+  Progress,
+  PruneOptions,
+  PruneResult,
+  Removal,
+  Retention,
+} from "./model/retention.js";
 export type { Run, RunInput, RunSummary, SaveOptions, Status, UpdateOptions } from "./model/run.js";
 export type { RemoveWorkspaceOptions, WorkspaceOptions } from "./model/spaces.js";
 export type { RunUsage } from "./model/usage.js";

@@ -4,12 +4,14 @@ import { isRecord } from "../model/json.js";
 import { LEASE_MS, LOCK_TIMEOUT_MS } from "../model/limits.js";
 import { checkAmount, checkFlag, checkKeys, checkPath, guardWarnings } from "../model/options.js";
 import { checkOutputLimits } from "../model/outputs.js";
+import { getRetention, setRetention } from "../retention/config.js";
 import { requestCancel } from "../store/claim.js";
 import { appendEvents } from "../store/events.js";
 import { countRuns, listRuns, loadRun } from "../store/list.js";
 import { appendOutput, listOutputs, readOutput, writeOutput } from "../store/outputs.js";
 import { getOwner } from "../store/owner.js";
 import { trackProcess } from "../store/processes.js";
+import { deleteRun, prune } from "../store/prune.js";
 import { recoverRuns } from "../store/recover.js";
 import { saveRun, updateRun } from "../store/save.js";
 import { scratchDir } from "../store/scratch.js";
@@ -24,10 +26,14 @@ export const OPERATIONS = {
   saveRun,
   loadRun,
   updateRun,
+  deleteRun,
   listRuns,
   countRuns,
   getUsage,
   getOwner,
+  getRetention,
+  setRetention,
+  prune,
   requestCancel,
   recoverRuns,
   writeOutput,

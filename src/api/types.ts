@@ -6,7 +6,7 @@ import type { OutputData, OutputInfo, OutputOptions, OutputResult } from "../mod
 import type { OutputPage, ReadOutputOptions } from "../model/paging.js";
 import type { Problem } from "../model/problems.js";
 import type { Page, Query, RunChange } from "../model/query.js";
-import type { Removal } from "../model/retention.js";
+import type { DeleteOptions, PruneOptions, PruneResult, Removal, Retention } from "../model/retention.js";
 import type { Run, RunInput, RunSummary, SaveOptions, Status, UpdateOptions } from "../model/run.js";
 import type { RemoveWorkspaceOptions, WorkspaceOptions } from "../model/spaces.js";
 import type { RunUsage } from "../model/usage.js";
@@ -49,6 +49,8 @@ export interface RunStore<R extends Run = Run> extends AsyncDisposable {
   loadRun(runId: string, options?: WaitOptions): Promise<R | undefined>;
   /** Reads, changes and writes under one lock. `change` is called again if it moves the run to another flow. */
   updateRun(runId: string, change: (run: R) => R, options?: UpdateOptions): Promise<R>;
+  /** Removes a run with all that belongs to it, or says why it stays. */
+  deleteRun(runId: string, options?: DeleteOptions): Promise<Removal>;
   /** A page of summaries, newest first. */
   listRuns(query?: Query): Promise<Page>;
   /** Every matching summary, newest first. */
@@ -56,6 +58,13 @@ export interface RunStore<R extends Run = Run> extends AsyncDisposable {
   countRuns(query?: Query): Promise<number>;
   /** How many runs match and how much room they take, in order of flow and status. `limit` plays no part. */
   getUsage(query?: Query): Promise<RunUsage[]>;
+
+  /** The stored policy. Without one, no run is ever removed unasked. */
+  getRetention(options?: WaitOptions): Promise<Retention | undefined>;
+  /** Replaces the stored policy, which the saves of every process then follow. `{}` turns retention off. */
+  setRetention(policy: Retention, options?: WaitOptions): Promise<void>;
+  /** Removes the runs that are past the policy's limits, and clears what dead processes and ended runs have left. */
+  prune(options?: PruneOptions): Promise<PruneResult>;
 
   /** Creates or replaces an output in one step. One that is too long keeps its head and its tail. */
   writeOutput(runId: string, name: string, data: OutputData, options?: WaitOptions): Promise<OutputResult>;

@@ -14,6 +14,7 @@ import { IN_USE } from "../disk/write.js";
 import { checkNotAborted } from "../model/errors.js";
 import { OWN_FOLDER, type Root } from "../model/layout.js";
 import { ensureOwnFolder, type Site } from "../runs/site.js";
+import type { Folder } from "../sys/calls.js";
 import { ABSENT, type Fault, failedWith, faultOf, succeeds, tolerate } from "../sys/failure.js";
 import { type Op, sys } from "../sys/op.js";
 
@@ -89,39 +90,46 @@ function* whileInUse<T>({ patient, signal }: Patience, attempt: () => Op<T>): Op
   }
 }
 
-/** `item` is its name in the trash, for `emptyTrash`. A folder that is already gone has none. */
-export type Trashed = { readonly changed: false; readonly item?: string } | { readonly changed: true };
+/** `gone` means that nothing arrived, because the folder was gone already or had to be removed where it was. */
+export type Move = "moved" | "gone" | "changed";
 
-const GONE: Trashed = { changed: false };
-const CHANGED: Trashed = { changed: true };
+const isSameFolder = (a: Pick<Folder, "dev" | "ino">, b: FolderSnapshot): boolean => a.dev === b.dev && a.ino === b.ino;
 
-const isSameFolder = (a: FolderSnapshot, b: FolderSnapshot): boolean => a.dev === b.dev && a.ino === b.ino;
-
-/** Call after `prepareToWrite`. A refused rename throws; ask `saysInUse` what it means. */
-export function* moveToTrash(site: Site, planned: FolderSnapshot, patience: Patience = {}): Op<Trashed> {
-  yield* ensureOwnFolder(site, "trash", 0o700);
-  const item = yield* newTempPath("folder");
-  function* move(trash: Pinned, parent: Pinned, name: string): Op<Trashed> {
-    const [from, to] = [inside(parent, name), inside(trash, item)];
+/** Steps 2 and 3, to any place in `.runstore`. A refused rename throws; ask `saysInUse` what it means. */
+export function moveFolder(site: Site, planned: FolderSnapshot, to: string, patience: Patience): Op<Move> {
+  function* move(parent: Pinned, name: string): Op<Move> {
+    const from = inside(parent, name);
     const current = yield* snapshotIn(parent, name, planned.names);
-    if (!current) return (yield* sys.lstat(from)) ? CHANGED : GONE;
-    if (!isSameFolder(current, planned) || current.realPath !== planned.realPath) return CHANGED;
+    if (!current) return (yield* sys.lstat(from)) ? "changed" : "gone";
+    if (!isSameFolder(current, planned) || current.realPath !== planned.realPath) return "changed";
     try {
-      if (!(yield* renameFolder(from, to))) return GONE;
+      if (!(yield* renameFolder(from, to))) return (yield* sys.lstat(from)) ? "changed" : "gone";
     } catch (error) {
       // The parent is a mount of its own, or the folder is in a lower layer of a container's image.
       if (!failedWith(error, "EXDEV")) throw error;
       yield* removeTree(parent, name, patience.signal);
-      return GONE;
+      return "gone";
     }
-    const arrived = yield* snapshotIn(trash, item, planned.names);
-    if (arrived && isSameFolder(arrived, planned)) return { changed: false, item };
-    return (yield* succeeds("ENOENT", sys.rename(to, from))) ? CHANGED : GONE;
+    const arrived = yield* tolerate(NO_FOLDER, sys.openFolder(to));
+    if (arrived) yield* sys.closeFolder(arrived);
+    if (arrived && isSameFolder(arrived, planned)) return "moved";
+    return (yield* succeeds("ENOENT", sys.rename(to, from))) ? "changed" : "gone";
   }
-  function* attempt(trash: Pinned): Op<Trashed> {
-    return (yield* atParent(site, planned.names, (parent, name) => move(trash, parent, name))) ?? GONE;
-  }
-  return (yield* whileInUse(patience, () => withPinned(site.root, TRASH, attempt))) ?? CHANGED;
+  return whileInUse(patience, function* () {
+    return (yield* atParent(site, planned.names, move)) ?? "gone";
+  });
+}
+
+/** `item` is its name in the trash, for `emptyTrash`. A folder that is already gone has none. */
+export type Trashed = { readonly changed: false; readonly item?: string } | { readonly changed: true };
+
+/** Call after `prepareToWrite`. */
+export function* moveToTrash(site: Site, planned: FolderSnapshot, patience: Patience = {}): Op<Trashed> {
+  yield* ensureOwnFolder(site, "trash", 0o700);
+  const item = yield* newTempPath("folder");
+  const move = yield* withPinned(site.root, TRASH, (trash) => moveFolder(site, planned, inside(trash, item), patience));
+  if (move === "moved") return { changed: false, item };
+  return move === "gone" ? { changed: false } : { changed: true };
 }
 
 /** Moving a folder rewrites its "..", so it must be writable. False if it is gone. */

@@ -7,8 +7,9 @@
 // 5. Release the claim.
 //
 // A claim is itself a lock. A crash leaves one with a dead owner, which the next stealer clears by these same steps.
-import { removeFile } from "../disk/write.js";
-import { tolerate } from "../sys/failure.js";
+import { tempPath } from "../disk/temp.js";
+import { removeFile, rename } from "../disk/write.js";
+import { ABSENT, tolerate } from "../sys/failure.js";
 import { type Op, sys } from "../sys/op.js";
 import { tryHold } from "./hold.js";
 import { type Verdict, verdictOn } from "./judge.js";
@@ -33,14 +34,21 @@ export function* steal(path: string, target: Sighting, leaseMs: number, watchedM
     if (!current || generationOf(current) !== generationOf(target)) return "retry";
     const unchanged = current.stat.mtimeMs === target.stat.mtimeMs;
     if (!(yield* verdictOn(current, leaseMs, unchanged ? watchedMs : 0)).steal) return "retry";
-    const stage = current.owner && stagePath(path, current.owner);
-    if (stage) yield* removeFile(stage);
+    const { owner } = current;
+    const stage = owner && stagePath(path, owner);
+    if (stage) yield* removeStage(stage, tempPath(`${path}.stolen`, owner.pid, owner.token));
     if (yield* isInDoubt(claim.lease)) return "retry";
     yield* current.stat.kind === "folder" ? tolerate("ENOENT", sys.rmdir(path)) : removeFile(path);
     return "stolen";
   } finally {
     yield* letGo(claim);
   }
+}
+
+/** A stage that is a folder is a deleter's bin, which may hold a large tree. A later pass removes it. */
+function* removeStage(stage: string, aside: string): Op<void> {
+  const kind = (yield* sys.lstat(stage))?.kind;
+  if (kind) yield* kind === "folder" ? tolerate(ABSENT, rename(stage, aside)) : removeFile(stage);
 }
 
 function* clearClaim(claimPath: string, leaseMs: number): Op<StealOutcome> {

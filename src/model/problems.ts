@@ -1,5 +1,6 @@
 /** What `verify` can find and `onWarning` can report. */
 export type ProblemCode =
+  | "CONFIG_INVALID"
   | "DAMAGED_RUN"
   | "DUPLICATE_RUN"
   | "INDEX_DAMAGED"
@@ -8,7 +9,11 @@ export type ProblemCode =
   | "LOCK_STOLEN"
   | "LOG_MISMATCH"
   | "NOT_RECOVERED"
+  | "RETENTION_FAILED"
+  | "RUN_REMOVED"
+  | "STALE_LOCK"
   | "TORN_EVENT"
+  | "UNFINISHED_DELETION"
   | "UNREADABLE";
 
 export interface Problem {

@@ -72,7 +72,7 @@ export interface PruneResult {
 }
 
 export const DAY_MS = 86_400_000;
-const DEFAULT_MIN_KEEP = 10;
+export const DEFAULT_MIN_KEEP = 10;
 const DEFAULT_STATUSES = ["completed", "failed"];
 
 export const RETENTION_FIELDS = [
@@ -120,8 +120,22 @@ export function checkPruneOptions(options: PruneOptions): PruneOptions {
   return { ...options, policy: options.policy === undefined ? undefined : checkRetention(options.policy) };
 }
 
+export function checkDeleteOptions(options: DeleteOptions): void {
+  checkOptions(options, ["force", "dryRun"]);
+  checkFlag("dryRun", options.dryRun);
+  checkFlag("force", options.force);
+}
+
+export const noSuchRun = (runId: string): Refusal => refusal("missing", `there is no run ${quote(runId)}`);
+export const changedSincePlan = (): Refusal => refusal("changed", "it was written to after it had been selected");
+
 export function removesRuns({ maxKeep, maxAgeDays, maxBytes }: Retention): boolean {
   return Boolean(maxKeep || maxAgeDays || maxBytes);
+}
+
+/** Whether a save has anything to do for this policy. */
+export function isActive(policy: Retention | undefined): policy is Retention {
+  return policy !== undefined && (removesRuns(policy) || Boolean(policy.outputMaxAgeDays));
 }
 
 export function covers({ statuses }: Retention, status: string): boolean {

@@ -2,7 +2,7 @@
 import { basename, sep } from "node:path";
 import { readAt, withFile } from "../disk/read.js";
 import { withSuffix } from "../disk/temp.js";
-import { rename } from "../disk/write.js";
+import { createFile, rename } from "../disk/write.js";
 import { quote } from "../model/errors.js";
 import type { RunId } from "../model/ids.js";
 import { KIB } from "../model/limits.js";
@@ -17,10 +17,21 @@ import { ensureOwnFolder, type Site } from "./site.js";
 
 const GLANCE_BYTES = 2 * KIB;
 
+function* keptPath(site: Site, path: string): Op<string> {
+  const folder = yield* ensureOwnFolder(site, "damaged");
+  return withSuffix(folder + sep + basename(path), `.${(yield* sys.random()).slice(-8)}.kept`);
+}
+
+/** For a file that is about to be replaced, and must not be missing meanwhile. */
+export function* keepCopy(site: Site, problem: Problem & { path: string }, bytes: Uint8Array): Op<void> {
+  const path = yield* keptPath(site, problem.path);
+  yield* createFile(path, bytes, site);
+  site.warn({ ...problem, message: `${problem.message}; a copy was kept as ${quote(path)}`, path });
+}
+
 /** Moves what `problem.path` names out of the way, and reports where to. */
 export function* setAside(site: Site, problem: Problem & { path: string }): Op<void> {
-  const folder = yield* ensureOwnFolder(site, "damaged");
-  const path = withSuffix(folder + sep + basename(problem.path), `.${(yield* sys.random()).slice(-8)}.kept`);
+  const path = yield* keptPath(site, problem.path);
   if (yield* succeeds(ABSENT, rename(problem.path, path))) {
     site.warn({ ...problem, message: `${problem.message}; it was moved to ${quote(path)}`, path });
   }

@@ -28,6 +28,12 @@ export function* locate(site: Site, id: RunId): Op<Located> {
   return yield* locateIn(site, id, canLieIn(FLAT, id) ? [...flowDirs, FLAT] : flowDirs);
 }
 
+/** Whether some run file answers to this id, or may. On a case-blind disk that of "Job" answers to "job". */
+export function* answersTo(site: Site, id: RunId): Op<boolean> {
+  const { copies, denied } = yield* locate(site, id);
+  return copies.length > 0 || denied !== undefined;
+}
+
 export function* locateIn(site: Site, id: RunId, dirs: readonly FlowDir[]): Op<Located> {
   const paths = dirs.map((dir) => runPath(site, dir, id));
   let stats: (Stat | undefined)[] = [];

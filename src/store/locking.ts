@@ -3,6 +3,7 @@
 // A run's lock lies beside its file, where taskflow looks for it. That one lock is enough while the run has one copy
 // and stays in its folder. To create, move or delete a run, first take the lock of its id, then the run lock in every
 // folder involved, in name order, and look the run up again. The index lock is never taken while any of these is held.
+import { emptyTrash } from "../artifacts/trash.js";
 import { ensureFolder } from "../disk/folders.js";
 import { type HeldLock, takeLock, type Wait } from "../lock/take.js";
 import { checkNotAborted } from "../model/errors.js";
@@ -12,6 +13,7 @@ import { checkFlowName } from "../model/run.js";
 import { type Copy, locate } from "../runs/locate.js";
 import { listRoot, prepareToWrite } from "../runs/site.js";
 import { type Op, sys } from "../sys/op.js";
+import { finishDeletion } from "./burial.js";
 import type { Store } from "./store.js";
 
 export interface Intent {
@@ -76,10 +78,15 @@ export function* withRunLocked<T>(
     checkNotAborted(wait.signal);
     for (let { target } = intent; ; ) {
       const held = new HeldRun(store, id);
+      let trash: readonly string[] = [];
       try {
         if (intent.ifMissing && !store.readOnly) yield* requireCopy(store, id, intent.ifMissing);
         const { flowDirs } = yield* prepareToWrite(store);
-        if (intent.exclusive || !(yield* lockInPlace(held, target, flowDirs, take))) yield* lockAll(held, target, take);
+        if (intent.exclusive || !(yield* lockInPlace(held, target, flowDirs, take))) {
+          yield* lockAll(held, target, take);
+          // A new run must inherit nothing from one with the same id whose deletion was cut short.
+          trash = yield* finishDeletion(held);
+        }
         return yield* body(held);
       } catch (error) {
         if (!(error instanceof NeedsFolder)) throw error;
@@ -87,6 +94,7 @@ export function* withRunLocked<T>(
       } finally {
         yield* held.releaseRunLocks();
         if (held.idLock) yield* held.idLock.release();
+        if (trash.length > 0) yield* emptyTrash(store, trash);
       }
     }
   } finally {

@@ -19,6 +19,7 @@ import { waitFor } from "../runs/site.js";
 import { type Op, sys } from "../sys/op.js";
 import { type HeldRun, withRunLocked } from "./locking.js";
 import type { Store } from "./store.js";
+import type { PolicyChoice } from "./sweep/in-save.js";
 import { afterWrite } from "./upkeep.js";
 import { admitWriter, type Written, writeRun } from "./write.js";
 
@@ -29,8 +30,13 @@ export function* saveRun(store: Store, input: unknown, options: SaveOptions = {}
   return yield* saveWhole(store, input, options);
 }
 
-/** `loose` is for the drop-in: it checks only the id and the flow's name, and adds nothing but `updatedAt`. */
-export function* saveWhole(store: Store, input: unknown, options: SaveOptions & { loose?: boolean }): Op<CheckedRun> {
+interface DropInOptions {
+  /** Checks only the id and the flow's name, and adds nothing but `updatedAt`. */
+  loose?: boolean;
+  retention?: PolicyChoice | false;
+}
+
+export function* saveWhole(store: Store, input: unknown, options: SaveOptions & DropInOptions): Op<CheckedRun> {
   const { keepUpdatedAt, loose } = options;
   // Encoded before any waiting, so that the caller may go on changing its object.
   const run = prepareRun(input, { now: yield* sys.now(), keepUpdatedAt, loose });
@@ -40,7 +46,8 @@ export function* saveWhole(store: Store, input: unknown, options: SaveOptions & 
 
   const intent = { target: checkFlowName(run.flowName) };
   const save = (held: HeldRun) => saveLocked(held, encoded, options, inheritsCreatedAt);
-  yield* afterWrite(store, id, yield* withRunLocked(store, id, waitFor(store, options), intent, save));
+  const written = yield* withRunLocked(store, id, waitFor(store, options), intent, save);
+  yield* afterWrite(store, id, written, options.retention);
   return run;
 }
 

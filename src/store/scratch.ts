@@ -56,7 +56,7 @@ export function* releaseScratch(store: Store, id: RunId, census: Census): Op<str
 }
 
 /** A busy or deleted run is no fault. */
-export function warnNotReleased(store: Store, id: RunId, fault: Fault | undefined): void {
+function warnNotReleased(store: Store, id: RunId, fault: Fault | undefined): void {
   if (!fault || isStoreError(fault, "LOCK_TIMEOUT", "LOCK_DEADLOCK", "RUN_NOT_FOUND")) return;
   const message = `what a run left behind could not be cleared: ${fault.message}`;
   store.warn({ code: "LEFTOVER", message, path: fault.path, runId: id });

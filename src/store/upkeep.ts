@@ -1,17 +1,20 @@
 // What a write does once it has succeeded and its locks are released. None of it can fail the write.
 import { Catalog, warnNotWritten } from "../catalog/catalog.js";
 import type { Entry } from "../catalog/entry.js";
+import { journalPath } from "../catalog/journal.js";
 import { readSeal } from "../catalog/seal.js";
+import { UNREADABLE } from "../catalog/view.js";
 import { isStoreError } from "../model/errors.js";
 import type { RunId } from "../model/ids.js";
 import { indexPath } from "../model/layout.js";
 import { KIB } from "../model/limits.js";
 import { hasRunEnded } from "../model/spaces.js";
 import { listRoot, waitFor } from "../runs/site.js";
-import { type Fault, faultOf } from "../sys/failure.js";
+import { type Fault, faultOf, tolerate } from "../sys/failure.js";
 import { type Op, sys } from "../sys/op.js";
 import { releaseAfterEnd } from "./scratch.js";
 import type { Store } from "./store.js";
+import { type PolicyChoice, sweepIfDue } from "./sweep/in-save.js";
 import type { Written } from "./write.js";
 
 /** About 400 saves. */
@@ -24,10 +27,24 @@ const CLOSING_COMPACTION_RUNS = 10_000;
 
 const isBusy = (fault: Fault): boolean => isStoreError(fault, "LOCK_TIMEOUT", "LOCK_DEADLOCK");
 
-export function* afterWrite(store: Store, id: RunId, { entry, journalBytes }: Written): Op<void> {
-  if (store.mirror) yield* mirrorChange(store, id, entry);
-  if (hasRunEnded(entry?.status)) yield* releaseAfterEnd(store, id);
-  if (journalBytes < store.compactAtBytes) return;
+/** `retention` is the drop-in's choice of a policy, and false for none. */
+export function* afterWrite(store: Store, id: RunId, written: Written, retention?: PolicyChoice | false): Op<void> {
+  if (hasRunEnded(written.entry?.status)) yield* releaseAfterEnd(store, id);
+  const removed = retention === false ? [] : yield* sweepIfDue(store, id, retention);
+  if (store.mirror) yield* mirrorChange(store, id, written.entry);
+  if (removed.length > 0) yield* afterRemovals(store, removed);
+  else if (written.journalBytes >= store.compactAtBytes) yield* considerCompacting(store, written.journalBytes);
+}
+
+export function* afterRemovals(store: Store, removed: readonly RunId[]): Op<void> {
+  const last = removed.at(-1);
+  if (last === undefined) return;
+  if (store.mirror) yield* mirrorChange(store, last, undefined);
+  const journal = yield* tolerate(UNREADABLE, sys.lstat(journalPath(store)));
+  if (journal && journal.size >= store.compactAtBytes) yield* considerCompacting(store, journal.size);
+}
+
+function* considerCompacting(store: Store, journalBytes: number): Op<void> {
   const fault = yield* faultOf(compactIfDue(store, journalBytes));
   if (!fault) return;
   store.compactAtBytes = isBusy(fault) ? journalBytes + MIN_JOURNAL_BYTES / 4 : journalBytes * 2;
@@ -35,7 +52,7 @@ export function* afterWrite(store: Store, id: RunId, { entry, journalBytes }: Wr
 }
 
 /** Makes taskflow's listing show a change, in a small store that the drop-in writes to. No entry means removed. */
-export function* mirrorChange(store: Store, id: RunId, entry: Entry | undefined): Op<void> {
+function* mirrorChange(store: Store, id: RunId, entry: Entry | undefined): Op<void> {
   const fault = yield* faultOf(mirror(store, id, entry));
   if (fault) warnNotWritten(store, fault);
 }

@@ -21,9 +21,8 @@ export {
   setAgentDir,
   traceFilePath,
 } from "./paths.js";
+export { DEFAULT_KEPT_RUNS, DEFAULT_RUN_AGE_DAYS } from "./retention.js";
 export {
-  DEFAULT_KEPT_RUNS,
-  DEFAULT_RUN_AGE_DAYS,
   extractIndexEntry,
   listRuns,
   loadRun,

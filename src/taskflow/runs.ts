@@ -8,22 +8,20 @@ import { saveWhole } from "../store/save.js";
 import { isFault } from "../sys/failure.js";
 import { type Op, sys } from "../sys/op.js";
 import { call } from "./call.js";
+import { type CleanupOptions, chooseRetention } from "./retention.js";
 import { storeFor } from "./stores.js";
 import type { LoadResult, RunIndexEntry, RunState } from "./types.js";
 import { warn } from "./warn.js";
 
-export const DEFAULT_KEPT_RUNS = 100;
-export const DEFAULT_RUN_AGE_DAYS = 30;
-
-/** Saves a copy with `updatedAt` set to now. An invalid id saves nothing and emits a warning. */
-export function saveRun(state: RunState): void {
-  call("saveRun", save(state), state?.runId);
+/** Saves a copy with `updatedAt` set to now, and applies retention if it is due. An invalid id saves nothing and emits a warning. */
+export function saveRun(state: RunState, cleanup?: CleanupOptions): void {
+  call("saveRun", save(state, cleanup), state?.runId);
 }
 
-function* save(state: RunState): Op<void> {
+function* save(state: RunState, cleanup: CleanupOptions | undefined): Op<void> {
   if (!isRecord(state)) throw invalid("a run", "an object", state);
   if (isRunId(state.runId)) {
-    yield* saveWhole(yield* storeFor(state.cwd), state, { loose: true });
+    yield* saveWhole(yield* storeFor(state.cwd), state, { loose: true, retention: chooseRetention(cleanup) });
   } else {
     const message = `the run ${quote(state.runId)} was not saved, because an id must be ${RUN_ID_RULE}`;
     warn({ code: "INVALID_ARGUMENT", message, path: quote(state.cwd) });
