@@ -30,13 +30,20 @@ export function openSqlite(file, durability = "process") {
     putBody.run(run.runId, JSON.stringify(run));
     return run;
   });
+  const touch = db.prepare("UPDATE runs SET updatedAt = ? WHERE runId = ?");
+  const savePhase = (runId, phase) => putPhase.run(runId, phase.id, JSON.stringify(phase));
   return {
     fill: db.transaction((runs) => {
       for (const run of runs) put(run);
     }),
     save: (run) => put({ ...run, updatedAt: Date.now() }),
     load: (runId) => JSON.parse(getBody.get(runId)),
-    savePhase: (runId, phase) => putPhase.run(runId, phase.id, JSON.stringify(phase)),
+    savePhase,
+    /** Also moves the run to the top of the listing, as a checkpoint of ours does. */
+    savePhaseAndTime: db.transaction((runId, phase) => {
+      savePhase(runId, phase);
+      touch.run(Date.now(), runId);
+    }),
     phasesOf: (runId) => getPhases.all(runId).map((json) => JSON.parse(json)),
     newest: () => newest.all(),
     filtered: (flowName, status) => filtered.all(flowName, status),

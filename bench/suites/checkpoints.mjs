@@ -4,6 +4,7 @@ import { openStore, openStoreSync } from "../../dist/index.js";
 import { aPhase, aRun } from "../lib/data.mjs";
 import { race } from "../lib/measure.mjs";
 import { settle } from "../lib/stores.mjs";
+import { appendBare, appendBareAsync } from "../peers/bare-calls.mjs";
 import { openSqlite } from "../peers/sqlite.mjs";
 
 const PHASES = Array.from({ length: 500 }, (_, n) => aPhase(n));
@@ -11,10 +12,10 @@ const PHASES = Array.from({ length: 500 }, (_, n) => aPhase(n));
 let made = 0;
 const newRun = () => ({ ...aRun(0, 0), runId: `long-${process.pid}-${made++}`, status: "running" });
 
-function inDatabase(db) {
+function inDatabase(db, savePhase = db.savePhase) {
   const run = newRun();
   db.save(run);
-  for (const phase of PHASES) db.savePhase(run.runId, phase);
+  for (const phase of PHASES) savePhase(run.runId, phase);
   db.save({ ...run, status: "completed" });
   return () => db.phasesOf(run.runId);
 }
@@ -45,24 +46,23 @@ export async function checkpoints({ large: { dir, project, ours, sqlite, sqliteF
     settle(project);
     report.timed(`Checkpoint 500 phases${work}`, await race(contenders, { rounds, burst: 1, check }), targets);
   };
-  const SQLite = () => inDatabase(sqlite);
-  await run(
-    "",
-    { runstore: () => inSyncStore(ours), SQLite, LMDB: () => inDatabase(lmdb) },
-    { SQLite: 0.4, LMDB: 1 },
-    40,
-  );
+  const inSqlite = (db) => ({
+    SQLite: () => inDatabase(db),
+    "SQLite, with updatedAt": () => inDatabase(db, db.savePhaseAndTime),
+  });
+  const bare = (append, durable) => ({
+    "our calls, bare": () => append(`${project}/floor/${newRun().runId}`, PHASES, durable),
+  });
+  const blocking = { runstore: () => inSyncStore(ours), ...inSqlite(sqlite), LMDB: () => inDatabase(lmdb) };
+  await run("", { ...blocking, ...bare(appendBare) }, { SQLite: 0.4, LMDB: 1 }, 40);
   const viaAsync = await openStore(dir, { durability: "process" });
-  await run(" through openStore", { runstore: () => inAsyncStore(viaAsync, 1), SQLite }, { SQLite: 1 }, 40);
+  const inTurn = { runstore: () => inAsyncStore(viaAsync, 1), ...inSqlite(sqlite), ...bare(appendBareAsync) };
+  await run(" through openStore", inTurn, { SQLite: 1 }, 40);
 
   const [durable, durableAsync, full] = [openStoreSync(dir), await openStore(dir), openSqlite(sqliteFile, "power")];
-  const rival = { SQLite: () => inDatabase(full) };
-  await run(', "power"', { runstore: () => inSyncStore(durable), ...rival }, { SQLite: 1 }, 15);
-  await run(
-    ', "power", 16 in flight',
-    { runstore: () => inAsyncStore(durableAsync, 16), ...rival },
-    { SQLite: 0.5 },
-    15,
-  );
+  const synced = { runstore: () => inSyncStore(durable), ...inSqlite(full), ...bare(appendBare, true) };
+  await run(', "power"', synced, { SQLite: 1 }, 15);
+  const together = { runstore: () => inAsyncStore(durableAsync, 16), ...inSqlite(full) };
+  await run(', "power", 16 in flight', together, { SQLite: 0.5 }, 15);
   await Promise.all([viaAsync, durable, durableAsync, full].map((store) => store.close()));
 }

@@ -5,6 +5,7 @@ import * as taskflow from "../../dist/taskflow.js";
 import { aRun, FLOWS, idOf, scattered } from "../lib/data.mjs";
 import { race } from "../lib/measure.mjs";
 import { settle } from "../lib/stores.mjs";
+import { loadWithBareCalls, saveWithBareCalls } from "../peers/bare-calls.mjs";
 import { openFloor } from "../peers/floor.mjs";
 
 const KEEP_ALL = { maxKeep: 0, maxAgeDays: 0 };
@@ -20,7 +21,8 @@ export async function saves({ stores, large, report }) {
       const run = (step) => aRun(slot === 0 ? scattered(step, size) : size + slot * 16 + (step % 16), phases, project);
       const loaders = { runstore: ours.loadRun, SQLite: sqlite.load, LMDB: lmdb.load };
       const check = (saved, step, name) => {
-        const loaded = name === "floor" ? floor.load(run(step)) : (loaders[name] ?? ours.loadRun)(run(step).runId);
+        const isBare = name === "floor" || name === "our calls, bare";
+        const loaded = isBare ? floor.load(run(step)) : (loaders[name] ?? ours.loadRun)(run(step).runId);
         assert.equal(Object.keys(loaded.phases).length, phases);
         assert.ok(saved ? loaded.updatedAt === saved.updatedAt : Date.now() - loaded.updatedAt < 60_000);
       };
@@ -28,6 +30,7 @@ export async function saves({ stores, large, report }) {
       const contenders = {
         runstore: (step) => ours.saveRun(run(step)),
         floor: (step) => floor.save(run(step)),
+        "our calls, bare": (step) => saveWithBareCalls(`${project}/floor`, run(step)),
         SQLite: (step) => sqlite.save(run(step)),
         LMDB: (step) => lmdb.save(run(step)),
       };
@@ -52,6 +55,7 @@ export async function loads({ stores, report }) {
     const contenders = {
       runstore: (step) => ours.loadRun(runs[pick(step, "runstore")].runId),
       floor: (step) => bare.load(runs[pick(step, "floor")]),
+      "our calls, bare": (step) => loadWithBareCalls(dir, runs[pick(step, "our calls, bare")].runId),
       SQLite: (step) => sqlite.load(runs[pick(step, "SQLite")].runId),
       LMDB: (step) => lmdb.load(runs[pick(step, "LMDB")].runId),
       ...(world && { "world-local": (step) => world.load(worldIds[pick(step, "world-local")]) }),
@@ -106,16 +110,28 @@ export async function pages({ stores, large, report }) {
   });
 }
 
+/**
+ * The same work in the largest store and the smallest. Going through all of a large store also outgrows the
+ * processor's and the kernel's caches, which slows a bare read as well. So each is timed on the same 100 runs in both
+ * stores, and then on all runs, with the floor's growth beside it.
+ */
 export async function growth({ stores: [small], large, report }) {
   const works = {
-    save: ({ ours, size }, step) => ours.saveRun(aRun(scattered(step + 5000, size))),
-    load: ({ ours, size }, step) => ours.loadRun(idOf(scattered(step + 30_000, size))),
-    page: ({ ours }) => ours.listRuns().runs[49],
+    save: [({ ours }, n) => ours.saveRun(aRun(n)), ({ floor }, n) => floor.save(aRun(n))],
+    load: [({ ours }, n) => ours.loadRun(idOf(n)), ({ floor }, n) => floor.load(aRun(n))],
+    page: [({ ours }) => ours.listRuns().runs[49]],
   };
-  for (const [name, work] of Object.entries(works)) {
+  async function compare(title, work, spread, targets) {
     settle(large.project);
-    const contenders = Object.fromEntries([large, small].map((one) => [of(one.size), (step) => work(one, step)]));
-    const results = await race(contenders, { rounds: 2000, check: (run) => assert.ok(run.runId) });
-    report.timed(`Growth of ${name}`, results, { [of(small.size)]: 1.3 });
+    const inStore = (one) => [of(one.size), (step) => work(one, scattered(step, spread ? one.size : small.size))];
+    const contenders = Object.fromEntries([large, small].map(inStore));
+    report.timed(title, await race(contenders, { rounds: 2000, check: (run) => assert.ok(run.runId) }), targets);
+  }
+  const target = { [of(small.size)]: 1.3 };
+  for (const [name, [ours, floor]] of Object.entries(works)) {
+    await compare(`Growth of ${name}`, ours, false, target);
+    if (!floor) continue;
+    await compare(`Growth of ${name}, spread over all runs`, ours, true, target);
+    await compare(`Growth of the floor's ${name}, spread over all runs`, floor, true);
   }
 }

@@ -1,11 +1,20 @@
 // A checkpoint's change to a run: fields replace, `phases` merges by key, and `undefined` removes.
 import { invalid, RunStoreError } from "./errors.js";
 import { isRecord } from "./json.js";
+import { copyPlain } from "./plain.js";
 import { checkOptionalFields, checkStatus, type Run, type StoredRun, toJson } from "./run.js";
 
+/** The fields to set, then the names of the fields and of the phases to remove. */
+type Change = [fields: Record<string, unknown>, unset: string[], unsetPhases: string[]];
+
+/** A change or its JSON. */
+export type Applicable = Change | string;
+
 export interface Patch {
-  /** JSON: the fields to set, then the names of the fields and of the phases to remove. */
+  /** The change as JSON. */
   readonly text: string;
+  /** The same, in the form that is cheapest to apply. */
+  readonly change: Applicable;
   /** Whether it can change what a listing shows, other than `updatedAt`. */
   readonly changesSummary: boolean;
 }
@@ -31,7 +40,11 @@ export function encodePatch(patch: unknown, run: Pick<Run, (typeof FIXED)[number
   if (changesSummary) checkOptionalFields(patch);
   // An undefined `phases` merges nothing. It does not throw away finished work.
   const unset = undefinedKeys(patch).filter((field) => field !== "phases");
-  return { text: toJson([patch, unset, phases ? undefinedKeys(phases) : []]), changesSummary };
+  const unsetPhases = phases ? undefinedKeys(phases) : [];
+  const fields = copyPlain(patch);
+  const change: Change = [fields ?? patch, unset, unsetPhases];
+  const text = toJson(change);
+  return { text, change: fields ? change : text, changesSummary };
 }
 
 function assign(target: Record<string, unknown>, key: string, value: unknown): void {
@@ -40,11 +53,11 @@ function assign(target: Record<string, unknown>, key: string, value: unknown): v
 }
 
 /** Returns a new run and leaves `base` as it was. The cost is the patches' size plus one shallow copy. */
-export function applyPatches<T extends StoredRun>(base: T, texts: readonly string[], updatedAt: number): T {
+export function applyPatches<T extends StoredRun>(base: T, changes: readonly Applicable[], updatedAt: number): T {
   const run: Record<string, unknown> = { ...base };
   let phases: Record<string, unknown> | undefined;
-  for (const text of texts) {
-    const [fields, unset, unsetPhases] = JSON.parse(text) as [Record<string, unknown>, string[], string[]];
+  for (const change of changes) {
+    const [fields, unset, unsetPhases] = typeof change === "string" ? (JSON.parse(change) as Change) : change;
     for (const field of Object.keys(fields)) {
       const value = fields[field];
       if (field !== "phases" || !isRecord(value)) {

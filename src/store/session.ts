@@ -12,7 +12,7 @@ import { claimEnded, claimLost, type RunStoreError } from "../model/errors.js";
 import type { RunId } from "../model/ids.js";
 import { KIB, MAX_RUN_BYTES, MIB } from "../model/limits.js";
 import type { WaitOptions } from "../model/options.js";
-import { applyPatches, type Patch } from "../model/patch.js";
+import { type Applicable, applyPatches, type Patch } from "../model/patch.js";
 import { type CheckedRun, checkFlowName, encodeRun } from "../model/run.js";
 import { patchRecord } from "../runs/log.js";
 import { findRun } from "../runs/read.js";
@@ -39,7 +39,7 @@ export class Session {
   /** Called once, when the claim ends for any reason. */
   onEnd?: () => void;
   private ended?: "released" | "lost";
-  private unapplied: string[] = [];
+  private unapplied: Applicable[] = [];
   private updatedAt: number;
   private log?: OpenLog;
   private fileBytes = 0;
@@ -165,7 +165,7 @@ export class Session {
     if (stat.size !== size || stat.nlink === 0) return false;
     this.unsure = false;
     log.bytes = size;
-    for (const patch of patches) this.unapplied.push(patch.text);
+    for (const patch of patches) this.unapplied.push(patch.change);
     this.updatedAt = now;
     this.unfoldedSince ??= yield* sys.monotonic();
     return true;
@@ -190,8 +190,8 @@ export class Session {
       const reading = yield* findRun(this.store, this.id);
       if (reading.state === "found" && reading.log?.state !== "mismatched") current = reading.run as CheckedRun;
     }
-    const texts = patches.map((patch) => patch.text);
-    const next = applyPatches(current, texts, keepTime ? current.updatedAt : yield* sys.now());
+    const changes = patches.map((patch) => patch.change);
+    const next = applyPatches(current, changes, keepTime ? current.updatedAt : yield* sys.now());
     if (last && next.status === "running") next.status = "paused";
     const written = yield* this.write(held, next, last);
     if (last) {
