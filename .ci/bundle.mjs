@@ -7,6 +7,7 @@ await build({
   entryPoints: {
     index: "src/index.ts",
     taskflow: "src/taskflow/index.ts",
+    postgres: "src/postgres/index.ts",
   },
   outdir: "dist",
   bundle: true,

@@ -8,7 +8,7 @@ import { cancelPath, ownPath } from "../model/layout.js";
 import { checkFinalStatus } from "../model/live.js";
 import { checkOptions, type WaitOptions } from "../model/options.js";
 import { encodePatch, type Patch } from "../model/patch.js";
-import type { Run } from "../model/run.js";
+import type { CheckedRun, Run } from "../model/run.js";
 import type { Session } from "../store/session.js";
 import type { Store } from "../store/store.js";
 import { publicError } from "../sys/failure.js";
@@ -36,15 +36,38 @@ function checked(options: WaitOptions | undefined): WaitOptions | undefined {
   return options;
 }
 
-function finalPatches(session: Session, status: unknown, patch: unknown = {}): Patch[] {
+function finalPatches(session: Pick<Session, "fixed">, status: unknown, patch: unknown = {}): Patch[] {
   return [encodePatch(patch, session.fixed), encodePatch({ status: checkFinalStatus(status) }, session.fixed)];
 }
 
-export function liveRun<R extends Run>(session: Session, lifetime: Lifetime): LiveRun<R> {
-  const batcher = new Batcher<Patch>((patches, options) => runAsync(session.checkpoint(patches, options)));
+/** A back end's side of a claim. Its writes are called one at a time. */
+export interface AsyncSession extends Pick<Session, "id" | "fixed" | "run" | "signal"> {
+  checkpoint(patches: readonly Patch[], options?: WaitOptions): Promise<void>;
+  finish(patches: readonly Patch[], options?: WaitOptions): Promise<CheckedRun>;
+  release(options?: WaitOptions): Promise<void>;
+}
+
+export function driven(session: Session): AsyncSession {
+  return {
+    id: session.id,
+    signal: session.signal,
+    get fixed() {
+      return session.fixed;
+    },
+    get run() {
+      return session.run;
+    },
+    checkpoint: (patches, options) => runAsync(session.checkpoint(patches, options)),
+    finish: (patches, options) => runAsync(session.finish(patches, options)),
+    release: (options) => runAsync(session.release(options)),
+  };
+}
+
+export function liveRun<R extends Run>(session: AsyncSession, lifetime: Lifetime): LiveRun<R> {
+  const batcher = new Batcher<Patch>((patches, options) => session.checkpoint(patches, options));
   const release = async (options?: WaitOptions): Promise<void> => {
     try {
-      await batcher.after(() => runAsync(session.release(checked(options))));
+      await batcher.after(() => session.release(checked(options)));
     } catch (error) {
       throw publicError(error, "release", session.id);
     }
@@ -58,8 +81,8 @@ export function liveRun<R extends Run>(session: Session, lifetime: Lifetime): Li
       lifetime.call("checkpoint", session.id, () => batcher.add(encodePatch(patch, session.fixed), checked(options))),
     finish: (status, patch, options) =>
       lifetime.call("finish", session.id, () => {
-        const finishing = session.finish(finalPatches(session, status, patch), checked(options));
-        return batcher.after(() => runAsync(finishing)) as Promise<unknown> as Promise<R>;
+        const [patches, wait] = [finalPatches(session, status, patch), checked(options)];
+        return batcher.after(() => session.finish(patches, wait)) as Promise<unknown> as Promise<R>;
       }),
     release,
     [Symbol.asyncDispose]: () => release(),

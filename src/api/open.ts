@@ -1,23 +1,20 @@
 import { runAsync } from "../drivers/async.js";
-import { checkNotAborted } from "../model/errors.js";
 import type { ClaimOptions } from "../model/live.js";
 import type { WaitOptions } from "../model/options.js";
 import type { Query } from "../model/query.js";
-import { type Run, summaryOf } from "../model/run.js";
+import type { Run } from "../model/run.js";
 import { claimRun } from "../store/claim.js";
 import { closeStore } from "../store/close.js";
 import { snapshotRuns } from "../store/list.js";
 import type { Session } from "../store/session.js";
 import { publicError } from "../sys/failure.js";
 import { streamingMethods } from "./artifacts.js";
+import { streamRuns } from "./change-stream.js";
 import { Lifetime } from "./lifetime.js";
-import { attend, liveRun } from "./live-run.js";
+import { attend, driven, liveRun } from "./live-run.js";
 import { OPERATIONS, type Operation, open, runIdAmong } from "./operations.js";
 import type { FileRunStore, StoreOptions } from "./types.js";
 import { waitForRun, watchRuns } from "./watch.js";
-
-/** A scan that nothing slows down still gives the event loop a turn after this many runs. */
-const SCAN_STRIDE = 4096;
 
 /** Opens the store in `runsDir`. No call on it blocks the event loop on I/O or on a lock. */
 export async function openStore<R extends Run = Run>(
@@ -46,19 +43,12 @@ export async function openStore<R extends Run = Run>(
     ...Object.fromEntries(shared),
     ...streamingMethods(store, lifetime),
     dir: store.root,
-    async *scanRuns(query?: Query) {
-      const runs = await lifetime.call("scanRuns", undefined, () => runAsync(snapshotRuns(store, query)));
-      for (const [slot, run] of runs.entries()) {
-        if (slot % SCAN_STRIDE === SCAN_STRIDE - 1) await new Promise(setImmediate);
-        checkNotAborted(query?.signal);
-        yield summaryOf(run);
-      }
-    },
+    scanRuns: (query?: Query) => streamRuns(lifetime, query, () => runAsync(snapshotRuns(store, query))),
     claimRun: (runId: string, claimOptions?: ClaimOptions) =>
       lifetime.call("claimRun", runId, async () => {
         const session = await runAsync(claimRun(store, runId, claimOptions));
         attend(store, session, sessions, runAsync);
-        return liveRun(session, lifetime);
+        return liveRun(driven(session), lifetime);
       }),
     waitForRun: (runId: string, waitOptions?: WaitOptions) =>
       lifetime.call("waitForRun", runId, () => waitForRun(store, lifetime, runId, waitOptions)),

@@ -1,10 +1,9 @@
 // The methods that `openStore` and `openStoreSync` share, and how a store is opened for either.
-import { invalid, quote, RunStoreError } from "../model/errors.js";
+import { quote, RunStoreError } from "../model/errors.js";
 import { isRecord } from "../model/json.js";
-import { LEASE_MS, LOCK_TIMEOUT_MS } from "../model/limits.js";
-import { checkAmount, checkFlag, checkKeys, checkPath, guardWarnings } from "../model/options.js";
-import { checkOutputLimits } from "../model/outputs.js";
 import { getRetention, setRetention } from "../retention/config.js";
+import { checkKeys, checkPath } from "../model/options.js";
+import { checkSettings, SETTINGS } from "../model/settings.js";
 import { requestCancel } from "../store/claim.js";
 import { appendEvents } from "../store/events.js";
 import { countRuns, listRuns, loadRun } from "../store/list.js";
@@ -56,19 +55,8 @@ export function runIdAmong([first]: unknown[]): unknown {
 
 /** Creates nothing: the folder is made by the first write. */
 export function* open(dir: unknown, options: StoreOptions): Op<Store> {
-  checkKeys("options", options, ["durability", "readOnly", "onWarning", "locks", "outputs"]);
-  const { durability = "power", locks = {} } = options;
-  if (durability !== "power" && durability !== "process") throw invalid("durability", "power or process", durability);
-  checkKeys("locks", locks, ["timeoutMs", "leaseMs"]);
-  const leaseMs = checkAmount("locks.leaseMs", locks.leaseMs) ?? LEASE_MS;
-  const store = createStore(checkPath("the runs folder", dir), {
-    durable: durability === "power",
-    readOnly: checkFlag("readOnly", options.readOnly),
-    warn: guardWarnings(options.onWarning),
-    timeoutMs: checkAmount("locks.timeoutMs", locks.timeoutMs) ?? Math.max(LOCK_TIMEOUT_MS, leaseMs * 1.5),
-    leaseMs,
-    outputs: checkOutputLimits(options.outputs),
-  });
+  checkKeys("options", options, SETTINGS);
+  const store = createStore(checkPath("the runs folder", dir), checkSettings(options));
   const kind = (yield* sys.lstat(store.root))?.kind;
   if (kind === "file" || kind === "other") {
     throw new RunStoreError("INVALID_ARGUMENT", `${quote(store.root)} is not a folder`, { path: store.root });

@@ -2,25 +2,23 @@
 import { filesOf } from "../catalog/reread.js";
 import { runAsync } from "../drivers/async.js";
 import { Bell } from "../drivers/bell.js";
-import { isStoreError, quote, runNotFound } from "../model/errors.js";
+import { quote, runNotFound } from "../model/errors.js";
 import { checkRunId } from "../model/ids.js";
 import { ownPath } from "../model/layout.js";
 import { checkOptions, type WaitOptions } from "../model/options.js";
-import { checkQuery, type Query, type RunChange } from "../model/query.js";
+import type { Query, RunChange } from "../model/query.js";
 import type { CheckedRun } from "../model/run.js";
 import { locate } from "../runs/locate.js";
 import { Feed } from "../store/feed.js";
 import { loadRun } from "../store/list.js";
 import type { Store } from "../store/store.js";
-import { publicError } from "../sys/failure.js";
+import { streamChanges } from "./change-stream.js";
 import type { Lifetime, Span } from "./lifetime.js";
 
 const POLL_MS = 500;
 const REREAD_MS = 2000;
 /** A save rings several times. Rounds this far apart keep a watcher of a busy store from taking a whole core. */
 const MIN_ROUND_MS = 4;
-/** A backlog older than this is brought up to date before more of it is handed out. */
-const MAX_BACKLOG_AGE_MS = 50;
 
 export class Rounds {
   private readonly bell: Bell;
@@ -48,34 +46,20 @@ export class Rounds {
   }
 }
 
-export async function* watchRuns(store: Store, lifetime: Lifetime, query: Query = {}): AsyncGenerator<RunChange> {
-  let span: Span | undefined;
-  try {
-    const selection = checkQuery(query, Infinity);
-    span = lifetime.span(query, "changes");
-    const { signal } = span;
+export function watchRuns(store: Store, lifetime: Lifetime, query: Query = {}): AsyncGenerator<RunChange> {
+  return streamChanges(lifetime, query, (selection, span) => {
     const feed = new Feed(store, selection);
-    signal.addEventListener("abort", () => feed.close());
+    span.signal.addEventListener("abort", () => feed.close());
     const rounds = new Rounds([store.root, ownPath(store), ownPath(store, "live")], span);
-    for (;;) {
-      rounds.start();
-      await lifetime.call("watchRuns", undefined, () => runAsync(feed.refresh(signal)));
-      const staleAt = performance.now() + MAX_BACKLOG_AGE_MS;
-      let change: RunChange | undefined;
-      do {
-        signal.throwIfAborted();
-        change = feed.take();
-        if (change) yield change;
-      } while (change && performance.now() < staleAt);
-      if (!change) await rounds.wait();
-    }
-  } catch (error) {
-    const cause = span?.signal.aborted ? span.signal.reason : error;
-    // Closing the store ends a watch that had begun, as reaching the end of a file would.
-    if (!span || !isStoreError(cause, "CLOSED")) throw publicError(cause, "watchRuns");
-  } finally {
-    span?.end();
-  }
+    return {
+      refresh() {
+        rounds.start();
+        return runAsync(feed.refresh(span.signal));
+      },
+      take: () => feed.take(),
+      wait: () => rounds.wait(),
+    };
+  });
 }
 
 export async function waitForRun(

@@ -6,6 +6,7 @@ export type ErrorCode =
   | "CLOSED"
   | "CONFIG_INVALID"
   | "DISK_FULL"
+  | "DRIVER_MISSING"
   | "FORMAT_TOO_NEW"
   | "GIT_FAILED"
   | "INVALID_ARGUMENT"
@@ -15,6 +16,7 @@ export type ErrorCode =
   | "LOCK_LOST"
   | "LOCK_TIMEOUT"
   | "NAME_CONFLICT"
+  | "OUTCOME_UNKNOWN"
   | "OUTPUT_NOT_FOUND"
   | "PERMISSION_DENIED"
   | "QUOTA_EXCEEDED"
@@ -25,6 +27,7 @@ export type ErrorCode =
   | "RUN_EXISTS"
   | "RUN_NOT_FOUND"
   | "TIMEOUT"
+  | "UNAVAILABLE"
   | "UNSAFE_PATH";
 
 export interface ErrorDetails {

@@ -4,6 +4,9 @@ export const MIB = 1024 * KIB;
 /** Half of the longest string that V8 can hold, and 32 times the largest run seen in use. */
 export const MAX_RUN_BYTES = 256 * MIB;
 
+/** How much larger indenting is taken to make JSON, at most. */
+export const INDENTING_ALLOWANCE = 16;
+
 /** Taskflow's limit. With our longest suffix a file name still fits in 255 bytes. */
 export const MAX_RUN_ID_LENGTH = 160;
 

@@ -2,6 +2,7 @@
 import { invalid, quote, RunStoreError } from "./errors.js";
 import type { RunId } from "./ids.js";
 import { isRecord } from "./json.js";
+import { INDENTING_ALLOWANCE, MAX_RUN_BYTES, MIB } from "./limits.js";
 import type { WaitOptions } from "./options.js";
 import { type CheckedRun, encodeRun, prepareRun, type Run, type RunInput, type Status, type StoredRun } from "./run.js";
 
@@ -44,6 +45,14 @@ export function resumed(run: CheckedRun, now: number): CheckedRun {
   const next: CheckedRun = { ...run, status: "running", updatedAt: now };
   if (run.status !== "running") delete next.error;
   return next;
+}
+
+/**
+ * Whether patches of this size may wait beside the run. They are folded in once they outgrow both it and 1 MiB, which
+ * keeps the bytes written linear. Near the size limit every checkpoint folds, so that the limit refuses it in time.
+ */
+export function logHasRoom(logBytes: number, runBytes: number): boolean {
+  return logBytes <= Math.max(MIB, runBytes) && runBytes + logBytes * INDENTING_ALLOWANCE <= MAX_RUN_BYTES;
 }
 
 export function recovered(run: CheckedRun, owner: string, now: number): CheckedRun {

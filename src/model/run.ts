@@ -2,7 +2,7 @@ import { invalid, messageOf, quote, RunStoreError } from "./errors.js";
 import { checkRunId, type FlowDir, newRunId, type RunId, safeFlowDirName } from "./ids.js";
 import { isFiniteNumber, isRecord } from "./json.js";
 import { MAX_INDEXED_TEXT_LENGTH, MAX_LABELS, MAX_LABELS_BYTES, MAX_NAME_BYTES, MAX_RUN_BYTES, MIB } from "./limits.js";
-import { checkFlag, isThenable, type WaitOptions } from "./options.js";
+import { checkFlag, checkOptions, isThenable, type WaitOptions } from "./options.js";
 
 export const STATUSES = ["running", "completed", "failed", "paused", "blocked"] as const;
 export type Status = (typeof STATUSES)[number];
@@ -117,6 +117,12 @@ export interface UpdateOptions extends WaitOptions {
 export interface SaveOptions extends UpdateOptions {
   /** Fail with RUN_EXISTS instead of replacing a run. */
   ifAbsent?: boolean;
+}
+
+export function checkSaveOptions(options: SaveOptions): void {
+  checkOptions(options, ["ifAbsent", "keepUpdatedAt"]);
+  checkFlag("ifAbsent", options.ifAbsent);
+  checkFlag("keepUpdatedAt", options.keepUpdatedAt);
 }
 
 export interface Stamping {

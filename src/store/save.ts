@@ -7,6 +7,7 @@ import {
   applyChange,
   type CheckedRun,
   checkFlowName,
+  checkSaveOptions,
   type EncodedRun,
   encodeRun,
   prepareRun,
@@ -24,9 +25,7 @@ import { afterWrite } from "./upkeep.js";
 import { admitWriter, type Written, writeRun } from "./write.js";
 
 export function* saveRun(store: Store, input: unknown, options: SaveOptions = {}): Op<CheckedRun> {
-  checkOptions(options, ["ifAbsent", "keepUpdatedAt"]);
-  checkFlag("ifAbsent", options.ifAbsent);
-  checkFlag("keepUpdatedAt", options.keepUpdatedAt);
+  checkSaveOptions(options);
   return yield* saveWhole(store, input, options);
 }
 

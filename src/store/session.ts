@@ -10,7 +10,8 @@ import { type Holding, stillOwns } from "../lock/hold.js";
 import { refreshIntervalMs } from "../lock/take.js";
 import { claimEnded, claimLost, type RunStoreError } from "../model/errors.js";
 import type { RunId } from "../model/ids.js";
-import { KIB, MAX_RUN_BYTES, MIB } from "../model/limits.js";
+import { KIB } from "../model/limits.js";
+import { logHasRoom } from "../model/live.js";
 import type { WaitOptions } from "../model/options.js";
 import { type Applicable, applyPatches, type Patch } from "../model/patch.js";
 import { type CheckedRun, checkFlowName, encodeRun } from "../model/run.js";
@@ -27,13 +28,9 @@ import { type Written, writeRun } from "./write.js";
 const TICK_MS = 500;
 /** A look costs as much as a third of a checkpoint, so a burst of checkpoints shares one. */
 const BLOCKING_LOOK_MS = 0.25;
-/** A log is folded once it outgrows both this and the file, which keeps the bytes written linear in the run's size. */
-const MIN_LOG_BYTES = MIB;
 /** A small file is folded soon after a checkpoint, so that people and taskflow see it fresh. */
 const FRESH_FILE_BYTES = 256 * KIB;
 const FRESH_AFTER_MS = 750;
-/** Indenting makes a patch larger. Near the size limit every checkpoint folds, so that the limit refuses it in time. */
-const INDENTING_ALLOWANCE = 16;
 
 export class Session {
   /** Called once, when the claim ends for any reason. */
@@ -155,8 +152,7 @@ export class Session {
     const records = patches.map((patch) => patchRecord(patch.text, now));
     const bytes = records.length === 1 ? (records[0] as Buffer) : Buffer.concat(records);
     const size = log.bytes + bytes.length;
-    if (size > Math.max(MIN_LOG_BYTES, this.fileBytes)) return false;
-    if (this.fileBytes + size * INDENTING_ALLOWANCE > MAX_RUN_BYTES) return false;
+    if (!logHasRoom(size, this.fileBytes)) return false;
 
     this.unsure = true;
     yield* writeAll(log.file, bytes);

@@ -1,0 +1,39 @@
+// The options that every kind of store is opened with.
+import { invalid } from "./errors.js";
+import { LEASE_MS, LOCK_TIMEOUT_MS } from "./limits.js";
+import { checkAmount, checkFlag, checkKeys, guardWarnings } from "./options.js";
+import { checkOutputLimits, type OutputLimits, type OutputOptions } from "./outputs.js";
+import type { Warn } from "./problems.js";
+
+export const SETTINGS = ["durability", "readOnly", "onWarning", "locks", "outputs"];
+
+export interface Settings {
+  readonly durable: boolean;
+  readonly readOnly: boolean;
+  readonly warn: Warn;
+  readonly timeoutMs: number;
+  readonly leaseMs: number;
+  readonly outputs: OutputLimits;
+}
+
+interface Given {
+  durability?: unknown;
+  readOnly?: unknown;
+  onWarning?: Warn;
+  locks?: { timeoutMs?: unknown; leaseMs?: unknown };
+  outputs?: OutputOptions;
+}
+
+export function checkSettings({ durability = "power", readOnly, onWarning, locks = {}, outputs }: Given): Settings {
+  if (durability !== "power" && durability !== "process") throw invalid("durability", "power or process", durability);
+  checkKeys("locks", locks, ["timeoutMs", "leaseMs"]);
+  const leaseMs = checkAmount("locks.leaseMs", locks.leaseMs) ?? LEASE_MS;
+  return {
+    durable: durability === "power",
+    readOnly: checkFlag("readOnly", readOnly),
+    warn: guardWarnings(onWarning),
+    timeoutMs: checkAmount("locks.timeoutMs", locks.timeoutMs) ?? Math.max(LOCK_TIMEOUT_MS, leaseMs * 1.5),
+    leaseMs,
+    outputs: checkOutputLimits(outputs),
+  };
+}

@@ -1,0 +1,2 @@
+export { openPostgresStore, type PostgresStoreOptions } from "./open.js";
+export type { PostgresPool } from "./pool.js";

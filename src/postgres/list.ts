@@ -1,0 +1,105 @@
+// Queries. A page starts at its cursor's place in an index, so it costs the same at any depth.
+import { checkQuery, PAGE_SIZE, type Page, pageOf, type Query, type Selection } from "../model/query.js";
+import type { RunSummary, Status } from "../model/run.js";
+import { byFlowAndStatus, type RunUsage } from "../model/usage.js";
+import type { Sql } from "./connection.js";
+import { bytesOfRun, decodeSummary, keyOf, labelKey, SUMMARY_COLUMNS, type SummaryRow } from "./rows.js";
+import type { Store } from "./store.js";
+
+/** How many rows of a long listing come in one answer. */
+const BATCH_ROWS = 4096;
+
+const timeColumn = ({ orderBy }: Selection): string => (orderBy === "updatedAt" ? "updated_at" : "created_at");
+
+/** One condition for each status. Adds their parameters to `values`. */
+function conditionsOf(selection: Selection, values: unknown[]): string[] {
+  const { flowName, parentRunId, labels, since, until, after, statuses } = selection;
+  const time = timeColumn(selection);
+  const bind = (value: unknown): string => `$${values.push(value)}`;
+  const parts = ["true"];
+  if (flowName !== undefined) parts.push(`flow = ${bind(keyOf(flowName))}`);
+  if (parentRunId !== undefined) parts.push(`parent = ${bind(keyOf(parentRunId))}`);
+  if (labels.length > 0) parts.push(`labels @> ${bind(labels.map(labelKey))}`);
+  if (since !== -Infinity) parts.push(`${time} >= ${bind(since)}`);
+  if (until !== Infinity) parts.push(`${time} < ${bind(until)}`);
+  if (after) parts.push(`(${time}, run_id) < (${bind(after.time)}, ${bind(keyOf(after.runId))})`);
+  const shared = parts.join(" AND ");
+  if (statuses?.length === 0) return [`${shared} AND false`];
+  return statuses?.map((status) => `${shared} AND status = ${bind(status)}`) ?? [shared];
+}
+
+/** `extra` names more columns, each after a comma. */
+function selectText(schema: string, selection: Selection, limit: number, values: unknown[], extra: string): string {
+  const bound = limit > Number.MAX_SAFE_INTEGER ? "ALL" : limit;
+  const order = `ORDER BY ${timeColumn(selection)} DESC, run_id DESC LIMIT ${bound}`;
+  const selects = conditionsOf(selection, values).map(
+    (condition) => `SELECT ${SUMMARY_COLUMNS}${extra} FROM ${schema}.runs WHERE ${condition} ${order}`,
+  );
+  // An index gives one status in order. For a list of them the server would read and sort every match.
+  return selects.length === 1 ? (selects[0] as string) : `(${selects.join(") UNION ALL (")}) ${order}`;
+}
+
+/** Hands over the selected rows in batches, newest first. `sql` must be in a transaction. */
+export async function eachBatch(
+  sql: Sql,
+  schema: string,
+  selection: Selection,
+  extra: string,
+  take: (rows: SummaryRow[]) => void,
+): Promise<void> {
+  const values: unknown[] = [];
+  const select = selectText(schema, selection, selection.limit, values, extra);
+  await sql(`DECLARE listing NO SCROLL CURSOR FOR ${select}`, values);
+  for (let count = BATCH_ROWS; count === BATCH_ROWS; ) {
+    const rows = await sql<SummaryRow>(`FETCH ${BATCH_ROWS} FROM listing`);
+    count = rows.length;
+    take(rows);
+  }
+  await sql("CLOSE listing");
+}
+
+export async function listRuns({ db }: Store, query: Query = {}): Promise<Page> {
+  const selection = checkQuery(query, PAGE_SIZE);
+  const values: unknown[] = [];
+  const text = selectText(db.schema, selection, selection.limit + 1, values, "");
+  const rows = await db.read(query, (sql) => sql<SummaryRow>(text, values));
+  return pageOf(rows.map(decodeSummary), selection);
+}
+
+/**
+ * The runs as they were at one moment, so that none is skipped or repeated while others write. They wait here, packed,
+ * because a connection that was held for the caller's loop could be the one that the loop's body needs.
+ */
+export async function snapshotRuns({ db }: Store, query: Query = {}): Promise<Iterable<RunSummary>> {
+  const selection = checkQuery(query, Infinity);
+  const batches = await db.snapshot(query, async (sql) => {
+    const packed: Buffer[] = [];
+    await eachBatch(sql, db.schema, selection, "", (rows) => packed.push(Buffer.from(JSON.stringify(rows))));
+    return packed;
+  });
+  return (function* () {
+    for (let batch = batches.shift(); batch; batch = batches.shift()) {
+      for (const row of JSON.parse(batch.toString())) yield decodeSummary(row);
+    }
+  })();
+}
+
+export async function countRuns({ db }: Store, query: Query = {}): Promise<number> {
+  const values: unknown[] = [];
+  const conditions = conditionsOf(checkQuery(query, Infinity), values);
+  const text = `SELECT count(*) FROM ${db.schema}.runs WHERE (${conditions.join(") OR (")})`;
+  return Number((await db.read(query, (sql) => sql(text, values)))[0]?.[0] ?? 0);
+}
+
+export async function getUsage({ db }: Store, query: Query = {}): Promise<RunUsage[]> {
+  const values: unknown[] = [];
+  const conditions = conditionsOf(checkQuery(query, Infinity), values);
+  // The column `flow` may hold a hash, so the name comes from any one summary.
+  const text = `SELECT min(summary COLLATE "C"), status, count(*), sum(${bytesOfRun(db.schema)})
+    FROM ${db.schema}.runs WHERE (${conditions.join(") OR (")}) GROUP BY flow, status`;
+  const rows = await db.read(query, (sql) => sql<[string, Status, string, string]>(text, values));
+  const usage = rows.map(([summary, status, runs, bytes]) => {
+    return { flowName: JSON.parse(summary).flowName, status, runs: Number(runs), bytes: Number(bytes) };
+  });
+  return usage.sort(byFlowAndStatus);
+}

@@ -1,0 +1,86 @@
+// An open store, and the steps that its writes share.
+import { enter } from "../drivers/turns.js";
+import { checkNotAborted, quote, RunStoreError } from "../model/errors.js";
+import type { RunId } from "../model/ids.js";
+import type { WaitOptions } from "../model/options.js";
+import type { CheckedRun } from "../model/run.js";
+import type { Sql } from "./connection.js";
+import type { Database, WriteOptions } from "./database.js";
+import type { Notices } from "./notices.js";
+import { decodeRun, type EncodedRow, type RunRow, runColumns } from "./rows.js";
+import type { Sentry } from "./sentry.js";
+
+export interface Store {
+  /** Tells this store's queues from those of others in the process. */
+  readonly key: string;
+  readonly db: Database;
+  readonly notices: Notices;
+  readonly sentry: Sentry;
+}
+
+/** One store's writes to a run go in the order of their calls, and wait here instead of each holding a connection. */
+export async function inTurn<T>(
+  { db, key }: Store,
+  id: RunId,
+  options: WriteOptions,
+  work: (left: WriteOptions) => Promise<T>,
+): Promise<T> {
+  const { signal, durable, timeoutMs = db.settings.timeoutMs } = options;
+  checkNotAborted(signal);
+  db.checkWritable();
+  const began = performance.now();
+  const leave = await enter(key + id, timeoutMs, signal);
+  if (!leave) {
+    checkNotAborted(signal);
+    throw new RunStoreError("LOCK_TIMEOUT", `waited ${timeoutMs} ms for this store's earlier writes to ${quote(id)}`);
+  }
+  try {
+    return await work({ signal, durable, timeoutMs: Math.max(0, timeoutMs - (performance.now() - began)) });
+  } finally {
+    leave();
+  }
+}
+
+/** A transaction with the run locked. `status` is undefined if there is no such run. */
+export function withRunLocked<T>(
+  store: Store,
+  id: RunId,
+  options: WriteOptions,
+  body: (sql: Sql, status: string | undefined) => Promise<T>,
+): Promise<T> {
+  const { db } = store;
+  return inTurn(store, id, options, (left) =>
+    db.transaction(left, async (sql) => body(sql, (await db.callIn(sql, "lock_run", [id])) ?? undefined)),
+  );
+}
+
+export async function readRun({ schema }: Database, sql: Sql, id: RunId): Promise<CheckedRun | undefined> {
+  const [row] = await sql<RunRow>(`SELECT ${runColumns(schema)} FROM ${schema}.runs WHERE run_id = $1`, [id]);
+  return row && decodeRun(id, row);
+}
+
+export interface Terms {
+  /** Takes the time from the stored run, or for a new run from `updatedAt`. */
+  readonly inheritCreatedAt?: boolean;
+  readonly keepUpdatedAt?: boolean;
+  readonly ifAbsent?: boolean;
+  /** Given by an owner. Without it, a run that has a living owner is refused. */
+  readonly fence?: string;
+  readonly keepLease?: boolean;
+}
+
+/** Writes a whole run, within the caller's transaction or else as one of its own. Returns it with its stored times. */
+export async function writeRun(
+  db: Database,
+  via: Sql | WaitOptions,
+  { run, columns }: EncodedRow,
+  { inheritCreatedAt, keepUpdatedAt, ifAbsent = false, fence, keepLease = false }: Terms,
+): Promise<CheckedRun> {
+  const times = [inheritCreatedAt ? null : run.createdAt, keepUpdatedAt ? run.updatedAt : null];
+  const values = [...columns, ...times, ifAbsent, fence, keepLease];
+  const answer = await (typeof via === "function"
+    ? db.callIn(via, "save_run", values)
+    : db.call(via, "save_run", values));
+  [run.createdAt, run.updatedAt] = answer.split(" ").map(Number) as [number, number];
+  return run;
+}
