@@ -1,9 +1,9 @@
 // The methods that `openStore` and `openStoreSync` share, and how a store is opened for either.
 import { quote, RunStoreError } from "../model/errors.js";
 import { isRecord } from "../model/json.js";
-import { getRetention, setRetention } from "../retention/config.js";
 import { checkKeys, checkPath } from "../model/options.js";
 import { checkSettings, SETTINGS } from "../model/settings.js";
+import { getRetention, setRetention } from "../retention/config.js";
 import { requestCancel } from "../store/claim.js";
 import { appendEvents } from "../store/events.js";
 import { countRuns, listRuns, loadRun } from "../store/list.js";

@@ -72,6 +72,8 @@ export interface PruneResult {
 }
 
 export const DAY_MS = 86_400_000;
+/** A cancel request may be for a run that is yet to start. */
+export const CANCEL_GRACE_MS = DAY_MS;
 export const DEFAULT_MIN_KEEP = 10;
 const DEFAULT_STATUSES = ["completed", "failed"];
 

@@ -15,7 +15,6 @@ import {
 import { checkFlag, checkOptions, type WaitOptions } from "../model/options.js";
 import { expiryIn, IS_HELD } from "./routines.js";
 import { encodeRow } from "./rows.js";
-import { afterWrite } from "./runs.js";
 import { Session } from "./session.js";
 import { readRun, type Store, withRunLocked, writeRun } from "./store.js";
 
@@ -44,7 +43,7 @@ export async function claimRun(store: Store, runId: unknown, options: ClaimOptio
   });
   const session = new Session(store, claim.row, claim.fence, claim.renewedAt);
   if (claim.request) session.cancel(claim.request[0]);
-  await afterWrite(store, id);
+  await store.upkeep.afterWrite(store, id);
   return session;
 }
 
@@ -115,6 +114,6 @@ async function recover(store: Store, id: RunId, options: WaitOptions): Promise<b
     await writeRun(db, sql, encodeRow(fails ? recovered(run, owner, Date.now()) : run), { keepUpdatedAt: !fails });
     return fails;
   });
-  if (failed) await afterWrite(store, id);
+  if (failed) await store.upkeep.afterWrite(store, id);
   return failed;
 }

@@ -1,4 +1,5 @@
 // Queries. A page starts at its cursor's place in an index, so it costs the same at any depth.
+import { parseRecord } from "../model/json.js";
 import { checkQuery, PAGE_SIZE, type Page, pageOf, type Query, type Selection } from "../model/query.js";
 import type { RunSummary, Status } from "../model/run.js";
 import { byFlowAndStatus, type RunUsage } from "../model/usage.js";
@@ -99,7 +100,7 @@ export async function getUsage({ db }: Store, query: Query = {}): Promise<RunUsa
     FROM ${db.schema}.runs WHERE (${conditions.join(") OR (")}) GROUP BY flow, status`;
   const rows = await db.read(query, (sql) => sql<[string, Status, string, string]>(text, values));
   const usage = rows.map(([summary, status, runs, bytes]) => {
-    return { flowName: JSON.parse(summary).flowName, status, runs: Number(runs), bytes: Number(bytes) };
+    return { flowName: String(parseRecord(summary)?.flowName ?? ""), status, runs: Number(runs), bytes: Number(bytes) };
   });
   return usage.sort(byFlowAndStatus);
 }

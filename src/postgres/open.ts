@@ -15,15 +15,19 @@ import { checkSettings, SETTINGS } from "../model/settings.js";
 import { publicError } from "../sys/failure.js";
 import { claimRun, getOwner, recoverRuns, requestCancel } from "./claims.js";
 import { Database } from "./database.js";
+import { deleteRun } from "./delete.js";
 import { appendEvents, eventSource } from "./events.js";
 import { countRuns, getUsage, listRuns, snapshotRuns } from "./list.js";
 import { Notices } from "./notices.js";
 import { appendOutput, listOutputs, openOutput, readOutput, writeOutput } from "./outputs.js";
+import { getRetention, setRetention } from "./policy.js";
 import { type PostgresPool, Source } from "./pool.js";
 import { loadRun, saveRun, updateRun } from "./runs.js";
 import { checkSchemaName } from "./schema.js";
 import { Sentry } from "./sentry.js";
 import type { Store } from "./store.js";
+import { prune } from "./sweep.js";
+import { Upkeep } from "./upkeep.js";
 import { changeSource, waitForRun } from "./watch.js";
 
 /** `signal` and `timeoutMs` are for the opening alone. */
@@ -40,6 +44,10 @@ const OPERATIONS = {
   saveRun,
   loadRun,
   updateRun,
+  deleteRun,
+  getRetention,
+  setRetention,
+  prune,
   listRuns,
   countRuns,
   getUsage,
@@ -74,11 +82,12 @@ async function open(urlOrPool: unknown, options: PostgresStoreOptions): Promise<
     throw error;
   }
   const notices = new Notices(db);
-  return { key: crypto.randomUUID(), db, notices, sentry: new Sentry(db, notices) };
+  return { key: crypto.randomUUID(), db, notices, sentry: new Sentry(db, notices), upkeep: new Upkeep() };
 }
 
 /** Releases every claim, even if one of them fails. */
-async function closeStore({ db, notices, sentry }: Store): Promise<void> {
+async function closeStore({ db, notices, sentry, upkeep }: Store): Promise<void> {
+  await upkeep.close();
   const releases = await Promise.allSettled([...sentry.tenants].map((tenant) => tenant.release()));
   await Promise.all([sentry.close(), notices.close()]);
   await db.source.close();

@@ -2,7 +2,7 @@
 import { quote, RunStoreError } from "../model/errors.js";
 import { digest } from "../model/hash.js";
 import type { RunId } from "../model/ids.js";
-import { isRecord, parseJson } from "../model/json.js";
+import { isRecord, parseJson, parseRecord } from "../model/json.js";
 import { INDENTING_ALLOWANCE, MAX_RUN_BYTES } from "../model/limits.js";
 import { applyPatches } from "../model/patch.js";
 import { type CheckedRun, encodeRun, flawOf, type Run, type RunSummary, type Status, toJson } from "../model/run.js";
@@ -47,7 +47,8 @@ export const SUMMARY_COLUMNS = "run_id, status, created_at, updated_at, summary"
 export type SummaryRow = readonly [string, Status, string, string, string, ...(string | null)[]];
 
 export function decodeSummary([runId, status, createdAt, updatedAt, text]: SummaryRow): RunSummary {
-  const { flowName, parentRunId, labels, pinned } = JSON.parse(text) as Run;
+  // A row that someone has spoilt by hand is still listed. `verify` reports it.
+  const { flowName = "", parentRunId, labels, pinned } = (parseRecord(text) ?? {}) as Partial<Run>;
   const summary: Run = { runId, flowName, status, createdAt: Number(createdAt), updatedAt: Number(updatedAt) };
   if (parentRunId !== undefined) summary.parentRunId = parentRunId;
   if (labels !== undefined) summary.labels = labels;

@@ -1,6 +1,6 @@
 // Saving, loading and updating one run.
 import { runNotFound } from "../model/errors.js";
-import { checkRunId, type RunId } from "../model/ids.js";
+import { checkRunId } from "../model/ids.js";
 import { checkFlag, checkFunction, checkOptions, type WaitOptions } from "../model/options.js";
 import {
   applyChange,
@@ -13,10 +13,6 @@ import {
 import { encodeRow } from "./rows.js";
 import { inTurn, readRun, type Store, withRunLocked, writeRun } from "./store.js";
 
-export async function afterWrite(store: Store, id: RunId): Promise<void> {
-  store.notices.announce("run", id);
-}
-
 export async function saveRun(store: Store, input: unknown, options: SaveOptions = {}): Promise<CheckedRun> {
   checkSaveOptions(options);
   // Encoded before any waiting, so that the caller may go on changing its object.
@@ -28,7 +24,7 @@ export async function saveRun(store: Store, input: unknown, options: SaveOptions
     inheritCreatedAt: createdAt === undefined,
   };
   const run = await inTurn(store, row.run.runId, options, (left) => writeRun(store.db, left, row, terms));
-  await afterWrite(store, run.runId);
+  await store.upkeep.afterWrite(store, run.runId);
   return run;
 }
 
@@ -57,6 +53,6 @@ export async function updateRun(
     // A dead owner's run that is still running keeps its lease, by which recovery finds it.
     return writeRun(db, sql, encodeRow(next), { keepUpdatedAt, keepLease: next.status === "running" });
   });
-  await afterWrite(store, id);
+  await store.upkeep.afterWrite(store, id);
   return run;
 }

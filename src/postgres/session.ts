@@ -9,7 +9,6 @@ import { applyPatches, type Patch } from "../model/patch.js";
 import type { CheckedRun } from "../model/run.js";
 import type { Sql } from "./connection.js";
 import { type EncodedRow, encodeRow } from "./rows.js";
-import { afterWrite } from "./runs.js";
 import type { Tenant } from "./sentry.js";
 import { inTurn, readRun, type Store, writeRun } from "./store.js";
 
@@ -73,7 +72,7 @@ export class Session implements AsyncSession, Tenant {
         this.ending = false;
       }
     });
-    await afterWrite(this.store, this.id);
+    await this.store.upkeep.afterWrite(this.store, this.id);
     return this.base;
   }
 

@@ -9,6 +9,7 @@ import type { Database, WriteOptions } from "./database.js";
 import type { Notices } from "./notices.js";
 import { decodeRun, type EncodedRow, type RunRow, runColumns } from "./rows.js";
 import type { Sentry } from "./sentry.js";
+import type { Upkeep } from "./upkeep.js";
 
 export interface Store {
   /** Tells this store's queues from those of others in the process. */
@@ -16,6 +17,7 @@ export interface Store {
   readonly db: Database;
   readonly notices: Notices;
   readonly sentry: Sentry;
+  readonly upkeep: Upkeep;
 }
 
 /** One store's writes to a run go in the order of their calls, and wait here instead of each holding a connection. */

@@ -5,7 +5,7 @@ import { claimOn } from "../../live/claim.js";
 import type { HeldLock } from "../../lock/take.js";
 import { type RunId, runIdOfKey } from "../../model/ids.js";
 import { OWN_FOLDER } from "../../model/layout.js";
-import { DAY_MS } from "../../model/retention.js";
+import { CANCEL_GRACE_MS } from "../../model/retention.js";
 import { SCRATCH, WORKSPACES } from "../../model/spaces.js";
 import {
   type Clearance,
@@ -26,8 +26,6 @@ import { type Op, sys } from "../../sys/op.js";
 import type { Store } from "../store.js";
 import type { Sweep } from "./sweep.js";
 
-/** A cancel request may be for a run that is yet to start. */
-const CANCEL_GRACE_MS = DAY_MS;
 const NOTES = ["tracked", "spaces"];
 
 /** The folders in `.runstore` whose entries are named for a run, and how. */

@@ -1,0 +1,55 @@
+// What follows a write: a notice, and once a minute in one of all the processes, a pass of retention.
+import { setTimeout as sleep } from "node:timers/promises";
+import { isStoreError, RunStoreError } from "../model/errors.js";
+import type { RunId } from "../model/ids.js";
+import { SWEEP_EVERY_MS } from "../retention/throttle.js";
+import { getRetention } from "./policy.js";
+import type { Store } from "./store.js";
+import { Sweep } from "./sweep.js";
+
+/** A write waits this long for its pass. The rest goes on in the background. */
+const MAX_WAIT_MS = 1000;
+
+export class Upkeep {
+  /** When the server was last asked whether a pass is due. */
+  askedAt = -Infinity;
+  private readonly closing = new AbortController();
+  private pass?: Promise<void>;
+
+  /** Nothing in it can fail the write. */
+  async afterWrite(store: Store, id: RunId): Promise<void> {
+    store.notices.announce("run", id);
+    if (this.pass || performance.now() - this.askedAt < SWEEP_EVERY_MS) return;
+    this.askedAt = performance.now();
+    const pass = this.sweepIfDue(store, id).finally(() => (this.pass = undefined));
+    this.pass = pass;
+    // The timer keeps the process alive while the write is pending. After it, the pass's pauses let the process end.
+    let timer: NodeJS.Timeout | undefined;
+    await Promise.race([pass, new Promise((resolve) => (timer = setTimeout(resolve, MAX_WAIT_MS)))]);
+    clearTimeout(timer);
+  }
+
+  async close(): Promise<void> {
+    this.askedAt = Infinity;
+    this.closing.abort();
+    await this.pass;
+  }
+
+  private async sweepIfDue(store: Store, saving: RunId): Promise<void> {
+    const { db } = store;
+    const { signal } = this.closing;
+    // An abort ends the pause, and the next statement then ends the pass.
+    const pace = (): Promise<void> => sleep(1, undefined, { ref: false, signal }).catch(() => undefined);
+    const takeTurn = `UPDATE ${db.schema}.runstore SET swept_at = now()
+      WHERE swept_at IS NULL OR abs(extract(epoch FROM now() - swept_at)) * 1000 >= ${SWEEP_EVERY_MS} RETURNING true`;
+    try {
+      if ((await db.read({ signal }, (sql) => sql(takeTurn))).length === 0) return;
+      await new Sweep(store, (await getRetention(store, { signal })) ?? {}, { signal, saving, pace }).run();
+    } catch (error) {
+      if (!(error instanceof RunStoreError)) throw error;
+      if (signal.aborted) return;
+      const code = isStoreError(error, "CONFIG_INVALID") ? "CONFIG_INVALID" : "RETENTION_FAILED";
+      db.settings.warn({ code, message: `retention was cut short: ${error.message}` });
+    }
+  }
+}
