@@ -1,0 +1,160 @@
+// The same generated calls go to every store. Each must answer as the others do, and list what a plain map would.
+import { setTimeout as sleep } from "node:timers/promises";
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { cases } from "../support/kit.js";
+import { collect } from "../support/stores.js";
+import { BACKENDS } from "./backends.js";
+
+const IDS = ["a", "B", "a-1"];
+/** Generated times are below this, and those that a store stamps are above it. */
+const STAMPED = 1e12;
+const LIMITS = { outputs: { maxOutputBytes: 128, maxRunBytes: 200, maxCount: 2 } };
+
+const maybe = (arbitrary) => fc.option(arbitrary, { nil: undefined, freq: 2 });
+const some = (fields, requiredKeys = []) => fc.record(fields, { requiredKeys, noNullPrototype: true });
+const id = fc.constantFrom(...IDS);
+const text = fc.constantFrom("x", "X", "\0", "\ud800", "é'\\");
+const time = fc.constantFrom(-1, 0, 1, 1.5, 2);
+const status = fc.constantFrom("running", "completed", "failed", "paused");
+const labels = fc.dictionary(fc.constantFrom("k", "__proto__"), text, { maxKeys: 2, noNullPrototype: true });
+const value = fc.jsonValue({ maxDepth: 2, stringUnit: "binary" });
+const phases = fc.dictionary(fc.constantFrom("p", "7", "__proto__"), maybe(value), { noNullPrototype: true });
+const patch = some({ phases, extra: maybe(value), pinned: maybe(fc.boolean()), labels: maybe(labels) });
+const run = some(
+  { runId: id, flowName: text, status, updatedAt: time, createdAt: time, parentRunId: text, labels, extra: value },
+  ["runId", "flowName", "status"],
+);
+const filter = fc.oneof(
+  some({ flowName: text }),
+  some({ labels }),
+  some({ parentRunId: text }),
+  some({ status: fc.oneof(status, fc.array(status, { maxLength: 3 })) }),
+  some({ since: fc.oneof(time, fc.constant(Infinity)), until: fc.oneof(time, fc.constant(-Infinity)) }),
+);
+const query = fc
+  .tuple(filter, filter, some({ orderBy: fc.constant("createdAt"), limit: fc.nat(2) }))
+  .map((parts) => Object.assign({}, ...parts));
+const output = fc.constantFrom("log", "Log", "z");
+const data = fc.string({ unit: fc.constantFrom("a", "\n", "\0", "😀", "x".repeat(30)), maxLength: 12 });
+const paging = fc.oneof(...["offset", "line", "tail"].map((key) => some({ [key]: fc.nat(4), maxBytes: fc.nat(9) })));
+
+const call = (name, ...args) => fc.tuple(fc.constant(name), ...args);
+const operation = fc.oneof(
+  { weight: 4, arbitrary: call("saveRun", run, some({ ifAbsent: fc.boolean(), keepUpdatedAt: fc.constant(true) })) },
+  { weight: 2, arbitrary: call("claim", id, fc.boolean()) },
+  { weight: 3, arbitrary: call("checkpoint", id, fc.oneof(patch, some({ phases }), some({ status }))) },
+  { weight: 3, arbitrary: call("appendOutput", id, output, data) },
+  { weight: 2, arbitrary: call("pages", query) },
+  call("update", id, patch, some({ keepUpdatedAt: fc.boolean() })),
+  call("finish", id, status, patch),
+  call("release", id),
+  call("requestCancel", id, maybe(text)),
+  call("deleteRun", id, some({ force: fc.boolean(), dryRun: fc.boolean() })),
+  call("prune", some({ policy: some({ maxKeep: fc.nat(2), maxAgeDays: fc.nat(1), minKeep: fc.nat(1) }) })),
+  call("countRuns", query),
+  call("scan", query),
+  call("writeOutput", id, output, data),
+  call("readOutput", id, output, paging),
+  call("appendEvents", id, fc.array(some({ value }), { maxLength: 2 })),
+  call("events", id, some({ tail: fc.nat(2) })),
+);
+
+/** A store's methods, and the calls that take more than plain data. */
+function driver(store) {
+  const claims = new Map();
+  return {
+    ...store,
+    update: (runId, fields, options) => store.updateRun(runId, (old) => ({ ...old, ...fields }), options),
+    async claim(runId, create) {
+      const live = await store.claimRun(runId, create ? { create: { flowName: "x" } } : {});
+      claims.set(runId, live);
+      return [live.run, live.signal.reason?.code, live.signal.reason?.cause];
+    },
+    async checkpoint(runId, fields) {
+      await claims.get(runId)?.checkpoint(fields);
+      return claims.get(runId)?.run;
+    },
+    finish: (runId, last, fields) => claims.get(runId)?.finish(last, fields),
+    release: (runId) => claims.get(runId)?.release(),
+    scan: (wanted) => collect(store.scanRuns(wanted)),
+    events: (runId, options) => collect(store.readEvents(runId, options)),
+    async pages(wanted) {
+      const pages = [await store.listRuns(wanted)];
+      while (pages.at(-1).cursor) pages.push(await store.listRuns({ ...wanted, cursor: pages.at(-1).cursor }));
+      return pages.map((page) => page.runs);
+    },
+    async contents(runId) {
+      const loaded = await store.loadRun(runId);
+      if (!loaded) return undefined;
+      const outputs = await store.listOutputs(runId);
+      for (const one of outputs) one.page = await store.readOutput(runId, one.name);
+      return [loaded, outputs, await collect(store.readEvents(runId)), (await store.getOwner(runId))?.alive];
+    },
+    async empty() {
+      for (const live of claims.values()) await live.release();
+      claims.clear();
+      for (const runId of IDS) {
+        // A request for a run that never came would outlast the case.
+        await store.saveRun({ runId, flowName: "x", status: "running" });
+        await store.deleteRun(runId, { force: true });
+      }
+    },
+  };
+}
+
+/** As text, so that the order of keys counts. */
+async function answerOf(action) {
+  const alike = (key, item) => {
+    if (key === "detail" && typeof item === "string") return "…";
+    return key.endsWith("atedAt") && item > STAMPED ? "stamped" : item;
+  };
+  try {
+    return JSON.stringify(await action(), alike);
+  } catch (error) {
+    if (error.name !== "RunStoreError") throw error;
+    return error.code;
+  }
+}
+
+/** What a query should give, worked out from the whole runs. */
+async function expectedIds(store, { flowName, parentRunId, labels = {}, status, since, until, orderBy = "updatedAt" }) {
+  const runs = (await Promise.all(IDS.map((runId) => store.loadRun(runId)))).filter(Boolean);
+  return runs
+    .filter(
+      (one) => (flowName ?? one.flowName) === one.flowName && (parentRunId ?? one.parentRunId) === one.parentRunId,
+    )
+    .filter((one) => Object.entries(labels).every(([key, wanted]) => one.labels?.[key] === wanted))
+    .filter((one) => [status ?? one.status].flat().includes(one.status))
+    .filter((one) => one[orderBy] >= (since ?? -Infinity) && one[orderBy] < (until ?? Infinity))
+    .sort((a, b) => b[orderBy] - a[orderBy] || (a.runId < b.runId ? 1 : -1))
+    .map((one) => one.runId);
+}
+
+test("every store gives the same answers to the same calls", async () => {
+  const drivers = [];
+  for (const { open } of BACKENDS) drivers.push(driver(await open({ ...LIMITS, durability: "process" })));
+
+  async function agree([name, ...args]) {
+    const answers = await Promise.all(drivers.map((one) => answerOf(() => one[name](...args))));
+    for (const [slot, answer] of answers.entries())
+      expect(answer, `${name} on ${BACKENDS[slot].name}`).toBe(answers[0]);
+    if (name === "pages") {
+      const listed = JSON.parse(answers[0]).flat();
+      expect(listed.map((one) => one.runId)).toEqual(await expectedIds(drivers[0], args[0]));
+    }
+    // No two writes share a millisecond, so stamped times have one order in every store.
+    await sleep(2);
+  }
+
+  const property = fc.asyncProperty(
+    fc.array(operation, { minLength: 1, maxLength: 60, size: "max" }),
+    async (steps) => {
+      await Promise.all(drivers.map((one) => one.empty()));
+      for (const step of steps) await agree(step);
+      for (const runId of IDS) await agree(["contents", runId]);
+      await agree(["pages", {}]);
+    },
+  );
+  await fc.assert(property, cases(process.env.RUNSTORE_TEST_PG_URL ? 60 : 15));
+});
