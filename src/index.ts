@@ -23,3 +23,4 @@ export type {
 export type { Run, RunInput, RunSummary, SaveOptions, Status, UpdateOptions } from "./model/run.js";
 export type { RemoveWorkspaceOptions, WorkspaceOptions } from "./model/spaces.js";
 export type { RunUsage } from "./model/usage.js";
+export type { Finding, VerifyOptions, VerifyResult } from "./model/verify.js";

@@ -16,6 +16,7 @@ import { saveRun, updateRun } from "../store/save.js";
 import { scratchDir } from "../store/scratch.js";
 import { createStore, type Store } from "../store/store.js";
 import { getUsage } from "../store/usage.js";
+import { verify } from "../store/verify/verify.js";
 import { removeWorkspace, workspaceDir } from "../store/workspaces.js";
 import { type Op, sys } from "../sys/op.js";
 import type { StoreOptions } from "./types.js";
@@ -33,6 +34,7 @@ export const OPERATIONS = {
   getRetention,
   setRetention,
   prune,
+  verify,
   requestCancel,
   recoverRuns,
   writeOutput,

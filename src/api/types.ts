@@ -10,6 +10,7 @@ import type { DeleteOptions, PruneOptions, PruneResult, Removal, Retention } fro
 import type { Run, RunInput, RunSummary, SaveOptions, Status, UpdateOptions } from "../model/run.js";
 import type { RemoveWorkspaceOptions, WorkspaceOptions } from "../model/spaces.js";
 import type { RunUsage } from "../model/usage.js";
+import type { VerifyOptions, VerifyResult } from "../model/verify.js";
 
 export interface StoreOptions {
   /** `power`, the default, syncs each write to the disk. `process` survives any kill, but not a power cut. */
@@ -101,6 +102,9 @@ export interface RunStore<R extends Run = Run> extends AsyncDisposable {
 export interface FileRunStore<R extends Run = Run> extends RunStore<R> {
   /** The absolute path of the runs folder. */
   readonly dir: string;
+
+  /** Reads the whole store, and names all that is damaged, stray or unindexed. Only a repair writes. */
+  verify(options?: VerifyOptions): Promise<VerifyResult>;
 
   /** A private folder for the run's temporary files. It is removed once the run has ended and its processes are gone. */
   scratchDir(runId: string, options?: WaitOptions): Promise<string>;

@@ -1,20 +1,31 @@
 /** What `verify` can find and `onWarning` can report. */
 export type ProblemCode =
+  | "ABANDONED_RUN"
   | "CONFIG_INVALID"
+  | "DAMAGED_RECORD"
   | "DAMAGED_RUN"
   | "DUPLICATE_RUN"
+  | "FORMAT_TOO_NEW"
   | "INDEX_DAMAGED"
   | "INDEX_NOT_WRITTEN"
+  | "INDEX_STALE"
   | "LEFTOVER"
+  | "LOCK_HELD"
   | "LOCK_STOLEN"
   | "LOG_MISMATCH"
   | "NOT_RECOVERED"
+  | "ORPHAN"
   | "RETENTION_FAILED"
   | "RUN_REMOVED"
+  | "SET_ASIDE"
+  | "STALE_CLAIM"
   | "STALE_LOCK"
+  | "STRAY_FILE"
   | "TORN_EVENT"
   | "UNFINISHED_DELETION"
-  | "UNREADABLE";
+  | "UNINDEXED_RUN"
+  | "UNREADABLE"
+  | "UNSUITABLE_FILE_SYSTEM";
 
 export interface Problem {
   code: ProblemCode;

@@ -26,7 +26,7 @@ import { scratchNames, segmentOf, WORKSPACES } from "../model/spaces.js";
 import { cancelRecordPath, concernsTaskflow, controlFolderOf, processesRecordPath } from "../runs/control.js";
 import { answersTo } from "../runs/locate.js";
 import { OUT_OF_REACH } from "../runs/project.js";
-import { ensureOwnFolder, type Site } from "../runs/site.js";
+import { ensureOwnFolder, listRoot, type Site } from "../runs/site.js";
 import { ABSENT, failedWith, faultOf, isFault, succeeds, tolerate } from "../sys/failure.js";
 import { type Op, sys } from "../sys/op.js";
 import type { Tombstone } from "./tombstone.js";
@@ -181,7 +181,9 @@ export function* clearBelongings(
   tombstone: Tombstone,
   seen: Folders,
 ): Op<void> {
-  const files = [...tombstone.dirs.map((dir) => traceWay(dir, id)), cancelWay(id), ...liveWays(id)];
+  // Taskflow leaves a trace behind when a run changes its flow, and keeps that of a flat run in a flow's folder.
+  const dirs = (yield* answersTo(site, id)) ? tombstone.dirs : [...(yield* listRoot(site)).flowDirs, FLAT];
+  const files = [...dirs.map((dir) => traceWay(dir, id)), cancelWay(id), ...liveWays(id)];
   const whole = yield* takeAway(site, idLock, pass, { files, folders: yield* unshared(site, id, seen.folders) });
   yield* removeControlRecords(site, id, idLock, tombstone);
   if (whole && !seen.refusal) yield* forgetHoldings(site, id);

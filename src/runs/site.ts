@@ -96,7 +96,7 @@ export function* prepareToWrite(site: Site): Op<RootListing> {
 }
 
 /** A format file that a crash left empty stands for the first version. */
-function* checkFormat(path: string): Op<void> {
+export function* checkFormat(path: string): Op<void> {
   const content = yield* readFile(path, 64 * KIB);
   const version = typeof content === "string" ? undefined : parseRecord(content.bytes)?.version;
   if (Number(version) > FORMAT_VERSION) {

@@ -55,7 +55,7 @@ function* claimedRuns(store: Store): Op<RunId[]> {
   return names.flatMap((name) => runIdOfKey(/^(.*)\.(claim|log)$/.exec(name)?.[1] ?? "") ?? []);
 }
 
-function* examine(store: Store, id: RunId): Op<Finding | undefined> {
+export function* examine(store: Store, id: RunId): Op<Finding | undefined> {
   const claim = yield* claimOn(store, id);
   if (claim && !claim.verdict.steal) return undefined;
   const reading = yield* findRun(store, id);
@@ -72,7 +72,7 @@ function* examine(store: Store, id: RunId): Op<Finding | undefined> {
   return pid === undefined ? undefined : { act: "fail", run, owner: `the detached worker with pid ${pid} has ended` };
 }
 
-function* finalise(held: HeldRun): Op<{ failed: boolean; written: Written } | undefined> {
+export function* finalise(held: HeldRun): Op<{ failed: boolean; written: Written } | undefined> {
   const { store, id } = held;
   const finding = yield* examine(store, id);
   if (!finding) return undefined;

@@ -113,7 +113,8 @@ function* clearTheWay(held: HeldRun, copy: Copy): Op<void> {
   if (damage) yield* keepDamaged(held, damage);
 }
 
-function* retire(held: HeldRun, copy: Copy, newDir: FlowDir): Op<void> {
+/** Removes a copy that has lost to the one in `newDir`. */
+export function* retire(held: HeldRun, copy: Copy, newDir: FlowDir): Op<void> {
   const { store, id } = held;
   const damage = yield* damageOf(id, copy);
   if (damage?.cause === "other-id") return;

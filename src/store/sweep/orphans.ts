@@ -87,8 +87,9 @@ export function* orphansAmong(
     const stat = stats[slot];
     const isOwn = way[0] === OWN_FOLDER;
     const home = (isOwn ? way[1] : way[0]) as string;
-    if (!stat || (!isOwn && hasNamesake)) continue;
-    if (stat.kind === "folder") homes.add(home);
+    const isFolder = isOwn ? home === OUTPUTS || home === SCRATCH : way.at(-1) === id;
+    if (stat?.kind !== (isFolder ? "folder" : "file") || (!isOwn && hasNamesake)) continue;
+    if (isFolder) homes.add(home);
     else if (isOwn && NOTES.includes(home)) notes.push(way);
     else if (!isOwn || home !== "cancel" || now - stat.mtimeMs > CANCEL_GRACE_MS) files.push(way);
   }

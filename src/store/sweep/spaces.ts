@@ -1,25 +1,16 @@
 // The steps that look after the scratch folders, processes and workspaces of runs that stay.
 import { listedWorkspaces } from "../../artifacts/holders.js";
 import { snapshotExactly } from "../../artifacts/holdings.js";
-import { runsWithNote } from "../../artifacts/notes.js";
+import { readNote, runsWithNote } from "../../artifacts/notes.js";
 import { checkTracked, readTracked } from "../../artifacts/tracked.js";
 import { forgetRemoved } from "../../artifacts/workspace.js";
 import { type RunId, runIdOfKey } from "../../model/ids.js";
 import { SCRATCH, workspaceNames } from "../../model/spaces.js";
 import { ownNames } from "../../retention/names.js";
-import { type Op, sys } from "../../sys/op.js";
+import type { Op } from "../../sys/op.js";
 import { isOver, releaseScratch } from "../scratch.js";
 import type { Store } from "../store.js";
 import type { Sweep } from "./sweep.js";
-
-const SAMPLE = 128;
-
-/** For work that frees no room, a save takes a stretch of the runs at random, and leaves the others to later passes. */
-function* share(sweep: Sweep, ids: RunId[]): Op<RunId[]> {
-  if (!sweep.inSave || ids.length <= SAMPLE) return ids;
-  const start = Number.parseInt((yield* sys.random()).slice(-8), 16);
-  return Array.from({ length: SAMPLE }, (_, slot) => ids[(start + slot) % ids.length] as RunId);
-}
 
 export function* releaseEndedScratch(sweep: Sweep): Op<void> {
   const { store } = sweep;
@@ -40,17 +31,19 @@ export function* releaseEndedScratch(sweep: Sweep): Op<void> {
 /** Records descendants while their parents still show whose they are, and forgets the processes that have ended. */
 export function* followProcesses(sweep: Sweep): Op<void> {
   const { store } = sweep;
-  function* follow(id: RunId): Op<void> {
+  function* check(id: RunId): Op<void> {
     yield* checkTracked(store, id, yield* readTracked(store, id), yield* sweep.census.take(false));
   }
-  for (const id of yield* share(sweep, yield* runsWithNote(store, "tracked"))) {
-    const following = sweep.locked(id, () => follow(id));
-    yield* sweep.tidy(following, id);
+  function* follow(id: RunId): Op<void> {
+    if ((yield* readTracked(store, id)).own) yield* sweep.locked(id, () => check(id));
   }
+  for (const id of yield* sweep.share(yield* runsWithNote(store, "tracked"))) yield* sweep.tidy(follow(id), id);
 }
 
-/** Whether the run's note is empty, or lists a workspace whose folder is gone. */
+/** Whether the run's note is empty, or lists a workspace whose folder is gone. One that cannot be understood stays. */
 export function* listsRemoved(store: Store, id: RunId): Op<boolean> {
+  const note = yield* readNote(store, "spaces", id);
+  if (note && !Array.isArray(note.workspaces)) return false;
   const listed = yield* listedWorkspaces(store, id);
   for (const workspace of listed) if (!(yield* snapshotExactly(store, workspaceNames(workspace)))) return true;
   return listed.length === 0;
@@ -61,5 +54,5 @@ export function* forgetRemovedWorkspaces(sweep: Sweep): Op<void> {
   function* forget(id: RunId): Op<void> {
     if (yield* listsRemoved(store, id)) yield* sweep.locked(id, () => forgetRemoved(store, id));
   }
-  for (const id of yield* share(sweep, yield* runsWithNote(store, "spaces"))) yield* sweep.tidy(forget(id), id);
+  for (const id of yield* sweep.share(yield* runsWithNote(store, "spaces"))) yield* sweep.tidy(forget(id), id);
 }

@@ -1,12 +1,18 @@
 // What a pass does, in order.
 
+import { namesIn } from "../../disk/folders.js";
+import { consumeCancel, readCancel } from "../../live/cancel.js";
 import type { RunId } from "../../model/ids.js";
-import type { Way } from "../../retention/belongings.js";
-import { findTransients, judgeTransient } from "../../retention/leftovers.js";
-import { ownNames } from "../../retention/names.js";
+import { ownPath } from "../../model/layout.js";
+import type { StoredRun } from "../../model/run.js";
+import { OUTPUTS, type Way } from "../../retention/belongings.js";
+import { findTransients, isLock, judgeTransient, uploadsAmong } from "../../retention/leftovers.js";
+import { ownNames, ownSubfolders } from "../../retention/names.js";
 import { runIdOfTombstone } from "../../retention/tombstone.js";
+import { findRun } from "../../runs/read.js";
 import { type Op, sys } from "../../sys/op.js";
-import { clearOrphans } from "./orphans.js";
+import type { Store } from "../store.js";
+import { clearOrphans, runIdIn } from "./orphans.js";
 import { removeExpiredOutputs, removeExpiredRuns, resumeBacklog } from "./runs.js";
 import { followProcesses, forgetRemovedWorkspaces, releaseEndedScratch } from "./spaces.js";
 import type { Sweep } from "./sweep.js";
@@ -20,6 +26,7 @@ const STEPS: readonly ((sweep: Sweep) => Op<void>)[] = [
   clearLeftovers,
   finishDeletions,
   clearOrphans,
+  clearServedCancels,
   releaseEndedScratch,
   followProcesses,
   forgetRemovedWorkspaces,
@@ -37,11 +44,39 @@ export function* runSteps(sweep: Sweep): Op<void> {
 }
 
 function* clearLeftovers(sweep: Sweep): Op<void> {
+  const { store } = sweep;
   function* clear(way: Way): Op<void> {
-    const leftover = yield* judgeTransient(sweep.store, way, sweep.signal);
-    if (leftover) yield* leftover.clear();
+    const leftover = yield* judgeTransient(store, way, sweep);
+    if (leftover?.clear) yield* leftover.clear();
   }
-  for (const way of yield* findTransients(sweep.store)) yield* sweep.tidy(clear(way));
+  function* clearUploads(key: string): Op<void> {
+    for (const way of uploadsAmong(key, yield* namesIn(ownPath(store, OUTPUTS, key)))) yield* clear(way);
+  }
+  // Taking a dead deleter's lock renames its bin, so the locks go last.
+  const ways = yield* findTransients(store);
+  for (const way of ways.sort((a, b) => Number(isLock(a)) - Number(isLock(b)))) yield* sweep.tidy(clear(way));
+  for (const key of yield* sweep.share(yield* ownSubfolders(store, OUTPUTS))) yield* sweep.tidy(clearUploads(key));
+}
+
+/** The run, if it has a cancel request that only a crash kept from being removed once it was served. */
+export function* withServedCancel(store: Store, id: RunId): Op<StoredRun | undefined> {
+  const reading = (yield* readCancel(store, id))?.delivered ? yield* findRun(store, id) : undefined;
+  return reading?.state === "found" && reading.run.status !== "running" ? reading.run : undefined;
+}
+
+export function clearServedCancel(sweep: Sweep, id: RunId): Op<void> {
+  return sweep.locked(id, function* () {
+    const run = yield* withServedCancel(sweep.store, id);
+    if (run) yield* consumeCancel(sweep.store, run);
+  });
+}
+
+function* clearServedCancels(sweep: Sweep): Op<void> {
+  function* clear(id: RunId): Op<void> {
+    if (yield* withServedCancel(sweep.store, id)) yield* clearServedCancel(sweep, id);
+  }
+  const ids = (yield* ownNames(sweep.store, "cancel")).flatMap((name) => runIdIn("cancel", name) ?? []);
+  for (const id of yield* sweep.share(ids)) yield* sweep.tidy(clear(id), id);
 }
 
 /** Taking an id's lock finishes its deletion. */

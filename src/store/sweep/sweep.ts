@@ -30,6 +30,7 @@ const SAVE_DELETIONS = 64;
 const SAVE_WAIT_MS = 250;
 /** A run that is locked for longer is being worked on, and the others should not wait for it. */
 const PRUNE_WAIT_MS = 1000;
+const SAVE_SAMPLE = 128;
 const BATCH = 256;
 
 export interface SweepSettings {
@@ -72,6 +73,13 @@ export class Sweep extends Clearance {
     checkNotAborted(this.signal);
     this.ranOut ||= this.deletionsLeft <= 0;
     return !this.ranOut;
+  }
+
+  /** For work that frees little room, a save takes a stretch at random, and leaves the rest to later passes. */
+  *share<T>(items: readonly T[]): Op<readonly T[]> {
+    if (!this.inSave || items.length <= SAVE_SAMPLE) return items;
+    const start = Number.parseInt((yield* sys.random()).slice(-8), 16);
+    return Array.from({ length: SAVE_SAMPLE }, (_, slot) => items[(start + slot) % items.length] as T);
   }
 
   /** Runs `body` under all of a run's locks, within the pass's time for waiting, and then empties the trash. */

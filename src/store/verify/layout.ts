@@ -1,0 +1,117 @@
+// Sorting every name in the store by what it should be, and reporting those that have no place.
+import { sep } from "node:path";
+import { outputNameOf, outputsAmong } from "../../artifacts/output-folder.js";
+import { STRIDE } from "../../catalog/order.js";
+import { namesIn } from "../../disk/folders.js";
+import { quote } from "../../model/errors.js";
+import { FLAT, type FlowDir, isFlowDir, isRunId, type RunId, runIdOfKey } from "../../model/ids.js";
+import { flowPath, INDEX_NAME, OWN_FOLDER, ownPath, runIdOfFile } from "../../model/layout.js";
+import { SCRATCH, WORKSPACES } from "../../model/spaces.js";
+import { CONTEXTS, OUTPUTS } from "../../retention/belongings.js";
+import { isRunBin, isTransient, isTransientBesideRuns, uploadsAmong } from "../../retention/leftovers.js";
+import { ownNames, ownSubfolders, visitNames } from "../../retention/names.js";
+import { runIdOfTombstone } from "../../retention/tombstone.js";
+import { listRoot } from "../../runs/site.js";
+import { ABSENT, tolerate } from "../../sys/failure.js";
+import { type Op, sys } from "../../sys/op.js";
+import { KEYED_FOLDERS, runIdIn } from "../sweep/orphans.js";
+import type { Audit } from "./audit.js";
+
+/** What file managers and version control put into any folder. */
+const LITTER = /^(\.DS_Store|\._.*|Thumbs\.db|desktop\.ini|\.git(ignore|keep|attributes)?|lost\+found)$/;
+const TRACE = ".trace.jsonl";
+/** Other checks read these, and say what is wrong with them. */
+const READ_FILES = ["config.jsonc", "format", "journal", "journal.closing", "journal.closed", "seal"];
+const OWN_FILES = ["moves", "sizes", "swept"];
+const OWN_FOLDERS = [...Object.keys(KEYED_FOLDERS), "holders", "trash", "damaged"];
+
+export function* reportStray(audit: Audit, path: string, runId?: RunId): Op<void> {
+  const kind = (yield* sys.lstat(path))?.kind;
+  // A name that is not UTF-8 cannot be looked up by its string.
+  if (!kind && !path.includes("\ufffd")) return;
+  const what = kind === "link" ? "is a link, which the store never follows" : "is not what the store keeps there";
+  audit.report({ code: "STRAY_FILE", message: `${quote(path)} ${what}; move it out of the store`, path, runId });
+}
+
+function* subfoldersOf(audit: Audit, dir: string): Op<Set<string>> {
+  const isReal = (yield* listRoot(audit.store)).flowDirs.includes(dir as FlowDir);
+  const listing = sys.subfolders(flowPath(audit.store, dir as FlowDir));
+  return new Set(isReal ? yield* tolerate([...ABSENT, "EACCES"], listing) : []);
+}
+
+export function* checkLayout(audit: Audit): Op<void> {
+  const { store, runs, traces, folders } = audit;
+  const [contexts, workspaces] = [yield* subfoldersOf(audit, CONTEXTS), yield* subfoldersOf(audit, WORKSPACES)];
+  const others: (readonly [FlowDir, string])[] = [];
+  const denied = yield* visitNames(store, (name, dir) => {
+    const isFolder = dir === CONTEXTS ? contexts.has(name) : dir === WORKSPACES && workspaces.has(name);
+    const [id, traced] = [runIdOfFile(dir, name), name.endsWith(TRACE) && name.slice(0, -TRACE.length)];
+    if (isFolder && isRunId(name)) folders.push([dir, name]);
+    else if (id !== undefined) runs.set(id, [...(runs.get(id) ?? []), dir]);
+    else if (isRunId(traced)) traces.push([dir, traced]);
+    else if (!isTransientBesideRuns(name) && !isRunBin(dir) && !LITTER.test(name)) others.push([dir, name]);
+  });
+  for (const error of denied) audit.reportUnreadable(error);
+  const { flowDirs, hasOwn } = yield* listRoot(store);
+  const inRoot = new Set<string>([...flowDirs, INDEX_NAME, ...(hasOwn ? [OWN_FOLDER] : [])]);
+  for (const [dir, name] of others) {
+    const path = flowPath(store, dir) + sep + name;
+    if (dir === FLAT ? inRoot.has(name) : yield* isNewFolderOfRun(dir, name, path)) continue;
+    // An empty flow folder may have been removed, and made again, around the listing above.
+    if (dir === FLAT && isFlowDir(name) && (yield* sys.lstat(path))?.kind === "folder") continue;
+    yield* audit.look(reportStray(audit, path));
+  }
+}
+
+function* isNewFolderOfRun(dir: FlowDir, name: string, path: string): Op<boolean> {
+  return (dir === CONTEXTS || dir === WORKSPACES) && isRunId(name) && (yield* sys.lstat(path))?.kind === "folder";
+}
+
+function* expectKind(audit: Audit, path: string, wanted: "file" | "folder" | undefined, runId?: RunId): Op<void> {
+  const kind = (yield* sys.lstat(path))?.kind;
+  if (wanted === undefined || (kind && kind !== wanted)) yield* reportStray(audit, path, runId);
+}
+
+export function* checkOwnLayout(audit: Audit): Op<void> {
+  const { store } = audit;
+  for (const name of yield* ownNames(store)) {
+    if (READ_FILES.includes(name) || isTransient(name) || LITTER.test(name)) continue;
+    const isFile = OWN_FILES.includes(name) || runIdOfTombstone(name) !== undefined;
+    yield* expectKind(audit, ownPath(store, name), isFile ? "file" : OWN_FOLDERS.includes(name) ? "folder" : undefined);
+  }
+  for (const folder of Object.keys(KEYED_FOLDERS)) yield* audit.look(checkKeyed(audit, folder));
+  yield* audit.look(checkOutputs(audit));
+  for (const [slot, name] of (yield* ownNames(store, "damaged")).entries()) {
+    const path = ownPath(store, "damaged", name);
+    const message = `${quote(path)} was set aside because it could not be used; delete it once you have what you need`;
+    if (!LITTER.test(name)) audit.report({ code: "SET_ASIDE", message, path });
+    if (slot % STRIDE === STRIDE - 1) yield* sys.breathe();
+  }
+}
+
+function* checkKeyed(audit: Audit, folder: string): Op<void> {
+  const kind = folder === OUTPUTS || folder === SCRATCH ? "folder" : "file";
+  function* check(name: string): Op<void> {
+    const id = runIdIn(folder, name);
+    if (id === undefined && (LITTER.test(name) || (isTransient(name) && (folder === "live" || folder === "cancel"))))
+      return;
+    yield* audit.look(expectKind(audit, ownPath(audit.store, folder, name), id && kind, id));
+  }
+  yield* audit.each(yield* ownNames(audit.store, folder), check);
+}
+
+function* checkOutputs(audit: Audit): Op<void> {
+  function* check(key: string): Op<void> {
+    const folder = ownPath(audit.store, OUTPUTS, key);
+    const names = yield* namesIn(folder);
+    const sound = new Set((yield* outputsAmong(folder, names)).map(({ name }) => name));
+    audit.uploads.push(...uploadsAmong(key, names));
+    for (const name of names) {
+      const output = outputNameOf(name);
+      if (output === undefined ? isTransient(name) || LITTER.test(name) : sound.has(output)) continue;
+      yield* expectKind(audit, folder + sep + name, output === undefined ? undefined : "file", runIdOfKey(key));
+    }
+  }
+  const keys = (yield* ownSubfolders(audit.store, OUTPUTS)).filter(runIdOfKey);
+  yield* audit.each(keys, (key) => audit.look(check(key), runIdOfKey(key)));
+}
