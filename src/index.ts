@@ -1,3 +1,4 @@
+export { type CopyOptions, type CopyResult, copyRuns } from "./api/copy/copy.js";
 export { openStore } from "./api/open.js";
 export { openStoreSync } from "./api/open-sync.js";
 export type { FileRunStore, FileRunStoreSync, LiveRun, LiveRunSync, RunStore, StoreOptions } from "./api/types.js";

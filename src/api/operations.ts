@@ -9,6 +9,7 @@ import { appendEvents } from "../store/events.js";
 import { countRuns, listRuns, loadRun } from "../store/list.js";
 import { appendOutput, listOutputs, readOutput, writeOutput } from "../store/outputs.js";
 import { getOwner } from "../store/owner.js";
+import { requireStore } from "../store/presence.js";
 import { trackProcess } from "../store/processes.js";
 import { deleteRun, prune } from "../store/prune.js";
 import { recoverRuns } from "../store/recover.js";
@@ -57,11 +58,12 @@ export function runIdAmong([first]: unknown[]): unknown {
 
 /** Creates nothing: the folder is made by the first write. */
 export function* open(dir: unknown, options: StoreOptions): Op<Store> {
-  checkKeys("options", options, SETTINGS);
+  checkKeys("options", options, [...SETTINGS, "mustExist"]);
   const store = createStore(checkPath("the runs folder", dir), checkSettings(options));
   const kind = (yield* sys.lstat(store.root))?.kind;
   if (kind === "file" || kind === "other") {
     throw new RunStoreError("INVALID_ARGUMENT", `${quote(store.root)} is not a folder`, { path: store.root });
   }
+  if (checkFlag("mustExist", options.mustExist)) yield* requireStore(store);
   return store;
 }

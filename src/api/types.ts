@@ -17,6 +17,8 @@ export interface StoreOptions {
   durability?: "power" | "process";
   /** Refuses every write, the index's own repairs included. */
   readOnly?: boolean;
+  /** Refuses a folder that is missing, or that holds other files and no runs. */
+  mustExist?: boolean;
   /** Hears of skipped files, stolen locks and what retention removed. */
   onWarning?: (warning: Problem) => void;
   locks?: {

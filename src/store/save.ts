@@ -98,6 +98,7 @@ export function* updateRun(
     if (held.hasClaim && next.status !== "running") yield* removeClaim(store, id, held.lock);
     return [next, result] as const;
   });
-  yield* afterWrite(store, id, written);
+  // Pinning one run must not sweep away the one that is about to be pinned next.
+  yield* afterWrite(store, id, written, keepUpdatedAt ? false : undefined);
   return run;
 }

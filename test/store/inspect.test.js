@@ -1,8 +1,9 @@
 import fs from "node:fs";
+import path from "node:path";
 import { describe, expect, test } from "vitest";
 import { sleeper } from "../support/children.js";
-import { aRun } from "../support/kit.js";
-import { BOTH, idsOf } from "../support/stores.js";
+import { aRun, put, tempDir } from "../support/kit.js";
+import { BOTH, failureOf, idsOf, plantRun } from "../support/stores.js";
 
 describe.each(BOTH)("%s", (_, open) => {
   test("a run has an owner for as long as it is claimed", async () => {
@@ -31,6 +32,25 @@ describe.each(BOTH)("%s", (_, open) => {
     const page = await store.listRuns();
     expect(idsOf(page)).toEqual(["new", "old"]);
     expect(page.runs[1]).toMatchObject({ pinned: true, updatedAt: 1000 });
+  });
+
+  test("an update that keeps updatedAt starts no sweep, so that several runs can be pinned in turn", async () => {
+    const store = await open();
+    for (const [slot, id] of ["a", "b", "c"].entries()) plantRun(store.dir, aRun(id, { updatedAt: slot + 1 }));
+    await store.setRetention({ maxKeep: 1 });
+    await store.updateRun("a", (run) => ({ ...run, pinned: true }), { keepUpdatedAt: true });
+    expect(idsOf(await store.listRuns())).toEqual(["c", "b", "a"]);
+  });
+
+  test("mustExist takes a store or an empty folder, refuses any other, and writes nothing", async () => {
+    const [dir, options] = [tempDir(), { mustExist: true }];
+    expect((await failureOf(() => open(path.join(dir, "absent"), options))).code).toBe("STORE_NOT_FOUND");
+    await open(dir, options);
+    put(path.join(dir, "src", "tsconfig.json"), {});
+    expect((await failureOf(() => open(dir, options))).code).toBe("INVALID_ARGUMENT");
+    expect(fs.readdirSync(dir)).toEqual(["src"]);
+    plantRun(dir, aRun("job"));
+    expect(await (await open(dir, options)).countRuns()).toBe(1);
   });
 
   test("usage adds up runs, events and outputs by flow and status", async () => {

@@ -1,0 +1,171 @@
+import fs from "node:fs";
+import path from "node:path";
+import { buffer } from "node:stream/consumers";
+import { expect, test } from "vitest";
+import { copyRuns, RunStoreError } from "../../src/index.js";
+import { aRun, put, tempDir } from "../support/kit.js";
+import { asyncStore, collect, failureOf, syncStore } from "../support/stores.js";
+
+const WHOLE = { newer: [], failed: [] };
+const BINARY = Buffer.alloc(5000, Buffer.from([0, 255, 10, 200]));
+const eventsOf = async (store, runId) => (await collect(store.readEvents(runId))).map(({ event }) => event);
+
+async function contentsOf(store) {
+  const contents = {};
+  for await (const { runId } of store.scanRuns()) {
+    const outputs = {};
+    for (const { name } of await store.listOutputs(runId)) {
+      outputs[name] = (await buffer(await store.openOutput(runId, name))).toString("base64");
+    }
+    contents[runId] = {
+      run: JSON.stringify(await store.loadRun(runId)),
+      outputs,
+      events: await eventsOf(store, runId),
+    };
+  }
+  return contents;
+}
+
+async function aSource(...ids) {
+  const store = await asyncStore();
+  for (const [slot, id] of ids.entries()) {
+    await store.saveRun(aRun(id, { createdAt: slot, updatedAt: 100 + slot, extra: "\0\ud800" }), {
+      keepUpdatedAt: true,
+    });
+    await store.writeOutput(id, "data", BINARY);
+    await store.writeOutput(id, "empty", "");
+    await store.appendEvents(id, [{ n: 1 }, { n: 1 }, { n: 2 }]);
+  }
+  return store;
+}
+
+/** The store, with `before` called ahead of each call of one method. */
+function intercept(store, method, before) {
+  const call = async (...args) => {
+    await before(...args);
+    return store[method](...args);
+  };
+  return { ...store, [method]: call };
+}
+
+test("a copy has the runs with their dates, checkpoints, outputs and events", async () => {
+  const [from, to] = [await aSource("a", "b"), await asyncStore()];
+  const live = await from.claimRun("live", { create: { flowName: "翻译" } });
+  await live.checkpoint({ phases: { one: "done" } });
+  const steps = [];
+  expect(await copyRuns(from, to, { onProgress: (step) => steps.push(step) })).toEqual({
+    copied: 3,
+    unchanged: 0,
+    ...WHOLE,
+  });
+  expect(await contentsOf(to)).toEqual(await contentsOf(from));
+  expect(steps.at(-1)).toEqual({ done: 3, total: 3 });
+});
+
+test("a second copy brings only what changed, even where no date or size shows it", async () => {
+  const [from, to] = [await aSource("same", "pinned", "replaced", "extended"), await asyncStore()];
+  await copyRuns(from, to);
+  await from.updateRun("pinned", (run) => ({ ...run, pinned: true }), { keepUpdatedAt: true });
+  await from.writeOutput("replaced", "data", Buffer.alloc(BINARY.length));
+  await from.appendEvents("extended", [{ n: 2 }]);
+  expect(await copyRuns(from, to)).toEqual({ copied: 3, unchanged: 1, ...WHOLE });
+  expect(await contentsOf(to)).toEqual(await contentsOf(from));
+});
+
+test.each(["saveRun", "appendEvents", "writeOutput"])(
+  "a copy that is stopped at a %s is finished by the next",
+  async (method) => {
+    const [from, to] = [await aSource("a", "b"), await asyncStore()];
+    await from.appendEvents("a", Array(3).fill({ text: "x".repeat(600_000) }));
+    let calls = 0;
+    const full = intercept(to, method, () => {
+      if (++calls >= 2) throw new RunStoreError("DISK_FULL", "no room");
+    });
+    expect((await failureOf(() => copyRuns(from, full))).code).toBe("DISK_FULL");
+    expect(await copyRuns(from, to)).toMatchObject(WHOLE);
+    expect(await contentsOf(to)).toEqual(await contentsOf(from));
+  },
+);
+
+test("events that a kill cut off in the middle of a line are completed, and none is doubled", async () => {
+  const [from, to] = [await aSource("a"), await asyncStore()];
+  await copyRuns(from, to);
+  fs.truncateSync(to.at("flow", "a.trace.jsonl"), 12);
+  await copyRuns(from, to);
+  expect(await eventsOf(to, "a")).toEqual([{ n: 1 }, { n: 1 }, { n: 2 }]);
+});
+
+test("two copies into one folder at once double no event", async () => {
+  const [from, to] = [await aSource("a", "b", "c"), await asyncStore()];
+  await Promise.all([copyRuns(from, to), copyRuns(from, await asyncStore(to.dir))]);
+  expect(await contentsOf(to)).toEqual(await contentsOf(from));
+});
+
+test("runs that are saved again, added or deleted during the copy arrive as they then are", async () => {
+  const ids = Array.from({ length: 12 }, (_, n) => `run-${n}`);
+  const [from, to] = [await aSource(...ids), await asyncStore()];
+  let churn;
+  async function change() {
+    for (const id of [...ids.slice(0, -1), "added"]) await from.saveRun(aRun(id, { flowName: "moved" }));
+    await from.deleteRun(ids.at(-1));
+  }
+  const busy = intercept(to, "saveRun", () => (churn ??= change()));
+  expect(await copyRuns(from, busy)).toEqual({ copied: 12, unchanged: 0, ...WHOLE });
+  expect(await contentsOf(to)).toEqual(await contentsOf(from));
+});
+
+test("a damaged copy in the target is replaced", async () => {
+  const [from, to] = [await aSource("a"), await asyncStore()];
+  await copyRuns(from, to);
+  put(to.at("flow", "a.json"), "{");
+  expect(await copyRuns(from, to)).toEqual({ copied: 1, unchanged: 0, ...WHOLE });
+  expect(await contentsOf(to)).toEqual(await contentsOf(from));
+});
+
+test("an output that the target's limits cut or refuse is reported, and the rest arrives", async () => {
+  const from = await aSource("a");
+  for (const [outputs, code] of [
+    [{ maxOutputBytes: 100 }, "LIMIT_EXCEEDED"],
+    [{ maxRunBytes: 100 }, "QUOTA_EXCEEDED"],
+  ]) {
+    const to = await asyncStore(undefined, { outputs });
+    expect((await copyRuns(from, to)).failed).toEqual([
+      { runId: "a", code, message: expect.stringContaining('"data"') },
+    ]);
+    expect(await to.listOutputs("a")).toContainEqual({ name: "empty", bytes: 0 });
+    expect(await eventsOf(to, "a")).toHaveLength(3);
+  }
+});
+
+test("a later state and other events in the target are left alone, and reported", async () => {
+  const [from, to] = [await aSource("later", "other"), await asyncStore()];
+  const later = await to.saveRun(aRun("later"));
+  await to.saveRun(await from.loadRun("other"), { keepUpdatedAt: true });
+  await to.appendEvents("other", [{ theirs: true }]);
+  expect(await copyRuns(from, to)).toMatchObject({
+    newer: ["later"],
+    failed: [{ runId: "other", code: "RUN_EXISTS" }],
+  });
+  expect([await to.loadRun("later"), await eventsOf(to, "other")]).toEqual([later, [{ theirs: true }]]);
+});
+
+test("a target whose policy could remove the copy is refused, unless that is allowed", async () => {
+  const [from, to] = [await aSource("a"), await asyncStore()];
+  await to.setRetention({ outputMaxAgeDays: 1 });
+  expect((await failureOf(() => copyRuns(from, to))).code).toBe("RETENTION_CONFLICT");
+  expect(await to.countRuns()).toBe(0);
+  expect((await copyRuns(from, to, { allowRetention: true })).copied).toBe(1);
+});
+
+test("a store is not copied onto itself, a synchronous or read-only one, or past its signal", async () => {
+  const from = await aSource("a");
+  const link = path.join(tempDir(), "link");
+  fs.symlinkSync(from.dir, link, "junction");
+  const codeOf = async (to, options) => (await failureOf(() => copyRuns(from, to, options))).code;
+  expect(await codeOf(await asyncStore(link))).toBe("INVALID_ARGUMENT");
+  expect(await codeOf(syncStore())).toBe("INVALID_ARGUMENT");
+  expect(await codeOf(await asyncStore(undefined, { readOnly: true }))).toBe("READ_ONLY");
+  const stop = new AbortController();
+  const stopping = intercept(await asyncStore(), "writeOutput", () => stop.abort());
+  expect(await codeOf(stopping, { signal: stop.signal })).toBe("ABORTED");
+});
