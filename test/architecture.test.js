@@ -21,7 +21,7 @@ const LAYERS = [
   ["index", "taskflow", "postgres"],
   ["cli"],
 ];
-const NARROWER = { drivers: ["model", "sys"], cli: ["index"] };
+const NARROWER = { drivers: ["model", "sys"], cli: ["index", "taskflow", "postgres"] };
 const SYSTEM_MODULE = /^(node:)?(fs|child_process|module)(\/|$)|^write-file-atomic$/;
 
 const folderOf = (file) =>

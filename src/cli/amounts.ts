@@ -1,0 +1,96 @@
+// Counts, sizes, lengths of time, statuses and labels as people type them.
+import { InvalidArgumentError } from "commander";
+import type { Status } from "../index.js";
+import { DAY, HOUR, MINUTE, SECOND } from "./format.js";
+import { didYouMean, json } from "./text.js";
+
+export function refuse(...sentences: string[]): never {
+  throw new InvalidArgumentError(sentences.join(" "));
+}
+
+/** Also turns the full-width digits and odd spaces of an input method or a pasted date into plain ones. */
+export const tidy = (text: string): string => text.normalize("NFKC").trim().toLowerCase().replace(/\s+/g, " ");
+
+const NO_LIMIT = /^(0|none|off|all|never|unlimited)$/;
+const NUMBER = String.raw`(\d+(?:\.\d+)?|\.\d+)`;
+
+/** Lets an option take a word for "no limit", which is 0. */
+export const orNoLimit =
+  (parse: (text: string) => number) =>
+  (text: string): number =>
+    NO_LIMIT.test(tidy(text)) ? 0 : parse(text);
+
+export function parseCount(typed: string): number {
+  const text = tidy(typed);
+  const value = /^(\d+|\d{1,3}([,_ ]\d{3})+)$/.test(text) ? Number(text.replace(/\D/g, "")) : Number.NaN;
+  return Number.isSafeInteger(value) ? value : refuse("Give a whole number, such as 20.");
+}
+
+function checkNoComma(text: string): void {
+  if (/\d,\d/.test(text)) refuse("A comma could mark decimals or thousands: write 1.5 or 1500.");
+}
+
+export function parseSize(typed: string): number {
+  const text = tidy(typed);
+  checkNoComma(text);
+  if (/^[\d.]+$/.test(text)) refuse(`It has no unit: write ${text}MB or ${text}GB, or ${text}B for bytes.`);
+  const [, amount, prefix, binary] = new RegExp(`^${NUMBER} ?(?:([kmgtp])(i)?b?|b|bytes?)$`).exec(text) ?? [];
+  const bytes = Math.ceil(Number(amount) * (binary ? 1024 : 1000) ** (prefix ? "kmgtp".indexOf(prefix) + 1 : 0));
+  return Number.isSafeInteger(bytes) ? bytes : refuse("Give a size, such as 500MB, 10GB or 2GiB.");
+}
+
+const TIME_UNITS: [RegExp, number][] = [
+  [/^(ms|millisecond)s?$/, 1],
+  [/^(s|secs?|seconds?)$/, SECOND],
+  [/^(m|mins?|minutes?)$/, MINUTE],
+  [/^(h|hrs?|hours?)$/, HOUR],
+  [/^(d|days?)$/, DAY],
+  [/^(w|wks?|weeks?)$/, 7 * DAY],
+  [/^(mos?|months?)$/, 30 * DAY],
+  [/^(y|yrs?|years?)$/, 365 * DAY],
+];
+
+/** In milliseconds, or undefined if the text is something else. */
+export function durationIn(text: string): number | undefined {
+  if (/^\d{1,4}(\.\d+)?$/.test(text)) refuse(`It has no unit: write ${text}s, ${text}min, ${text}h or ${text}d.`);
+  const part = new RegExp(`${NUMBER} ?([a-z]+) ?`, "gy");
+  let [total, end] = [0, 0];
+  for (const [whole, amount, unit = ""] of text.matchAll(part)) {
+    total += Number(amount) * (TIME_UNITS.find(([names]) => names.test(unit))?.[1] ?? Number.NaN);
+    end += whole.length;
+  }
+  return end > 0 && end === text.length && Number.isFinite(total) ? total : undefined;
+}
+
+export function parseDuration(typed: string): number {
+  checkNoComma(typed);
+  return durationIn(tidy(typed)) ?? refuse("Give a length of time, such as 90s, 2h or 7d.");
+}
+
+/** For what decides a deletion. Someone who types 6m may mean half a year, and would lose all but six minutes. */
+export function withoutBareM(typed: string): string {
+  const [, amount] = new RegExp(`^${NUMBER} ?m( ago)?$`).exec(tidy(typed)) ?? [];
+  return amount ? refuse(`"m" could be minutes or months: write ${amount}min or ${amount}mo.`) : typed;
+}
+
+const STATUSES: readonly Status[] = ["running", "completed", "failed", "paused", "blocked"];
+
+/** Adds to those of an earlier use of the option. */
+export function parseStatuses(typed: string, earlier: Status[] = []): Status[] {
+  const statuses = tidy(typed)
+    .split(/ ?, ?| /)
+    .map(
+      (word) =>
+        STATUSES.find((status) => status === word) ??
+        refuse(...didYouMean(word, STATUSES), `The statuses are ${STATUSES.join(", ")}.`),
+    );
+  return [...new Set([...earlier, ...statuses])];
+}
+
+export function parseLabel(text: string, earlier: Record<string, string> = {}): Record<string, string> {
+  const at = text.indexOf("=");
+  if (at < 0) refuse("Write a label as key=value.");
+  const [key, value] = [text.slice(0, at), text.slice(at + 1)];
+  if (Object.hasOwn(earlier, key) && earlier[key] !== value) refuse(`No run has two values for ${json(key)}.`);
+  return { ...earlier, [key]: value };
+}

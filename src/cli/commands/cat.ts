@@ -1,0 +1,94 @@
+import type { Command } from "commander";
+import type { Run, RunStore } from "../../index.js";
+import { parseCount } from "../amounts.js";
+import { addCommand, type Context, onStore } from "../command.js";
+import { Failure, misuse } from "../failure.js";
+import { findRun } from "../find.js";
+import { write } from "../terminal.js";
+import { json, safeLines } from "../text.js";
+import { fieldsOf } from "../timeline.js";
+
+interface Options {
+  tail?: number;
+}
+
+/** Taskflow keeps what its phases put out inside the run. */
+function inlineOutputs(run: Run): Map<string, string> {
+  const phases = Object.entries(fieldsOf(run.phases)).map(([name, phase]) => [name, fieldsOf(phase).output]);
+  const all = [...phases, ["final", fieldsOf(run).finalOutput]];
+  return new Map(all.filter((pair): pair is [string, string] => typeof pair[1] === "string"));
+}
+
+function chooseName(runId: string, names: readonly string[], typed: string | undefined): string {
+  if (typed !== undefined && names.includes(typed)) return typed;
+  const [only, other] = names.filter((name) => typed === undefined || name.toLowerCase() === typed.toLowerCase());
+  if (only !== undefined && other === undefined) return only;
+  const hints = names.length > 0 ? [`It has: ${names.join(", ")}`] : [];
+  if (only !== undefined) throw misuse(`name one of the outputs of ${json(runId)}`, ...hints);
+  const lacking = typed === undefined || names.length === 0 ? "outputs" : `output ${json(typed)}`;
+  throw new Failure("OUTPUT_NOT_FOUND", `the run ${json(runId)} has no ${lacking}`, hints);
+}
+
+async function* lastLines(store: RunStore, runId: string, name: string, tail: number): AsyncGenerator<string> {
+  let page = await store.readOutput(runId, name, { tail });
+  yield page.text;
+  while (page.nextOffset !== undefined) {
+    page = await store.readOutput(runId, name, { offset: page.nextOffset });
+    yield page.text;
+  }
+}
+
+const tailOf = (text: string, tail = Infinity): string =>
+  tail === 0
+    ? ""
+    : text
+        .split(/(?<=\n)/)
+        .slice(-tail)
+        .join("");
+
+type Pieces<T> = Iterable<T> | AsyncIterable<T>;
+
+async function writeForTerminal(pieces: Pieces<string>): Promise<void> {
+  let last = "\n";
+  for await (const piece of pieces) {
+    await write(safeLines(piece));
+    last = piece || last;
+  }
+  if (!last.endsWith("\n")) await write("\n");
+}
+
+async function writeAsJson(runId: string, name: string, pieces: Pieces<string>): Promise<void> {
+  await write(`{"runId":${json(runId)},"name":${json(name)},"text":"`);
+  for await (const piece of pieces) await write(json(piece).slice(1, -1));
+  await write('"}\n');
+}
+
+async function cat({ store, options, args, signal }: Context<Options>): Promise<void> {
+  const run = await findRun(store, args[0]);
+  const { runId } = run;
+  const stored = (await store.listOutputs(runId)).map(({ name }) => name);
+  const inline = inlineOutputs(run);
+  const byDefault = stored.length === 0 && inline.has("final") ? "final" : undefined;
+  const name = chooseName(runId, [...new Set([...stored, ...inline.keys()])], args[1] ?? byDefault);
+  const asText = options.json || process.stdout.isTTY;
+
+  async function read(): Promise<Pieces<string>> {
+    if (!stored.includes(name)) return [tailOf(inline.get(name) ?? "", options.tail)];
+    if (options.tail !== undefined) return lastLines(store, runId, name, options.tail);
+    const stream = await store.openOutput(runId, name, { signal });
+    return asText ? stream.setEncoding("utf8") : stream;
+  }
+  if (options.json) return writeAsJson(runId, name, await read());
+  if (asText) return writeForTerminal(await read());
+  for await (const piece of await read()) await write(piece);
+}
+
+export function addCat(program: Command): void {
+  addCommand(program, "cat <id> [output]", "print one of a run's outputs", [
+    ["cat 266b86 build.log --tail 20", "the last lines of a log"],
+    ["cat 266b86 report.pdf > report.pdf", "a file or a pipe gets the exact bytes"],
+    ["cat 266b86 draft", "what a taskflow phase put out"],
+  ])
+    .option("-n, --tail <lines>", "only the last so many lines", parseCount)
+    .action(onStore("look", cat));
+}

@@ -1,0 +1,75 @@
+import { Command, Option } from "commander";
+import { examples } from "./command.js";
+import { addCat } from "./commands/cat.js";
+import { addCopy } from "./commands/copy.js";
+import { addEvents } from "./commands/events.js";
+import { addCancel, addRecover, addWait } from "./commands/live.js";
+import { addLs } from "./commands/ls.js";
+import { addPins } from "./commands/pin.js";
+import { addPolicy } from "./commands/policy.js";
+import { addPrune } from "./commands/prune.js";
+import { addRm } from "./commands/rm.js";
+import { addShow } from "./commands/show.js";
+import { addStats } from "./commands/stats.js";
+
+/** The bundler fills it in from package.json. */
+declare const RUNSTORE_VERSION: string;
+
+const GROUPS = {
+  "Look:": [addLs, addShow, addCat, addEvents, addStats],
+  "Live runs:": [addWait, addCancel, addRecover],
+  "Keep and remove:": [addPins, addRm, addPolicy, addPrune],
+  "Upkeep:": [addCopy],
+};
+
+const EXIT_CODES = `
+Exit codes:
+  0 done   1 the run failed, or something was kept, found or not copied
+  2 wrong usage   3 paused   4 blocked   5 not found   6 other error
+  124 timed out   130 interrupted`;
+
+export function buildProgram(): Command {
+  const program = new Command("runstore")
+    .description("Look at and look after a store of workflow runs. By default it is the one in the nearest .pi folder.")
+    .option("--dir <folder>", "the runs folder, or its project (env: RUNSTORE_DIR)")
+    .addOption(new Option("--url <url>", "a PostgreSQL store (env: RUNSTORE_URL)").conflicts("dir"))
+    .option("--schema <name>", "its schema (env: RUNSTORE_SCHEMA)")
+    .option("--json", "print JSON")
+    .version(RUNSTORE_VERSION, "-V, --version", "print the version")
+    .helpOption("-h, --help", "print help, with examples")
+    .configureHelp({ showGlobalOptions: true, subcommandTerm: termOf })
+    .configureOutput({ outputError: () => undefined })
+    .exitOverride();
+  for (const [heading, adders] of Object.entries(GROUPS)) {
+    program.commandsGroup(heading);
+    for (const add of adders) add(program);
+  }
+  const help = examples([
+    ["ls --status failed --since 2h", "what went wrong lately"],
+    ["show 266b86", "any unique part of an id will do"],
+    ["prune --help", "more about one command"],
+  ]);
+  return program.helpCommand(true).addHelpText("after", `${help}\n${EXIT_CODES}`);
+}
+
+const termOf = (command: Command): string =>
+  `${command.name()} ${command.usage().replace("[options]", "").trim()}`.trim();
+
+const TAKES_VALUE = /^--(dir|url|schema)$/;
+
+/** Lowers the case of the command's name and of long options' names, and of nothing else. */
+export function foldCase(args: readonly string[]): string[] {
+  const folded: string[] = [];
+  let command: string | undefined;
+  for (const arg of args) {
+    const last = folded.at(-1) ?? "";
+    if (folded.includes("--") || TAKES_VALUE.test(last)) folded.push(arg);
+    else if (arg.startsWith("-")) folded.push(arg.replace(/^--[\w-]+/, (name) => name.toLowerCase()));
+    else if (command !== undefined && command !== "help") folded.push(arg);
+    else {
+      command = arg.toLowerCase();
+      folded.push(command);
+    }
+  }
+  return folded;
+}

@@ -1,0 +1,26 @@
+// How `rm`, `prune` and `policy` tell what went and what stayed.
+import type { PruneResult } from "../index.js";
+import { count, plural } from "./format.js";
+import { type Cell, table } from "./table.js";
+import { print, printJson } from "./terminal.js";
+import { safe } from "./text.js";
+
+export async function printRemovals(result: PruneResult, { dryRun = false, json = false }): Promise<void> {
+  if (json) return printJson({ ...result, dryRun });
+  const { removed, kept } = result;
+  const [gone, stays] = dryRun ? ["would remove", "would keep"] : ["removed", "kept"];
+  const rows: Cell[][] = [
+    ...removed.map((runId): Cell[] => [[gone, "red"], safe(runId)]),
+    ...kept.map(({ runId, detail }): Cell[] => [[stays, "yellow"], safe(runId), safe(detail)]),
+  ];
+  await print(table([{}, {}, {}], rows));
+  if (rows.length === 0) await print(["Nothing to remove."]);
+  if (rows.length <= 1) return;
+  const rest = kept.length > 0 ? ` and ${dryRun ? "keep" : "kept"} ${count(kept.length)}` : "";
+  await print([`${dryRun ? "Would remove" : "Removed"} ${plural(removed.length, "run")}${rest}.`]);
+}
+
+/** Names a few of the runs, for a question. */
+export function nameRuns(ids: readonly string[]): string {
+  return ids.length <= 3 ? ids.join(", ") : `${plural(ids.length, "run")} (${ids.slice(0, 2).join(", ")}, …)`;
+}

@@ -1,0 +1,51 @@
+import { columns, paint, type Style } from "./terminal.js";
+import { clip, widthOf } from "./text.js";
+
+/** Its text must be safe already. */
+export type Cell = string | readonly [text: string, style: Style | undefined];
+
+export interface Column {
+  readonly title?: string;
+  readonly right?: boolean;
+  /** A narrow terminal may cut the column down to this width. Without it, the column is never cut. */
+  readonly least?: number;
+}
+
+const GAP = "  ";
+const textOf = (cell: Cell = ""): string => (typeof cell === "string" ? cell : cell[0]);
+
+/** Takes from the widest column that can give, until the table fits or none can. */
+function shrink(layout: readonly Column[], natural: readonly number[]): number[] {
+  const widths = natural.map((width, slot) => (layout[slot]?.least ? Math.min(width, columns()) : width));
+  const used = widths.reduce((sum, width) => sum + (width && width + GAP.length), -GAP.length);
+  for (let excess = used - columns(); excess > 0; excess--) {
+    const givers = widths.map((width, slot) => (width > (layout[slot]?.least ?? Infinity) ? width : 0));
+    const widest = Math.max(...givers);
+    if (widest === 0) break;
+    widths[givers.lastIndexOf(widest)] = widest - 1;
+  }
+  return widths;
+}
+
+/** The lines of an aligned table. A column with nothing in it is left out. */
+export function* table(layout: readonly Column[], rows: readonly (readonly Cell[])[]): Generator<string> {
+  const natural = layout.map(({ title = "" }, slot) => {
+    const widest = rows.reduce((most, row) => Math.max(most, widthOf(textOf(row[slot]))), 0);
+    return widest && Math.max(widest, title.length);
+  });
+  const widths = shrink(layout, natural);
+
+  function line(row: readonly Cell[]): string {
+    const cells = widths.flatMap((width, slot) => {
+      if (width === 0) return [];
+      const cell = row[slot];
+      const text = width === natural[slot] ? textOf(cell) : clip(textOf(cell), width);
+      const [painted, room] = [paint(typeof cell === "object" ? cell[1] : undefined, text), width - widthOf(text)];
+      return layout[slot]?.right ? " ".repeat(room) + painted : painted + " ".repeat(room);
+    });
+    return cells.join(GAP).trimEnd();
+  }
+
+  if (layout.some(({ title }) => title)) yield line(layout.map(({ title = "" }) => [title, "dim"]));
+  for (const row of rows) yield line(row);
+}
