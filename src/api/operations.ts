@@ -58,12 +58,12 @@ export function runIdAmong([first]: unknown[]): unknown {
 
 /** Creates nothing: the folder is made by the first write. */
 export function* open(dir: unknown, options: StoreOptions): Op<Store> {
-  checkKeys("options", options, [...SETTINGS, "mustExist"]);
+  checkKeys("options", options, SETTINGS);
   const store = createStore(checkPath("the runs folder", dir), checkSettings(options));
   const kind = (yield* sys.lstat(store.root))?.kind;
   if (kind === "file" || kind === "other") {
     throw new RunStoreError("INVALID_ARGUMENT", `${quote(store.root)} is not a folder`, { path: store.root });
   }
-  if (checkFlag("mustExist", options.mustExist)) yield* requireStore(store);
+  if (options.mustExist) yield* requireStore(store);
   return store;
 }

@@ -17,7 +17,7 @@ export interface StoreOptions {
   durability?: "power" | "process";
   /** Refuses every write, the index's own repairs included. */
   readOnly?: boolean;
-  /** Refuses a folder that is missing, or that holds other files and no runs. */
+  /** Refuses a store that does not exist yet, and a folder that holds other files and no runs. */
   mustExist?: boolean;
   /** Hears of skipped files, stolen locks and what retention removed. */
   onWarning?: (warning: Problem) => void;

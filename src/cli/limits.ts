@@ -37,7 +37,7 @@ export const hasLimits = ({ maxKeep, maxAgeDays, maxBytes, outputMaxAgeDays }: R
 
 export const ageOf = (inDays: number): string => duration(Math.round(inDays * DAY));
 
-export function describePolicy(policy: Retention): Iterable<string> {
+export async function describePolicy(policy: Retention): Promise<string[]> {
   if (!hasLimits(policy)) return ["No limits: no run is removed unasked."];
   const { maxKeep, maxAgeDays, maxBytes, minKeep = 10, statuses = ["completed", "failed"], outputMaxAgeDays } = policy;
   const rows = [

@@ -1,11 +1,11 @@
 // Which store a command works on, and opening it.
 import { homedir } from "node:os";
 import { basename, join, resolve } from "node:path";
-import { openStore, type Problem, type RunStore } from "../index.js";
+import { openStore, type Problem, type RunStore, type StoreOptions } from "../index.js";
 import { findProjectFlowsDir } from "../taskflow/index.js";
 import { Failure, hasCode, misuse } from "./failure.js";
 import { hidePasswords } from "./passwords.js";
-import { note, noteJson } from "./terminal.js";
+import { interruption, note, noteJson } from "./terminal.js";
 import { json } from "./text.js";
 
 export interface Choice {
@@ -24,6 +24,8 @@ export type Place = { readonly name: string } & (
 export type Access = "look" | "await" | "change" | "create";
 
 const MAX_WARNINGS = 20;
+/** A library rides out a restart of the server. Someone who has mistyped a port wants to know soon. */
+const CONNECT_MS = 10_000;
 /** Whatever the orchestrator's limits were, what it stored is copied whole. */
 const NO_LIMITS = { maxOutputBytes: 0, maxRunBytes: 0, maxCount: 0 };
 
@@ -82,14 +84,20 @@ function warnings(asJson: boolean | undefined): (warning: Problem) => void {
   };
 }
 
+async function openAt(place: Place, options: StoreOptions): Promise<RunStore> {
+  if ("dir" in place) return openStore(place.dir, options);
+  const { openPostgresStore } = await import("../postgres/index.js");
+  const wait = { signal: interruption.signal, timeoutMs: CONNECT_MS };
+  return openPostgresStore(place.url, { ...options, ...wait, schema: place.schema });
+}
+
 async function open(place: Place, access: Access, onWarning: (warning: Problem) => void): Promise<RunStore> {
   const options = { readOnly: access === "look" || access === "await", outputs: NO_LIMITS, onWarning };
-  if ("url" in place) throw misuse("this build has no PostgreSQL store");
   try {
-    return await openStore(place.dir, { ...options, mustExist: !place.inProject });
+    return await openAt(place, { ...options, mustExist: !("dir" in place && place.inProject) });
   } catch (error) {
     if (!hasCode(error, "STORE_NOT_FOUND") || access === "look" || access === "change") throw error;
-    return openStore(place.dir, options);
+    return openAt(place, options);
   }
 }
 

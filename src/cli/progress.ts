@@ -2,7 +2,6 @@
 import type { Progress } from "../index.js";
 import { count, duration } from "./format.js";
 import { canDrawOnStderr, setStatusLine } from "./terminal.js";
-import { clip } from "./text.js";
 
 const DELAY_MS = 400;
 const FRAME_MS = 100;
@@ -25,7 +24,7 @@ export async function withProgress<T>(
   const timer = setInterval(() => {
     const elapsedMs = performance.now() - began;
     const room = (process.stderr.columns || 80) - 1;
-    if (elapsedMs > DELAY_MS) setStatusLine(clip(`${label} ${describe(latest, elapsedMs)}`, room));
+    if (elapsedMs > DELAY_MS) setStatusLine(`${label} ${describe(latest, elapsedMs)}`.slice(0, room));
   }, FRAME_MS);
   try {
     return await work((progress) => {

@@ -13,7 +13,7 @@ export async function printRemovals(result: PruneResult, { dryRun = false, json 
     ...removed.map((runId): Cell[] => [[gone, "red"], safe(runId)]),
     ...kept.map(({ runId, detail }): Cell[] => [[stays, "yellow"], safe(runId), safe(detail)]),
   ];
-  await print(table([{}, {}, {}], rows));
+  await print(await table([{}, {}, {}], rows));
   if (rows.length === 0) await print(["Nothing to remove."]);
   if (rows.length <= 1) return;
   const rest = kept.length > 0 ? ` and ${dryRun ? "keep" : "kept"} ${count(kept.length)}` : "";

@@ -1,5 +1,5 @@
 import { columns, paint, type Style } from "./terminal.js";
-import { clip, widthOf } from "./text.js";
+import { clip, rulerFor } from "./text.js";
 
 /** Its text must be safe already. */
 export type Cell = string | readonly [text: string, style: Style | undefined];
@@ -28,7 +28,8 @@ function shrink(layout: readonly Column[], natural: readonly number[]): number[]
 }
 
 /** The lines of an aligned table. A column with nothing in it is left out. */
-export function* table(layout: readonly Column[], rows: readonly (readonly Cell[])[]): Generator<string> {
+export async function table(layout: readonly Column[], rows: readonly (readonly Cell[])[]): Promise<string[]> {
+  const widthOf = await rulerFor(rows.flat().map(textOf));
   const natural = layout.map(({ title = "" }, slot) => {
     const widest = rows.reduce((most, row) => Math.max(most, widthOf(textOf(row[slot]))), 0);
     return widest && Math.max(widest, title.length);
@@ -39,13 +40,13 @@ export function* table(layout: readonly Column[], rows: readonly (readonly Cell[
     const cells = widths.flatMap((width, slot) => {
       if (width === 0) return [];
       const cell = row[slot];
-      const text = width === natural[slot] ? textOf(cell) : clip(textOf(cell), width);
+      const text = width === natural[slot] ? textOf(cell) : clip(textOf(cell), width, widthOf);
       const [painted, room] = [paint(typeof cell === "object" ? cell[1] : undefined, text), width - widthOf(text)];
       return layout[slot]?.right ? " ".repeat(room) + painted : painted + " ".repeat(room);
     });
     return cells.join(GAP).trimEnd();
   }
 
-  if (layout.some(({ title }) => title)) yield line(layout.map(({ title = "" }) => [title, "dim"]));
-  for (const row of rows) yield line(row);
+  const titles = layout.map(({ title = "" }): Cell => [title, "dim"]);
+  return (layout.some(({ title }) => title) ? [titles, ...rows] : rows).map(line);
 }

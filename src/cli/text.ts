@@ -1,10 +1,10 @@
 // Text that is safe to show, and as wide as it should be.
-import stringWidth from "string-width";
 
 /** Control characters, line separators, and the marks that reverse the text after them. */
 const UNSAFE = /[\p{Cc}\u2028\u2029\u202a-\u202e\u2066-\u2069]/gu;
 const SHORT_ESCAPES: Record<string, string> = { "\n": "\\n", "\r": "\\r", "\t": "\\t" };
-const PLAIN = /^[ -~]*$/;
+/** Text in which each character takes one column. */
+const PLAIN = /^[ -~█…]*$/;
 
 const escaped = (char: string): string =>
   SHORT_ESCAPES[char] ?? `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`;
@@ -26,12 +26,20 @@ export const json = (value: unknown): string => safe(JSON.stringify(value) ?? "n
 /** Any value of a run's, as one safe line. */
 export const shown = (value: unknown): string => (typeof value === "string" ? safe(value) : json(value));
 
-export const widthOf = (text: string): number => (PLAIN.test(text) ? text.length : stringWidth(text));
+/** Tells how many columns a text takes. */
+export type Ruler = (text: string) => number;
+
+/** A ruler that is right for these texts. Loading the one that is right for all takes longer than listing a store. */
+export async function rulerFor(texts: readonly string[]): Promise<Ruler> {
+  if (texts.every((text) => PLAIN.test(text))) return (text) => text.length;
+  const { default: stringWidth } = await import("string-width");
+  return (text) => (PLAIN.test(text) ? text.length : stringWidth(text));
+}
 
 let segmenter: Intl.Segmenter | undefined;
 
-export function clip(text: string, width: number): string {
-  if (text.length * 2 <= width || width === Infinity) return text;
+export function clip(text: string, width: number, widthOf: Ruler): string {
+  if (width === Infinity) return text;
   if (PLAIN.test(text)) return text.length <= width ? text : `${text.slice(0, width - 1)}…`;
   segmenter ??= new Intl.Segmenter();
   let [used, fitting] = [0, 0];

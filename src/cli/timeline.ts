@@ -32,7 +32,7 @@ function phasesOf(run: Run, openEnd: number): Phase[] {
 }
 
 /** A phase that is still running reaches to `openEnd`. */
-export function timeline(run: Run, openEnd: number): Iterable<string> {
+export async function timeline(run: Run, openEnd: number): Promise<string[]> {
   const phases = phasesOf(run, openEnd);
   const times = phases.flatMap(({ start, end }) => [start, end]).filter((time) => time !== undefined);
   const first = times.reduce((a, b) => Math.min(a, b), Infinity);

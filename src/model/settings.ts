@@ -5,11 +5,12 @@ import { checkAmount, checkFlag, checkKeys, guardWarnings } from "./options.js";
 import { checkOutputLimits, type OutputLimits, type OutputOptions } from "./outputs.js";
 import type { Warn } from "./problems.js";
 
-export const SETTINGS = ["durability", "readOnly", "onWarning", "locks", "outputs"];
+export const SETTINGS = ["durability", "readOnly", "mustExist", "onWarning", "locks", "outputs"];
 
 export interface Settings {
   readonly durable: boolean;
   readonly readOnly: boolean;
+  readonly mustExist: boolean;
   readonly warn: Warn;
   readonly timeoutMs: number;
   readonly leaseMs: number;
@@ -19,18 +20,21 @@ export interface Settings {
 interface Given {
   durability?: unknown;
   readOnly?: unknown;
+  mustExist?: unknown;
   onWarning?: Warn;
   locks?: { timeoutMs?: unknown; leaseMs?: unknown };
   outputs?: OutputOptions;
 }
 
-export function checkSettings({ durability = "power", readOnly, onWarning, locks = {}, outputs }: Given): Settings {
+export function checkSettings(given: Given): Settings {
+  const { durability = "power", readOnly, mustExist, onWarning, locks = {}, outputs } = given;
   if (durability !== "power" && durability !== "process") throw invalid("durability", "power or process", durability);
   checkKeys("locks", locks, ["timeoutMs", "leaseMs"]);
   const leaseMs = checkAmount("locks.leaseMs", locks.leaseMs) ?? LEASE_MS;
   return {
     durable: durability === "power",
     readOnly: checkFlag("readOnly", readOnly),
+    mustExist: checkFlag("mustExist", mustExist),
     warn: guardWarnings(onWarning),
     timeoutMs: checkAmount("locks.timeoutMs", locks.timeoutMs) ?? Math.max(LOCK_TIMEOUT_MS, leaseMs * 1.5),
     leaseMs,

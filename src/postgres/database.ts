@@ -51,6 +51,12 @@ export class Database {
     this.found = await this.persist(options, ({ connection, lockMs }) =>
       connection.use(this.source.pool, async (sql) => {
         const found = await inspect(sql, this.schemaName);
+        if (found.version === undefined && this.settings.mustExist) {
+          throw new RunStoreError(
+            "STORE_NOT_FOUND",
+            `the database has no store in the schema ${quote(this.schemaName)}`,
+          );
+        }
         if (found.version !== undefined || this.settings.readOnly) return found;
         await connection.transact(`${BEGIN}; SET LOCAL lock_timeout = ${lockMs}`, () => install(sql, this.schemaName));
         return inspect(sql, this.schemaName);

@@ -53,6 +53,7 @@ export async function updateRun(
     // A dead owner's run that is still running keeps its lease, by which recovery finds it.
     return writeRun(db, sql, encodeRow(next), { keepUpdatedAt, keepLease: next.status === "running" });
   });
-  await store.upkeep.afterWrite(store, id);
+  // Pinning one run must not sweep away the one that is about to be pinned next.
+  if (!keepUpdatedAt) await store.upkeep.afterWrite(store, id);
   return run;
 }

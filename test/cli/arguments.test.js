@@ -11,7 +11,7 @@ import {
 import { parseTime } from "../../src/cli/dates.js";
 import { duration, size, timestamp } from "../../src/cli/format.js";
 import { hidePasswords } from "../../src/cli/passwords.js";
-import { clip, json, safe, safeLines, widthOf } from "../../src/cli/text.js";
+import { clip, json, rulerFor, safe, safeLines } from "../../src/cli/text.js";
 import { cases, DAY, MINUTE } from "../support/kit.js";
 
 beforeAll(() => void vi.stubEnv("TZ", "Asia/Tokyo"));
@@ -124,10 +124,12 @@ test("no text comes out with a control character, and JSON keeps its value", () 
   fc.assert(fc.property(anyText, check), cases(300));
 });
 
-test("text that is cut fits its width, and splits no character", () => {
-  const fits = (text, width) => widthOf(clip(safe(text), width)) <= width;
+test("text that is cut fits its width, and splits no character", async () => {
+  const widthOf = await rulerFor(["翻"]);
+  const cut = (text, width) => clip(text, width, widthOf);
+  const fits = (text, width) => widthOf(cut(safe(text), width)) <= width;
   fc.assert(fc.property(anyText, fc.integer({ min: 1, max: 12 }), fits), cases(300));
-  expect([clip("翻译文档", 8), clip("翻译文档", 6), clip("a👩‍👩‍👧bc", 4)]).toEqual(["翻译文档", "翻译…", "a👩‍👩‍👧…"]);
+  expect([cut("翻译文档", 8), cut("翻译文档", 6), cut("a👩‍👩‍👧bc", 4)]).toEqual(["翻译文档", "翻译…", "a👩‍👩‍👧…"]);
 });
 
 test.each([

@@ -4,7 +4,7 @@ import type { Run } from "../../model/run.js";
 import { copyEvents, copyOutput, type Route } from "./artifacts.js";
 
 /** What the next run would meet too. */
-const FATAL: ErrorCode[] = ["ABORTED", "CLOSED", "DISK_FULL", "FORMAT_TOO_NEW", "READ_ONLY"];
+const FATAL: ErrorCode[] = ["ABORTED", "CLOSED", "DISK_FULL", "FORMAT_TOO_NEW", "READ_ONLY", "UNAVAILABLE"];
 
 export interface Outcome {
   /** `gone` was deleted from the source since it was listed. */

@@ -36,7 +36,7 @@ async function transfer(from: RunStore, to: RunStore, { allowRetention }: Option
     if (signal.aborted) note("Interrupted. The same command again finishes the copy.");
     if (!hasCode(error, "RETENTION_CONFLICT")) throw error;
     throw new Failure(error.code, "the target has a retention policy, which may remove what is copied:", [
-      ...Array.from(describePolicy((await to.getRetention()) ?? {}), (line) => `  ${line}`),
+      ...(await describePolicy((await to.getRetention()) ?? {})).map((line) => `  ${line}`),
       "Lift it there with runstore policy --clear, or add --allow-retention.",
     ]);
   }

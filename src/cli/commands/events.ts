@@ -4,7 +4,7 @@ import { addCommand, type Context, onStore } from "../command.js";
 import { findId } from "../find.js";
 import { pairs, timestamp } from "../format.js";
 import { columns, note, paint, print, printJsonArray } from "../terminal.js";
-import { clip, json, shown, widthOf } from "../text.js";
+import { clip, json, rulerFor, shown } from "../text.js";
 import { timeOf } from "../timeline.js";
 
 interface Options {
@@ -15,7 +15,7 @@ interface Options {
 const MIN_DETAIL_WIDTH = 20;
 
 /** An event is any object. Its time and its kind, under their usual names, come first. */
-function describe(event: Record<string, unknown>, runId: string): string {
+async function describe(event: Record<string, unknown>, runId: string): Promise<string> {
   const timeKey = ["ts", "time", "timestamp", "at"].find((key) => timeOf(event[key]) !== undefined);
   const kindKey = ["kind", "type", "event"].find((key) => typeof event[key] === "string");
   const rest = Object.entries(event).filter(
@@ -23,15 +23,19 @@ function describe(event: Record<string, unknown>, runId: string): string {
   );
   const time = timeKey ? `${timestamp(timeOf(event[timeKey]) as number, true)}  ` : "";
   const kind = kindKey ? `${shown(event[kindKey]).padEnd(13)}  ` : "";
-  const room = Math.max(MIN_DETAIL_WIDTH, columns() - widthOf(time + kind));
-  return (paint("dim", time) + paint("cyan", kind) + clip(pairs(Object.fromEntries(rest)), room)).trimEnd() || "{}";
+  let details = pairs(Object.fromEntries(rest));
+  if (columns() < Infinity) {
+    const widthOf = await rulerFor([kind, details]);
+    details = clip(details, Math.max(MIN_DETAIL_WIDTH, columns() - widthOf(time + kind)), widthOf);
+  }
+  return (paint("dim", time) + paint("cyan", kind) + details).trimEnd() || "{}";
 }
 
 async function events({ store, options, args, signal }: Context<Options>): Promise<void> {
   const { tail, follow } = options;
   const runId = await findId(store, args[0] ?? "");
   let found = false;
-  async function* read<T>(present: (event: Record<string, unknown>) => T): AsyncGenerator<T> {
+  async function* read<T>(present: (event: Record<string, unknown>) => T | Promise<T>): AsyncGenerator<T> {
     for await (const { event } of store.readEvents(runId, { tail, follow, signal })) {
       found = true;
       yield present(event);

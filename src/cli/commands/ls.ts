@@ -6,8 +6,8 @@ import { addCommand, type Context, onStore } from "../command.js";
 import { addFilters, type Filters, lenientQueryOf, whyNoRuns } from "../filters.js";
 import { ago, duration, pairs, SECOND, statusCell, timestamp } from "../format.js";
 import { type Cell, table } from "../table.js";
-import { canDrawOnStdout, columns, note, paint, print, printJson, printJsonArray, write } from "../terminal.js";
-import { clip, safe } from "../text.js";
+import { canDrawOnStdout, note, paint, print, printJson, printJsonArray, write } from "../terminal.js";
+import { safe } from "../text.js";
 
 interface Options extends Filters {
   limit?: number;
@@ -26,7 +26,7 @@ const LAYOUT = [
   { title: "LABELS", least: 6 },
 ];
 
-function runTable(runs: readonly RunSummary[]): Iterable<string> {
+function runTable(runs: readonly RunSummary[]): Promise<string[]> {
   const now = Date.now();
   const rows = runs.map(({ runId, flowName, status, createdAt, updatedAt, pinned, labels = {} }): Cell[] => [
     safe(runId),
@@ -54,8 +54,8 @@ async function watchTable({ store, place, signal }: Context<Options>, query: Que
       drawnAt = performance.now();
       const room = Math.max(1, (process.stdout.rows || 24) - 3);
       const { runs } = await store.listRuns({ ...query, limit: Math.min(limit || room, room) });
-      const title = clip(safe(`${timestamp(Date.now())}  Ctrl-C ends  ${place.name}`), columns());
-      const lines = [paint("dim", title), ...(runs.length > 0 ? runTable(runs) : ["No runs yet."])];
+      const title = safe(`${timestamp(Date.now())}  Ctrl-C ends  ${place.name}`);
+      const lines = [paint("dim", title), ...(runs.length > 0 ? await runTable(runs) : ["No runs yet."])];
       await write(`\u001b[H${lines.map((line) => `\u001b[K${line}\n`).join("")}\u001b[J`);
     }
   }
@@ -89,7 +89,7 @@ async function ls(context: Context<Options>): Promise<void> {
   const { runs, cursor } = await store.listRuns(query);
   if (options.json) return printJsonArray(runs);
   if (runs.length === 0) return note(await whyNoRuns(store, place.name, options, query));
-  await print(runTable(runs));
+  await print(await runTable(runs));
   if (cursor && options.limit === undefined)
     note(`These are the newest ${limit}. For more, use --limit <n> or --limit all.`);
 }

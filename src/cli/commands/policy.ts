@@ -21,7 +21,7 @@ async function policy(context: Context<Options>): Promise<void> {
   if (options.dryRun) {
     const result = await sweep(context, next, true);
     if (options.json) return printJson({ policy: next, ...result, dryRun: true });
-    await print([...describePolicy(next), ""]);
+    await print([...(await describePolicy(next)), ""]);
     return printRemovals(result, options);
   }
   if (changes(options)) {
@@ -33,7 +33,7 @@ async function policy(context: Context<Options>): Promise<void> {
     }
     await store.setRetention(next, { signal });
   }
-  await (options.json ? printJson(next) : print(describePolicy(next)));
+  await (options.json ? printJson(next) : print(await describePolicy(next)));
 }
 
 export function addPolicy(program: Command): void {

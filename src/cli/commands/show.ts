@@ -40,10 +40,10 @@ async function show({ store, options, args }: Context<object>): Promise<void> {
     duration(end - run.createdAt),
     run.pinned ? "pinned" : "",
   ];
-  const phases = [...timeline(run, end)];
+  const phases = await timeline(run, end);
   await print([
     [paint("bold", run.runId), ...state].join("  ").trimEnd(),
-    ...table([{}, {}], rows),
+    ...(await table([{}, {}], rows)),
     ...(phases.length > 0 ? ["", ...phases] : []),
   ]);
 }

@@ -35,7 +35,7 @@ async function stats({ store, place, options }: Context<Filters>): Promise<void>
     const within = (status: string): Amount => sum(groups.filter((group) => group.status === status));
     rows.push([], ...statuses.map((status) => row(["all flows", "bold"], statusCell(status), within(status))));
   }
-  await print(table(LAYOUT, [...rows, row(["total", "bold"], "", sum(groups))]));
+  await print(await table(LAYOUT, [...rows, row(["total", "bold"], "", sum(groups))]));
 }
 
 export function addStats(program: Command): void {
