@@ -1,0 +1,160 @@
+// Installs the package as its users do, in empty projects outside the checkout. Run it with `npm run test:package`.
+// It needs the npm registry. The git install takes the last commit, and the tarball takes the working tree.
+import assert from "node:assert/strict";
+import { spawnSync } from "node:child_process";
+import { once } from "node:events";
+import fs from "node:fs";
+import net from "node:net";
+import os from "node:os";
+import path from "node:path";
+import { after, before, describe, test } from "node:test";
+import { fileURLToPath, pathToFileURL } from "node:url";
+import { buildSync } from "esbuild";
+
+const ROOT = fileURLToPath(new URL("../..", import.meta.url));
+const HOST = fileURLToPath(new URL("host", import.meta.url));
+const manifest = JSON.parse(fs.readFileSync(path.join(ROOT, "package.json"), "utf8"));
+const home = fs.realpathSync(fs.mkdtempSync(path.join(os.tmpdir(), "runstore-package-")));
+const env = { ...process.env, TASKFLOW_AGENT_DIR: path.join(home, "agent"), RUNSTORE_URL: "", RUNSTORE_DIR: "" };
+const tarball = path.join(home, `runstore-${manifest.version}.tgz`);
+
+/** The drop-in saves flows with write-file-atomic, which is CommonJS. */
+const COMMONJS_NAMES = `import { createRequire } from "node:module";
+const require = createRequire(import.meta.url), __filename = import.meta.filename;`;
+
+const attempt = (cwd, program, ...args) => spawnSync(program, args, { cwd, env, encoding: "utf8" });
+
+function run(cwd, program, ...args) {
+  const { status, stdout, stderr, error } = attempt(cwd, program, ...args);
+  assert.equal(status, 0, `${[program, ...args].join(" ")}\n${error ?? ""}${stdout}${stderr}`);
+  return stdout;
+}
+
+const node = (cwd, ...args) => run(cwd, process.execPath, ...args);
+/** By its script, since on Windows `npm` is a batch file that only a shell can start. */
+const npm = (cwd, ...args) => node(cwd, process.env.npm_execpath, ...args);
+const install = (cwd, ...what) => npm(cwd, "install", "--no-audit", "--no-fund", "--prefer-offline", ...what);
+const tool = (name, ...args) => npm(ROOT, "exec", "--no", "--", name, ...args);
+const asInDevelopment = (name) => `${name}@${manifest.devDependencies[name]}`;
+
+function newFolder(name) {
+  fs.mkdirSync(path.join(home, name));
+  return path.join(home, name);
+}
+
+/** A server of our own that hangs up on everyone, for when no real one is given. */
+async function withDeadServer(body) {
+  const server = net.createServer((socket) => socket.destroy()).listen(0, "127.0.0.1");
+  await once(server, "listening");
+  try {
+    body(`postgres://user:s3cret@127.0.0.1:${server.address().port}/db`);
+  } finally {
+    server.close();
+  }
+}
+
+before(() => npm(ROOT, "pack", "--pack-destination", home));
+after(() => fs.rmSync(home, { recursive: true, force: true, maxRetries: 5 }));
+
+test("publint finds nothing", () => void tool("publint", "run", tarball, "--strict"));
+
+// That rule is about Node before 20.19, which cannot require an ES module. required.cjs shows that ours can.
+test("attw finds nothing", () => void tool("attw", tarball, "--ignore-rules", "cjs-resolves-to-esm"));
+
+for (const [way, source] of [
+  ["tarball", tarball],
+  ["git URL", `git+${pathToFileURL(ROOT).href.replace(/\/$/, "")}`],
+]) {
+  describe(`installed from a ${way}`, () => {
+    const project = newFolder(way);
+    const installed = (...parts) => path.join(project, "node_modules", ...parts);
+    const command = (...args) => npm(project, "exec", "--no", "--", "runstore", ...args);
+    before(() => {
+      fs.cpSync(HOST, project, { recursive: true });
+      fs.writeFileSync(path.join(project, "package.json"), '{ "name": "host", "private": true }');
+      install(project, source);
+    });
+
+    test("it holds the build and no sources, and brings no pg", () => {
+      const files = fs.readdirSync(installed("runstore")).filter((name) => name !== "README.md");
+      assert.deepEqual(files.sort(), ["LICENSE", "dist", "package.json"]);
+      assert.equal(fs.existsSync(installed("pg")), false);
+    });
+
+    test("its features work through import", () => void node(project, "features.mjs"));
+
+    test("every entry point works through require", () => assert.equal(node(project, "required.cjs"), "required\n"));
+
+    test("the command is on the path", () => {
+      assert.equal(command("--version"), `${manifest.version}\n`);
+      assert.match(command("ls", "--dir", "required-runs"), /required +completed/);
+    });
+
+    test("the library loads none of the command's dependencies", () => {
+      const stdin = {
+        contents: 'export * from "runstore"; export * as t from "runstore/taskflow";',
+        resolveDir: project,
+      };
+      const { metafile } = buildSync({ stdin, bundle: true, platform: "node", write: false, metafile: true });
+      const loaded = Object.keys(metafile.inputs).filter((name) => /commander|string-width|\/pg\/|cli\.js/.test(name));
+      assert.deepEqual(loaded, []);
+    });
+
+    test("its types resolve, without those of pg", () => {
+      install(project, asInDevelopment("@types/node"));
+      for (const end of ["mts", "cts"])
+        fs.copyFileSync(path.join(project, "typed.ts"), path.join(project, `typed.${end}`));
+      for (const [module, files] of Object.entries({ nodenext: ["typed.mts", "typed.cts"], preserve: ["typed.ts"] })) {
+        const compilerOptions = { module, target: "es2022", strict: true, noEmit: true, types: ["node"] };
+        fs.writeFileSync(path.join(project, "tsconfig.json"), JSON.stringify({ compilerOptions, files }));
+        tool("tsc", "--project", project);
+      }
+    });
+
+    for (const [format, file] of Object.entries({ esm: "host.mjs", cjs: "host.cjs" })) {
+      test(`a host that esbuild bundles as ${format} runs with no node_modules`, () => {
+        const alone = newFolder(`${way} ${format}`);
+        const entryPoints = [path.join(project, "bundled.mjs")];
+        const banner = format === "esm" ? { js: COMMONJS_NAMES } : undefined;
+        buildSync({ entryPoints, outfile: path.join(alone, file), bundle: true, platform: "node", format, banner });
+        assert.equal(node(alone, file), "7 1 bundled\n");
+      });
+    }
+
+    test("a host without the drop-in is bundled as esm with no setting at all", () => {
+      const alone = newFolder(`${way} plain`);
+      const contents = `import { openStoreSync } from "runstore";
+        const store = openStoreSync("runs");
+        store.setRetention({ maxKeep: 7 });
+        console.log(store.getRetention().maxKeep);`;
+      const stdin = { contents, resolveDir: project };
+      buildSync({ stdin, outfile: path.join(alone, "host.mjs"), bundle: true, platform: "node", format: "esm" });
+      assert.equal(node(alone, "host.mjs"), "7\n");
+    });
+
+    test("without pg, the PostgreSQL store and --url say what to install", () =>
+      withDeadServer((url) => {
+        assert.match(node(project, "database.mjs", url), /npm install pg/);
+        const { status, stderr } = attempt(
+          project,
+          process.execPath,
+          installed("runstore/dist/cli.js"),
+          "ls",
+          "--url",
+          url,
+        );
+        assert.equal(status, 6);
+        assert.match(stderr, /^runstore: .*npm install pg.*\n$/);
+      }));
+
+    test("with pg, they reach for the server", async () => {
+      install(project, asInDevelopment("pg"));
+      const url = process.env.RUNSTORE_TEST_PG_URL;
+      if (!url) return withDeadServer((dead) => assert.match(node(project, "database.mjs", dead), /^UNAVAILABLE /));
+      assert.equal(node(project, "database.mjs", url), "saved\n");
+      const schema = `package_${process.pid}_${way}`;
+      command("copy", "required-runs", url, "--schema", schema);
+      assert.match(command("ls", "--url", url, "--schema", schema), /required +completed/);
+    });
+  });
+}
