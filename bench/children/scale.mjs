@@ -40,7 +40,11 @@ const works = {
     const ids = Array.from({ length: 240 }, (_, n) => store.saveRun({ ...aRun(size + n, 0), status: "failed" }).runId);
     return await median((step) => store.deleteRun(ids[step]).removed, 200);
   },
-  plan: () => once(() => assert.ok(store.prune({ policy: { maxKeep: size / 2 }, dryRun: true }).removed.length > 0)),
+  /** A dry run that checks every entry, and selects the oldest 1,000 runs. */
+  plan() {
+    const policy = { maxKeep: store.countRuns({ status: ["completed", "failed"] }) - 1000 };
+    return once(() => assert.equal(store.prune({ policy, dryRun: true }).removed.length, 1000));
+  },
   verify: () => once(() => assert.deepEqual(store.verify().problems, [])),
 };
 
