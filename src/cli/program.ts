@@ -2,6 +2,7 @@ import { Command, Option } from "commander";
 import { examples } from "./command.js";
 import { addCat } from "./commands/cat.js";
 import { addCopy } from "./commands/copy.js";
+import { addDoctor } from "./commands/doctor.js";
 import { addEvents } from "./commands/events.js";
 import { addCancel, addRecover, addWait } from "./commands/live.js";
 import { addLs } from "./commands/ls.js";
@@ -19,7 +20,7 @@ const GROUPS = {
   "Look:": [addLs, addShow, addCat, addEvents, addStats],
   "Live runs:": [addWait, addCancel, addRecover],
   "Keep and remove:": [addPins, addRm, addPolicy, addPrune],
-  "Upkeep:": [addCopy],
+  "Upkeep:": [addDoctor, addCopy],
 };
 
 const EXIT_CODES = `

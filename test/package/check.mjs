@@ -42,8 +42,8 @@ function newFolder(name) {
   return path.join(home, name);
 }
 
-/** A server of our own that hangs up on everyone, for when no real one is given. */
-async function withDeadServer(body) {
+/** A server of our own that never answers, for when no real one is given. */
+async function withSilentServer(body) {
   const server = net.createServer((socket) => socket.destroy()).listen(0, "127.0.0.1");
   await once(server, "listening");
   try {
@@ -133,7 +133,7 @@ for (const [way, source] of [
     });
 
     test("without pg, the PostgreSQL store and --url say what to install", () =>
-      withDeadServer((url) => {
+      withSilentServer((url) => {
         assert.match(node(project, "database.mjs", url), /npm install pg/);
         const { status, stderr } = attempt(
           project,
@@ -150,7 +150,10 @@ for (const [way, source] of [
     test("with pg, they reach for the server", async () => {
       install(project, asInDevelopment("pg"));
       const url = process.env.RUNSTORE_TEST_PG_URL;
-      if (!url) return withDeadServer((dead) => assert.match(node(project, "database.mjs", dead), /^UNAVAILABLE /));
+      if (!url)
+        return withSilentServer((silent) =>
+          assert.match(node(project, "database.mjs", silent), /^TIMEOUT .*the server does not answer/),
+        );
       assert.equal(node(project, "database.mjs", url), "saved\n");
       const schema = `package_${process.pid}_${way}`;
       command("copy", "required-runs", url, "--schema", schema);

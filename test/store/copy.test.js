@@ -114,6 +114,28 @@ test("runs that are saved again, added or deleted during the copy arrive as they
   expect(await contentsOf(to)).toEqual(await contentsOf(from));
 });
 
+test("a damaged run is reported, and spoils nothing else", async () => {
+  const [from, to] = [await aSource("a", "broken", "c"), await asyncStore()];
+  put(from.at("flow", "broken.json"), "{");
+  put(from.at("flow", "odd.json"), aRun("odd", { status: "unheard-of" }));
+  expect(await copyRuns(from, to)).toMatchObject({
+    copied: 2,
+    failed: [
+      { runId: "broken", code: "RUN_DAMAGED", message: expect.stringContaining("broken.json") },
+      { runId: "odd", code: "INVALID_ARGUMENT" },
+    ],
+  });
+  expect(Object.keys(await contentsOf(to))).toEqual(["c", "a"]);
+});
+
+test("a run that the listing lacks is copied all the same", async () => {
+  const [from, to] = [await aSource("a"), await asyncStore()];
+  put(from.at("flow", "restored.json"), aRun("restored", { updatedAt: -5000 }));
+  const stale = { ...(await asyncStore(from.dir, { readOnly: true })), scanRuns: () => [] };
+  expect((await copyRuns(stale, to)).failed).toEqual([]);
+  expect((await to.loadRun("restored")).updatedAt).toBe(-5000);
+});
+
 test("a damaged copy in the target is replaced", async () => {
   const [from, to] = [await aSource("a"), await asyncStore()];
   await copyRuns(from, to);

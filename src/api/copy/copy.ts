@@ -10,7 +10,7 @@ import { isActive, type Progress } from "../../model/retention.js";
 import type { Run } from "../../model/run.js";
 import { ABSENT, publicError, tolerate } from "../../sys/failure.js";
 import { sys } from "../../sys/op.js";
-import type { RunStore } from "../types.js";
+import type { FileRunStore, RunStore } from "../types.js";
 import { folderOf, type Route } from "./artifacts.js";
 import { copyRun } from "./run.js";
 
@@ -104,6 +104,11 @@ async function copyAll(route: Route, onProgress: CopyOptions["onProgress"]): Pro
 
   const unnamed: CopyResult["failed"] = [];
   const suspects = new Set<string>();
+  for (const { code, runId, message } of (await (from as Partial<FileRunStore>).verify?.({ signal }))?.problems ?? []) {
+    if (runId !== undefined) suspects.add(runId);
+    else if (code === "DAMAGED_RUN") unnamed.push({ code: "RUN_DAMAGED", message });
+    else if (code === "UNREADABLE") unnamed.push({ code: "IO_ERROR", message });
+  }
   // One listing, not pages: a run that is saved once more would jump ahead of a cursor.
   for (const { runId, updatedAt } of (await from.listRuns({ since, limit: 0, signal })).runs) {
     if (recent.get(runId) !== updatedAt) suspects.add(runId);
