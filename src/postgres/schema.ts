@@ -69,6 +69,8 @@ export function tables(schema: string): string {
       lines text NOT NULL,
       PRIMARY KEY (run_id, number)
     );
+    -- A few runs have all the patches. Knowing that, the planner would read the whole table for any other run too.
+    ALTER TABLE ${schema}.patches ALTER run_id SET (n_distinct = -0.5);
     CREATE TABLE ${schema}.cancels (
       run_id ${id} PRIMARY KEY,
       reason text,

@@ -101,3 +101,27 @@ export async function startServer(settings = {}) {
   }
   return { url, start, crash, remove };
 }
+
+/**
+ * Runs a command with RUNSTORE_TEST_PG_URL set, and gives its exit code. Unless the variable is set already, it names a
+ * server that lasts as long as the command does.
+ */
+export async function withServer(command, args, settings) {
+  let child;
+  let interrupted = false;
+  for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) {
+    process.on(signal, () => {
+      interrupted = true;
+      child?.kill(signal);
+    });
+  }
+  const server = process.env.RUNSTORE_TEST_PG_URL ? undefined : await startServer(settings);
+  try {
+    if (interrupted) return 1;
+    const env = { ...process.env, RUNSTORE_TEST_PG_URL: server?.url ?? process.env.RUNSTORE_TEST_PG_URL };
+    child = spawn(command, args, { env, stdio: "inherit" });
+    return (await once(child, "exit"))[0] ?? 1;
+  } finally {
+    await server?.remove();
+  }
+}
