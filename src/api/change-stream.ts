@@ -1,8 +1,10 @@
 // `scanRuns` and `watchRuns`, for any asynchronous store.
-import { checkNotAborted, isStoreError } from "../model/errors.js";
+
+import { aborted, isStoreError } from "../model/errors.js";
 import { checkQuery, type Query, type RunChange, type Selection } from "../model/query.js";
 import { type RunSummary, summaryOf } from "../model/run.js";
 import { publicError } from "../sys/failure.js";
+import { leavable } from "./leavable.js";
 import type { Lifetime, Span } from "./lifetime.js";
 
 /** A scan that nothing slows down still gives the event loop a turn after this many runs. */
@@ -18,7 +20,7 @@ export async function* streamRuns(
   let count = 0;
   for (const run of await lifetime.call("scanRuns", undefined, snapshot)) {
     if (++count % SCAN_STRIDE === 0) await new Promise(setImmediate);
-    checkNotAborted(query?.signal);
+    if (query?.signal?.aborted) throw publicError(aborted(query.signal), "scanRuns");
     yield summaryOf(run);
   }
 }
@@ -31,34 +33,38 @@ export interface ChangeSource {
   wait(): Promise<void>;
 }
 
-export async function* streamChanges(
+export function streamChanges(
   lifetime: Lifetime,
   query: Query,
   open: (selection: Selection, span: Span) => ChangeSource,
 ): AsyncGenerator<RunChange> {
   let span: Span | undefined;
-  try {
-    const selection = checkQuery(query, Infinity);
-    span = lifetime.span(query, "changes");
-    const { signal } = span;
-    const source = open(selection, span);
-    for (;;) {
-      signal.throwIfAborted();
-      await lifetime.call("watchRuns", undefined, () => source.refresh());
-      const staleAt = performance.now() + MAX_BACKLOG_AGE_MS;
-      let change: RunChange | undefined;
-      do {
+  return leavable(changes(), () => span?.end());
+
+  async function* changes(): AsyncGenerator<RunChange> {
+    try {
+      const selection = checkQuery(query, Infinity);
+      span = lifetime.span(query, "changes");
+      const { signal } = span;
+      const source = open(selection, span);
+      for (;;) {
         signal.throwIfAborted();
-        change = source.take();
-        if (change) yield change;
-      } while (change && performance.now() < staleAt);
-      if (!change) await source.wait();
+        await lifetime.call("watchRuns", undefined, () => source.refresh());
+        const staleAt = performance.now() + MAX_BACKLOG_AGE_MS;
+        let change: RunChange | undefined;
+        do {
+          signal.throwIfAborted();
+          change = source.take();
+          if (change) yield change;
+        } while (change && performance.now() < staleAt);
+        if (!change) await source.wait();
+      }
+    } catch (error) {
+      const cause = span?.signal.aborted ? span.signal.reason : error;
+      // Closing the store ends a watch that had begun, as reaching the end of a file would.
+      if (!span || !isStoreError(cause, "CLOSED")) throw publicError(cause, "watchRuns");
+    } finally {
+      span?.end();
     }
-  } catch (error) {
-    const cause = span?.signal.aborted ? span.signal.reason : error;
-    // Closing the store ends a watch that had begun, as reaching the end of a file would.
-    if (!span || !isStoreError(cause, "CLOSED")) throw publicError(cause, "watchRuns");
-  } finally {
-    span?.end();
   }
 }

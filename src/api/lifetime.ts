@@ -1,4 +1,5 @@
 // What an asynchronous store has under way, so that closing it can wait for calls and end watches.
+import { whenAborted } from "../model/abort.js";
 import { aborted, storeClosed, timedOut } from "../model/errors.js";
 import { MAX_TIMER_MS } from "../model/limits.js";
 import type { WaitOptions } from "../model/options.js";
@@ -39,11 +40,11 @@ export class Lifetime {
     const onAbort = (): void => controller.abort(aborted(signal as AbortSignal));
     const expire = (): void => controller.abort(timedOut(timeoutMs, waitingFor));
     const timer = timeoutMs <= MAX_TIMER_MS ? setTimeout(expire, timeoutMs).unref() : undefined;
-    signal?.addEventListener("abort", onAbort);
+    const stopListening = whenAborted(signal, onAbort);
     this.spans.add(controller);
     controller.signal.addEventListener("abort", () => {
       clearTimeout(timer);
-      signal?.removeEventListener("abort", onAbort);
+      stopListening();
       this.spans.delete(controller);
     });
     return { signal: controller.signal, end: () => controller.abort(storeClosed()) };

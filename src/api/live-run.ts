@@ -1,10 +1,9 @@
 // The objects that `claimRun` returns.
-import { basename } from "node:path";
 import { runAsync } from "../drivers/async.js";
-import { watchFolder } from "../drivers/bell.js";
+import { watchFile } from "../drivers/bell.js";
 import { runSync } from "../drivers/sync.js";
 import { checkNotAborted } from "../model/errors.js";
-import { cancelPath, ownPath } from "../model/layout.js";
+import { cancelPath } from "../model/layout.js";
 import { checkFinalStatus } from "../model/live.js";
 import { checkOptions, type WaitOptions } from "../model/options.js";
 import { encodePatch, type Patch } from "../model/patch.js";
@@ -19,10 +18,7 @@ import type { LiveRun, LiveRunSync } from "./types.js";
 
 /** Keeps the session in `open` while it lasts, and has it look for a cancel as soon as one is written. */
 export function attend(store: Store, session: Session, open: Set<Session>, run: (op: Op<void>) => unknown): void {
-  const name = basename(cancelPath(store, session.id));
-  const stop = watchFolder(ownPath(store, "cancel"), (changed) => {
-    if (changed === null || changed === name) run(session.look());
-  });
+  const stop = watchFile(cancelPath(store, session.id), () => run(session.look()));
   open.add(session);
   session.onEnd = () => {
     stop?.();

@@ -1,4 +1,5 @@
 // The methods that `openStore` and `openStoreSync` share, and how a store is opened for either.
+import { betweenCalls } from "../drivers/sync.js";
 import { quote, RunStoreError } from "../model/errors.js";
 import { isRecord } from "../model/json.js";
 import { checkKeys, checkPath } from "../model/options.js";
@@ -59,7 +60,9 @@ export function runIdAmong([first]: unknown[]): unknown {
 /** Creates nothing: the folder is made by the first write. */
 export function* open(dir: unknown, options: StoreOptions): Op<Store> {
   checkKeys("options", options, SETTINGS);
-  const store = createStore(checkPath("the runs folder", dir), checkSettings(options));
+  const root = checkPath("the runs folder", dir);
+  const settings = checkSettings(options);
+  const store = createStore(root, { ...settings, warn: (warning) => betweenCalls(() => settings.warn(warning)) });
   const kind = (yield* sys.lstat(store.root))?.kind;
   if (kind === "file" || kind === "other") {
     throw new RunStoreError("INVALID_ARGUMENT", `${quote(store.root)} is not a folder`, { path: store.root });

@@ -1,5 +1,7 @@
 // Outputs that arrive or leave as streams, for any asynchronous store.
+
 import type { Readable } from "node:stream";
+import { whenAborted } from "../model/abort.js";
 import { Clipper, type Edit } from "../model/clip.js";
 import { aborted, checkNotAborted } from "../model/errors.js";
 import { MIB } from "../model/limits.js";
@@ -46,9 +48,8 @@ class Source {
 
 function unlessAborted<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
   return new Promise((resolve, reject) => {
-    const onAbort = (): void => reject(aborted(signal));
-    signal.addEventListener("abort", onAbort);
-    work.then(resolve, reject).finally(() => signal.removeEventListener("abort", onAbort));
+    const stopListening = whenAborted(signal, () => reject(aborted(signal)));
+    work.then(resolve, reject).finally(stopListening);
   });
 }
 
@@ -162,11 +163,11 @@ export function readableOf(bytes: StoredBytes, runId: unknown, signal: AbortSign
       }, fail);
     },
     destroy(error, done) {
-      signal?.removeEventListener("abort", onAbort);
+      stopListening();
       // A descriptor that is closed under a read could by then be another file's.
       reading.then(() => bytes.close?.()).then(() => done(error), done);
     },
   });
-  signal?.addEventListener("abort", onAbort);
+  const stopListening = whenAborted(signal, onAbort);
   return stream;
 }

@@ -21,7 +21,7 @@ const REREAD_MS = 2000;
 const MIN_ROUND_MS = 4;
 
 export class Rounds {
-  private readonly bell: Bell;
+  readonly bell: Bell;
   startedAt = -Infinity;
 
   constructor(
@@ -72,12 +72,14 @@ export async function waitForRun(
   checkOptions(options);
   const span = lifetime.span(options, `the run ${quote(id)} to stop running`);
   try {
-    const rounds = new Rounds([store.root, ownPath(store)], span);
+    const rounds = new Rounds([], span);
     let seen: string | undefined;
     for (let readAt = 0; ; await rounds.wait()) {
       rounds.start();
+      const { copies } = await runAsync(locate(store, id));
+      for (const { path } of copies) rounds.bell.addFile(path);
       // Every change of status replaces the file. Two versions can look alike, so now and then it is read regardless.
-      const files = filesOf((await runAsync(locate(store, id))).copies);
+      const files = filesOf(copies);
       if (files === seen && rounds.startedAt - readAt < REREAD_MS) continue;
       const run = await runAsync(loadRun(store, id));
       if (run && run.status !== "running") return run;

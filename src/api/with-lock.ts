@@ -48,7 +48,10 @@ export function holdDuring<T>(lock: HeldLock, body: () => T): T {
     release();
     throw error;
   }
-  if (isThenable(result)) return Promise.resolve(result).finally(release) as T;
+  if (isThenable(result)) {
+    const stopRenewing = runSync(lock.keepRenewing());
+    return Promise.resolve(result).finally(stopRenewing).finally(release) as T;
+  }
   release();
   return result;
 }

@@ -29,6 +29,8 @@ export interface Need {
   readonly read: "journal" | "page" | "all";
   /** Checks every entry against its file's metadata, however recently that was done. */
   readonly reconcile?: boolean;
+  /** Leaves the files of the index as they are, even if they are wrong. */
+  readonly lookOnly?: boolean;
 }
 
 /** Hears of each run whose entry has changed, or with no id that any may have. */
@@ -39,6 +41,7 @@ export class Catalog {
   private view?: View;
   private readonly oddities: Oddities = new Map();
   private hasLookedForEdits = false;
+  private hasListed = false;
   private idleAt = -Infinity;
   private saveFailedAt = -Infinity;
 
@@ -54,7 +57,7 @@ export class Catalog {
     const leave = yield* this.enter(options);
     try {
       const { view } = yield* this.catchUp(need);
-      if (view.unsaved) yield* this.saveQuietly(view);
+      if (view.unsaved && !need.lookOnly) yield* this.saveQuietly(view);
       return yield* body(this.view ?? view);
     } finally {
       leave();
@@ -65,6 +68,12 @@ export class Catalog {
   select(selection: Selection, count: number, options: WaitOptions): Op<Entry[]> {
     const read = selection.orderBy === "updatedAt" && count < Infinity ? "page" : "all";
     return this.use({ read }, options, (view) => this.selectFrom(view, selection, count));
+  }
+
+  /** Call before a listing. The first shows edited files, even if a sweep or a recovery has looked for them before. */
+  beginListing(): void {
+    this.hasLookedForEdits &&= this.hasListed;
+    this.hasListed = true;
   }
 
   /** Makes the next use look at this run's file. */

@@ -1,5 +1,7 @@
 // Runs a protocol without blocking the event loop.
+
 import fs from "node:fs";
+import { whenAborted } from "../model/abort.js";
 import type { Calls, Self, Stat } from "../sys/calls.js";
 import { SysError } from "../sys/failure.js";
 import { answerInPlace, type Call, type Op } from "../sys/op.js";
@@ -21,6 +23,7 @@ import {
   unlockedMode,
 } from "./node.js";
 import { listProcesses, processMark, signal } from "./processes.js";
+import { Seat } from "./seats.js";
 import { stepAsync } from "./steps.js";
 import { enter } from "./turns.js";
 
@@ -137,11 +140,11 @@ const calls: AsyncCalls = {
     return new Promise((resolve) => {
       const wake = (): void => {
         clearTimeout(timer);
-        signal?.removeEventListener("abort", wake);
+        stopListening();
         resolve();
       };
       const timer = setTimeout(wake, ms);
-      signal?.addEventListener("abort", wake);
+      const stopListening = whenAborted(signal, wake);
     });
   },
   breathe: () => new Promise((resolve) => setImmediate(resolve)),
@@ -149,7 +152,7 @@ const calls: AsyncCalls = {
     const results: unknown[] = [];
     const queue = ops.entries();
     const lane = async (): Promise<void> => {
-      for (const [slot, op] of queue) results[slot] = await runAsync(op);
+      for (const [slot, op] of queue) results[slot] = await drive(op, new Seat(true));
     };
     for (const outcome of await Promise.allSettled(Array.from({ length: OPS_AT_ONCE }, lane))) {
       if (outcome.status === "rejected") throw outcome.reason;
@@ -161,7 +164,7 @@ const calls: AsyncCalls = {
     const timer = setInterval(async () => {
       if (busy) return;
       busy = true;
-      await runAsync(tick());
+      await drive(tick(), new Seat(true));
       busy = false;
     }, ms).unref();
     return () => clearInterval(timer);
@@ -179,19 +182,35 @@ function resume<T>(op: Op<T>, how: "next" | "throw", value?: unknown): IteratorR
   }
 }
 
-export async function runAsync<T>(op: Op<T>): Promise<T> {
-  let step = resume(op, "next");
-  while (!step.done) {
-    const call = step.value;
-    let result: unknown;
-    try {
-      result = (calls[call.name] as (...args: unknown[]) => unknown)(...call.args);
-      if (result instanceof Promise) result = await result;
-    } catch (error) {
-      step = resume(op, "throw", toSysError(error, call));
-      continue;
+/** The calls that may wait for something other than the disk. */
+const WAITS = new Set<Call["name"]>(["sleep", "enter", "all", "git"]);
+
+export function runAsync<T>(op: Op<T>): Promise<T> {
+  return drive(op, new Seat(false));
+}
+
+async function drive<T>(op: Op<T>, seat: Seat): Promise<T> {
+  try {
+    let step = resume(op, "next");
+    while (!step.done) {
+      const call = step.value;
+      const seating = call.name === "open" ? seat.take() : undefined;
+      if (seating) await seating;
+      let result: unknown;
+      try {
+        result = (calls[call.name] as (...args: unknown[]) => unknown)(...call.args);
+        if (result instanceof Promise) {
+          if (WAITS.has(call.name)) seat.leave();
+          result = await result;
+        }
+      } catch (error) {
+        step = resume(op, "throw", toSysError(error, call));
+        continue;
+      }
+      step = resume(op, "next", result);
     }
-    step = resume(op, "next", result);
+    return step.value;
+  } finally {
+    seat.leave();
   }
-  return step.value;
 }

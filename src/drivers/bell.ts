@@ -1,8 +1,9 @@
 // File events, used only to look sooner than the next poll would. Nothing depends on one arriving.
 import fs from "node:fs";
+import { basename, dirname } from "node:path";
 
 /** Calls `ring` when something in the folder changes. Undefined if it cannot be watched. Keeps no process alive. */
-export function watchFolder(path: string, ring: (name: string | null) => void): (() => void) | undefined {
+function watchFolder(path: string, ring: (name: string | null) => void): (() => void) | undefined {
   try {
     const watcher = fs.watch(path, { persistent: false }, (_, name) => ring(name));
     watcher.on("error", () => watcher.close());
@@ -13,7 +14,16 @@ export function watchFolder(path: string, ring: (name: string | null) => void): 
   }
 }
 
+/** Watches through the folder, since a watch on the file itself falls silent once the file is replaced. */
+export function watchFile(path: string, ring: () => void): (() => void) | undefined {
+  const name = basename(path);
+  return watchFolder(dirname(path), (changed) => {
+    if (changed === null || changed === name) ring();
+  });
+}
+
 export class Bell {
+  private readonly files = new Set<string>();
   private readonly watches = new Map<string, () => void>();
   private renewedAt = 0;
   private rung = false;
@@ -36,6 +46,16 @@ export class Bell {
       const stop = this.watches.get(folder) ?? watchFolder(folder, this.ring);
       if (stop) this.watches.set(folder, stop);
     }
+    for (const file of this.files) {
+      const stop = this.watches.get(file) ?? watchFile(file, this.ring);
+      if (stop) this.watches.set(file, stop);
+    }
+  }
+
+  /** A file that was not watched during the last look may have changed since, so a new one rings at once. */
+  addFile(path: string): void {
+    if (!this.files.has(path)) this.ring();
+    this.files.add(path);
   }
 
   private readonly ring = (): void => {

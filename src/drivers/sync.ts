@@ -136,12 +136,23 @@ function perform(call: Call): unknown {
   }
 }
 
+let depth = 0;
+const postponed: (() => void)[] = [];
+
+/** For a caller's function that may use the store: it runs once no protocol on the stack is half done or holds a lock. */
+export function betweenCalls(work: () => void): void {
+  if (depth === 0) work();
+  else postponed.push(work);
+}
+
 export function runSync<T>(op: Op<T>): T {
   const outer = answerInPlace(perform);
+  depth++;
   try {
     // Nothing yields while calls are answered in place, so one step runs the whole protocol.
     return op.next().value as T;
   } finally {
     answerInPlace(outer);
+    if (--depth === 0 && postponed.length > 0) for (const work of postponed.splice(0)) work();
   }
 }

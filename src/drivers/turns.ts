@@ -1,8 +1,11 @@
 // A first-come queue per key, so that one thread's operations wait for each other in memory instead of polling a file.
+
+import { whenAborted } from "../model/abort.js";
 import { MAX_TIMER_MS } from "../model/limits.js";
+import { Line } from "./line.js";
 
 type Leave = () => void;
-const queues = new Map<string | object, Set<() => void>>();
+const queues = new Map<string | object, Line<() => void>>();
 
 export function enter(
   key: string | object,
@@ -10,27 +13,27 @@ export function enter(
   signal?: AbortSignal,
 ): Leave | undefined | Promise<Leave | undefined> {
   const leave = (): void => {
-    const [next] = queues.get(key) ?? [];
+    const next = queues.get(key)?.take();
     if (next) next();
     else queues.delete(key);
   };
   const waiting = queues.get(key);
   if (!waiting) {
-    queues.set(key, new Set());
+    queues.set(key, new Line());
     return leave;
   }
   if (timeoutMs <= 0 || signal?.aborted) return undefined;
   return new Promise((resolve) => {
     const settle = (result: Leave | undefined): void => {
-      waiting.delete(admit);
+      waiting.leave(admit);
       clearTimeout(timer);
-      signal?.removeEventListener("abort", giveUp);
+      stopListening();
       resolve(result);
     };
     const admit = (): void => settle(leave);
     const giveUp = (): void => settle(undefined);
     const timer = setTimeout(giveUp, Math.min(timeoutMs, MAX_TIMER_MS));
-    signal?.addEventListener("abort", giveUp);
-    waiting.add(admit);
+    const stopListening = whenAborted(signal, giveUp);
+    waiting.join(admit);
   });
 }

@@ -3,7 +3,7 @@ import { readFile } from "../disk/read.js";
 import { isFiniteNumber, parseRecord } from "../model/json.js";
 import { LEASE_MS, MIB } from "../model/limits.js";
 import { isPid } from "../model/pid.js";
-import type { StoredRun } from "../model/run.js";
+import type { CheckedRun, StoredRun } from "../model/run.js";
 import { controlFolderOf, processesRecordPath } from "../runs/control.js";
 import type { Site } from "../runs/site.js";
 import { type Op, sys } from "../sys/op.js";
@@ -20,4 +20,13 @@ export function* deadWorkerOf(site: Site, run: StoredRun): Op<number | undefined
   const pids = [run.pid, record?.ownerPid].filter(isPid);
   for (const pid of pids) if ((yield* sys.probe(pid)).state !== "dead") return undefined;
   return pids[0];
+}
+
+/** The pid of another process that drives the run as a detached worker, unless it has ended. */
+export function* livingWorkerOf({ status, detached, pid, updatedAt }: CheckedRun): Op<number | undefined> {
+  if (status !== "running" || detached !== true || !isPid(pid)) return undefined;
+  if (pid === (yield* sys.self()).identity.pid) return undefined;
+  const { state, startedAt = -Infinity } = yield* sys.probe(pid);
+  // A process that started well after the run's last write has only inherited the pid.
+  return state === "dead" || startedAt > updatedAt + LEASE_MS ? undefined : pid;
 }

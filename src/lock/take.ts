@@ -24,6 +24,8 @@ export interface Wait {
 
 export interface HeldLock extends Holding {
   release(): Op<void>;
+  /** Starts renewing the lease, and gives the function that stops it. An asynchronous holder does so from the start. */
+  keepRenewing(): Op<() => void>;
 }
 
 const FIRST_PAUSE_MS = 0.25;
@@ -46,9 +48,10 @@ export function* takeLock(path: string, wait: Wait): Op<HeldLock> {
     const { statedMs = wait.timeoutMs } = wait;
     const holding = yield* contend(path, leave ? wait : { ...wait, timeoutMs: 0 }, began, statedMs);
     const { blocking } = yield* sys.self();
-    const stop = blocking ? undefined : yield* sys.every(refreshIntervalMs(wait.leaseMs), () => refresh(holding));
+    const keepRenewing = () => sys.every(refreshIntervalMs(wait.leaseMs), () => refresh(holding));
+    const stop = blocking ? undefined : yield* keepRenewing();
     const { owner, stat, stage } = holding;
-    return { path, owner, stat, stage, release: () => release(holding, wait, stop, leave) };
+    return { path, owner, stat, stage, keepRenewing, release: () => release(holding, wait, stop, leave) };
   } catch (error) {
     leave?.();
     throw error;

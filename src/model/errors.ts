@@ -67,6 +67,8 @@ export function quote(value: unknown): string {
     return escapeControls(text);
   }
   if (Array.isArray(value)) return "an array";
+  if (value instanceof Date) return "a Date";
+  if (value instanceof Map) return "a Map";
   if (typeof value === "function") return "a function";
   return typeof value === "object" && value !== null ? "an object" : String(value);
 }

@@ -4,7 +4,16 @@ import type { RunId } from "./ids.js";
 import { isRecord } from "./json.js";
 import { INDENTING_ALLOWANCE, MAX_RUN_BYTES, MIB } from "./limits.js";
 import type { WaitOptions } from "./options.js";
-import { type CheckedRun, encodeRun, prepareRun, type Run, type RunInput, type Status, type StoredRun } from "./run.js";
+import {
+  asData,
+  type CheckedRun,
+  encodeRun,
+  prepareRun,
+  type Run,
+  type RunInput,
+  type Status,
+  type StoredRun,
+} from "./run.js";
 
 export interface ClaimOptions<R extends Run = Run> extends WaitOptions {
   /** The run's first state, used if there is no such run yet. Its status is always saved as `running`. */
@@ -29,7 +38,8 @@ export interface RunOwner {
 const MAX_REASON_LENGTH = 4096;
 
 /** Checks `create`, and returns a copy that shares nothing with it. */
-export function firstState(id: RunId, create: unknown, now: number): CheckedRun {
+export function firstState(id: RunId, given: unknown, now: number): CheckedRun {
+  const create = asData(given);
   if (!isRecord(create)) throw invalid("create", "an object", create);
   if (create.runId !== undefined && create.runId !== id) throw invalid("create.runId", quote(id), create.runId);
   const run = prepareRun(Object.assign({ runId: id, ...create }, { runId: id, status: "running" }), { now });
@@ -69,7 +79,7 @@ export function checkReason(reason: unknown): string | undefined {
   throw invalid("reason", `a string of up to ${MAX_REASON_LENGTH} characters`, reason);
 }
 
-/** A request that arrives after the end must not lie in wait for a retry. One for a run yet to start must. */
+/** A request waits for the next claim, if the run can have one. */
 export function canBeCancelled(run: StoredRun | undefined): boolean {
-  return run?.status !== "completed" && run?.status !== "failed";
+  return run?.status !== "completed";
 }

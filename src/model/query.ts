@@ -91,7 +91,7 @@ export function checkQuery(query: Query, defaultLimit: number): Selection {
     until: checkTime("until", query.until) ?? Infinity,
     orderBy,
     limit: limit || Infinity,
-    after: cursor === undefined ? undefined : decodeCursor(cursor, orderBy),
+    after: cursor === undefined || cursor === null ? undefined : decodeCursor(cursor, orderBy),
   };
 }
 

@@ -101,12 +101,29 @@ export function labelsFault(labels: unknown): RunStoreError | undefined {
     : undefined;
 }
 
-/** Checks the optional fields that the store acts on. */
-export function checkOptionalFields({ labels, pinned, parentRunId }: Record<string, unknown>): void {
-  const fault = labels === undefined ? undefined : labelsFault(labels);
+/** Checks the optional fields that the store knows, where null means none. `fields` is a copy, which this may change. */
+export function settleOptionalFields(fields: Record<string, unknown>): void {
+  const { labels, pinned, parentRunId, phases, error } = fields;
+  if (labels !== undefined && labels !== null) fields.labels = checkLabels(labels);
+  checkFlag("pinned", pinned ?? undefined);
+  checkText("parentRunId", parentRunId ?? "");
+  // JSON would make `{}` of these two.
+  if (phases instanceof Map) throw invalid("phases", "a plain object", phases);
+  if (error instanceof Error && !("toJSON" in error)) fields.error = error.message;
+}
+
+/** Returns a copy, without the labels that are undefined. */
+function checkLabels(given: unknown): unknown {
+  const isPlain = isRecord(given) && !(given instanceof Map);
+  const labels = isPlain ? Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined)) : given;
+  const fault = labelsFault(labels);
   if (fault) throw fault;
-  checkFlag("pinned", pinned);
-  if (parentRunId !== undefined && parentRunId !== null) checkText("parentRunId", parentRunId);
+  return labels;
+}
+
+/** What JSON would take for the value: a copy of a class's instance loses its `toJSON`. */
+export function asData(value: unknown): unknown {
+  return isRecord(value) && typeof value.toJSON === "function" ? value.toJSON() : value;
 }
 
 export interface UpdateOptions extends WaitOptions {
@@ -141,8 +158,7 @@ export function prepareRun(input: unknown, { now, keepUpdatedAt, loose }: Stampi
   if (!keepUpdatedAt || run.updatedAt === undefined) run.updatedAt = now;
   if (!loose) {
     checkStatus("status", run.status);
-    checkOptionalFields(run);
-    if (run.labels) run.labels = { ...run.labels };
+    settleOptionalFields(run);
     if (run.createdAt === undefined) run.createdAt = run.updatedAt;
     for (const field of ["updatedAt", "createdAt"]) {
       if (!isFiniteNumber(run[field])) throw invalid(field, "a number of milliseconds since 1970", run[field]);
@@ -164,7 +180,7 @@ export function applyChange(
   keepUpdatedAt = false,
 ): CheckedRun {
   const { runId, createdAt, updatedAt } = current;
-  const next = change(current);
+  const next = asData(change(current));
   if (isThenable(next)) throw new RunStoreError("INVALID_ARGUMENT", "change must return the run, not a promise");
   if (!isRecord(next)) throw invalid("what change returns", "the run", next);
   if (next.runId !== runId) throw invalid("the changed run's runId", quote(runId), next.runId);

@@ -29,7 +29,9 @@ export function encodeRow(run: CheckedRun): EncodedRow {
   const body = toJson(run);
   // The limit is the file store's, which indents, so that every run can be copied back there.
   if (body.length * INDENTING_ALLOWANCE > MAX_RUN_BYTES) encodeRun(run);
-  const { runId, flowName, status, labels, pinned } = run;
+  const { runId, flowName, status } = run;
+  const labels = run.labels ?? undefined;
+  const pinned = run.pinned ?? undefined;
   const parentRunId = run.parentRunId ?? undefined;
   const columns = [
     runId,

@@ -4,6 +4,7 @@ import { checkRunId } from "../model/ids.js";
 import { checkFlag, checkFunction, checkOptions, type WaitOptions } from "../model/options.js";
 import {
   applyChange,
+  asData,
   type CheckedRun,
   checkSaveOptions,
   prepareRun,
@@ -16,8 +17,9 @@ import { inTurn, readRun, type Store, withRunLocked, writeRun } from "./store.js
 export async function saveRun(store: Store, input: unknown, options: SaveOptions = {}): Promise<CheckedRun> {
   checkSaveOptions(options);
   // Encoded before any waiting, so that the caller may go on changing its object.
-  const row = encodeRow(prepareRun(input, { now: Date.now(), keepUpdatedAt: options.keepUpdatedAt }));
-  const { createdAt, updatedAt } = input as Partial<CheckedRun>;
+  const data = asData(input);
+  const row = encodeRow(prepareRun(data, { now: Date.now(), keepUpdatedAt: options.keepUpdatedAt }));
+  const { createdAt, updatedAt } = data as Partial<CheckedRun>;
   const terms = {
     ifAbsent: options.ifAbsent,
     keepUpdatedAt: options.keepUpdatedAt && updatedAt !== undefined,

@@ -5,7 +5,7 @@ import { cancelled, claimEnded, claimLost, isStoreError } from "../model/errors.
 import type { RunId } from "../model/ids.js";
 import { logHasRoom } from "../model/live.js";
 import type { WaitOptions } from "../model/options.js";
-import { applyPatches, type Patch } from "../model/patch.js";
+import { advance, applyPatches, changesListing, type Listed, listedIn, type Patch } from "../model/patch.js";
 import type { CheckedRun } from "../model/run.js";
 import type { Sql } from "./connection.js";
 import { type EncodedRow, encodeRow } from "./rows.js";
@@ -21,6 +21,7 @@ export class Session implements AsyncSession, Tenant {
   private unapplied: string[] = [];
   private updatedAt: number;
   private bodyLength: number;
+  private listed: Listed;
   private patchesLength = 0;
   private ended?: "released" | "lost";
   /** The write that gives the lease up is under way, so its absence is no loss. */
@@ -38,6 +39,7 @@ export class Session implements AsyncSession, Tenant {
     this.base = run;
     this.updatedAt = run.updatedAt;
     this.bodyLength = bodyLength;
+    this.listed = listedIn(run);
     this.leave = store.sentry.attend(this);
   }
 
@@ -46,7 +48,7 @@ export class Session implements AsyncSession, Tenant {
   }
 
   get run(): CheckedRun {
-    if (this.unapplied.length > 0) this.base = applyPatches(this.base, this.unapplied.splice(0), this.updatedAt);
+    if (this.unapplied.length > 0) this.base = advance(this.base, this.unapplied.splice(0), this.updatedAt);
     return this.base;
   }
 
@@ -54,7 +56,7 @@ export class Session implements AsyncSession, Tenant {
     return this.write(options, async (left) => {
       const lines = patches.map(({ text }) => text).join("\n");
       const length = this.patchesLength + lines.length;
-      const plain = !this.unsure && !patches.some((patch) => patch.changesSummary);
+      const plain = !this.unsure && !changesListing(patches, this.listed);
       if (!plain || !logHasRoom(length, this.bodyLength)) return this.fold(patches, false, left);
       this.updatedAt = Number(await this.store.db.call(left, "add_patches", [this.id, this.fence, lines]));
       this.patchesLength = length;
@@ -130,6 +132,7 @@ export class Session implements AsyncSession, Tenant {
     this.unapplied = [];
     this.updatedAt = run.updatedAt;
     this.bodyLength = bodyLength;
+    this.listed = listedIn(run);
     this.patchesLength = 0;
     this.unsure = false;
   }

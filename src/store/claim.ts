@@ -5,10 +5,12 @@
 // 3. Write the run as `running`, with any checkpoints folded in, and start its log.
 //
 // The claim comes first, so a crash leaves either the old state or a running run whose owner is provably dead.
+
 import { consumeCancel, readCancel, taskflowCancelPath, writeCancel, writeTaskflowCancel } from "../live/cancel.js";
 import { writeClaim } from "../live/claim.js";
+import { livingWorkerOf } from "../live/detached.js";
 import { Vigil } from "../live/vigil.js";
-import { runNotFound } from "../model/errors.js";
+import { quote, RunStoreError, runNotFound } from "../model/errors.js";
 import { checkRunId } from "../model/ids.js";
 import { type ClaimOptions, canBeCancelled, checkReason, firstState, resumed } from "../model/live.js";
 import { checkOptions, type WaitOptions } from "../model/options.js";
@@ -34,6 +36,10 @@ export function* claimRun(store: Store, runId: unknown, options: ClaimOptions = 
   const [session, written] = yield* withRunLocked(store, id, waitFor(store, options), intent, function* (held) {
     yield* admitWriter(held);
     const stored = checkedRun(id, yield* findRun(store, id));
+    const worker = stored && (yield* livingWorkerOf(stored));
+    if (worker !== undefined) {
+      throw new RunStoreError("RUN_CLAIMED", `the run ${quote(id)} is driven by a detached worker with pid ${worker}`);
+    }
     const run = resumed(stored ?? first ?? ifMissing(), yield* sys.now());
     held.folderFor(run.flowName);
     const request = yield* readCancel(store, id);

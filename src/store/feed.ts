@@ -27,6 +27,7 @@ export class Feed {
     private readonly store: Store,
     private readonly selection: Selection,
   ) {
+    store.catalog.beginListing();
     store.catalog.listeners.add(this.listener);
   }
 
@@ -47,7 +48,9 @@ export class Feed {
 
   /** Catches up with the disk. */
   refresh(signal: AbortSignal): Op<void> {
-    return this.store.catalog.use({ read: "all" }, { signal }, ({ table }) => this.adopt(table));
+    // Repairing the index at each change would write into a store that is being removed or restored.
+    const lookOnly = this.table !== undefined;
+    return this.store.catalog.use({ read: "all", lookOnly }, { signal }, ({ table }) => this.adopt(table));
   }
 
   private *adopt(table: Table): Op<void> {

@@ -24,6 +24,7 @@ export function* loadRun(store: Store, runId: unknown, options?: WaitOptions): O
 export function* listRuns(store: Store, query: Query = {}): Op<Page> {
   const selection = checkQuery(query, PAGE_SIZE);
   checkNotAborted(query.signal);
+  store.catalog.beginListing();
   return pageOf((yield* store.catalog.select(selection, selection.limit + 1, query)).map(summaryOf), selection);
 }
 
@@ -31,17 +32,20 @@ export function* listRuns(store: Store, query: Query = {}): Op<Page> {
 export function* snapshotRuns(store: Store, query: Query = {}): Op<readonly RunSummary[]> {
   const selection = checkQuery(query, Infinity);
   checkNotAborted(query.signal);
+  store.catalog.beginListing();
   return yield* store.catalog.select(selection, selection.limit, query);
 }
 
 export function* countRuns(store: Store, query: Query = {}): Op<number> {
   const selection = checkQuery(query, Infinity);
   checkNotAborted(query.signal);
+  store.catalog.beginListing();
   return yield* store.catalog.use({ read: "all" }, query, (view) => view.table.count(selection));
 }
 
 /** The newest whole runs, for the drop-in. One that cannot be read, or has no numeric `updatedAt`, uses no slot. */
 export function* listWholeRuns(store: Store, limit: number): Op<StoredRun[]> {
+  store.catalog.beginListing();
   const runs = new Map<string, StoredRun>();
   const dirs = new Set([FLAT, ...(yield* listRoot(store)).flowDirs]);
   for (let selection = EVERY_RUN; runs.size < limit; ) {

@@ -5,6 +5,7 @@ import { isFiniteNumber } from "../model/json.js";
 import { checkFlag, checkFunction, checkOptions } from "../model/options.js";
 import {
   applyChange,
+  asData,
   type CheckedRun,
   checkFlowName,
   checkSaveOptions,
@@ -37,10 +38,11 @@ interface DropInOptions {
 
 export function* saveWhole(store: Store, input: unknown, options: SaveOptions & DropInOptions): Op<CheckedRun> {
   const { keepUpdatedAt, loose } = options;
+  const data = loose ? input : asData(input);
   // Encoded before any waiting, so that the caller may go on changing its object.
-  const run = prepareRun(input, { now: yield* sys.now(), keepUpdatedAt, loose });
+  const run = prepareRun(data, { now: yield* sys.now(), keepUpdatedAt, loose });
   const encoded = { run, bytes: encodeRun(run) };
-  const inheritsCreatedAt = !loose && (input as Partial<CheckedRun>).createdAt === undefined;
+  const inheritsCreatedAt = !loose && (data as Partial<CheckedRun>).createdAt === undefined;
   const id = run.runId;
 
   const intent = { target: checkFlowName(run.flowName) };

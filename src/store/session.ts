@@ -13,7 +13,15 @@ import type { RunId } from "../model/ids.js";
 import { KIB } from "../model/limits.js";
 import { logHasRoom } from "../model/live.js";
 import type { WaitOptions } from "../model/options.js";
-import { type Applicable, applyPatches, type Patch } from "../model/patch.js";
+import {
+  type Applicable,
+  advance,
+  applyPatches,
+  changesListing,
+  type Listed,
+  listedIn,
+  type Patch,
+} from "../model/patch.js";
 import { type CheckedRun, checkFlowName, encodeRun } from "../model/run.js";
 import { patchRecord } from "../runs/log.js";
 import { findRun } from "../runs/read.js";
@@ -40,6 +48,7 @@ export class Session {
   private updatedAt: number;
   private log?: OpenLog;
   private fileBytes = 0;
+  private listed: Listed = {};
   /** A write failed half way, so the disk may hold more than was acknowledged. */
   private unsure = false;
   private unfoldedSince?: number;
@@ -66,9 +75,9 @@ export class Session {
     return this.base;
   }
 
-  /** The run with every acknowledged checkpoint. A value that was handed out is never changed. */
+  /** The run with every acknowledged checkpoint. */
   get run(): CheckedRun {
-    if (this.unapplied.length > 0) this.base = applyPatches(this.base, this.unapplied.splice(0), this.updatedAt);
+    if (this.unapplied.length > 0) this.base = advance(this.base, this.unapplied.splice(0), this.updatedAt);
     return this.base;
   }
 
@@ -137,7 +146,7 @@ export class Session {
   }
 
   private *commit(patches: readonly Patch[], options?: WaitOptions): Op<void> {
-    const plain = !patches.some((patch) => patch.changesSummary);
+    const plain = !changesListing(patches, this.listed);
     if (!plain || !(yield* this.append(patches))) yield* this.fold(patches, false, options);
     // A thread that blocks may never get to its timers.
     const due = (yield* sys.monotonic()) - this.vigil.lookedAt >= BLOCKING_LOOK_MS;
@@ -199,7 +208,7 @@ export class Session {
   }
 
   private *write(held: HeldRun, run: CheckedRun, last: boolean): Op<Written> {
-    const bytes = encodeRun(run);
+    const [bytes, listed] = [encodeRun(run), listedIn(run)];
     this.unsure = true;
     yield* this.closeLog();
     const written = yield* writeRun(
@@ -210,6 +219,7 @@ export class Session {
     this.base = run;
     this.updatedAt = run.updatedAt;
     this.fileBytes = bytes.length;
+    this.listed = listed;
     this.unfoldedSince = undefined;
     this.unsure = false;
     return written;

@@ -56,8 +56,11 @@ describe.each(BACKENDS)("$name", ({ open, place }) => {
     const first = await store.claimRun("job", CREATE);
     expect(first.signal.reason).toMatchObject({ code: "CANCELLED", cause: "not\0needed" });
     await first.finish("failed");
+    const second = await store.claimRun("job");
+    expect(second.signal.aborted).toBe(false);
+    await second.finish("failed");
     await store.requestCancel("job");
-    expect((await store.claimRun("job")).signal.aborted).toBe(false);
+    expect((await store.claimRun("job")).signal.aborted).toBe(true);
   });
 });
 

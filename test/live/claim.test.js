@@ -163,8 +163,64 @@ describe.each(BOTH)("%s", (_, open) => {
     expect(live.signal.reason).toMatchObject({ code: "CANCELLED", message: expect.stringContaining("not needed") });
     await live.finish("failed");
     expect(fs.existsSync(record)).toBe(false);
-    await store.requestCancel("job", "too late");
     expect((await store.claimRun("job")).signal.aborted).toBe(false);
+  });
+
+  test("a cancel between a failure and the retry stops the retry, and one after completion is dropped", async () => {
+    const store = await open();
+    await store.saveRun(aRun("job", { status: "failed" }));
+    await store.requestCancel("job");
+    const retry = await store.claimRun("job");
+    expect(retry.signal.aborted).toBe(true);
+    await retry.finish("completed");
+    await store.requestCancel("job", "too late");
+    await store.saveRun(aRun("job", { status: "paused" }));
+    expect((await store.claimRun("job")).signal.aborted).toBe(false);
+  });
+
+  test("a run that a living detached worker of taskflow drives cannot be claimed", async () => {
+    const store = await open();
+    const worker = startWorker(STAY);
+    const plant = (id, fields) => plantRun(store.dir, aRun(id, { status: "running", detached: true, ...fields }));
+    plant("job", { pid: worker.pid });
+    expect(await failureOf(() => store.claimRun("job"))).toMatchObject({
+      code: "RUN_CLAIMED",
+      message: expect.stringContaining(`pid ${worker.pid}`),
+    });
+    plant("ours", { pid: process.pid });
+    plant("pid-reused", { pid: worker.pid, updatedAt: Date.now() - 10 * MINUTE });
+    for (const id of ["ours", "pid-reused"]) expect((await store.claimRun(id)).run.status).toBe("running");
+    await worker.kill();
+    expect((await store.claimRun("job")).run.status).toBe("running");
+  });
+
+  test("a checkpoint that repeats the status or the labels still writes only itself", async () => {
+    const store = await open();
+    const live = await store.claimRun("job", { create: { ...create, labels: { pr: "1" }, big: "x".repeat(300_000) } });
+    await live.checkpoint({ status: "running", labels: { pr: "1" }, pinned: undefined, phases: { a: 1 } });
+    expect(readJson(store.at("flow", "job.json")).phases).toBeUndefined();
+    live.run.labels.pr = "2";
+    await live.checkpoint({ labels: live.run.labels });
+    expect(await store.countRuns({ labels: { pr: "2" } })).toBe(1);
+    await Promise.all([
+      live.checkpoint({ status: "blocked" }, { timeoutMs: MINUTE }),
+      live.checkpoint({ status: "running" }),
+    ]);
+    expect(await store.countRuns({ status: "running" })).toBe(1);
+  });
+
+  test("live.run is a snapshot in an ordinary run, and does not copy the phases of a long one", async () => {
+    const store = await open();
+    const live = await store.claimRun("job", { create: { ...create, phases: {}, big: "x".repeat(300_000) } });
+    const early = live.run;
+    await live.checkpoint({ phases: Object.fromEntries(Array.from({ length: 300 }, (_, n) => [`p${n}`, n])) });
+    const { phases } = live.run;
+    await live.checkpoint({ phases: { p0: undefined, last: 1 } });
+    expect(live.run.phases).toBe(phases);
+    Object.freeze(phases);
+    await live.checkpoint({ phases: { more: 1 } });
+    expect(live.run).toEqual(await store.loadRun("job"));
+    expect(early.phases).toEqual({});
   });
 
   test("a plain save that ends a run consumes its cancel too", async () => {

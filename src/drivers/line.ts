@@ -1,0 +1,22 @@
+/** A first-come queue that anyone can leave early. Each step takes constant time, however long it is. */
+export class Line<T> {
+  private readonly members = new Set<T>();
+  /** One iterator for all takes: a new one would first step over everyone who was taken before. */
+  private readonly order = this.members.values();
+
+  join(member: T): void {
+    this.members.add(member);
+  }
+
+  leave(member: T): void {
+    this.members.delete(member);
+  }
+
+  take(): T | undefined {
+    // An iterator that has once reached the end stays there.
+    if (this.members.size === 0) return undefined;
+    const member = this.order.next().value as T;
+    this.members.delete(member);
+    return member;
+  }
+}
