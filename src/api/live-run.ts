@@ -21,7 +21,7 @@ export function attend(store: Store, session: Session, open: Set<Session>, run: 
   const stop = watchFile(cancelPath(store, session.id), () => run(session.look()));
   open.add(session);
   session.onEnd = () => {
-    stop?.();
+    stop();
     open.delete(session);
   };
 }
@@ -78,7 +78,7 @@ export function liveRun<R extends Run>(session: AsyncSession, lifetime: Lifetime
     finish: (status, patch, options) =>
       lifetime.call("finish", session.id, () => {
         const [patches, wait] = [finalPatches(session, status, patch), checked(options)];
-        return batcher.after(() => session.finish(patches, wait)) as Promise<unknown> as Promise<R>;
+        return batcher.after(() => session.finish(patches, wait), wait) as Promise<unknown> as Promise<R>;
       }),
     release,
     [Symbol.asyncDispose]: () => release(),

@@ -14,12 +14,41 @@ function watchFolder(path: string, ring: (name: string | null) => void): (() => 
   }
 }
 
+/** A watch on a folder that was removed stays silent for good, so a newcomer replaces one that is older than this. */
+const SHARED_WATCH_MS = 100;
+
+interface SharedWatch {
+  readonly rings: Map<string, Set<() => void>>;
+  stop?: () => void;
+  madeAt: number;
+}
+
+/** One watch a folder, so that an event costs the same however many of its files are watched. */
+const sharedWatches = new Map<string, SharedWatch>();
+
 /** Watches through the folder, since a watch on the file itself falls silent once the file is replaced. */
-export function watchFile(path: string, ring: () => void): (() => void) | undefined {
-  const name = basename(path);
-  return watchFolder(dirname(path), (changed) => {
-    if (changed === null || changed === name) ring();
-  });
+export function watchFile(path: string, ring: () => void): () => void {
+  const [folder, name] = [dirname(path), basename(path)];
+  const shared: SharedWatch = sharedWatches.get(folder) ?? { rings: new Map(), madeAt: -Infinity };
+  const { rings } = shared;
+  const own = rings.get(name) ?? new Set();
+  rings.set(name, own.add(ring));
+  sharedWatches.set(folder, shared);
+  if (!shared.stop || performance.now() - shared.madeAt > SHARED_WATCH_MS) {
+    const stopEarlier = shared.stop;
+    shared.stop = watchFolder(folder, (changed) => {
+      const concerned = changed === null ? [...rings.values()] : [rings.get(changed) ?? []];
+      for (const each of concerned.flatMap((some) => [...some])) each();
+    });
+    shared.madeAt = performance.now();
+    stopEarlier?.();
+  }
+  return () => {
+    if (own.delete(ring) && own.size === 0) rings.delete(name);
+    if (rings.size > 0 || sharedWatches.get(folder) !== shared) return;
+    shared.stop?.();
+    sharedWatches.delete(folder);
+  };
 }
 
 export class Bell {
@@ -46,10 +75,7 @@ export class Bell {
       const stop = this.watches.get(folder) ?? watchFolder(folder, this.ring);
       if (stop) this.watches.set(folder, stop);
     }
-    for (const file of this.files) {
-      const stop = this.watches.get(file) ?? watchFile(file, this.ring);
-      if (stop) this.watches.set(file, stop);
-    }
+    for (const file of this.files) if (!this.watches.has(file)) this.watches.set(file, watchFile(file, this.ring));
   }
 
   /** A file that was not watched during the last look may have changed since, so a new one rings at once. */

@@ -2,7 +2,7 @@
 export class Line<T> {
   private readonly members = new Set<T>();
   /** One iterator for all takes: a new one would first step over everyone who was taken before. */
-  private readonly order = this.members.values();
+  private order?: Iterator<T>;
 
   join(member: T): void {
     this.members.add(member);
@@ -15,6 +15,7 @@ export class Line<T> {
   take(): T | undefined {
     // An iterator that has once reached the end stays there.
     if (this.members.size === 0) return undefined;
+    this.order ??= this.members.values();
     const member = this.order.next().value as T;
     this.members.delete(member);
     return member;

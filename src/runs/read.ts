@@ -1,9 +1,12 @@
 // Reading a run: choosing among its copies, and applying its checkpoints.
+
 import { type Content, type NoContent, readFile } from "../disk/read.js";
 import { quote, RunStoreError } from "../model/errors.js";
 import { FLAT, type FlowDir, type RunId } from "../model/ids.js";
 import { isFiniteNumber, isRecord, parseJson } from "../model/json.js";
+import { logPath } from "../model/layout.js";
 import { MAX_RUN_BYTES, MIB } from "../model/limits.js";
+import type { Problem } from "../model/problems.js";
 import { type CheckedRun, flawOf, type StoredRun } from "../model/run.js";
 import type { Stat } from "../sys/calls.js";
 import type { Op } from "../sys/op.js";
@@ -92,6 +95,23 @@ export function* findRun(site: Site, id: RunId): Op<Reading> {
     if (moves === (movesBefore ?? 0)) return reading;
     movesBefore = moves;
   }
+}
+
+/** `findRun` for a load, which must not pass over checkpoints in silence. */
+export function* findAndReport(site: Site, id: RunId): Op<Reading> {
+  const first = yield* findRun(site, id);
+  if (first.state !== "found" || first.log?.state !== "mismatched") return first;
+  // A fold between the reading of the log and of the file looks the same, but not twice for one file.
+  const again = yield* findRun(site, id);
+  if (again.state === "found" && again.log?.state === "mismatched" && again.bytes.equals(first.bytes)) {
+    site.warn(logMismatch(site, id));
+  }
+  return again;
+}
+
+export function logMismatch(site: Site, id: RunId): Problem & { path: string } {
+  const message = `the run ${quote(id)} has checkpoints for a file that another program has since changed or removed`;
+  return { code: "LOG_MISMATCH", message, path: logPath(site, id), runId: id };
 }
 
 export function describeDamage({ path, detail }: Pick<Damaged, "path" | "detail">): string {

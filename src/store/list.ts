@@ -8,7 +8,7 @@ import { runPath } from "../model/layout.js";
 import { checkOptions, type WaitOptions } from "../model/options.js";
 import { checkQuery, EVERY_RUN, PAGE_SIZE, type Page, pageOf, type Query } from "../model/query.js";
 import { type CheckedRun, type RunSummary, type StoredRun, summaryOf } from "../model/run.js";
-import { checkedRun, findRun, type Reading, readCopy } from "../runs/read.js";
+import { checkedRun, findAndReport, findRun, type Reading, readCopy } from "../runs/read.js";
 import { listRoot } from "../runs/site.js";
 import { tolerate } from "../sys/failure.js";
 import type { Op } from "../sys/op.js";
@@ -18,7 +18,7 @@ export function* loadRun(store: Store, runId: unknown, options?: WaitOptions): O
   const id = checkRunId(runId);
   if (options !== undefined) checkOptions(options);
   checkNotAborted(options?.signal);
-  return checkedRun(id, yield* findRun(store, id));
+  return checkedRun(id, yield* findAndReport(store, id));
 }
 
 export function* listRuns(store: Store, query: Query = {}): Op<Page> {

@@ -20,12 +20,12 @@ import { assertHeld, commitWith } from "../lock/fence.js";
 import type { HeldLock } from "../lock/take.js";
 import { quote, RunStoreError } from "../model/errors.js";
 import type { FlowDir } from "../model/ids.js";
-import { cancelPath, flowPath, logPath, runPath, tracePath } from "../model/layout.js";
+import { cancelPath, flowPath, runPath, tracePath } from "../model/layout.js";
 import type { EncodedRun } from "../model/run.js";
 import { damageOf, setAside } from "../runs/aside.js";
 import { type Copy, noteMove } from "../runs/locate.js";
 import { contentHash, foldedRecord } from "../runs/log.js";
-import { type Damaged, describeDamage, findRun, type Reading } from "../runs/read.js";
+import { type Damaged, describeDamage, findRun, logMismatch, type Reading } from "../runs/read.js";
 import { syncRoot } from "../runs/site.js";
 import { ABSENT, faultOf, tolerate } from "../sys/failure.js";
 import { type Op, sys } from "../sys/op.js";
@@ -44,8 +44,7 @@ export function* admitWriter(held: HeldRun): Op<void> {
 
 export function* keepMismatchedLog({ store, id }: HeldRun, reading: Reading): Op<void> {
   if (reading.state === "found" && reading.log?.state !== "mismatched") return;
-  const message = `the run ${quote(id)} has checkpoints for a file that another program has since changed or removed`;
-  yield* setAside(store, { code: "LOG_MISMATCH", message, path: logPath(store, id), runId: id });
+  yield* setAside(store, logMismatch(store, id));
 }
 
 export interface Written {

@@ -2,7 +2,7 @@ import { missing, unparseable } from "../flows/read.js";
 import { invalid, quote } from "../model/errors.js";
 import { isRunId, RUN_ID_RULE } from "../model/ids.js";
 import { isRecord } from "../model/json.js";
-import { describeDamage, findRun } from "../runs/read.js";
+import { describeDamage, findAndReport } from "../runs/read.js";
 import { listWholeRuns } from "../store/list.js";
 import { saveWhole } from "../store/save.js";
 import { isFault } from "../sys/failure.js";
@@ -42,7 +42,7 @@ function* load(cwd: string, runId: string, report?: typeof warn): Op<LoadResult<
   if (!isRunId(runId)) return missing(runId, `a run id must be ${RUN_ID_RULE}`);
   const store = yield* storeFor(cwd);
   try {
-    const reading = yield* findRun(store, runId);
+    const reading = yield* findAndReport(store, runId);
     if (reading.state === "found") return { ok: true, value: reading.run as unknown as RunState };
     if (reading.state === "missing") return missing(runId, "no run has that id");
     const { path, cause, detail } = reading;

@@ -138,6 +138,20 @@ test("waiting for one run costs nothing when others are saved", async () => {
   expect((await waiting).status).toBe("completed");
 });
 
+test("the live runs of a store share one file watch, which the last of them closes", async () => {
+  const open = new Set();
+  vi.spyOn(fs, "watch").mockImplementation(() => {
+    const watcher = { on: () => undefined, close: () => open.delete(watcher) };
+    open.add(watcher);
+    return watcher;
+  });
+  const store = syncStore();
+  for (const id of ["a", "b", "c"]) store.claimRun(id, { create: { flowName: "flow" } });
+  expect(open.size).toBe(1);
+  store.close();
+  expect(open.size).toBe(0);
+});
+
 test("the first listing shows an edited file, even if another call has read the index before", async () => {
   const store = await asyncStore();
   await store.saveRun(aRun("job"));

@@ -149,6 +149,7 @@ describe.each(BOTH)("%s", (_, open) => {
     await owner.ended;
     plantRun(store.dir, aRun("job", { status: "paused" }));
     expect(await store.loadRun("job")).not.toHaveProperty("secret");
+    expect(store.warnings.splice(0)).toMatchObject([{ code: "LOG_MISMATCH", runId: "job" }]);
     await store.recoverRuns();
     expect(store.warnings).toMatchObject([{ code: "LOG_MISMATCH" }]);
     expect(fs.readFileSync(store.warnings[0].path, "utf8")).toContain("kept");
@@ -267,6 +268,29 @@ test("concurrent checkpoints keep their order and share one sync", async () => {
   expect(sync).toHaveBeenCalledTimes(1);
   const run = await store.loadRun("job");
   expect([run.last, Object.values(run.phases)]).toEqual([15, [...Array(16).keys()]]);
+});
+
+test("checkpoints that carry one signal share a sync too", async () => {
+  const store = await asyncStore(undefined, { durability: "power" });
+  const live = await store.claimRun("job", { create: { ...create, big: "x".repeat(300_000) } });
+  const sync = vi.spyOn(fs, "fdatasync");
+  await Promise.all([1, 2, 3].map((n) => live.checkpoint({ n }, { signal: live.signal })));
+  expect([sync.mock.calls.length, live.run.n]).toEqual([1, 3]);
+});
+
+test("a write that waits behind another heeds its own signal and time limit", async () => {
+  const store = await asyncStore(undefined, { locks: { timeoutMs: 5000 } });
+  const live = await store.claimRun("job", { create });
+  const lock = put(store.at("flow", "job.json.lock"), "");
+  const stuck = live.checkpoint({ labels: { stage: "two" } });
+  const failures = await Promise.all([
+    failureOf(() => live.checkpoint({ late: 1 }, { signal: AbortSignal.timeout(10) })),
+    failureOf(() => live.finish("failed", {}, { timeoutMs: 10 })),
+  ]);
+  expect(failures.map(({ code }) => code)).toEqual(["ABORTED", "TIMEOUT"]);
+  fs.rmSync(lock);
+  await stuck;
+  expect(await live.finish("completed")).not.toHaveProperty("late");
 });
 
 test("a claim does not keep its process alive", async () => {
