@@ -27,6 +27,7 @@ export interface FolderSnapshot {
   readonly realPath: string;
   readonly dev: string;
   readonly ino: string;
+  readonly born?: string;
 }
 
 export interface Patience {
@@ -55,7 +56,7 @@ function* snapshotIn(parent: Pinned, name: string, names: readonly string[]): Op
     const realPath = yield* tolerate(ABSENT, sys.realpath(folder.path));
     return realPath === undefined
       ? undefined
-      : { names, path: folder.shown, realPath, dev: folder.dev, ino: folder.ino };
+      : { names, path: folder.shown, realPath, dev: folder.dev, ino: folder.ino, born: folder.born };
   } finally {
     yield* sys.closeFolder(folder);
   }
@@ -93,7 +94,10 @@ function* whileInUse<T>({ patient, signal }: Patience, attempt: () => Op<T>): Op
 /** `gone` means that nothing arrived, because the folder was gone already or had to be removed where it was. */
 export type Move = "moved" | "gone" | "changed";
 
-const isSameFolder = (a: Pick<Folder, "dev" | "ino">, b: FolderSnapshot): boolean => a.dev === b.dev && a.ino === b.ino;
+/** A folder that is removed and made again mostly gets the same inode. */
+function isSameFolder({ dev, ino, born }: Folder | FolderSnapshot, planned: FolderSnapshot): boolean {
+  return dev === planned.dev && ino === planned.ino && (planned.born === undefined || born === planned.born);
+}
 
 /** Steps 2 and 3, to any place in `.runstore`. A refused rename throws; ask `saysInUse` what it means. */
 export function moveFolder(site: Site, planned: FolderSnapshot, to: string, patience: Patience): Op<Move> {

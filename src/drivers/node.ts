@@ -34,15 +34,20 @@ export function toStat({ dev, ino, nlink, mode, uid, size, mtimeMs, ctimeMs }: f
   return { kind, dev, ino, nlink, mode: mode & 0o7777, uid, size, mtimeMs, ctimeMs };
 }
 
+/** Where the system keeps no birth time, Node gives the change time in its place. */
+function identityOf({ dev, ino, birthtimeNs, ctimeNs }: fs.BigIntStats): Pick<Folder, "dev" | "ino" | "born"> {
+  return { dev: `${dev}`, ino: `${ino}`, born: birthtimeNs === ctimeNs ? undefined : `${birthtimeNs}` };
+}
+
 /** A folder that is known by its name alone, where there is no `/proc` to pin it with. */
 export function namedFolder(name: string, stats: fs.BigIntStats): Folder {
   if (!stats.isDirectory()) throw new SysError("ENOTDIR", "openFolder", name);
-  return { path: name, fd: undefined, dev: `${stats.dev}`, ino: `${stats.ino}`, mount: `${stats.dev}` };
+  return { path: name, fd: undefined, ...identityOf(stats), mount: `${stats.dev}` };
 }
 
 export function pinnedFolder(fd: number, stats: fs.BigIntStats, fdinfo: string): Folder {
   const mount = `${stats.dev}:${/^mnt_id:\s*(\d+)/m.exec(fdinfo)?.[1]}`;
-  return { path: `/proc/self/fd/${fd}`, fd, dev: `${stats.dev}`, ino: `${stats.ino}`, mount };
+  return { path: `/proc/self/fd/${fd}`, fd, ...identityOf(stats), mount };
 }
 
 export function unlockedMode(name: string, stats: fs.Stats): number {

@@ -16,6 +16,7 @@ import { ABSENT, tolerate } from "../sys/failure.js";
 import { type Op, sys } from "../sys/op.js";
 
 export const FORMAT_VERSION = 1;
+export const FORMAT_RECORD = Buffer.from(`${JSON.stringify({ version: FORMAT_VERSION })}\n`);
 
 export interface Site extends Root {
   /** Whether a write must survive a power cut. */
@@ -86,8 +87,7 @@ export function* prepareToWrite(site: Site): Op<RootListing> {
   const path = ownPath(site, "format");
   const stat = yield* sys.lstat(path);
   if (!stat) {
-    const record = Buffer.from(`${JSON.stringify({ version: FORMAT_VERSION })}\n`);
-    yield* tolerate("EEXIST", createFile(path, record));
+    yield* tolerate("EEXIST", createFile(path, FORMAT_RECORD));
   } else if (!isSameVersion(stat, site.format)) {
     yield* checkFormat(path);
     site.format = stat;

@@ -33,6 +33,8 @@ export interface Folder {
   readonly fd: number | undefined;
   readonly dev: string;
   readonly ino: string;
+  /** When it was made, which tells it from an earlier folder with the same inode. Missing where that is not sure. */
+  readonly born?: string;
   /** Differs between two mounts, on Linux even of one file system. */
   readonly mount: string;
 }

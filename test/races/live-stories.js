@@ -11,6 +11,7 @@ import { faultOf } from "../../src/sys/failure.ts";
 import { sys } from "../../src/sys/op.ts";
 import { schedules, simulate, worlds } from "../sim/index.js";
 import { metLeaseHazard, watchLeaseHazard } from "./hazards.js";
+import { expectRepairable } from "./retention-kit.js";
 import { client, compact, expectListingToMatchLoading, fill, pick, several } from "./store-kit.js";
 
 export const ID = "job";
@@ -168,6 +169,7 @@ export function noCheckpointIsLost({ events, kinds = [], durable = false, large 
         expect(world.openDescriptors().length, "open descriptors").toBeLessThanOrEqual(staying.length);
       }
       expectRecovery(world, promises, durable);
+      expectRepairable(world);
     };
     simulate(options, story, metLeaseHazard);
   });

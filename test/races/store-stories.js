@@ -8,6 +8,7 @@ import { sys } from "../../src/sys/op.ts";
 import { schedules, simulate, worlds } from "../sim/index.js";
 import { metLeaseHazard, watchLeaseHazard } from "./hazards.js";
 import { Ledger } from "./ledger.js";
+import { expectRepairable } from "./retention-kit.js";
 import { client, compact, expectListingToMatchLoading, fill, pick, ROOT, several } from "./store-kit.js";
 
 export const IDS = ["a", "b", "A"];
@@ -140,6 +141,8 @@ export function nothingIsLost({ events, steps = WRITING, kinds = [], large = fal
         }
         const faultless = rounds.every(({ schedule }) => schedule.moves.every(({ event }) => !event?.fail));
         if (faultless && !world.isWindows) expect(surprises).toEqual([]);
+        // Without a sync, a power cut can take a run's content.
+        expectRepairable(world, ledger.hasForgiven ? ["DAMAGED_RUN", "SET_ASIDE"] : []);
       },
       metLeaseHazard,
     ),

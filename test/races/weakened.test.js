@@ -3,6 +3,8 @@ import { test, vi } from "vitest";
 import { KILLS, POWER_CUTS, SUSPENSIONS } from "../sim/index.js";
 import { noCheckpointIsLost } from "./live-stories.js";
 import { displacedHolderCannotCommit, LOCK, oneHolderOnOneMachine, oneHolderWithTaskflow } from "./lock-stories.js";
+import { onlyWhatIsProvenGoes } from "./retention-stories.js";
+import { ROOT } from "./store-kit.js";
 import { INDEXING, nothingIsLost } from "./store-stories.js";
 import { appends, expectCaught, skipping } from "./weakening.js";
 
@@ -36,6 +38,20 @@ function withoutTokenCheck(world) {
   });
 }
 
+/** Under a lock, a sweeper is shown the run as it was when it was selected, whatever has been written since. */
+function withoutRevalidation(world) {
+  const file = `${ROOT}/f/a.json`;
+  const selected = { ...world.disk.find(file) };
+  const shown = (path, stat) =>
+    stat && (path === file || path.endsWith("/removed")) ? world.disk.statOf(selected) : stat;
+  world.intercept((call, { process }, perform) => {
+    const [path] = call.args;
+    if (!process.isSweeper || process.held.size === 0) return perform();
+    if (call.name === "open" && path === file) return { fd: process.openDescriptor(selected, "read", path), path };
+    return call.name === "lstat" ? shown(path, perform()) : perform();
+  });
+}
+
 const skippingAll = (name) => skipping((call) => call.name === name);
 const FAR = ["other host", "other host", "other host"];
 
@@ -56,6 +72,10 @@ test("a stealer that leaves the holder's staged file is caught", () => {
     path.endsWith(".tmp") && ![...process.held].some((token) => path.includes(token));
   const prepare = skipping(({ name, args }, task) => name === "unlink" && isOthers(args[0], task));
   expectCaught(displacedHolderCannotCommit(prepare), /to contain '<\d>'/);
+});
+
+test("a deletion without revalidation is caught", () => {
+  expectCaught(onlyWhatIsProvenGoes({ events: [], prepare: withoutRevalidation }), /written after it was selected/);
 });
 
 test("a write without its announcement is caught", () => {

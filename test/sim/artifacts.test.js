@@ -4,7 +4,8 @@ import { appendEvents, TraceReader } from "../../src/store/events.ts";
 import { appendOutput, listOutputs, OutputWriter, readOutput, writeOutput } from "../../src/store/outputs.ts";
 import { saveRun } from "../../src/store/save.ts";
 import { client, ROOT, unless } from "../races/store-kit.js";
-import { FAILURES, simulate } from "./index.js";
+import { atEveryStep, ENDINGS } from "./every-step.js";
+import { simulate } from "./index.js";
 
 const outputs = checkOutputLimits({ maxOutputBytes: 100, maxRunBytes: 150 });
 const save = (store, flowName = "flow") => saveRun(store, { runId: "r", flowName, status: "completed" });
@@ -29,39 +30,20 @@ function* eventsIn(store) {
   return numbers;
 }
 
-const ENDINGS = {
-  "a kill": (_, task) => task.process.kill(),
-  "a power cut that loses all it may": (world) => world.powerCut(0),
-  "a power cut that loses some": (world, _, step) => world.powerCut(step + 1),
-  "a failed call": (_, task) => {
-    task.fault = { code: FAILURES[task.call?.name]?.[0] ?? "EIO", times: 1 };
-    if (task.state === "running") task.finish();
-  },
-};
-
-/** A crash before any other call leaves what a crash before the next of these does. */
-const CHANGES = /^(open|write|truncate|fsync|syncFolder|mkdir|rmdir|link|unlink|rename)$/;
-
-/** Stops `work` at each step in turn, ends it there, and has `check` look from a new process. */
-function atEveryStep(options, { before, work, end, check }) {
-  const matters = (call) => (end === ENDINGS["a failed call"] ? call.name in FAILURES : CHANGES.test(call.name));
-  for (let step = 0, finished = false; !finished; step++) {
-    simulate(options, (world) => {
+/** Ends `work` at each step in turn, and has `check` look from a new process. */
+function interrupting(options, { before, work, end, check }) {
+  atEveryStep(options, end, {
+    begin(world) {
       const { process, store } = client(world, "async", { outputs });
       process.run(save(store));
       if (before) process.run(before(store));
-      const task = process.start(work(store));
-      let taken = 0;
-      task.runUntil((call) => matters(call) && taken++ === step);
-      finished = task.state !== "running";
-      if (finished) expect(task.state).toBe("done");
-      end(world, task, step);
-      // Locks that a power cut emptied are taken over by their age.
-      world.monotonic += 61_000;
+      return process.start(work(store));
+    },
+    check(world, task) {
       const survivor = client(world, "spared", { outputs });
       check({ world, store: survivor.store, run: (op) => survivor.process.run(op), done: task.state === "done" });
-    });
-  }
+    },
+  });
 }
 
 const old = (store) => writeOutput(store, "r", "log", OLD);
@@ -86,7 +68,7 @@ describe.each(Object.entries(ENDINGS))("after %s at any step", (ending, end) => 
       expect(run(listOutputs(store, "r")).map((output) => output.name)).toEqual(["log", "more"]);
       expect(world.openDescriptors()).toEqual([]);
     };
-    atEveryStep({ platform }, { before, work, end, check });
+    interrupting({ platform }, { before, work, end, check });
   });
 
   test("an append keeps what was there, and all of itself once it has returned", () => {
@@ -95,7 +77,7 @@ describe.each(Object.entries(ENDINGS))("after %s at any step", (ending, end) => 
       expect(done ? text : text.slice(0, OLD.length)).toBe(done ? `${OLD}0123456789` : OLD);
     };
     const work = (store) => appendOutput(store, "r", "log", "0123456789");
-    atEveryStep({ shortIo: true }, { before: old, work, end, check });
+    interrupting({ shortIo: true }, { before: old, work, end, check });
   });
 
   test.each([
@@ -108,7 +90,7 @@ describe.each(Object.entries(ENDINGS))("after %s at any step", (ending, end) => 
       const numbers = run(eventsIn(store));
       expect(numbers).toEqual([1, ...added.filter((n) => done || numbers.includes(n)), 4]);
     };
-    atEveryStep({}, { before: (store) => appendEvents(store, "r", [{ n: 1 }]), work, end, check });
+    interrupting({}, { before: (store) => appendEvents(store, "r", [{ n: 1 }]), work, end, check });
   });
 });
 

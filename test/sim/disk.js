@@ -23,6 +23,7 @@ export class Disk {
   #freeInodes = [];
   #lastInode = 1;
   #lastMount = 1;
+  #births = 0;
 
   constructor(options, now) {
     this.options = options;
@@ -37,7 +38,8 @@ export class Disk {
     const ino = this.#freeInodes.pop() ?? ++this.#lastInode;
     const time = this.now();
     const entries = kind === "folder" ? new Map() : undefined;
-    return { kind, ino, mode, mount, nlink: 0, opened: 0, data: EMPTY, mtimeMs: time, ctimeMs: time, entries };
+    const born = kind === "folder" ? `${++this.#births}` : undefined;
+    return { kind, ino, born, mode, mount, nlink: 0, opened: 0, data: EMPTY, mtimeMs: time, ctimeMs: time, entries };
   }
 
   freeIfUnused(node) {

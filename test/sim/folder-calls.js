@@ -107,7 +107,7 @@ export const folderCalls = {
   openFolder(process, path) {
     const node = folderAt(process, path, false);
     const { dev, ino } = process.world.disk.statOf(node);
-    const folder = { path, fd: undefined, dev: `${dev}`, ino: `${ino}`, mount: `${dev}` };
+    const folder = { path, fd: undefined, dev: `${dev}`, ino: `${ino}`, born: node.born, mount: `${dev}` };
     if (process.world.options.platform !== "linux") return folder;
     const fd = process.openDescriptor(node, "read", path);
     return { ...folder, path: `/proc/self/fd/${fd}`, fd, mount: `${dev}:${node.mount.id}` };

@@ -3,10 +3,11 @@ import { judge } from "../../artifacts/holdings.js";
 import { notePath, runsWithNote } from "../../artifacts/notes.js";
 import { snapshotFolder } from "../../artifacts/trash.js";
 import { forgetRemoved } from "../../artifacts/workspace.js";
+import { describes, type Entry } from "../../catalog/entry.js";
 import { namesIn } from "../../disk/folders.js";
 import { quote } from "../../model/errors.js";
 import { type RunId, runIdOfKey } from "../../model/ids.js";
-import { OWN_FOLDER, ownPath } from "../../model/layout.js";
+import { OWN_FOLDER, ownPath, runPath } from "../../model/layout.js";
 import { hasRunEnded, SCRATCH, scratchNames, segmentOf, WORKSPACES } from "../../model/spaces.js";
 import { pathOf, traceWay, type Way } from "../../retention/belongings.js";
 import { findTransients, isLock, judgeTransient } from "../../retention/leftovers.js";
@@ -96,13 +97,16 @@ export function* checkOrphans(audit: Audit): Op<void> {
   for (const [id, ways] of yield* suspectsOf(audit)) yield* audit.look(schedule(id, ways), id);
 }
 
-function* checkScratch(audit: Audit, runId: RunId): Op<void> {
+function* checkScratch(audit: Audit, run: Entry): Op<void> {
   const { store, sweep } = audit;
+  const { runId, dir } = run;
   const folder = (yield* isOver(store, runId)) ? yield* snapshotFolder(store, scratchNames(runId)) : undefined;
   if (!folder) return;
   const refusal = yield* judge(store, runId, [{ ...folder, needsQuiet: true }], sweep.census, { lookOnly: true });
   const { path } = folder;
   if (refusal?.reason === "in-use" || (yield* audit.isBusy(runId)) || !(yield* sys.lstat(path))) return;
+  const file = yield* sys.lstat(runPath(store, dir, runId));
+  if (!file || !describes(run, dir, file)) return;
   const message = `the run ${quote(runId)} has ended, and still has the scratch folder ${quote(path)}`;
   if (refusal) {
     const advice = "it goes when the run is deleted by force";
@@ -122,7 +126,7 @@ export function* checkSpaces(audit: Audit): Op<void> {
   for (const key of (yield* sys.self()).platform === "win32" ? [] : yield* ownSubfolders(store, SCRATCH)) {
     const run = entries.get(runIdOfKey(key) as RunId);
     // The write that ends a run lets go of the lock before it releases the scratch folder.
-    if (run && hasRunEnded(run.status)) yield* audit.onceSettled(run.updatedAt, checkScratch(audit, run.runId));
+    if (run && hasRunEnded(run.status)) yield* audit.onceSettled(run.updatedAt, checkScratch(audit, run));
   }
   function* checkListed(runId: RunId): Op<void> {
     const path = notePath(store, "spaces", runId);

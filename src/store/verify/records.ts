@@ -11,7 +11,7 @@ import { getRetention } from "../../retention/config.js";
 import { ownNames } from "../../retention/names.js";
 import { setAside } from "../../runs/aside.js";
 import { findRun } from "../../runs/read.js";
-import { checkFormat, listRoot } from "../../runs/site.js";
+import { checkFormat, FORMAT_RECORD, listRoot } from "../../runs/site.js";
 import { faultOf } from "../../sys/failure.js";
 import type { Op } from "../../sys/op.js";
 import type { HeldRun } from "../locking.js";
@@ -32,8 +32,16 @@ export function* isFormatKnown(audit: Audit): Op<boolean> {
     audit.report({ code: "FORMAT_TOO_NEW", message: fault.message, path });
     return false;
   }
-  yield* audit.look(checkRecord(audit, path, "delete it, and the next write makes it again"));
+  yield* audit.look(checkFormatRecord(audit, path));
   return true;
+}
+
+/** The file is never synced, and the part of it that a power cut leaves stands for the first version. */
+function* checkFormatRecord(audit: Audit, path: string): Op<void> {
+  const content = yield* readFile(path, MAX_RECORD_BYTES);
+  const isPart =
+    typeof content !== "string" && content.bytes.every((byte, at) => byte === 0 || byte === FORMAT_RECORD[at]);
+  if (!isPart) yield* checkRecord(audit, path, "delete it, and the next write makes it again");
 }
 
 /** An empty one is what a crash leaves, and has a meaning. */
