@@ -68,6 +68,8 @@ export interface RunStore<R extends Run = Run> extends AsyncDisposable {
   setRetention(policy: Retention, options?: WaitOptions): Promise<void>;
   /** Removes the runs that are past the policy's limits, and clears what dead processes and ended runs have left. */
   prune(options?: PruneOptions): Promise<PruneResult>;
+  /** Reads the whole store, and names all that is damaged, stray or unindexed. Only a repair writes. */
+  verify(options?: VerifyOptions): Promise<VerifyResult>;
 
   /** Creates or replaces an output in one step. One that is too long keeps its head and its tail. */
   writeOutput(runId: string, name: string, data: OutputData, options?: WaitOptions): Promise<OutputResult>;
@@ -104,9 +106,6 @@ export interface RunStore<R extends Run = Run> extends AsyncDisposable {
 export interface FileRunStore<R extends Run = Run> extends RunStore<R> {
   /** The absolute path of the runs folder. */
   readonly dir: string;
-
-  /** Reads the whole store, and names all that is damaged, stray or unindexed. Only a repair writes. */
-  verify(options?: VerifyOptions): Promise<VerifyResult>;
 
   /** A private folder for the run's temporary files. It is removed once the run has ended and its processes are gone. */
   scratchDir(runId: string, options?: WaitOptions): Promise<string>;

@@ -100,7 +100,7 @@ export async function recoverRuns(store: Store, options: RecoverOptions = {}): P
 }
 
 /** The lease is judged again under the lock, so racing recoverers finalise a run once. */
-async function recover(store: Store, id: RunId, options: WaitOptions): Promise<boolean> {
+export async function recover(store: Store, id: RunId, options: WaitOptions): Promise<boolean> {
   const { db } = store;
   const failed = await withRunLocked(store, id, options, async (sql, status) => {
     const [lease] = await sql(

@@ -1,4 +1,6 @@
 // Borrowing one connection. No call borrows a second while it has one, so a pool of any size cannot deadlock.
+
+import { whenAborted } from "../model/abort.js";
 import { aborted, checkNotAborted, RunStoreError } from "../model/errors.js";
 import { MAX_TIMER_MS } from "../model/limits.js";
 import { Setback, translate } from "./failure.js";
@@ -33,7 +35,8 @@ export class Connection {
   async use<T>(pool: Pool, body: (sql: Sql) => Promise<T>): Promise<T> {
     checkNotAborted(this.patience.signal);
     if (pool.ending) throw new RunStoreError("CLOSED", "the pool that this store uses has been ended");
-    const coming = pool.connect();
+    // The pool throws, instead of rejecting, if it cannot parse its URL or read a certificate.
+    const coming = new Promise<Client>((resolve) => resolve(pool.connect()));
     try {
       this.client = await this.within(coming, "a connection: the pool is exhausted, or the server does not answer");
     } catch (error) {
@@ -76,7 +79,7 @@ export class Connection {
       const stop = (): void => {
         waiting = false;
         clearTimeout(timer);
-        signal?.removeEventListener("abort", onAbort);
+        unlisten();
       };
       const fail = (error: unknown, broken: boolean): void => {
         if (!waiting) return;
@@ -84,14 +87,13 @@ export class Connection {
         this.broken ||= broken;
         reject(error);
       };
-      const onAbort = (): void => fail(aborted(signal as AbortSignal), true);
       const giveUp = (): void => {
         const message = `waited ${Math.round(answerMs)} ms for ${what}`;
         fail(new Setback("broken", new RunStoreError("TIMEOUT", message)), true);
       };
       // If the event loop was blocked, the answer may be there and not yet read.
       const timer = setTimeout(() => setImmediate(giveUp), Math.min(answerMs, MAX_TIMER_MS));
-      signal?.addEventListener("abort", onAbort);
+      const unlisten = whenAborted(signal, () => fail(aborted(signal as AbortSignal), true));
       work.then(
         (value) => {
           stop();

@@ -1,11 +1,11 @@
 // Reads and writes that ride out broken connections. A write takes effect once, or says that it cannot tell.
-import { setTimeout as sleep } from "node:timers/promises";
-import { checkNotAborted, quote, RunStoreError } from "../model/errors.js";
+import { quote, RunStoreError } from "../model/errors.js";
 import { LEASE_MS, LOCK_TIMEOUT_MS, MAX_TIMER_MS } from "../model/limits.js";
 import type { WaitOptions } from "../model/options.js";
 import type { Settings } from "../model/settings.js";
 import { Connection, type Sql } from "./connection.js";
 import { Setback } from "./failure.js";
+import { pause } from "./pause.js";
 import type { Source } from "./pool.js";
 import { Receipts, type Ticket } from "./receipts.js";
 import { FORMAT_VERSION, identifier } from "./schema.js";
@@ -15,8 +15,9 @@ import { type Findings, inspect, install } from "./setup.js";
 const GRACE_MS = 1000;
 const MAX_PAUSE_MS = 500;
 /** The server ends a transaction whose client has frozen, and with it the client's locks. */
-const BEGIN = `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = ${LEASE_MS}`;
-const BEGIN_SNAPSHOT = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
+const IDLE_LIMIT = `SET LOCAL idle_in_transaction_session_timeout = ${LEASE_MS}`;
+const BEGIN = `BEGIN ISOLATION LEVEL READ COMMITTED; ${IDLE_LIMIT}`;
+const BEGIN_SNAPSHOT = `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; ${IDLE_LIMIT}`;
 
 /** Stands in for a store that nobody has made yet, and that a reader must not make. */
 const noRows: Sql = async () => [];
@@ -121,10 +122,15 @@ export class Database {
 
   checkWritable(): void {
     if (this.settings.readOnly) throw new RunStoreError("READ_ONLY", "the store was opened with readOnly");
-    const version = this.found?.version;
-    if (version === FORMAT_VERSION) return;
+    const tooNew = this.tooNew();
+    if (tooNew) throw tooNew;
+  }
+
+  tooNew(): RunStoreError | undefined {
+    const { version = FORMAT_VERSION } = this.found ?? {};
+    if (version <= FORMAT_VERSION) return undefined;
     const message = `the schema ${quote(this.schemaName)} has version ${version}, and this runstore writes version ${FORMAT_VERSION}; upgrade runstore`;
-    throw new RunStoreError("FORMAT_TOO_NEW", message);
+    return new RunStoreError("FORMAT_TOO_NEW", message);
   }
 
   private callOf(routine: string, values: readonly unknown[], first: number): string {
@@ -181,7 +187,7 @@ export class Database {
         if (performance.now() >= deadline || (error.kind === "unreachable" && !this.found)) throw error.error;
       }
       const pauseMs = Math.min(MAX_PAUSE_MS, 2 ** tries, deadline - performance.now()) * (0.5 + Math.random() / 2);
-      await sleep(Math.max(0, pauseMs), undefined, { signal }).catch(() => checkNotAborted(signal));
+      await pause(Math.max(0, pauseMs), signal);
     }
   }
 }

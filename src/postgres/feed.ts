@@ -38,13 +38,18 @@ export class Feed {
   async refresh(signal: AbortSignal): Promise<void> {
     const { db, mark } = this;
     this.mark = await db.snapshot({ signal, timeoutMs: Infinity }, async (sql) => {
-      const [[snapshot] = []] = await sql<[string]>("SELECT pg_current_snapshot()");
+      const [[snapshot, standby] = []] = await sql<[string, string]>(
+        "SELECT pg_current_snapshot(), pg_is_in_recovery()",
+      );
       const now = { losses: db.source.losses, at: Date.now() };
       // A server that has crashed or taken over may use a transaction's number again.
       const unbroken = mark?.losses === now.losses && now.at - mark.at < REMOVALS_KEPT_MS / 2;
       if (!unbroken || !snapshot) await this.compareAll(sql);
       else if (snapshot !== mark.snapshot) await this.readChanges(sql, mark.snapshot, snapshot);
-      return snapshot ? { snapshot, ...now } : undefined;
+      if (!snapshot) return undefined;
+      // A standby does not list the transactions under way, so there all since the oldest count as unseen.
+      const [oldest] = snapshot.split(":");
+      return { snapshot: standby === "t" ? `${oldest}:${oldest}:` : snapshot, ...now };
     });
   }
 

@@ -28,6 +28,7 @@ import { Sentry } from "./sentry.js";
 import type { Store } from "./store.js";
 import { prune } from "./sweep.js";
 import { Upkeep } from "./upkeep.js";
+import { verify } from "./verify.js";
 import { changeSource, waitForRun } from "./watch.js";
 
 /** `signal` and `timeoutMs` are for the opening alone. */
@@ -48,6 +49,7 @@ const OPERATIONS = {
   getRetention,
   setRetention,
   prune,
+  verify,
   listRuns,
   countRuns,
   getUsage,

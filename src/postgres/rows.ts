@@ -25,24 +25,30 @@ export interface EncodedRow {
   readonly bodyLength: number;
 }
 
-export function encodeRow(run: CheckedRun): EncodedRow {
-  const body = toJson(run);
-  // The limit is the file store's, which indents, so that every run can be copied back there.
-  if (body.length * INDENTING_ALLOWANCE > MAX_RUN_BYTES) encodeRun(run);
+/** What queries and listings read of a run: `run_id`, `flow`, `status`, `parent`, `labels` and `summary`. */
+export function listedColumns(run: CheckedRun): unknown[] {
   const { runId, flowName, status } = run;
-  const labels = run.labels ?? undefined;
-  const pinned = run.pinned ?? undefined;
-  const parentRunId = run.parentRunId ?? undefined;
-  const columns = [
+  // A run may say null for none, which a summary leaves out.
+  const [parentRunId, labels, pinned] = [
+    run.parentRunId ?? undefined,
+    run.labels ?? undefined,
+    run.pinned ?? undefined,
+  ];
+  return [
     runId,
     keyOf(flowName),
     status,
     parentRunId === undefined ? null : keyOf(parentRunId),
     labels ? Object.entries(labels).map(labelKey) : null,
     JSON.stringify({ flowName, parentRunId, labels, pinned }),
-    body,
   ];
-  return { run, columns, bodyLength: body.length };
+}
+
+export function encodeRow(run: CheckedRun): EncodedRow {
+  const body = toJson(run);
+  // The limit is the file store's, which indents, so that every run can be copied back there.
+  if (body.length * INDENTING_ALLOWANCE > MAX_RUN_BYTES) encodeRun(run);
+  return { run, columns: [...listedColumns(run), body], bodyLength: body.length };
 }
 
 export const SUMMARY_COLUMNS = "run_id, status, created_at, updated_at, summary";

@@ -56,6 +56,7 @@ export async function updateRun(
     return writeRun(db, sql, encodeRow(next), { keepUpdatedAt, keepLease: next.status === "running" });
   });
   // Pinning one run must not sweep away the one that is about to be pinned next.
-  if (!keepUpdatedAt) await store.upkeep.afterWrite(store, id);
+  if (keepUpdatedAt) store.notices.announce("run", id);
+  else await store.upkeep.afterWrite(store, id);
   return run;
 }

@@ -17,7 +17,7 @@ export interface Tenant {
   readonly fence: string;
   /** By our monotonic clock, and no later than the moment from which the server counts the lease. */
   renewedAt: number;
-  /** `reason` is JSON. */
+  /** `reason` is JSON, unless someone has inserted the request by hand. */
   cancel(reason: string | null): void;
   lose(): void;
   release(): Promise<void>;

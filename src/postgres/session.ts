@@ -3,6 +3,7 @@
 import type { AsyncSession } from "../api/live-run.js";
 import { cancelled, claimEnded, claimLost, isStoreError } from "../model/errors.js";
 import type { RunId } from "../model/ids.js";
+import { parseJson } from "../model/json.js";
 import { logHasRoom } from "../model/live.js";
 import type { WaitOptions } from "../model/options.js";
 import { advance, applyPatches, changesListing, type Listed, listedIn, type Patch } from "../model/patch.js";
@@ -90,7 +91,9 @@ export class Session implements AsyncSession, Tenant {
   }
 
   cancel(reason: string | null): void {
-    this.controller.abort(cancelled(this.id, reason === null ? undefined : JSON.parse(reason)));
+    const parsed = parseJson(reason ?? "");
+    const text = parsed.ok && typeof parsed.value === "string" ? parsed.value : reason;
+    this.controller.abort(cancelled(this.id, text ?? undefined));
   }
 
   lose(): void {

@@ -1,8 +1,8 @@
 // What follows a write: a notice, and once a minute in one of all the processes, a pass of retention.
-import { setTimeout as sleep } from "node:timers/promises";
 import { isStoreError, RunStoreError } from "../model/errors.js";
 import type { RunId } from "../model/ids.js";
 import { SWEEP_EVERY_MS } from "../retention/throttle.js";
+import { pause } from "./pause.js";
 import { getRetention } from "./policy.js";
 import type { Store } from "./store.js";
 import { Sweep } from "./sweep.js";
@@ -38,8 +38,7 @@ export class Upkeep {
   private async sweepIfDue(store: Store, saving: RunId): Promise<void> {
     const { db } = store;
     const { signal } = this.closing;
-    // An abort ends the pause, and the next statement then ends the pass.
-    const pace = (): Promise<void> => sleep(1, undefined, { ref: false, signal }).catch(() => undefined);
+    const pace = (): Promise<void> => pause(1, signal, false);
     const takeTurn = `UPDATE ${db.schema}.runstore SET swept_at = now()
       WHERE swept_at IS NULL OR abs(extract(epoch FROM now() - swept_at)) * 1000 >= ${SWEEP_EVERY_MS} RETURNING true`;
     try {

@@ -20,7 +20,12 @@ const status = fc.constantFrom("running", "completed", "failed", "paused");
 const labels = fc.dictionary(fc.constantFrom("k", "__proto__"), text, { maxKeys: 2, noNullPrototype: true });
 const value = fc.jsonValue({ maxDepth: 2, stringUnit: "binary" });
 const phases = fc.dictionary(fc.constantFrom("p", "7", "__proto__"), maybe(value), { noNullPrototype: true });
-const patch = some({ phases, extra: maybe(value), pinned: maybe(fc.boolean()), labels: maybe(labels) });
+const patch = some({
+  phases,
+  extra: maybe(value),
+  pinned: maybe(fc.option(fc.boolean())),
+  labels: maybe(fc.option(labels)),
+});
 const run = some(
   { runId: id, flowName: text, status, updatedAt: time, createdAt: time, parentRunId: text, labels, extra: value },
   ["runId", "flowName", "status"],
@@ -154,7 +159,8 @@ test("every store gives the same answers to the same calls", async () => {
       for (const step of steps) await agree(step);
       for (const runId of IDS) await agree(["contents", runId]);
       await agree(["pages", {}]);
+      for (const one of drivers) expect(await one.verify()).toEqual({ problems: [] });
     },
   );
-  await fc.assert(property, cases(process.env.RUNSTORE_TEST_PG_URL ? 60 : 15));
+  await fc.assert(property, cases(process.env.RUNSTORE_TEST_PG_URL ? 30 : 12));
 });

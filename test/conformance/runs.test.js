@@ -130,7 +130,9 @@ describe.each(BACKENDS)("$name", ({ open, place }) => {
 
   test("a reader finds a store that nobody has made empty, sees it once it is made, and cannot write", async () => {
     const openAgain = place();
+    expect(await codeOf(() => openAgain({ mustExist: true }))).toBe("STORE_NOT_FOUND");
     const reader = await openAgain({ readOnly: true });
+    expect(await reader.verify()).toEqual({ problems: [] });
     expect([await reader.listRuns(), await reader.countRuns(), await reader.getUsage()]).toEqual([{ runs: [] }, 0, []]);
     expect([await reader.loadRun("job"), await reader.getRetention()]).toEqual([undefined, undefined]);
     expect(await reader.prune({ dryRun: true, policy: { maxKeep: 1 } })).toEqual({ removed: [], kept: [] });
@@ -146,6 +148,7 @@ describe.each(BACKENDS)("$name", ({ open, place }) => {
       () => reader.appendEvents("job", [{}]),
       () => reader.setRetention({}),
       () => reader.prune(),
+      () => reader.verify({ repair: true }),
       () => reader.recoverRuns(),
     ];
     for (const write of writes) expect(await codeOf(write), String(write)).toBe("READ_ONLY");

@@ -122,6 +122,7 @@ test.skipIf(!PG_URL)(PROMISE, { timeout: 120_000 * ROUNDS }, async () => {
     await store.recoverRuns();
     expect(await store.countRuns({ status: "running" })).toBe(0);
   });
+  expect((await store.verify()).problems).toEqual([]);
   const runs = new Map((await collect(store.scanRuns())).map((run) => [run.runId, run]));
   const events = await collect(store.readEvents("s0"));
   await until(() => expect([watched, followed]).toEqual([runs, events]));

@@ -1,4 +1,4 @@
-import { once } from "node:events";
+import { getEventListeners, once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import pg from "pg";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
@@ -84,6 +84,15 @@ describe.skipIf(!PG_URL)("on a caller's pool", () => {
     await Promise.all(stores.map((one) => one.updateRun("job", (old) => ({ ...old, n: old.n + 1 }))));
     expect((await store.loadRun("job")).n).toBe(12);
     expect(pool.listenerCount("error")).toBe(1);
+  });
+
+  test("calls that share a signal put one listener on it, and leave none", async () => {
+    const { store } = await setUp();
+    const { signal } = new AbortController();
+    const calls = Array.from({ length: 20 }, () => store.countRuns({ signal }));
+    expect(getEventListeners(signal, "abort")).toHaveLength(1);
+    await Promise.all(calls);
+    expect(getEventListeners(signal, "abort")).toEqual([]);
   });
 
   test("connections that the server ends while they are idle harm nothing", async () => {

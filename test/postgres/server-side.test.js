@@ -160,4 +160,44 @@ describe.skipIf(!PG_URL)("on the server", () => {
     expect(await sql(`SELECT FROM ${schema}.pieces`)).toEqual([]);
     expect(await sql(`SELECT run_id FROM ${schema}.cancels`)).toEqual([{ run_id: "job" }]);
   });
+
+  test("a cancel request that someone inserts by hand reaches the owner", async () => {
+    const store = await postgresStore();
+    const live = await store.claimRun("job", CREATE);
+    const insert = `INSERT INTO ${store.schema}.cancels (run_id, reason) VALUES ('job', 'not JSON')`;
+    await Promise.all([once(live.signal, "abort"), sql(insert)]);
+    expect(live.signal.reason).toMatchObject({ code: "CANCELLED", cause: "not JSON" });
+  });
+
+  test("verify names each row that was spoilt by hand, and a repair mends those that it can", async () => {
+    const store = await postgresStore();
+    const { schema } = store;
+    for (const id of ["broken", "edited", "fine", "short"]) await store.saveRun(aRun(id, { labels: { a: '"\0' } }));
+    await store.writeOutput("short", "log", "text");
+    await store.claimRun("abandoned", CREATE);
+    await (await store.claimRun("stopped", CREATE)).checkpoint({ status: "failed" });
+    await sql(`UPDATE ${schema}.runs SET body = '{', summary = '{' WHERE run_id = 'broken';
+      UPDATE ${schema}.runs SET body = replace(body, 'completed', 'paused') WHERE run_id = 'edited';
+      UPDATE ${schema}.leases SET fence = NULL; UPDATE ${schema}.runstore SET retention = '{"maxKeep":-1}';
+      DELETE FROM ${schema}.pieces;
+      INSERT INTO ${schema}.blobs (run_id, kind, name, expires_at) VALUES ('fine', 'upload', 'log', now())`);
+    const found = async (options) =>
+      (await store.verify(options)).problems.map((one) => `${one.code} ${one.runId} ${one.repaired}`);
+    const all = await found({ repair: true });
+    expect(all).toEqual([
+      "CONFIG_INVALID undefined false",
+      "DAMAGED_RUN broken false",
+      "INDEX_STALE edited true",
+      "ABANDONED_RUN abandoned false",
+      "STALE_CLAIM stopped true",
+      "LEFTOVER fine true",
+      "DAMAGED_RECORD short false",
+    ]);
+    expect(await found()).toEqual(all.filter((line) => line.endsWith("false")));
+    expect(idsOf(await store.listRuns({ status: "paused" }))).toEqual(["edited"]);
+    expect((await store.listRuns()).runs).toHaveLength(6);
+    expect((await failureOf(() => store.loadRun("broken"))).code).toBe("RUN_DAMAGED");
+    expect(await store.deleteRun("broken")).toMatchObject({ reason: "damaged" });
+    expect(await store.deleteRun("broken", { force: true })).toEqual({ removed: true });
+  });
 });

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
-import type { FileRunStore, Finding } from "../../index.js";
+import type { Finding } from "../../index.js";
 import { addCommand, type Context, onStore } from "../command.js";
-import { EXIT, misuse } from "../failure.js";
+import { EXIT } from "../failure.js";
 import { count, plural } from "../format.js";
 import { withProgress } from "../progress.js";
 import { paint, print, printJson } from "../terminal.js";
@@ -39,9 +39,8 @@ function* conclude(problems: readonly Finding[], storeName: string, { fix }: Opt
 }
 
 async function doctor({ store, place, options, signal }: Context<Options>): Promise<void> {
-  if (!("dir" in place)) throw misuse("doctor checks only a store in a folder");
   const { problems } = await withProgress("Checking", (onProgress) =>
-    (store as FileRunStore).verify({ repair: options.fix, onProgress, signal }),
+    store.verify({ repair: options.fix, onProgress, signal }),
   );
   if (problems.some(({ repaired }) => !repaired)) process.exitCode = EXIT.no;
   await (options.json

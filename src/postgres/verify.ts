@@ -1,0 +1,153 @@
+// Checking a store. A crash leaves nothing half written here, so damage comes from a row that was edited by hand.
+import { isStoreError, quote, RunStoreError } from "../model/errors.js";
+import type { RunId } from "../model/ids.js";
+import { MIB } from "../model/limits.js";
+import type { WaitOptions } from "../model/options.js";
+import type { Problem } from "../model/problems.js";
+import { settleOptionalFields } from "../model/run.js";
+import { checkVerifyOptions, type Finding, type VerifyOptions, type VerifyResult } from "../model/verify.js";
+import { recover } from "./claims.js";
+import type { Row } from "./connection.js";
+import { clearLeftovers } from "./leftovers.js";
+import { getRetention } from "./policy.js";
+import { IS_HELD } from "./routines.js";
+import { decodeRun, listedColumns, type RunRow, runColumns } from "./rows.js";
+import { readRun, type Store, withRunLocked } from "./store.js";
+
+const BATCH_RUNS = 1024;
+const BATCH_BYTES = 16 * MIB;
+
+class Audit {
+  readonly problems: Finding[] = [];
+  private readonly schema: string;
+  private readonly wait: WaitOptions;
+
+  constructor(
+    private readonly store: Store,
+    private readonly options: VerifyOptions,
+  ) {
+    this.schema = store.db.schema;
+    this.wait = { signal: options.signal, timeoutMs: options.timeoutMs };
+  }
+
+  /** False if the store's version is one that we cannot judge. */
+  async checkSettings(): Promise<boolean> {
+    const tooNew = this.store.db.tooNew();
+    try {
+      if (tooNew) await this.report({ code: "FORMAT_TOO_NEW", message: tooNew.message });
+      else await getRetention(this.store, this.wait);
+    } catch (error) {
+      if (!isStoreError(error, "CONFIG_INVALID")) throw error;
+      await this.report({ code: "CONFIG_INVALID", message: error.message });
+    }
+    return !tooNew;
+  }
+
+  async checkRuns(): Promise<void> {
+    const { schema } = this;
+    const { onProgress } = this.options;
+    const total = onProgress ? Number((await this.rows(`SELECT count(*) FROM ${schema}.runs`))[0]?.[0]) : 0;
+    const batch = `SELECT ${runColumns(schema)}, run_id, flow, status, parent, to_json(labels), summary
+      FROM (SELECT *, sum(octet_length(body)) OVER (ORDER BY run_id) - octet_length(body) AS bytes_before
+        FROM ${schema}.runs WHERE run_id > $1 ORDER BY run_id LIMIT ${BATCH_RUNS}) runs
+      WHERE bytes_before < ${BATCH_BYTES} ORDER BY run_id`;
+    let done = 0;
+    for (let rows = await this.rows<RunRow>(batch, [""]); rows.length > 0; ) {
+      for (const row of rows) {
+        await this.checkRun(row);
+        onProgress?.({ done: ++done, total: Math.max(done, total) });
+      }
+      rows = await this.rows<RunRow>(batch, [rows.at(-1)?.[4]]);
+    }
+  }
+
+  async checkLeases(): Promise<void> {
+    const { schema } = this;
+    const lapsed = await this.rows<[RunId, string]>(
+      `SELECT run_id, status FROM ${schema}.leases JOIN ${schema}.runs USING (run_id) WHERE NOT ${IS_HELD} ORDER BY run_id`,
+    );
+    for (const [runId, status] of lapsed) {
+      const name = `the run ${quote(runId)}`;
+      if (status === "running") {
+        const message = `${name} is running, but its owner's lease has run out; recover it, or claim it again`;
+        await this.report({ code: "ABANDONED_RUN", message, runId });
+      } else {
+        const message = `${name} has stopped, but still has the claim of an owner that is gone; a repair clears it`;
+        await this.report({ code: "STALE_CLAIM", message, runId }, () => recover(this.store, runId, this.wait));
+      }
+    }
+  }
+
+  async checkBlobs(): Promise<void> {
+    const { schema } = this;
+    const rows = await this.rows<[RunId, string, string]>(
+      `SELECT run_id, kind, name FROM ${schema}.blobs WHERE CASE WHEN kind = 'upload' THEN expires_at < now()
+         ELSE size <> (SELECT coalesce(sum(length(data)), 0) FROM ${schema}.pieces WHERE pieces.blob = blobs.blob) END
+       ORDER BY run_id, name`,
+    );
+    for (const [runId, kind, name] of rows) {
+      const what = `${kind === "events" ? "the events" : `the output ${quote(name)}`} of the run ${quote(runId)}`;
+      if (kind === "upload") {
+        const message = `a writer died while streaming in ${what}; a repair removes what had arrived`;
+        await this.report({ code: "LEFTOVER", message, runId }, () => clearLeftovers(this.store.db, this.wait));
+      } else {
+        await this.report({ code: "DAMAGED_RECORD", message: `bytes of ${what} are missing; restore them`, runId });
+      }
+    }
+  }
+
+  private async checkRun(row: RunRow): Promise<void> {
+    const [id, flow, status, parent, labels, summary] = row.slice(4);
+    const runId = id as RunId;
+    try {
+      const run = decodeRun(runId, row);
+      settleOptionalFields(run);
+      const stored = [id, flow, status, parent, JSON.parse(labels ?? "null"), summary];
+      if (JSON.stringify(stored) === JSON.stringify(listedColumns(run))) return;
+    } catch (error) {
+      if (!(error instanceof RunStoreError)) throw error;
+      return this.report({ code: "DAMAGED_RUN", message: `${error.message}; correct its body, or delete it`, runId });
+    }
+    const message = `the run ${quote(runId)} is listed otherwise than its body says; a repair corrects the listing`;
+    await this.report({ code: "INDEX_STALE", message, runId }, () => this.relist(runId));
+  }
+
+  private async relist(id: RunId): Promise<void> {
+    const { store, schema } = this;
+    await withRunLocked(store, id, this.wait, async (sql) => {
+      const run = await readRun(store.db, sql, id);
+      const text = `UPDATE ${schema}.runs SET flow = $2, status = $3, parent = $4, labels = $5, summary = $6,
+        changed = pg_current_xact_id() WHERE run_id = $1`;
+      if (run) await sql(text, listedColumns(run));
+    });
+  }
+
+  private async report(problem: Problem, repair?: () => Promise<unknown>): Promise<void> {
+    const finding = { ...problem, repairable: repair !== undefined, repaired: false };
+    this.problems.push(finding);
+    if (!repair || !this.options.repair) return;
+    try {
+      await repair();
+      finding.repaired = true;
+    } catch (error) {
+      if (!isStoreError(error, "RUN_DAMAGED", "LOCK_TIMEOUT")) throw error;
+      finding.message += `, but this one failed: ${error.message}`;
+    }
+  }
+
+  private rows<T extends Row>(text: string, values?: unknown[]): Promise<T[]> {
+    return this.store.db.read(this.wait, (sql) => sql<T>(text, values));
+  }
+}
+
+export async function verify(store: Store, options: VerifyOptions = {}): Promise<VerifyResult> {
+  checkVerifyOptions(options);
+  if (options.repair) store.db.checkWritable();
+  const audit = new Audit(store, options);
+  if (await audit.checkSettings()) {
+    await audit.checkRuns();
+    await audit.checkLeases();
+    await audit.checkBlobs();
+  }
+  return { problems: audit.problems };
+}
