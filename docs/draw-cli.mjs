@@ -9,7 +9,16 @@ import stringWidth from "string-width";
 
 const COMMANDS = ["ls", "show 7c41", "cat 7c41 test.log --tail 1"];
 const [COLUMNS, CELL, LINE, MARGIN] = [92, 8.4, 20, 20];
-const COLORS = { 0: "#d8dee9", 1: "#ffffff", 2: "#8b96a8", 31: "#f47b7b", 32: "#7fd18b", 33: "#e8c66a", 35: "#cf94e8", 36: "#6cc7e0" };
+const COLORS = {
+  0: "#d8dee9",
+  1: "#ffffff",
+  2: "#8b96a8",
+  31: "#f47b7b",
+  32: "#7fd18b",
+  33: "#e8c66a",
+  35: "#cf94e8",
+  36: "#6cc7e0",
+};
 const [SECOND, MINUTE, HOUR] = [1000, 60_000, 3_600_000];
 
 function fill(dir) {
@@ -33,8 +42,15 @@ function fill(dir) {
   });
   save("nightly-mk2t0c-51aa08", "nightly", "completed", HOUR, 372 * SECOND);
   save("audit-mk2m7h-03f6c9", "audit", "paused", 5 * HOUR, 41 * MINUTE);
-  save("release-mjyx4d-b82e55", "release", "completed", 72 * HOUR, 251 * SECOND, () => ({ pinned: true, labels: { tag: "v2.4.0" } }));
-  store.writeOutput("release-mk2uy3-7c41d2", "test.log", "running 418 tests\nFAIL checkout > applies a coupon only once\n");
+  save("release-mjyx4d-b82e55", "release", "completed", 72 * HOUR, 251 * SECOND, () => ({
+    pinned: true,
+    labels: { tag: "v2.4.0" },
+  }));
+  store.writeOutput(
+    "release-mk2uy3-7c41d2",
+    "test.log",
+    "running 418 tests\nFAIL checkout > applies a coupon only once\n",
+  );
   store.close();
 }
 
@@ -42,7 +58,8 @@ function transcript(dir) {
   const asTerminal = new URL("../test/cli/as-terminal.mjs", import.meta.url).href;
   const command = fileURLToPath(new URL("../dist/cli.js", import.meta.url));
   const env = { RUNSTORE_DIR: dir, COLUMNS, TERM: "xterm", TZ: "UTC" };
-  const run = (line) => execFileSync(process.execPath, ["--import", asTerminal, command, ...line.split(" ")], { env, stdio: "pipe" });
+  const run = (line) =>
+    execFileSync(process.execPath, ["--import", asTerminal, command, ...line.split(" ")], { env, stdio: "pipe" });
   const parts = COMMANDS.map((line) => `\u001b[2m$\u001b[0m \u001b[1mrunstore ${line}\u001b[0m\n${run(line)}`);
   return parts.join("\n").trimEnd().split("\n");
 }
@@ -59,8 +76,10 @@ function* shapesOf(line, row) {
     const [x, width] = [px(MARGIN + column * CELL), px(cells * CELL)];
     column += cells;
     if (code) color = COLORS[code];
-    else if (piece[0] === "█") yield `<rect x="${x}" y="${y + 4}" width="${width}" height="13" rx="2" fill="${color}"/>`;
-    else if (piece[0] !== " ") yield `<text x="${x}" y="${y + 15}" textLength="${width}" fill="${color}">${escapeXml(piece)}</text>`;
+    else if (piece[0] === "█")
+      yield `<rect x="${x}" y="${y + 4}" width="${width}" height="13" rx="2" fill="${color}"/>`;
+    else if (piece[0] !== " ")
+      yield `<text x="${x}" y="${y + 15}" textLength="${width}" fill="${color}">${escapeXml(piece)}</text>`;
   }
 }
 

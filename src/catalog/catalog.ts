@@ -156,6 +156,8 @@ export class Catalog {
 
   private *isDue({ seal, reconciled }: View): Op<boolean> {
     const now = yield* sys.now();
+    // A reader that cannot save the result would repeat the check at every start, so only one that lasts makes it.
+    if (this.site.readOnly && this.idleAt === -Infinity) this.idleAt = now;
     const periodMs = Math.max(RECONCILE_MS, (seal?.count ?? 0) * RECONCILE_MS_PER_RUN);
     const at = reconciled?.at ?? seal?.reconciledAt ?? 0;
     if (Math.abs(now - at) < periodMs || Math.abs(now - this.idleAt) < RECONCILE_MS) return false;
