@@ -1,9 +1,10 @@
 // Which store a command works on, and opening it.
 import { homedir } from "node:os";
 import { basename, join, resolve } from "node:path";
-import { openStore, type Problem, type RunStore, type StoreOptions } from "../index.js";
+import type { Problem, RunStore, StoreOptions } from "../index.js";
 import { findProjectFlowsDir } from "../taskflow/index.js";
 import { Failure, hasCode, misuse } from "./failure.js";
+import { openFolder } from "./folder.js";
 import { hidePasswords } from "./passwords.js";
 import { interruption, note, noteJson } from "./terminal.js";
 import { json } from "./text.js";
@@ -85,7 +86,7 @@ function warnings(asJson: boolean | undefined): (warning: Problem) => void {
 }
 
 async function openAt(place: Place, options: StoreOptions): Promise<RunStore> {
-  if ("dir" in place) return openStore(place.dir, options);
+  if ("dir" in place) return openFolder(place.dir, options);
   const { openPostgresStore } = await import("../postgres/index.js");
   const wait = { signal: interruption.signal, timeoutMs: CONNECT_MS };
   return openPostgresStore(place.url, { ...options, ...wait, schema: place.schema });
