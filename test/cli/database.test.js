@@ -47,6 +47,7 @@ describe.runIf(url)("with a PostgreSQL server", () => {
     await there("pin a");
     expect(await there("show a")).toMatchObject({ run: { pinned: true, updatedAt: 1 }, owner: null });
     expect(await there("stats")).toMatchObject({ runs: 3 });
+    expect(await there("doctor")).toEqual({ problems: [] });
     expect(await there("prune --yes")).toMatchObject({ removed: ["b"] });
     expect(await there("rm c --dry-run")).toMatchObject({ removed: ["c"] });
     expect((await there("ls")).map(({ runId }) => runId)).toEqual(["c", "a"]);

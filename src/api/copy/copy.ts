@@ -10,7 +10,7 @@ import { isActive, type Progress } from "../../model/retention.js";
 import type { Run } from "../../model/run.js";
 import { ABSENT, publicError, tolerate } from "../../sys/failure.js";
 import { sys } from "../../sys/op.js";
-import type { FileRunStore, RunStore } from "../types.js";
+import type { RunStore } from "../types.js";
 import { folderOf, type Route } from "./artifacts.js";
 import { copyRun } from "./run.js";
 
@@ -104,7 +104,7 @@ async function copyAll(route: Route, onProgress: CopyOptions["onProgress"]): Pro
 
   const unnamed: CopyResult["failed"] = [];
   const suspects = new Set<string>();
-  for (const { code, runId, message } of (await (from as Partial<FileRunStore>).verify?.({ signal }))?.problems ?? []) {
+  for (const { code, runId, message } of (await from.verify({ signal })).problems) {
     if (runId !== undefined) suspects.add(runId);
     else if (code === "DAMAGED_RUN") unnamed.push({ code: "RUN_DAMAGED", message });
     else if (code === "UNREADABLE") unnamed.push({ code: "IO_ERROR", message });
