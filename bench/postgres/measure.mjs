@@ -14,9 +14,10 @@ const TARGET = 1.5;
 
 const url = process.env.RUNSTORE_TEST_PG_URL;
 const schema = `bench_${crypto.randomUUID().slice(0, 8)}`;
-const pool = new pg.Pool({ connectionString: url });
+// Each contender has a connection of its own, so that none finds its server process warmed up by another.
+const [pool, preparedPool] = [0, 1].map(() => new pg.Pool({ connectionString: url }));
 const store = await openPostgresStore(url, { schema });
-const bare = { sql: bareStore(pool, schema, false), prepared: bareStore(pool, schema, true) };
+const bare = { sql: bareStore(pool, schema, false), prepared: bareStore(preparedPool, schema, true) };
 const contenders = (ours, theirs) => ({
   store: ours,
   sql: theirs(bare.sql, 1),
@@ -87,13 +88,17 @@ try {
     if (ours.median > TARGET * sql.median) process.exitCode = 1;
   }
   console.log("\n| Call | Plans run | Sequential scans | Mean, while explaining |\n| --- | --- | --- | --- |");
-  for (const { call, plans, scanned, meanMs } of await checkPlans(url, schema, starts[60].cursor)) {
+  const planned = await checkPlans(url, schema, starts[60].cursor);
+  const firstPageMs = planned.find(({ call }) => call === "first page").meanMs;
+  for (const { call, plans, scanned, meanMs } of planned) {
     console.log(`| ${call} | ${plans} | ${scanned.join(", ") || "none"} | ${meanMs.toFixed(1)} ms |`);
-    if (plans === 0 || scanned.length > 0) process.exitCode = 1;
+    // Going through a whole index is no sequential scan, but is no better.
+    if (plans === 0 || scanned.length > 0 || meanMs > 100 * firstPageMs) process.exitCode = 1;
   }
-  if (process.exitCode) console.log(`\nMissed: every ratio to bare SQL within ${TARGET}, and no sequential scan.`);
+  if (process.exitCode)
+    console.log(`\nMissed: every ratio to bare SQL within ${TARGET}, and no call that reads every run.`);
 } finally {
   await store.close();
   await pool.query(`DROP SCHEMA ${schema} CASCADE`);
-  await pool.end();
+  await Promise.all([pool.end(), preparedPool.end()]);
 }

@@ -26,6 +26,7 @@ export async function checkPlans(url, schema, cursor) {
     "page of two statuses": { status: ["running", "failed"], cursor },
     "page of a flow and a rare status": { flowName: FLOWS[3], status: "blocked" },
     "page of a label": { labels: { team: "t7" } },
+    "page of a label and two statuses": { labels: { team: "t7" }, status: ["failed", "paused"] },
     "page of a rare label": { labels: { team: "none" } },
     "page of a parent's runs": { parentRunId: idOf(1) },
   };

@@ -69,6 +69,7 @@ export class Database {
   read<T>(options: WaitOptions, body: (sql: Sql, connection?: Connection) => Promise<T>): Promise<T> {
     return this.persist(options, ({ connection }) =>
       connection.use(this.source.pool, async (sql) => {
+        await this.receipts.settleDoubts(sql);
         if (this.found?.version === undefined) this.found = await inspect(sql, this.schemaName);
         return this.found.version === undefined ? body(noRows) : body(sql, connection);
       }),
@@ -144,7 +145,7 @@ export class Database {
       const ticket = receipts.take();
       try {
         const answer = await attempt.connection.use(this.source.pool, async (sql) => {
-          for (const doubt of receipts.doubts) await receipts.settle(sql, doubt);
+          await receipts.settleDoubts(sql);
           return send(attempt, ticket);
         });
         receipts.giveBack(ticket);

@@ -9,6 +9,8 @@ import type { Store } from "./store.js";
 
 /** How many rows of a long listing come in one answer. */
 const BATCH_ROWS = 4096;
+/** A label that at least one in this many recent runs has is found sooner by going through them in order. */
+const COMMON_LABEL_SPACING = 200;
 
 const timeColumn = ({ orderBy }: Selection): string => (orderBy === "updatedAt" ? "updated_at" : "created_at");
 
@@ -29,13 +31,18 @@ function conditionsOf(selection: Selection, values: unknown[]): string[] {
   return statuses?.map((status) => `${shared} AND status = ${bind(status)}`) ?? [shared];
 }
 
+function orderOf(selection: Selection, limit: number): string {
+  return `ORDER BY ${timeColumn(selection)} DESC, run_id DESC LIMIT ${limit > Number.MAX_SAFE_INTEGER ? "ALL" : limit}`;
+}
+
 /** `extra` names more columns, each after a comma. */
 function selectText(schema: string, selection: Selection, limit: number, values: unknown[], extra: string): string {
-  const bound = limit > Number.MAX_SAFE_INTEGER ? "ALL" : limit;
-  const order = `ORDER BY ${timeColumn(selection)} DESC, run_id DESC LIMIT ${bound}`;
-  const selects = conditionsOf(selection, values).map(
-    (condition) => `SELECT ${SUMMARY_COLUMNS}${extra} FROM ${schema}.runs WHERE ${condition} ${order}`,
-  );
+  const order = orderOf(selection, limit);
+  const selects = conditionsOf(selection, values).map((condition) => {
+    const select = `SELECT ${SUMMARY_COLUMNS}${extra} FROM ${schema}.runs WHERE ${condition}`;
+    // The planner takes any label for a common one, and would go through every run in order. OFFSET keeps it from that.
+    return selection.labels.length > 0 ? `SELECT * FROM (${select} OFFSET 0) matches ${order}` : `${select} ${order}`;
+  });
   // An index gives one status in order. For a list of them the server would read and sort every match.
   return selects.length === 1 ? (selects[0] as string) : `(${selects.join(") UNION ALL (")}) ${order}`;
 }
@@ -59,11 +66,24 @@ export async function eachBatch(
   await sql("CLOSE listing");
 }
 
+/** The first `limit` runs with the labels, if they are among the newest that pass the other filters. */
+async function amongNewest(sql: Sql, schema: string, selection: Selection, limit: number) {
+  const values: unknown[] = [selection.labels.map(labelKey)];
+  const newest = selectText(schema, { ...selection, labels: [] }, limit * COMMON_LABEL_SPACING, values, ", labels");
+  const text = `SELECT ${SUMMARY_COLUMNS} FROM (${newest}) newest WHERE labels @> $1 ${orderOf(selection, limit)}`;
+  const rows = await sql<SummaryRow>(text, values);
+  return rows.length === limit ? rows : undefined;
+}
+
 export async function listRuns({ db }: Store, query: Query = {}): Promise<Page> {
   const selection = checkQuery(query, PAGE_SIZE);
+  const limit = selection.limit + 1;
   const values: unknown[] = [];
-  const text = selectText(db.schema, selection, selection.limit + 1, values, "");
-  const rows = await db.read(query, (sql) => sql<SummaryRow>(text, values));
+  const text = selectText(db.schema, selection, limit, values, "");
+  const mayBeCommon = selection.labels.length > 0 && limit < Infinity;
+  const rows = await db.read(query, async (sql) => {
+    return (mayBeCommon && (await amongNewest(sql, db.schema, selection, limit))) || sql<SummaryRow>(text, values);
+  });
   return pageOf(rows.map(decodeSummary), selection);
 }
 

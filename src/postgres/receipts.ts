@@ -17,7 +17,7 @@ export interface Ticket {
 
 export class Receipts {
   private readonly free: Ticket[] = [];
-  /** Writes that were reported as unknown. They are voided before the next, so that none can land on top of it. */
+  /** Writes that were reported as unknown. They are voided before the next call, so that none can land after it. */
   readonly doubts = new Set<Ticket>();
 
   constructor(private readonly schema: string) {}
@@ -29,6 +29,10 @@ export class Receipts {
 
   giveBack(ticket: Ticket): void {
     this.free.push(ticket);
+  }
+
+  async settleDoubts(sql: Sql): Promise<void> {
+    for (const doubt of this.doubts) await this.settle(sql, doubt);
   }
 
   /** The write's answer if it has committed. Undefined if it never will. */

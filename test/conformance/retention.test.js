@@ -1,6 +1,6 @@
 import { describe, expect, test, vi } from "vitest";
 import { aRun, DAY } from "../support/kit.js";
-import { idsOf } from "../support/stores.js";
+import { collect, idsOf } from "../support/stores.js";
 import { BACKENDS } from "./backends.js";
 
 const saveAged = (store, id, days, fields) =>
@@ -62,8 +62,7 @@ describe.each(BACKENDS)("$name", ({ open, place }) => {
     await store.appendEvents("old", [{ n: 1 }]);
     expect(await store.prune({ policy: { outputMaxAgeDays: 5 } })).toEqual({ removed: [], kept: [] });
     for (const id of ["old", "new", "pin"]) expect(await store.listOutputs(id)).toHaveLength(id === "old" ? 0 : 1);
-    expect.assertions(5);
-    for await (const { event } of store.readEvents("old")) expect(event).toEqual({ n: 1 });
+    expect(await collect(store.readEvents("old"))).toMatchObject([{ event: { n: 1 } }]);
   });
 
   test("another store's save follows the stored policy, and spares the run that it saves", async () => {

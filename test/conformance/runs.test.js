@@ -93,6 +93,16 @@ describe.each(BACKENDS)("$name", ({ open, place }) => {
     expect(seen).toEqual(ids.sort().reverse());
   });
 
+  test("a label is found on the newest runs and on the oldest alike", async () => {
+    const store = await open({ durability: "process" });
+    const save = (n) => store.saveRun(aRun(`r${n}`, { updatedAt: n, labels: { age: n < 3 ? "old" : "new" } }), KEEP);
+    await Promise.all(Array.from({ length: 410 }, (_, n) => save(n)));
+    for (const [age, id] of Object.entries({ old: "r2", new: "r409" })) {
+      const page = await store.listRuns({ labels: { age }, status: ["completed", "failed"], limit: 1 });
+      expect([idsOf(page), typeof page.cursor]).toEqual([[id], "string"]);
+    }
+  });
+
   test("a scan gives the runs of one moment, whatever is written meanwhile", async () => {
     const store = await open();
     for (const n of [1, 2, 3]) await store.saveRun(aRun(`r${n}`, { updatedAt: n }), KEEP);

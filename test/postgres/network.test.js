@@ -44,16 +44,19 @@ describe.skipIf(!PG_URL)("over a network that fails", () => {
     expect(await despiteFaultInTransaction(() => store.deleteRun("job"))).toEqual({ removed: true });
   });
 
-  test("a write whose outcome is unknown says so, and cannot land on top of the next", async () => {
-    const { proxy, store, direct } = await setUp();
-    const delayed = proxy.delay(COMMIT, () => (proxy.state = "silent"));
-    const failure = await failureOf(() => store.saveRun(aRun("job", { n: 1 }), { timeoutMs: 0 }));
-    expect(failure).toMatchObject({ code: "OUTCOME_UNKNOWN", operation: "saveRun", runId: "job" });
-    proxy.state = "up";
-    await store.saveRun(aRun("job", { n: 2 }));
-    await (await delayed)();
-    expect((await direct.loadRun("job")).n).toBe(2);
-  });
+  test.each(["write", "read"])(
+    "a write whose outcome is unknown says so, and cannot land after the next %s",
+    async (next) => {
+      const { proxy, store, direct } = await setUp();
+      const delayed = proxy.delay(COMMIT, () => (proxy.state = "silent"));
+      const failure = await failureOf(() => store.saveRun(aRun("job", { n: 1 }), { timeoutMs: 0 }));
+      expect(failure).toMatchObject({ code: "OUTCOME_UNKNOWN", operation: "saveRun", runId: "job" });
+      proxy.state = "up";
+      const seen = await (next === "write" ? store.saveRun(aRun("job", { n: 2 })) : store.loadRun("job"));
+      await (await delayed)();
+      expect(await direct.loadRun("job")).toEqual(seen);
+    },
+  );
 
   test("a checkpoint in doubt that readers have seen is not undone by the owner's next write", async () => {
     const { proxy, store } = await setUp();
