@@ -62,7 +62,13 @@ export function* writeNote(site: Site, kind: NoteKind, id: RunId, fields: object
 
 export function* runsWithNote(site: Site, kind: NoteKind): Op<RunId[]> {
   const names = (yield* hasOwnFolder(site, kind)) ? yield* namesIn(ownPath(site, kind)) : [];
-  return names.flatMap((name) => runIdOfKey(/^(.*)\.json(\.new)?$/.exec(name)?.[1] ?? "") ?? []);
+  const ids = new Set<RunId>();
+  for (const [slot, name] of names.entries()) {
+    const id = runIdOfKey(/^(.*)\.json(\.new)?$/.exec(name)?.[1] ?? "");
+    if (id) ids.add(id);
+    if (slot % 2048 === 2047) yield* sys.breathe();
+  }
+  return [...ids];
 }
 
 function* privateFolder(site: Site): Op<string> {

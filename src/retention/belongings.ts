@@ -2,6 +2,7 @@
 import { dirname, sep } from "node:path";
 import { gate, NO_REMAINS } from "../artifacts/gate.js";
 import { Census, forgetHoldings, type Inspection, inspectHoldings } from "../artifacts/holdings.js";
+import { notePath } from "../artifacts/notes.js";
 import {
   atParent,
   type FolderSnapshot,
@@ -69,6 +70,9 @@ export interface Folders {
 }
 
 export function* inspectFolders(site: Site, id: RunId, { census }: Clearance, inspection?: Inspection): Op<Folders> {
+  // Most runs have no folder, and a look costs far less than pinning the way to each.
+  const places = [...folderWays(id).map((way) => pathOf(site, way)), notePath(site, "spaces", id)];
+  if (!(yield* sys.lstatAll(places)).some(Boolean)) return { folders: [] };
   const holdings = yield* inspectHoldings(site, id, census, inspection);
   const folders = holdings.refusal ? [] : [...holdings.folders];
   let { refusal: first } = holdings;

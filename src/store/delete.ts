@@ -27,7 +27,8 @@ import { type Clearance, inspectFolders, tryRenames } from "../retention/belongi
 import { tombstonePath, writeTombstone } from "../retention/tombstone.js";
 import { setAside } from "../runs/aside.js";
 import { locate } from "../runs/locate.js";
-import { type Damaged, describeDamage, type Found, findRun, readCopy } from "../runs/read.js";
+import { readLog } from "../runs/log.js";
+import { type Damaged, describeDamage, type Found, readBest, readCopy } from "../runs/read.js";
 import { faultOf } from "../sys/failure.js";
 import { type Op, sys } from "../sys/op.js";
 import { bury } from "./burial.js";
@@ -65,12 +66,13 @@ export function* examine(store: Store, id: RunId, { planned, force }: Grounds): 
       refusal: refusal("claimed", `it is claimed by ${describeOwner(claim.owner)}, which ${claim.verdict.because}`),
     };
   }
-  const reading = yield* findRun(store, id);
-  if (reading.state === "missing") return { refusal: noSuchRun(id) };
-  const current = reading.state === "found" ? reading : undefined;
+  const log = claim && (yield* readLog(store, id));
   const { copies, denied } = yield* locate(store, id);
   // A copy that cannot be seen would come back as the run.
   if (denied) throw denied;
+  const reading = yield* readBest(store, id, copies, log);
+  if (reading.state === "missing") return { refusal: noSuchRun(id) };
+  const current = reading.state === "found" ? reading : undefined;
   const doomed: Doomed = { current, older: [], damaged: [], hasClaim: claim !== undefined };
   for (const copy of copies.filter(({ dir }) => dir !== current?.dir)) {
     const other = yield* readCopy(id, copy);

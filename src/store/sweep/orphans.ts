@@ -1,6 +1,5 @@
 // What belongs to runs that are gone: taskflow deletes a run without knowing of our artifacts, and people delete files.
 import { forgetHoldings } from "../../artifacts/holdings.js";
-import { STRIDE } from "../../catalog/order.js";
 import { claimOn } from "../../live/claim.js";
 import type { HeldLock } from "../../lock/take.js";
 import { type RunId, runIdOfKey } from "../../model/ids.js";
@@ -19,7 +18,7 @@ import {
   unshared,
   type Way,
 } from "../../retention/belongings.js";
-import { ownNames } from "../../retention/names.js";
+import { ownNames, visitAll } from "../../retention/names.js";
 import { answersTo } from "../../runs/locate.js";
 import { findRun } from "../../runs/read.js";
 import { type Op, sys } from "../../sys/op.js";
@@ -52,11 +51,10 @@ export function addSuspect(suspects: Suspects, id: RunId, way: Way): void {
 export function* findSuspects(store: Store, known: Pick<Set<RunId>, "has">): Op<Suspects> {
   const suspects: Suspects = new Map();
   for (const folder of Object.keys(KEYED_FOLDERS)) {
-    for (const [slot, name] of (yield* ownNames(store, folder)).entries()) {
+    yield* visitAll(yield* ownNames(store, folder), (name) => {
       const id = runIdIn(folder, name);
       if (id !== undefined && !known.has(id)) addSuspect(suspects, id, [OWN_FOLDER, folder, name]);
-      if (slot % STRIDE === STRIDE - 1) yield* sys.breathe();
-    }
+    });
   }
   return suspects;
 }
@@ -123,10 +121,7 @@ export function clearOrphansOf(sweep: Sweep, id: RunId, ways: readonly Way[]): O
 export function* clearOrphans(sweep: Sweep): Op<void> {
   const { store } = sweep;
   const listed = new Set<RunId>();
-  for (const [slot, { runId }] of (yield* sweep.runs()).entries()) {
-    listed.add(runId);
-    if (slot % STRIDE === STRIDE - 1) yield* sys.breathe();
-  }
+  yield* visitAll(yield* sweep.runs(), ({ runId }) => listed.add(runId));
   function* clear(id: RunId, ways: Way[]): Op<void> {
     const orphans = yield* orphansAmong(store, id, ways, sweep, true);
     if (orphans && countOf(orphans) > 0 && sweep.mayDelete()) yield* clearOrphansOf(sweep, id, ways);

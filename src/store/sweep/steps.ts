@@ -7,7 +7,7 @@ import { ownPath } from "../../model/layout.js";
 import type { StoredRun } from "../../model/run.js";
 import { OUTPUTS, type Way } from "../../retention/belongings.js";
 import { findTransients, isLock, judgeTransient, uploadsAmong } from "../../retention/leftovers.js";
-import { ownNames, ownSubfolders } from "../../retention/names.js";
+import { ownNames } from "../../retention/names.js";
 import { runIdOfTombstone } from "../../retention/tombstone.js";
 import { findRun } from "../../runs/read.js";
 import { type Op, sys } from "../../sys/op.js";
@@ -50,12 +50,13 @@ function* clearLeftovers(sweep: Sweep): Op<void> {
     if (leftover?.clear) yield* leftover.clear();
   }
   function* clearUploads(key: string): Op<void> {
+    if ((yield* sys.lstat(ownPath(store, OUTPUTS, key)))?.kind !== "folder") return;
     for (const way of uploadsAmong(key, yield* namesIn(ownPath(store, OUTPUTS, key)))) yield* clear(way);
   }
   // Taking a dead deleter's lock renames its bin, so the locks go last.
   const ways = yield* findTransients(store);
   for (const way of ways.sort((a, b) => Number(isLock(a)) - Number(isLock(b)))) yield* sweep.tidy(clear(way));
-  for (const key of yield* sweep.share(yield* ownSubfolders(store, OUTPUTS))) yield* sweep.tidy(clearUploads(key));
+  for (const key of yield* sweep.share(yield* ownNames(store, OUTPUTS))) yield* sweep.tidy(clearUploads(key));
 }
 
 /** The run, if it has a cancel request that only a crash kept from being removed once it was served. */

@@ -13,6 +13,7 @@ import {
   DEFAULT_MIN_KEEP,
   type Progress,
   type PruneResult,
+  planByRank,
   type Removal,
   type Retention,
 } from "../../model/retention.js";
@@ -155,15 +156,19 @@ export class Sweep extends Clearance {
 
 export const isBusy = (fault: Fault): boolean => isStoreError(fault, "LOCK_TIMEOUT", "LOCK_DEADLOCK", "LOCK_LOST");
 
+/** The newest runs, by which the others are outranked. None if the policy selects no run. */
 function* witnessesAmong(runs: readonly Entry[], policy: Retention): Op<Entry[]> {
   const wanted = Math.max(policy.maxKeep ?? 0, policy.minKeep ?? DEFAULT_MIN_KEEP);
+  const judge = planByRank(policy, yield* sys.now());
   const witnesses: Entry[] = [];
-  for (let slot = 0; slot < runs.length && witnesses.length < wanted; slot++) {
-    const run = runs[slot] as Entry;
-    if (covers(policy, run.status) && !run.pinned) witnesses.push(run);
+  let selectsAny = false;
+  for (const [slot, run] of runs.entries()) {
+    if (witnesses.length < wanted && covers(policy, run.status) && !run.pinned) witnesses.push(run);
+    const selected = judge(run);
+    selectsAny ||= selected !== undefined && !selected.keep;
     if (slot % STRIDE === 0) yield* sys.breathe();
   }
-  return witnesses;
+  return selectsAny ? witnesses : [];
 }
 
 function* areReal(store: Store, runs: readonly Entry[]): Op<boolean> {

@@ -11,7 +11,7 @@ import { OWN_FOLDER, ownPath, runPath } from "../../model/layout.js";
 import { hasRunEnded, SCRATCH, scratchNames, segmentOf, WORKSPACES } from "../../model/spaces.js";
 import { pathOf, traceWay, type Way } from "../../retention/belongings.js";
 import { findTransients, isLock, judgeTransient } from "../../retention/leftovers.js";
-import { ownNames, ownSubfolders } from "../../retention/names.js";
+import { ownNames, ownSubfolders, visitAll } from "../../retention/names.js";
 import { readTombstone, runIdOfTombstone, tombstonePath } from "../../retention/tombstone.js";
 import { type Op, sys } from "../../sys/op.js";
 import { isOver, releaseScratch } from "../scratch.js";
@@ -50,13 +50,17 @@ const isTaskflowTemp = (way: Way): boolean => !/\.[0-9a-f]{32}\.tmp$/.test(way.a
 function* suspectsOf(audit: Audit): Op<Suspects> {
   const { store, runs } = audit;
   const suspects = yield* findSuspects(store, runs);
-  for (const [dir, id] of audit.traces) if (!runs.has(id)) addSuspect(suspects, id, traceWay(dir, id));
-  const unnamed = audit.folders.filter(([, name]) => !runs.has(name as RunId));
-  const segments = new Set(unnamed.length > 0 ? Array.from(runs.keys(), segmentOf) : []);
-  for (const way of unnamed) {
+  const segments = new Set<string>();
+  yield* visitAll(runs.keys(), (id) => {
+    if (segmentOf(id) !== id) segments.add(segmentOf(id));
+  });
+  yield* visitAll(audit.traces, ([dir, id]) => {
+    if (!runs.has(id)) addSuspect(suspects, id, traceWay(dir, id));
+  });
+  yield* visitAll(audit.folders, (way) => {
     const id = way[1] as RunId;
-    if (way[0] !== WORKSPACES || !segments.has(id)) addSuspect(suspects, id, way);
-  }
+    if (!runs.has(id) && (way[0] !== WORKSPACES || !segments.has(id))) addSuspect(suspects, id, way);
+  });
   yield* audit.each(yield* ownSubfolders(store, "holders"), function* (key) {
     for (const name of yield* namesIn(ownPath(store, "holders", key))) {
       const id = runIdOfKey(name);
@@ -136,5 +140,5 @@ export function* checkSpaces(audit: Audit): Op<void> {
     audit.report({ code: "LEFTOVER", message, path, runId }, mend);
   }
   const ids = (yield* runsWithNote(store, "spaces")).filter((id) => audit.runs.has(id));
-  yield* audit.each(new Set(ids), (id) => audit.look(checkListed(id), id));
+  yield* audit.each(ids, (id) => audit.look(checkListed(id), id));
 }

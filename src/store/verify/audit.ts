@@ -127,7 +127,8 @@ export class Audit {
   }
 
   *mend(): Op<void> {
-    for (const [finding, mend] of this.mends) {
+    for (const [slot, [finding, mend]] of this.mends.entries()) {
+      if (slot % BATCH === 0) yield* sys.breathe();
       try {
         finding.repaired = (yield* mend()) !== false;
         if (!finding.repaired) finding.message += " (it was in use or had changed, so try again)";

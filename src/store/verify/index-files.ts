@@ -4,13 +4,13 @@ import { Catalog } from "../../catalog/catalog.js";
 import { hasMore, newReader, readEntries } from "../../catalog/checkpoint.js";
 import { describes, type Entry } from "../../catalog/entry.js";
 import { closedPath, closingPath, journalPath } from "../../catalog/journal.js";
-import { STRIDE } from "../../catalog/order.js";
 import { readSeal, sealPath } from "../../catalog/seal.js";
 import { openView, type View } from "../../catalog/view.js";
 import { stampOf, withFile } from "../../disk/read.js";
 import { quote } from "../../model/errors.js";
 import type { RunId } from "../../model/ids.js";
 import { indexPath, logPath, runPath } from "../../model/layout.js";
+import { visitAll } from "../../retention/names.js";
 import { setAside } from "../../runs/aside.js";
 import { answersTo } from "../../runs/locate.js";
 import { listRoot, prepareToWrite, type Site, waitFor } from "../../runs/site.js";
@@ -76,12 +76,10 @@ function disagrees(audit: Audit, stored: Stored, id: RunId): boolean {
 
 function* disagreements(audit: Audit, stored: Stored): Op<Map<RunId, Entry | undefined>> {
   const found = new Map<RunId, Entry | undefined>();
-  let seen = 0;
   for (const known of [audit.entries, stored.checkpoint, stored.view.table.entries]) {
-    for (const id of known.keys()) {
+    yield* visitAll(known.keys(), (id) => {
       if (disagrees(audit, stored, id)) found.set(id, entriesFor(stored, id)[0]);
-      if (++seen % STRIDE === 0) yield* sys.breathe();
-    }
+    });
   }
   return found;
 }

@@ -1,7 +1,6 @@
 // Sorting every name in the store by what it should be, and reporting those that have no place.
 import { sep } from "node:path";
 import { outputNameOf, outputsAmong } from "../../artifacts/output-folder.js";
-import { STRIDE } from "../../catalog/order.js";
 import { namesIn } from "../../disk/folders.js";
 import { quote } from "../../model/errors.js";
 import { FLAT, type FlowDir, isFlowDir, isRunId, type RunId, runIdOfKey } from "../../model/ids.js";
@@ -9,7 +8,7 @@ import { flowPath, INDEX_NAME, OWN_FOLDER, ownPath, runIdOfFile } from "../../mo
 import { SCRATCH, WORKSPACES } from "../../model/spaces.js";
 import { CONTEXTS, OUTPUTS } from "../../retention/belongings.js";
 import { isRunBin, isTransient, isTransientBesideRuns, uploadsAmong } from "../../retention/leftovers.js";
-import { ownNames, ownSubfolders, visitNames } from "../../retention/names.js";
+import { ownNames, visitAll, visitNames } from "../../retention/names.js";
 import { runIdOfTombstone } from "../../retention/tombstone.js";
 import { listRoot } from "../../runs/site.js";
 import { ABSENT, tolerate } from "../../sys/failure.js";
@@ -81,12 +80,11 @@ export function* checkOwnLayout(audit: Audit): Op<void> {
   }
   for (const folder of Object.keys(KEYED_FOLDERS)) yield* audit.look(checkKeyed(audit, folder));
   yield* audit.look(checkOutputs(audit));
-  for (const [slot, name] of (yield* ownNames(store, "damaged")).entries()) {
+  yield* visitAll(yield* ownNames(store, "damaged"), (name) => {
     const path = ownPath(store, "damaged", name);
     const message = `${quote(path)} was set aside because it could not be used; delete it once you have what you need`;
     if (!LITTER.test(name)) audit.report({ code: "SET_ASIDE", message, path });
-    if (slot % STRIDE === STRIDE - 1) yield* sys.breathe();
-  }
+  });
 }
 
 function* checkKeyed(audit: Audit, folder: string): Op<void> {
@@ -103,6 +101,7 @@ function* checkKeyed(audit: Audit, folder: string): Op<void> {
 function* checkOutputs(audit: Audit): Op<void> {
   function* check(key: string): Op<void> {
     const folder = ownPath(audit.store, OUTPUTS, key);
+    if (!runIdOfKey(key) || (yield* sys.lstat(folder))?.kind !== "folder") return;
     const names = yield* namesIn(folder);
     const sound = new Set((yield* outputsAmong(folder, names)).map(({ name }) => name));
     audit.uploads.push(...uploadsAmong(key, names));
@@ -112,6 +111,6 @@ function* checkOutputs(audit: Audit): Op<void> {
       yield* expectKind(audit, folder + sep + name, output === undefined ? undefined : "file", runIdOfKey(key));
     }
   }
-  const keys = (yield* ownSubfolders(audit.store, OUTPUTS)).filter(runIdOfKey);
+  const keys = yield* ownNames(audit.store, OUTPUTS);
   yield* audit.each(keys, (key) => audit.look(check(key), runIdOfKey(key)));
 }

@@ -146,6 +146,6 @@ export function* checkNotes(audit: Audit): Op<void> {
       if (note && !Array.isArray(note[field])) reportRecord(audit, notePath(audit.store, kind, id), advice, id);
     }
     const ids = (yield* runsWithNote(audit.store, kind)).filter((id) => audit.runs.has(id));
-    yield* audit.each(new Set(ids), (id) => audit.look(check(id), id));
+    yield* audit.each(ids, (id) => audit.look(check(id), id));
   }
 }
