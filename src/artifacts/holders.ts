@@ -17,7 +17,7 @@ import { damageOf } from "../runs/aside.js";
 import { locate } from "../runs/locate.js";
 import { findRun } from "../runs/read.js";
 import { ensureOwnFolder, listRoot, type Site } from "../runs/site.js";
-import { succeeds, tolerate } from "../sys/failure.js";
+import { ABSENT, succeeds, tolerate } from "../sys/failure.js";
 import type { Op } from "../sys/op.js";
 import { readNote, removeIfEmpty, writeNote } from "./notes.js";
 import { atParent } from "./trash.js";
@@ -73,7 +73,11 @@ function* addEntry(site: Site, workspace: Workspace, name: string): Op<void> {
 function* removeEntry(site: Site, workspace: Workspace, name: string): Op<void> {
   const names = holdersNames(workspace);
   yield* withPinned(site.root, names, (folder) => removeFile(inside(folder, name)));
-  yield* atParent(site, names, (parent, key) => removeIfEmpty(inside(parent, key)));
+  yield* atParent(site, names, function* (parent, key) {
+    yield* removeIfEmpty(inside(parent, key));
+    // The note goes next, and an entry that a power cut brought back would then be found by no pass.
+    if (site.durable) for (const each of [inside(parent, key), parent.path]) yield* tolerate(ABSENT, syncFolder(each));
+  });
 }
 
 export const addHolder = (site: Site, workspace: Workspace, id: RunId): Op<void> =>

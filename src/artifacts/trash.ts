@@ -7,6 +7,7 @@
 //
 // A name in the trash tells who put it there, so what a crash leaves is removed by a later pass.
 import { sep } from "node:path";
+import { syncFolder } from "../disk/folders.js";
 import { inside, isPlainName, NO_FOLDER, type Pinned, pinChild, withPinned } from "../disk/pin.js";
 import { newTempPath } from "../disk/temp.js";
 import { removeTree, sizeOfTree } from "../disk/tree.js";
@@ -132,7 +133,11 @@ export function* moveToTrash(site: Site, planned: FolderSnapshot, patience: Pati
   yield* ensureOwnFolder(site, "trash", 0o700);
   const item = yield* newTempPath("folder");
   const move = yield* withPinned(site.root, TRASH, (trash) => moveFolder(site, planned, inside(trash, item), patience));
-  if (move === "moved") return { changed: false, item };
+  if (move === "moved") {
+    // Otherwise a power cut could bring the folder back half emptied.
+    if (site.durable) yield* atParent(site, planned.names, (parent) => syncFolder(parent.path));
+    return { changed: false, item };
+  }
   return move === "gone" ? { changed: false } : { changed: true };
 }
 
