@@ -2,25 +2,33 @@
 // flow's folder, and a look that blocks costs a fraction of one that goes through Node's thread pool.
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { type FileRunStore, openStore, openStoreSync, type StoreOptions } from "../index.js";
+import { hasCode } from "./failure.js";
 
-/** Reads of one run block. Writes do not, so that their waits for the disk can overlap. */
+/** What a copy does for every run blocks. What can take long does not, so that Ctrl-C is heard. */
 export async function openFolder(dir: string, options: StoreOptions): Promise<FileRunStore> {
   const store = await openStore(dir, options);
-  const reader = openStoreSync(dir, { readOnly: true, onWarning: options.onWarning });
+  const blocking = openStoreSync(dir, { ...options, mustExist: false });
   return {
     ...store,
     async loadRun(runId, wait) {
       // Lets Ctrl-C and the progress bar in.
       await nextTurn();
-      return reader.loadRun(runId, wait);
+      return blocking.loadRun(runId, wait);
     },
-    listOutputs: async (runId, wait) => reader.listOutputs(runId, wait),
+    async saveRun(run, save) {
+      try {
+        return blocking.saveRun(run, { ...save, timeoutMs: 0 });
+      } catch (error) {
+        if (!hasCode(error, "LOCK_TIMEOUT", "LOCK_DEADLOCK")) throw error;
+        return store.saveRun(run, save);
+      }
+    },
+    listOutputs: async (runId, wait) => blocking.listOutputs(runId, wait),
     async *readEvents(runId, read) {
-      yield* read?.follow ? store.readEvents(runId, read) : reader.readEvents(runId, read);
+      yield* read?.follow ? store.readEvents(runId, read) : blocking.readEvents(runId, read);
     },
-    close() {
-      reader.close();
-      return store.close();
+    async close() {
+      await store.close().finally(() => blocking.close());
     },
   };
 }

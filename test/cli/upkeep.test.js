@@ -1,6 +1,7 @@
 import fs from "node:fs";
 import path from "node:path";
 import { expect, test } from "vitest";
+import { withLock } from "../../src/index.js";
 import { until } from "../support/children.js";
 import { aRun, backdate, DAY, put } from "../support/kit.js";
 import { asyncStore, collect } from "../support/stores.js";
@@ -46,6 +47,18 @@ test("a copy that is killed is finished by the next, with an output past the def
   expect((await run("copy ../backup")).code).toBe(0);
   expect((await collect(backup.readEvents("job"))).map(({ event }) => event.n)).toEqual(events.map(({ n }) => n));
   expect(await backup.listOutputs("job")).toEqual([{ name: "big", bytes: 9_000_000 }]);
+});
+
+test("copy waits for a run that is locked in the target", async () => {
+  const { top, begin } = await aProject("locked", "free");
+  const backup = await asyncStore(path.join(top, "backup"));
+  await backup.saveRun(aRun("locked", { updatedAt: 1 }), { keepUpdatedAt: true });
+  const { result } = await withLock(backup.at("flow", "locked.json.lock"), async () => {
+    const copying = begin("copy ../backup");
+    await until(() => fs.existsSync(backup.at("flow", "free.json")));
+    return copying;
+  });
+  expect(await result).toMatchObject({ code: 0, stdout: expect.stringContaining("Copied 2 runs") });
 });
 
 test("copy refuses a missing source, and a target that holds other files", async () => {
