@@ -1,0 +1,86 @@
+// The TypeScript blocks of each page form one program. It must compile under strict settings, run, and print what
+// its `// prints:` comments say.
+import { execFile } from "node:child_process";
+import fs from "node:fs";
+import path from "node:path";
+import { fileURLToPath } from "node:url";
+import { promisify } from "node:util";
+import { transformSync } from "esbuild";
+import ts from "typescript";
+import { expect, test } from "vitest";
+import { put, tempDir } from "./support/kit.js";
+
+const ROOT = fileURLToPath(new URL("..", import.meta.url));
+const read = (...parts) => fs.readFileSync(path.join(ROOT, ...parts), "utf8");
+const run = (args, cwd) => promisify(execFile)(process.execPath, args, { cwd });
+
+const docs = fs.readdirSync(path.join(ROOT, "docs")).filter((name) => name.endsWith(".md"));
+const pages = ["README.md", ...docs.map((name) => `docs/${name}`)];
+const programs = pages
+  .map((page) => [page, [...read(page).matchAll(/^```(?:ts|js)\n(.*?)^```$/gms)].map(([, code]) => code).join("\n")])
+  .filter(([, code]) => code !== "");
+
+/** A project that has runstore installed. */
+function newProject() {
+  const dir = tempDir();
+  put(path.join(dir, "package.json"), { type: "module" });
+  fs.mkdirSync(path.join(dir, ".pi"));
+  fs.mkdirSync(path.join(dir, "node_modules"));
+  fs.symlinkSync(ROOT, path.join(dir, "node_modules", "runstore"), "junction");
+  return dir;
+}
+
+test("the code in the docs compiles", () => {
+  const dir = newProject();
+  const files = programs.map(([page, code]) => put(path.join(dir, `${path.basename(page, ".md")}.ts`), code));
+  const settings = {
+    strict: true,
+    skipLibCheck: true,
+    module: "NodeNext",
+    target: "ES2023",
+    lib: ["ES2023", "ESNext.Disposable"],
+    types: ["node"],
+    typeRoots: ["./node_modules/@types"],
+    paths: { runstore: ["./src/index.ts"], "runstore/*": ["./src/*/index.ts"] },
+  };
+  const { options } = ts.convertCompilerOptionsFromJson(settings, ROOT);
+  const program = ts.createProgram(files, { ...options, pathsBasePath: ROOT });
+  const errors = files.flatMap((file) => ts.getPreEmitDiagnostics(program, program.getSourceFile(file)));
+  expect(
+    errors.map((one) => `${one.file?.fileName}: ${ts.flattenDiagnosticMessageText(one.messageText, " ")}`),
+  ).toEqual([]);
+});
+
+test.for(programs)("the code in %s runs", async ([, code], { skip }) => {
+  const url = process.env.RUNSTORE_TEST_PG_URL;
+  skip(code.includes("runstore/postgres") && !url, "it needs the server that `npm run test:postgres` starts");
+  const dir = newProject();
+  const program = transformSync(code, { loader: "ts", format: "esm", target: "node20" }).code;
+  put(path.join(dir, "page.js"), `process.env.DATABASE_URL = ${JSON.stringify(url ?? "")};\n${program}`);
+  const { stdout, stderr } = await run(["page.js"], dir);
+  expect(stdout).toBe([...code.matchAll(/\/\/ prints: (.*)/g)].map(([, line]) => `${line}\n`).join(""));
+  expect(stderr).toBe("");
+});
+
+test.each(pages)("the links in %s lead somewhere", (page) => {
+  const targets = [...read(page).matchAll(/\]\((?!https?:|#)([^)#]+)/g)].map(([, target]) => target);
+  expect(targets.filter((target) => !fs.existsSync(path.join(ROOT, path.dirname(page), target)))).toEqual([]);
+});
+
+test.each([
+  ["errors.ts", "ErrorCode"],
+  ["problems.ts", "ProblemCode"],
+  ["retention.ts", "KeepReason"],
+])("every code of %s has a row in the docs", (file, type) => {
+  const codes = new RegExp(`type ${type} =([^;]+);`).exec(read("src", "model", file))[1].match(/[\w-]+/g);
+  const manual = pages.map((page) => read(page)).join("\n");
+  expect(codes.filter((code) => !manual.includes(`\n| \`${code}\``))).toEqual([]);
+});
+
+test("the demo resumes its killed worker with no phase run twice, and keeps a workspace that is in use", async () => {
+  const { stdout } = await run([path.join(ROOT, "docs", "examples", "demo.mjs")]);
+  expect(stdout).toContain("cli: killed by SIGKILL");
+  expect(stdout).toContain("over both attempts: fetch, build, test, package, publish\n");
+  expect(stdout).toMatch(/kept web \(in-use\): .*preview.*\n(.*\n)+.*workspace removed: true\n +removed web\n/);
+  expect(stdout).toContain("verify finds 0 problems");
+});
