@@ -101,8 +101,15 @@ test("a checkpoint that is not synced is caught", () => {
 
 test("an owner that does not notice what a takeover did to its log is caught", () => {
   function prepare(world) {
-    skipping((call) => appends("X")(call) || appends("F")(call))(world);
-    world.intercept((call, _, perform) => (call.name === "fstat" ? { ...perform(), nlink: 1 } : perform()));
+    // A log that is open for appending seems to hold only what was written through that descriptor.
+    const sizes = new WeakMap();
+    world.intercept(({ name, args: [first, second] }, _, perform) => {
+      const result = perform();
+      if (name === "open" && second === "extend") sizes.set(result, Buffer.byteLength(world.disk.text(first)));
+      if (!sizes.has(first)) return result;
+      if (name === "write") sizes.set(first, sizes.get(first) + result);
+      return name === "fstat" ? { ...result, size: sizes.get(first), nlink: 1 } : result;
+    });
   }
   expectCaught(noCheckpointIsLost({ events: [SUSPENSIONS], kinds: FAR, prepare }), /is lost|is gone|was displaced/);
 });
