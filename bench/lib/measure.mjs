@@ -10,15 +10,17 @@ export function summarise(samples) {
 
 /**
  * Times each contender `rounds` times, in milliseconds. They take turns in short bursts and in a rotating order, so
- * that a slow moment of the machine falls on all alike. `check` sees every result, outside the timing.
+ * that a slow moment of the machine falls on all alike. `prepare` comes before each step and `check` sees each result,
+ * both outside the timing.
  */
-export async function race(contenders, { rounds, burst = 10, warmUp = Math.ceil(rounds / 5), check }) {
+export async function race(contenders, { rounds, burst = 10, warmUp = Math.ceil(rounds / 5), prepare, check }) {
   const names = Object.keys(contenders);
   const samples = Object.fromEntries(names.map((name) => [name, []]));
   for (let first = 0, turn = 0; first < warmUp + rounds; first += burst, turn++) {
     for (const slot of names.keys()) {
       const name = names[(slot + turn) % names.length];
       for (let step = first; step < Math.min(first + burst, warmUp + rounds); step++) {
+        prepare?.(step, name);
         const began = performance.now();
         let result = contenders[name](step);
         if (result instanceof Promise) result = await result;

@@ -12,38 +12,50 @@ const KEEP_ALL = { maxKeep: 0, maxAgeDays: 0 };
 const of = (size) => `${size.toLocaleString("en")} runs`;
 const isPage = (page) => assert.equal(page.length, 50);
 
+/** Times saves of `run(step)`. With `isRead`, each contender has just loaded the run, as whoever saves one has. */
+function raceSaves({ project, ours, floor, sqlite, lmdb }, contenders, run, { isRead, ...options }) {
+  function load(step, name) {
+    if (name === "floor" || name === "our calls, bare") return floor.load(run(step));
+    return ({ SQLite: sqlite.load, LMDB: lmdb.load }[name] ?? ours.loadRun)(run(step).runId);
+  }
+  function check(saved, step, name) {
+    const loaded = load(step, name);
+    assert.equal(Object.keys(loaded.phases).length, Object.keys(run(step).phases).length);
+    assert.ok(saved ? loaded.updatedAt === saved.updatedAt : Date.now() - loaded.updatedAt < 60_000);
+  }
+  const savers = Object.entries(contenders).map(([name, save]) => [name, (step) => save(run(step))]);
+  settle(project);
+  return race(Object.fromEntries(savers), { ...options, prepare: isRead ? load : undefined, check });
+}
+
 export async function saves({ stores, large, report }) {
-  for (const { size, project, dir, ours, floor, sqlite, lmdb } of stores) {
+  // V8 has optimised a function that runs once a save only after a few thousand.
+  const steady = { rounds: 2000, warmUp: 3000, isRead: true };
+  for (const store of stores) {
+    const { size, project, dir, ours, floor, sqlite, lmdb } = store;
+    const bare = { floor: floor.save, "our calls, bare": (run) => saveWithBareCalls(`${project}/floor`, run) };
+    const all = { runstore: ours.saveRun, ...bare, SQLite: sqlite.save, LMDB: lmdb.save };
+    const stored = (step) => aRun(scattered(step, size), 6, project);
+    const time = async (work, contenders, run, options, atMost) =>
+      report.timed(`${work}, ${of(size)}`, await raceSaves(store, contenders, run, options), atMost);
+
+    await time("Save a whole run of 9 KB", all, stored, steady, { floor: 1.8 });
+    const dropIn = { "drop-in": (run) => taskflow.saveRun(run, KEEP_ALL), floor: floor.save };
+    await time("Save through the drop-in", dropIn, stored, steady, { floor: 2 });
+    if (store !== large) continue;
+
+    const untouched = (step) => stored(step + steady.warmUp + steady.rounds);
+    await time("Save over a run that was not read first", { runstore: ours.saveRun, ...bare }, untouched, {
+      rounds: 1500,
+    });
     const viaAsync = await openStore(dir, { durability: "process" });
-    const sizes = size === large.size ? [6, 35, 720] : [6];
-    for (const [slot, phases] of sizes.entries()) {
-      // Large bodies go to runs of their own, so that later loads still read 9 KB.
-      const run = (step) => aRun(slot === 0 ? scattered(step, size) : size + slot * 16 + (step % 16), phases, project);
-      const loaders = { runstore: ours.loadRun, SQLite: sqlite.load, LMDB: lmdb.load };
-      const check = (saved, step, name) => {
-        const isBare = name === "floor" || name === "our calls, bare";
-        const loaded = isBare ? floor.load(run(step)) : (loaders[name] ?? ours.loadRun)(run(step).runId);
-        assert.equal(Object.keys(loaded.phases).length, phases);
-        assert.ok(saved ? loaded.updatedAt === saved.updatedAt : Date.now() - loaded.updatedAt < 60_000);
-      };
-      const options = { rounds: slot === 2 ? 100 : 1500, check };
-      const contenders = {
-        runstore: (step) => ours.saveRun(run(step)),
-        floor: (step) => floor.save(run(step)),
-        "our calls, bare": (step) => saveWithBareCalls(`${project}/floor`, run(step)),
-        SQLite: (step) => sqlite.save(run(step)),
-        LMDB: (step) => lmdb.save(run(step)),
-      };
-      const label = ["9 KB", "50 KB", "1 MB"][slot];
-      settle(project);
-      report.timed(`Save a whole run of ${label}, ${of(size)}`, await race(contenders, options), { floor: 1.8 });
-      if (slot > 0) continue;
-      const dropIn = { "drop-in": (step) => taskflow.saveRun(run(step), KEEP_ALL), floor: contenders.floor };
-      report.timed(`Save through the drop-in, ${of(size)}`, await race(dropIn, options), { floor: 2 });
-      const async = { openStore: (step) => viaAsync.saveRun(run(step)), floor: contenders.floor };
-      if (size === large.size) report.timed(`Save through openStore, ${of(size)}`, await race(async, options));
-    }
+    const inTurn = { openStore: viaAsync.saveRun, floor: floor.save };
+    await time("Save through openStore", inTurn, stored, { rounds: 1500, isRead: true });
     await viaAsync.close();
+    // Large bodies go to runs of their own, so that later loads still read 9 KB.
+    const own = (first, phases) => (step) => aRun(size + first + (step % 16), phases, project);
+    await time("Save a whole run of 50 KB", all, own(0, 35), { rounds: 1500 }, { floor: 1.8 });
+    await time("Save a whole run of 1 MB", all, own(16, 720), { rounds: 100 }, { floor: 1.8 });
   }
 }
 
@@ -70,9 +82,9 @@ export async function pages({ stores, large, report }) {
     const contenders = { runstore: () => ours.listRuns().runs, SQLite: sqlite.newest, LMDB: lmdb.newest };
     const targets = size === large.size ? { SQLite: 1 / 3 } : {};
     report.timed(`Newest 50, ${of(size)}`, await race(contenders, { rounds: 4000, check: isPage }), targets);
-    const slow = world && { runstore: contenders.runstore, "world-local": world.newest };
-    if (slow)
-      report.timed(`Newest 50 against world-local, ${of(size)}`, await race(slow, { rounds: 10, check: isPage }));
+    if (!world) continue;
+    const slow = { runstore: contenders.runstore, "world-local": world.newest };
+    report.timed(`Newest 50 against world-local, ${of(size)}`, await race(slow, { rounds: 3, check: isPage }));
   }
 
   const { size, project, dir, ours, sqlite } = large;
