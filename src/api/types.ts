@@ -89,7 +89,7 @@ export interface RunStore<R extends Run = Run> extends AsyncDisposable {
   claimRun(runId: string, options?: ClaimOptions<R>): Promise<LiveRun<R>>;
   /** Who has claimed the run, dead or alive. Undefined if nobody has, or there is no such run. */
   getOwner(runId: string, options?: WaitOptions): Promise<RunOwner | undefined>;
-  /** Aborts the owner's `signal`, now or when the run is next claimed. Does nothing to a completed or failed run. */
+  /** Aborts the owner's `signal`, now or when the run is next claimed. Does nothing to a completed run. */
   requestCancel(runId: string, reason?: string, options?: WaitOptions): Promise<void>;
   /** Resolves once the run is no longer running. */
   waitForRun(runId: string, options?: WaitOptions): Promise<R>;

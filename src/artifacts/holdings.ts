@@ -23,8 +23,6 @@ import { checkTracked, forgetTracked, readTracked } from "./tracked.js";
 import { atParent, type FolderSnapshot, snapshotFolder } from "./trash.js";
 import { forgetWorktree, readWorktree, workIn } from "./worktree.js";
 
-export { Census } from "../process/census.js";
-
 export type Holdings = { readonly refusal: Refusal } | { readonly refusal?: undefined; folders: FolderSnapshot[] };
 
 export interface Inspection {

@@ -17,7 +17,7 @@ import { type Op, sys } from "../sys/op.js";
 export const PRIVATE_FILE = 0o600;
 const PRIVATE_FOLDER = 0o700;
 
-export const outputFolder = (site: Site, id: RunId): string => ownPath(site, "outputs", keyOf(id));
+const outputFolder = (site: Site, id: RunId): string => ownPath(site, "outputs", keyOf(id));
 export const outputPath = (folder: string, name: OutputName): string => `${folder}${sep}${keyOf(name)}.out`;
 
 export function* newUploadPath(folder: string, name: OutputName): Op<string> {

@@ -1,12 +1,14 @@
 // Checking a whole view against the folders, for changes that did not go through the journal.
+
 import { namesIn } from "../disk/folders.js";
 import { stampOf } from "../disk/read.js";
 import { checksumHex } from "../model/hash.js";
-import { FLAT, type FlowDir, type RunId, runIdOfKey } from "../model/ids.js";
-import { flowPath, ownPath, runIdOfFile, runPath } from "../model/layout.js";
+import { FLAT, type FlowDir, type RunId } from "../model/ids.js";
+import { flowPath, runIdOfFile, runPath } from "../model/layout.js";
 import { type Copy, countMoves, locateIn } from "../runs/locate.js";
+import { liveRuns } from "../runs/log.js";
 import { findRun, type Reading, readBest } from "../runs/read.js";
-import { hasOwnFolder, listRoot, type Site } from "../runs/site.js";
+import { listRoot, type Site } from "../runs/site.js";
 import { failedWith, tolerate } from "../sys/failure.js";
 import { all, type Op, sys } from "../sys/op.js";
 import { describes, type Entry } from "./entry.js";
@@ -113,15 +115,9 @@ export function* reconcile(pass: Pass, { edits, earlier }: Depth): Op<void> {
   view.agreesWith = agrees ? names : undefined;
 
   if (!edits) return;
-  for (const id of yield* loggedRuns(site)) yield* lookAgain(pass, id);
+  for (const id of (yield* tolerate(UNREADABLE, liveRuns(site, "log"))) ?? []) yield* lookAgain(pass, id);
   view.reconciled = { at: yield* sys.now(), folders };
   view.suspect = false;
-}
-
-function* loggedRuns(site: Site): Op<RunId[]> {
-  if (!(yield* hasOwnFolder(site, "live"))) return [];
-  const names = (yield* tolerate(UNREADABLE, namesIn(ownPath(site, "live")))) ?? [];
-  return names.flatMap((name) => (name.endsWith(".log") ? (runIdOfKey(name.slice(0, -4)) ?? []) : []));
 }
 
 function* copiesOf(site: Site, batch: [RunId, FlowDir[]][]): Op<(Copy[] | undefined)[]> {

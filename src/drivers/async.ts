@@ -1,7 +1,6 @@
 // Runs a protocol without blocking the event loop.
 
 import fs from "node:fs";
-import { whenAborted } from "../model/abort.js";
 import type { Calls, Self, Stat } from "../sys/calls.js";
 import { SysError } from "../sys/failure.js";
 import { answerInPlace, type Call, type Op } from "../sys/op.js";
@@ -22,6 +21,7 @@ import {
   toSysError,
   unlockedMode,
 } from "./node.js";
+import { pause } from "./pause.js";
 import { listProcesses, processMark, signal } from "./processes.js";
 import { Seat } from "./seats.js";
 import { stepAsync } from "./steps.js";
@@ -135,18 +135,7 @@ const calls: AsyncCalls = {
   signal,
   git: (args, timeoutMs) => stepAsync(runGit(args, timeoutMs)),
 
-  sleep(ms, signal) {
-    if (signal?.aborted) return undefined;
-    return new Promise((resolve) => {
-      const wake = (): void => {
-        clearTimeout(timer);
-        stopListening();
-        resolve();
-      };
-      const timer = setTimeout(wake, ms);
-      const stopListening = whenAborted(signal, wake);
-    });
-  },
+  sleep: pause,
   breathe: () => new Promise((resolve) => setImmediate(resolve)),
   async all(ops) {
     const results: unknown[] = [];

@@ -8,6 +8,11 @@ import { controlFolderOf, processesRecordPath } from "../runs/control.js";
 import type { Site } from "../runs/site.js";
 import { type Op, sys } from "../sys/op.js";
 
+/** The pid that a running run gives for its detached worker. */
+export function workerOf({ status, detached, pid }: StoredRun): number | undefined {
+  return status === "running" && detached === true && isPid(pid) ? pid : undefined;
+}
+
 /** The worker's pid if it is proven dead: no process has the pid, and the heartbeat has been quiet for 30 s. */
 export function* deadWorkerOf(site: Site, run: StoredRun): Op<number | undefined> {
   if (run.status !== "running" || run.detached !== true) return undefined;
@@ -23,10 +28,10 @@ export function* deadWorkerOf(site: Site, run: StoredRun): Op<number | undefined
 }
 
 /** The pid of another process that drives the run as a detached worker, unless it has ended. */
-export function* livingWorkerOf({ status, detached, pid, updatedAt }: CheckedRun): Op<number | undefined> {
-  if (status !== "running" || detached !== true || !isPid(pid)) return undefined;
-  if (pid === (yield* sys.self()).identity.pid) return undefined;
+export function* livingWorkerOf(run: CheckedRun): Op<number | undefined> {
+  const pid = workerOf(run);
+  if (pid === undefined || pid === (yield* sys.self()).identity.pid) return undefined;
   const { state, startedAt = -Infinity } = yield* sys.probe(pid);
   // A process that started well after the run's last write has only inherited the pid.
-  return state === "dead" || startedAt > updatedAt + LEASE_MS ? undefined : pid;
+  return state === "dead" || startedAt > run.updatedAt + LEASE_MS ? undefined : pid;
 }

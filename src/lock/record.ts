@@ -47,7 +47,7 @@ export function hasToken({ bytes }: Content, { token }: Owner): boolean {
 
 const text = (value: unknown): string | undefined => (typeof value === "string" ? value : undefined);
 
-export function parseOwner({ bytes }: Content): Owner | undefined {
+function parseOwner({ bytes }: Content): Owner | undefined {
   const record = parseRecord(bytes);
   if (!record) return undefined;
   const { pid, ts, host, thread } = record;

@@ -21,9 +21,6 @@ export const MAX_INDEXED_TEXT_LENGTH = 4096;
 /** No entry within the limits above is longer, even with every character escaped. */
 export const MAX_INDEX_ENTRY_BYTES = 192 * KIB;
 
-/** An index that another program wrote is parsed whole. Past this size it is rebuilt from the run files instead. */
-export const MAX_FOREIGN_INDEX_BYTES = 64 * MIB;
-
 /** Up to this many runs, every listing looks at the folders, and the drop-in keeps `index.json` current. */
 export const SMALL_STORE_RUNS = 1000;
 

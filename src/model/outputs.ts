@@ -1,7 +1,7 @@
 // The names, limits and quotas of outputs, whatever stores them.
 import { invalid, quote, RunStoreError } from "./errors.js";
-import { isRunId, type RunId } from "./ids.js";
-import { MAX_RUN_ID_LENGTH, MIB } from "./limits.js";
+import { isRunId, RUN_ID_RULE, type RunId } from "./ids.js";
+import { MIB } from "./limits.js";
 import { checkKeys } from "./options.js";
 
 /** A limit of 0 means none. */
@@ -61,8 +61,7 @@ export function checkOutputLimits(options: OutputOptions = {}): OutputLimits {
 
 export function checkOutputName(name: unknown): OutputName {
   if (isRunId(name)) return name as OutputName;
-  const wanted = `1 to ${MAX_RUN_ID_LENGTH} characters from A-Z, a-z, 0-9 and "._-", without ".."`;
-  throw invalid("an output's name", wanted, name);
+  throw invalid("an output's name", RUN_ID_RULE, name);
 }
 
 export function isStream(data: unknown): data is AsyncIterable<unknown> {

@@ -40,7 +40,7 @@ export type StoredRun = { runId: RunId } & Record<string, unknown>;
 /** A run whose required fields have the right types. */
 export type CheckedRun = StoredRun & Omit<Run, "runId">;
 
-export function isStatus(value: unknown): value is Status {
+function isStatus(value: unknown): value is Status {
   return STATUSES.includes(value as Status);
 }
 

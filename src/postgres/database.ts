@@ -1,11 +1,12 @@
 // Reads and writes that ride out broken connections. A write takes effect once, or says that it cannot tell.
+
+import { pause } from "../drivers/pause.js";
 import { quote, RunStoreError } from "../model/errors.js";
 import { LEASE_MS, LOCK_TIMEOUT_MS, MAX_TIMER_MS } from "../model/limits.js";
 import type { WaitOptions } from "../model/options.js";
 import type { Settings } from "../model/settings.js";
 import { Connection, type Sql } from "./connection.js";
 import { Setback } from "./failure.js";
-import { pause } from "./pause.js";
 import type { Source } from "./pool.js";
 import { Receipts, type Ticket } from "./receipts.js";
 import { FORMAT_VERSION, identifier } from "./schema.js";

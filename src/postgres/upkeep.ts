@@ -1,8 +1,9 @@
 // What follows a write: a notice, and once a minute in one of all the processes, a pass of retention.
+
+import { pause } from "../drivers/pause.js";
 import { isStoreError, RunStoreError } from "../model/errors.js";
 import type { RunId } from "../model/ids.js";
 import { SWEEP_EVERY_MS } from "../retention/throttle.js";
-import { pause } from "./pause.js";
 import { getRetention } from "./policy.js";
 import type { Store } from "./store.js";
 import { Sweep } from "./sweep.js";

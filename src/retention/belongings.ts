@@ -1,7 +1,7 @@
 // All that goes with a run, and taking it away once the run is gone.
 import { dirname, sep } from "node:path";
 import { gate, NO_REMAINS } from "../artifacts/gate.js";
-import { Census, forgetHoldings, type Inspection, inspectHoldings } from "../artifacts/holdings.js";
+import { forgetHoldings, type Inspection, inspectHoldings } from "../artifacts/holdings.js";
 import { notePath } from "../artifacts/notes.js";
 import {
   atParent,
@@ -24,6 +24,7 @@ import { FLAT, type FlowDir, keyOf, type RunId } from "../model/ids.js";
 import { OWN_FOLDER } from "../model/layout.js";
 import { type Refusal, refusal } from "../model/retention.js";
 import { scratchNames, segmentOf, WORKSPACES } from "../model/spaces.js";
+import { Census } from "../process/census.js";
 import { cancelRecordPath, concernsTaskflow, controlFolderOf, processesRecordPath } from "../runs/control.js";
 import { answersTo } from "../runs/locate.js";
 import { OUT_OF_REACH } from "../runs/project.js";
@@ -41,10 +42,9 @@ export type Way = readonly string[];
 export const pathOf = ({ root }: Site, way: Way): string => [root, ...way].join(sep);
 export const outputsWay = (id: RunId): Way => [OWN_FOLDER, OUTPUTS, keyOf(id)];
 export const traceWay = (dir: FlowDir, id: RunId): Way => [...(dir === FLAT ? [] : [dir]), `${id}.trace.jsonl`];
-export const cancelWay = (id: RunId): Way => [OWN_FOLDER, "cancel", `${keyOf(id)}.cancel`];
+const cancelWay = (id: RunId): Way => [OWN_FOLDER, "cancel", `${keyOf(id)}.cancel`];
 /** The log comes before the claim, as everywhere: a log without a claim would still count as one. */
-export const liveWays = (id: RunId): Way[] =>
-  ["log", "claim"].map((end) => [OWN_FOLDER, "live", `${keyOf(id)}.${end}`]);
+const liveWays = (id: RunId): Way[] => ["log", "claim"].map((end) => [OWN_FOLDER, "live", `${keyOf(id)}.${end}`]);
 
 /** The id "." has no context: that name is the folder of all contexts. */
 const plainFolders = (id: RunId): Way[] => [outputsWay(id), ...(isPlainName(id) ? [[CONTEXTS, id]] : [])];

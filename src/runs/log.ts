@@ -6,11 +6,13 @@
 //   F <hash>           a run file with this content is about to replace both the old one and the log
 //
 // Times stand last, between tabs, so that a listing finds the run's `updatedAt` in the last few bytes.
+
+import { namesIn } from "../disk/folders.js";
 import { readAt, readFile, withFile } from "../disk/read.js";
 import { decodeRecord, encodeRecord } from "../disk/records.js";
 import { checksumHex } from "../model/hash.js";
-import type { RunId } from "../model/ids.js";
-import { logPath } from "../model/layout.js";
+import { type RunId, runIdOfKey } from "../model/ids.js";
+import { logPath, ownPath } from "../model/layout.js";
 import { MAX_RUN_BYTES } from "../model/limits.js";
 import { applyPatches } from "../model/patch.js";
 import type { StoredRun } from "../model/run.js";
@@ -80,6 +82,15 @@ export function applyLog(run: StoredRun, fileBytes: Uint8Array, log: Log): { run
     // A record with a good checksum and bad content was not written by us.
     return { run, state: "mismatched" };
   }
+}
+
+/** The runs that have a log, or a claim, or either. */
+export function* liveRuns(site: Site, ...kinds: ("log" | "claim")[]): Op<RunId[]> {
+  const names = (yield* hasOwnFolder(site, "live")) ? yield* namesIn(ownPath(site, "live")) : [];
+  return names.flatMap((name) => {
+    const kind = kinds.find((each) => name.endsWith(`.${each}`));
+    return (kind && runIdOfKey(name.slice(0, -kind.length - 1))) ?? [];
+  });
 }
 
 /** The time of the log's last checkpoint, if it ends in a whole one. */

@@ -34,7 +34,7 @@ export interface Damaged {
 }
 
 export type Reading = Found | Damaged | { readonly state: "missing" };
-export const MISSING: Reading = { state: "missing" };
+const MISSING: Reading = { state: "missing" };
 
 type Place = Pick<Copy, "dir" | "path">;
 

@@ -14,6 +14,7 @@ import { announce, confirm, endAnnouncement } from "../catalog/journal.js";
 import { syncFolder } from "../disk/folders.js";
 import { discard } from "../disk/write.js";
 import { claimOn } from "../live/claim.js";
+import { workerOf } from "../live/detached.js";
 import { removeUnder } from "../lock/bin.js";
 import { assertHeld } from "../lock/fence.js";
 import { describeOwner } from "../lock/judge.js";
@@ -21,7 +22,6 @@ import type { HeldLock } from "../lock/take.js";
 import { quote } from "../model/errors.js";
 import type { RunId } from "../model/ids.js";
 import { flowPath } from "../model/layout.js";
-import { isPid } from "../model/pid.js";
 import { changedSincePlan, noSuchRun, protectionOf, type Refusal, type Removal, refusal } from "../model/retention.js";
 import { type Clearance, inspectFolders, tryRenames } from "../retention/belongings.js";
 import { tombstonePath, writeTombstone } from "../retention/tombstone.js";
@@ -82,8 +82,9 @@ export function* examine(store: Store, id: RunId, { planned, force }: Grounds): 
   if (doomed.damaged[0] && !force) return { refusal: refusal("damaged", describeDamage(doomed.damaged[0])) };
   if (!current) return doomed;
 
-  const { status, pinned, detached, pid } = current.run;
-  if (status === "running" && detached === true && isPid(pid) && (yield* sys.probe(pid)).state !== "dead") {
+  const { status, pinned } = current.run;
+  const pid = workerOf(current.run);
+  if (pid !== undefined && (yield* sys.probe(pid)).state !== "dead") {
     return { refusal: refusal("claimed", `its detached worker, pid ${pid}, is alive`) };
   }
   // Its owner is proven dead, and nobody has written it since.

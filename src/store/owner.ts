@@ -1,9 +1,9 @@
 import { claimOn } from "../live/claim.js";
+import { workerOf } from "../live/detached.js";
 import { checkNotAborted } from "../model/errors.js";
 import { checkRunId } from "../model/ids.js";
 import type { RunOwner } from "../model/live.js";
 import { checkOptions, type WaitOptions } from "../model/options.js";
-import { isPid } from "../model/pid.js";
 import { findRun } from "../runs/read.js";
 import { type Op, sys } from "../sys/op.js";
 import type { Store } from "./store.js";
@@ -19,8 +19,7 @@ export function* getOwner(store: Store, runId: unknown, options: WaitOptions = {
   }
   // Taskflow's detached workers hold no claim, and leave their pid in the run.
   const reading = yield* findRun(store, id);
-  if (reading.state !== "found") return undefined;
-  const { status, detached, pid } = reading.run;
-  if (status !== "running" || detached !== true || !isPid(pid)) return undefined;
+  const pid = reading.state === "found" ? workerOf(reading.run) : undefined;
+  if (pid === undefined) return undefined;
   return { pid, alive: (yield* sys.probe(pid)).state !== "dead" };
 }

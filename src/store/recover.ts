@@ -1,18 +1,18 @@
 // Finalising runs whose owners have died. Each is judged again under its lock, so racing recoverers finalise it once.
-import { namesIn } from "../disk/folders.js";
+
 import { claimOn, removeClaim, removeLog } from "../live/claim.js";
 import { deadWorkerOf } from "../live/detached.js";
 import { describeOwner } from "../lock/judge.js";
 import { checkNotAborted, isStoreError } from "../model/errors.js";
-import { type RunId, runIdOfKey } from "../model/ids.js";
-import { ownPath } from "../model/layout.js";
+import type { RunId } from "../model/ids.js";
 import { type RecoverOptions, recovered } from "../model/live.js";
 import { checkFlag, checkOptions } from "../model/options.js";
 import { isPid } from "../model/pid.js";
 import { EVERY_RUN } from "../model/query.js";
 import { type CheckedRun, encodeRun } from "../model/run.js";
+import { liveRuns } from "../runs/log.js";
 import { checkedRun, findRun } from "../runs/read.js";
-import { hasOwnFolder, prepareToWrite, waitFor } from "../runs/site.js";
+import { prepareToWrite, waitFor } from "../runs/site.js";
 import { failedWith, faultOf } from "../sys/failure.js";
 import { type Op, sys } from "../sys/op.js";
 import { type HeldRun, withRunLocked } from "./locking.js";
@@ -37,7 +37,7 @@ export function* recoverRuns(store: Store, options: RecoverOptions = {}): Op<{ r
     if (outcome?.failed) done.push(id);
     if (outcome) yield* afterWrite(store, id, outcome.written);
   }
-  for (const id of new Set([...(yield* claimedRuns(store)), ...running.map((entry) => entry.runId)])) {
+  for (const id of new Set([...(yield* liveRuns(store, "claim", "log")), ...running.map((entry) => entry.runId)])) {
     checkNotAborted(options.signal);
     const fault = yield* faultOf(recover(id));
     if (!fault || isStoreError(fault, "RUN_CLAIMED")) continue;
@@ -47,12 +47,6 @@ export function* recoverRuns(store: Store, options: RecoverOptions = {}): Op<{ r
     store.warn({ code: "NOT_RECOVERED", message: fault.message, path: fault.path, runId: id });
   }
   return { recovered: done.sort() };
-}
-
-function* claimedRuns(store: Store): Op<RunId[]> {
-  if (!(yield* hasOwnFolder(store, "live"))) return [];
-  const names = yield* namesIn(ownPath(store, "live"));
-  return names.flatMap((name) => runIdOfKey(/^(.*)\.(claim|log)$/.exec(name)?.[1] ?? "") ?? []);
 }
 
 export function* examine(store: Store, id: RunId): Op<Finding | undefined> {

@@ -5,7 +5,8 @@
 // 3. Without the lock, empty the trash.
 //
 // The folder itself is the reminder, so whatever was not released is tried again by any later pass in any process.
-import { Census, judge } from "../artifacts/holdings.js";
+
+import { judge } from "../artifacts/holdings.js";
 import { emptyTrash, snapshotFolder } from "../artifacts/trash.js";
 import { trashFolder } from "../artifacts/workspace.js";
 import { ensureFolder } from "../disk/folders.js";
@@ -15,6 +16,7 @@ import { checkRunId, keyOf, type RunId } from "../model/ids.js";
 import { ownPath } from "../model/layout.js";
 import { checkOptions, type WaitOptions } from "../model/options.js";
 import { hasRunEnded, SCRATCH, scratchNames } from "../model/spaces.js";
+import { Census } from "../process/census.js";
 import { findRun } from "../runs/read.js";
 import { ensureOwnFolder } from "../runs/site.js";
 import { type Fault, faultOf } from "../sys/failure.js";

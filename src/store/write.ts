@@ -42,7 +42,7 @@ export function* admitWriter(held: HeldRun): Op<void> {
   yield* keepMismatchedLog(held, yield* findRun(store, id));
 }
 
-export function* keepMismatchedLog({ store, id }: HeldRun, reading: Reading): Op<void> {
+function* keepMismatchedLog({ store, id }: HeldRun, reading: Reading): Op<void> {
   if (reading.state === "found" && reading.log?.state !== "mismatched") return;
   yield* setAside(store, logMismatch(store, id));
 }

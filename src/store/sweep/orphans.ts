@@ -103,7 +103,7 @@ export function* orphansAmong(
   };
 }
 
-export const countOf = ({ files, folders, notes }: Orphans): number => files.length + folders.length + notes.length;
+const countOf = ({ files, folders, notes }: Orphans): number => files.length + folders.length + notes.length;
 
 /** Whether all that was due has gone. */
 export function clearOrphansOf(sweep: Sweep, id: RunId, ways: readonly Way[]): Op<boolean> {
