@@ -11,7 +11,8 @@ import { asyncStore } from "../support/stores.js";
 
 const COMMAND = fileURLToPath(new URL("../../dist/cli.js", import.meta.url));
 const AS_TERMINAL = ["--import", new URL("as-terminal.mjs", import.meta.url).href];
-const CLEAN = { NO_COLOR: "", FORCE_COLOR: "", RUNSTORE_DIR: "", RUNSTORE_URL: "", RUNSTORE_SCHEMA: "" };
+const UNSET = ["NO_COLOR", "FORCE_COLOR", "RUNSTORE_DIR", "RUNSTORE_URL", "RUNSTORE_SCHEMA"];
+const CLEAN = Object.fromEntries(UNSET.map((name) => [name, undefined]));
 
 export const ESCAPE = "\u001b";
 
