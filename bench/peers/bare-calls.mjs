@@ -80,13 +80,16 @@ export function appendBare(path, phases, durable = false) {
   return fold(path, log, phases, durable);
 }
 
-const [write, fstat] = [promisify(fs.write), promisify(fs.fstat)];
+const [write, fdatasync, fstat] = [fs.write, fs.fdatasync, fs.fstat].map(promisify);
 
-export async function appendBareAsync(path, phases) {
+/** The phases that are in flight together share one write, one fsync and one look. */
+export async function appendBareAsync(path, phases, durable = false, inFlight = 1) {
   const log = fs.openSync(`${path}.log`, "a");
-  for (const phase of phases) {
-    await write(log, JSON.stringify(phase));
+  for (let first = 0; first < phases.length; first += inFlight) {
+    const records = phases.slice(first, first + inFlight).map((phase) => JSON.stringify(phase));
+    await write(log, records.join(""));
+    if (durable) await fdatasync(log);
     await fstat(log);
   }
-  return fold(path, log, phases, false);
+  return fold(path, log, phases, durable);
 }

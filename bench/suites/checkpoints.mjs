@@ -50,8 +50,8 @@ export async function checkpoints({ large: { dir, project, ours, sqlite, sqliteF
     SQLite: () => inDatabase(db),
     "SQLite, with updatedAt": () => inDatabase(db, db.savePhaseAndTime),
   });
-  const bare = (append, durable) => ({
-    "our calls, bare": () => append(`${project}/floor/${newRun().runId}`, PHASES, durable),
+  const bare = (append, durable, inFlight) => ({
+    "our calls, bare": () => append(`${project}/floor/${newRun().runId}`, PHASES, durable, inFlight),
   });
   const blocking = { runstore: () => inSyncStore(ours), ...inSqlite(sqlite), LMDB: () => inDatabase(lmdb) };
   await run("", { ...blocking, ...bare(appendBare) }, { SQLite: 0.4, LMDB: 1 }, 40);
@@ -62,7 +62,11 @@ export async function checkpoints({ large: { dir, project, ours, sqlite, sqliteF
   const [durable, durableAsync, full] = [openStoreSync(dir), await openStore(dir), openSqlite(sqliteFile, "power")];
   const synced = { runstore: () => inSyncStore(durable), ...inSqlite(full), ...bare(appendBare, true) };
   await run(', "power"', synced, { SQLite: 1 }, 15);
-  const together = { runstore: () => inAsyncStore(durableAsync, 16), ...inSqlite(full) };
+  const together = {
+    runstore: () => inAsyncStore(durableAsync, 16),
+    ...inSqlite(full),
+    ...bare(appendBareAsync, true, 16),
+  };
   await run(', "power", 16 in flight', together, { SQLite: 0.5 }, 15);
   await Promise.all([viaAsync, durable, durableAsync, full].map((store) => store.close()));
 }

@@ -62,7 +62,9 @@ export async function saves({ stores, large, report }) {
 export async function loads({ stores, report }) {
   for (const { size, dir, ours, sqlite, lmdb, world, worldIds } of stores) {
     const runs = Array.from({ length: size }, (_, n) => ({ runId: idOf(n), flowName: FLOWS[n % FLOWS.length] }));
-    const pick = (step, name) => scattered(step * 5 + name.length, size);
+    // These three read the same folder, so each has runs of its own: a file that another has just read costs less.
+    const lanes = { runstore: 1, floor: 2, "our calls, bare": 3 };
+    const pick = (step, name) => scattered(step * 5 + (lanes[name] ?? 0), size);
     const bare = openFloor(dir);
     const contenders = {
       runstore: (step) => ours.loadRun(runs[pick(step, "runstore")].runId),
