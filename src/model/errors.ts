@@ -81,6 +81,10 @@ export function invalid(what: string, wanted: string, got: unknown): RunStoreErr
   return new RunStoreError("INVALID_ARGUMENT", `${what} must be ${wanted}, but is ${quote(got)}`);
 }
 
+export function overLimit(message: string): RunStoreError {
+  return new RunStoreError("LIMIT_EXCEEDED", message);
+}
+
 export function runNotFound(runId: string): RunStoreError {
   return new RunStoreError("RUN_NOT_FOUND", `there is no run ${quote(runId)}`, { runId });
 }

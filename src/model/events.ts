@@ -1,11 +1,12 @@
 // A run's events: one JSON object a line, as in taskflow's trace file.
+
+import { toJson } from "./encode.js";
 import { invalid, RunStoreError } from "./errors.js";
 import { checksumHex } from "./hash.js";
 import { parseRecord } from "./json.js";
 import { MAX_EVENT_BATCH_BYTES, MAX_EVENT_BYTES, MIB } from "./limits.js";
 import { checkCount, checkFlag, checkOptions, type WaitOptions } from "./options.js";
 import { type LineFilter, NEWLINE, type Reads, SCAN_BYTES, startOfLastLines } from "./reads.js";
-import { toJson } from "./run.js";
 
 export interface ReadEventsOptions extends WaitOptions {
   /** Only the events after the one that came with this cursor. */

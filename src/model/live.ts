@@ -1,19 +1,12 @@
 // The rules of a claimed run's life, whatever stores it.
+
+import { encodeRun } from "./encode.js";
 import { invalid, quote, RunStoreError } from "./errors.js";
 import type { RunId } from "./ids.js";
 import { isRecord } from "./json.js";
 import { INDENTING_ALLOWANCE, MAX_RUN_BYTES, MIB } from "./limits.js";
 import type { WaitOptions } from "./options.js";
-import {
-  asData,
-  type CheckedRun,
-  encodeRun,
-  prepareRun,
-  type Run,
-  type RunInput,
-  type Status,
-  type StoredRun,
-} from "./run.js";
+import { asData, type CheckedRun, prepareRun, type Run, type RunInput, type Status, type StoredRun } from "./run.js";
 
 export interface ClaimOptions<R extends Run = Run> extends WaitOptions {
   /** The run's first state, used if there is no such run yet. Its status is always saved as `running`. */

@@ -1,8 +1,10 @@
 // A checkpoint's change to a run: fields replace, `phases` merges by key, and `undefined` removes.
+
+import { toJson } from "./encode.js";
 import { invalid, RunStoreError } from "./errors.js";
 import { isRecord } from "./json.js";
 import { copyPlain } from "./plain.js";
-import { asData, type CheckedRun, checkStatus, type Run, type StoredRun, settleOptionalFields, toJson } from "./run.js";
+import { asData, type CheckedRun, checkStatus, type Run, type StoredRun, settleOptionalFields } from "./run.js";
 
 /** The fields to set, then the names of the fields and of the phases to remove. */
 type Change = [fields: Record<string, unknown>, unset: string[], unsetPhases: string[]];

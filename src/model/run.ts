@@ -1,7 +1,7 @@
-import { invalid, messageOf, quote, RunStoreError } from "./errors.js";
+import { invalid, overLimit, quote, RunStoreError } from "./errors.js";
 import { checkRunId, type FlowDir, newRunId, type RunId, safeFlowDirName } from "./ids.js";
 import { isFiniteNumber, isRecord } from "./json.js";
-import { MAX_INDEXED_TEXT_LENGTH, MAX_LABELS, MAX_LABELS_BYTES, MAX_NAME_BYTES, MAX_RUN_BYTES, MIB } from "./limits.js";
+import { MAX_INDEXED_TEXT_LENGTH, MAX_LABELS, MAX_LABELS_BYTES, MAX_NAME_BYTES } from "./limits.js";
 import { checkFlag, checkOptions, isThenable, type WaitOptions } from "./options.js";
 
 export const STATUSES = ["running", "completed", "failed", "paused", "blocked"] as const;
@@ -64,10 +64,6 @@ export function flawOf(run: StoredRun): string | undefined {
 export function flowDirOf(flowName: string): FlowDir | undefined {
   const name = safeFlowDirName(flowName);
   return name.length > MAX_NAME_BYTES || /^index\.json(\.|$)/i.test(name) ? undefined : (name as FlowDir);
-}
-
-function overLimit(message: string): RunStoreError {
-  return new RunStoreError("LIMIT_EXCEEDED", message);
 }
 
 function checkText(what: string, value: unknown): string {
@@ -188,52 +184,6 @@ export function applyChange(
     { ...next, createdAt: next.createdAt ?? createdAt, updatedAt: next.updatedAt ?? updatedAt },
     { now, keepUpdatedAt },
   );
-}
-
-export function tooLarge(): RunStoreError {
-  return overLimit(`the run would take over ${MAX_RUN_BYTES / MIB} MiB; keep large data in outputs`);
-}
-
-export function toJson(value: unknown, indent?: number): string {
-  let text: string;
-  try {
-    text = JSON.stringify(value, null, indent);
-  } catch (cause) {
-    if (!(cause instanceof RangeError)) {
-      throw new RunStoreError("INVALID_ARGUMENT", `the value cannot be stored as JSON: ${messageOf(cause)}`, { cause });
-    }
-    throw cause.message.includes("string length") ? tooLarge() : overLimit("the value is nested too deeply for JSON");
-  }
-  if (text.length > MAX_RUN_BYTES) throw tooLarge();
-  return text;
-}
-
-/** The content of a run's file: indented JSON, as taskflow writes it. */
-export function encodeRun(run: StoredRun): Buffer {
-  const bytes = Buffer.from(toJson(run, 2));
-  if (bytes.length > MAX_RUN_BYTES) throw tooLarge();
-  return bytes;
-}
-
-/** How a top-level field starts in `encodeRun`'s output. No string can hold this, since its newline would be escaped. */
-export function fieldText(field: string, value: unknown): string {
-  return `\n  "${field}": ${JSON.stringify(value)}`;
-}
-
-export interface EncodedRun {
-  readonly run: CheckedRun;
-  bytes: Buffer;
-}
-
-/** Changes a time in a run that was encoded before its lock was taken, when the caller could not yet have changed it. */
-export function restamp(encoded: EncodedRun, field: "createdAt" | "updatedAt", time: number): void {
-  const { run, bytes } = encoded;
-  if (run[field] === time) return;
-  const [before, after] = [fieldText(field, run[field]), fieldText(field, time)];
-  const at = bytes.indexOf(before);
-  if (before.length === after.length) bytes.write(after, at);
-  else encoded.bytes = Buffer.concat([bytes.subarray(0, at), Buffer.from(after), bytes.subarray(at + before.length)]);
-  run[field] = time;
 }
 
 export function summaryOf(run: RunSummary): RunSummary {

@@ -1,11 +1,13 @@
 // A run as a row, and back. The columns hold the true times: those in `body` only keep their keys' places.
+
+import { encodeRun, toJson } from "../model/encode.js";
 import { quote, RunStoreError } from "../model/errors.js";
 import { digest } from "../model/hash.js";
 import type { RunId } from "../model/ids.js";
 import { isRecord, parseJson, parseRecord } from "../model/json.js";
 import { INDENTING_ALLOWANCE, MAX_RUN_BYTES } from "../model/limits.js";
 import { applyPatches } from "../model/patch.js";
-import { type CheckedRun, encodeRun, flawOf, type Run, type RunSummary, type Status, toJson } from "../model/run.js";
+import { type CheckedRun, flawOf, type Run, type RunSummary, type Status } from "../model/run.js";
 
 /** An index entry takes at most about 2,700 bytes. */
 const MAX_KEY_LENGTH = 256;

@@ -3,13 +3,14 @@
 import { claimOn, removeClaim, removeLog } from "../live/claim.js";
 import { deadWorkerOf } from "../live/detached.js";
 import { describeOwner } from "../lock/judge.js";
+import { encodeRun } from "../model/encode.js";
 import { checkNotAborted, isStoreError } from "../model/errors.js";
 import type { RunId } from "../model/ids.js";
 import { type RecoverOptions, recovered } from "../model/live.js";
 import { checkFlag, checkOptions } from "../model/options.js";
 import { isPid } from "../model/pid.js";
 import { EVERY_RUN } from "../model/query.js";
-import { type CheckedRun, encodeRun } from "../model/run.js";
+import type { CheckedRun } from "../model/run.js";
 import { liveRuns } from "../runs/log.js";
 import { checkedRun, findRun } from "../runs/read.js";
 import { prepareToWrite, waitFor } from "../runs/site.js";

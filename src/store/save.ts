@@ -1,4 +1,5 @@
 import { removeClaim } from "../live/claim.js";
+import { type EncodedRun, encodeRun, restamp } from "../model/encode.js";
 import { quote, RunStoreError, runNotFound } from "../model/errors.js";
 import { checkRunId } from "../model/ids.js";
 import { isFiniteNumber } from "../model/json.js";
@@ -9,10 +10,7 @@ import {
   type CheckedRun,
   checkFlowName,
   checkSaveOptions,
-  type EncodedRun,
-  encodeRun,
   prepareRun,
-  restamp,
   type SaveOptions,
   type UpdateOptions,
 } from "../model/run.js";

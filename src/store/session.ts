@@ -8,6 +8,7 @@ import { abandonClaim, type OpenLog, removeClaim, startLog } from "../live/claim
 import type { Vigil } from "../live/vigil.js";
 import { type Holding, stillOwns } from "../lock/hold.js";
 import { refreshIntervalMs } from "../lock/take.js";
+import { encodeRun } from "../model/encode.js";
 import { claimEnded, claimLost, type RunStoreError } from "../model/errors.js";
 import type { RunId } from "../model/ids.js";
 import { KIB } from "../model/limits.js";
@@ -22,7 +23,7 @@ import {
   listedIn,
   type Patch,
 } from "../model/patch.js";
-import { type CheckedRun, checkFlowName, encodeRun } from "../model/run.js";
+import { type CheckedRun, checkFlowName } from "../model/run.js";
 import { patchRecord } from "../runs/log.js";
 import { findRun } from "../runs/read.js";
 import { waitFor } from "../runs/site.js";
