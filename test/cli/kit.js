@@ -11,6 +11,7 @@ import { asyncStore } from "../support/stores.js";
 
 const COMMAND = fileURLToPath(new URL("../../dist/cli.js", import.meta.url));
 const AS_TERMINAL = ["--import", new URL("as-terminal.mjs", import.meta.url).href];
+// Unset, not empty: Node 22 warns on stderr when NO_COLOR meets a FORCE_COLOR of any value.
 const UNSET = ["NO_COLOR", "FORCE_COLOR", "RUNSTORE_DIR", "RUNSTORE_URL", "RUNSTORE_SCHEMA"];
 const CLEAN = Object.fromEntries(UNSET.map((name) => [name, undefined]));
 

@@ -125,3 +125,9 @@ test("outside a project it takes --dir or RUNSTORE_DIR, and says so", async () =
   expect((await run(["ls", "--dir", top], { cwd, env: { RUNSTORE_URL: "unused" } })).stdout).toContain("job");
   expect((await run("ls", { cwd, env: { RUNSTORE_DIR: store.dir } })).stdout).toContain("job");
 });
+
+test("an empty RUNSTORE_DIR, RUNSTORE_URL or RUNSTORE_SCHEMA counts as not set", async () => {
+  const { run } = await aProject("job");
+  const env = { RUNSTORE_DIR: "", RUNSTORE_URL: "", RUNSTORE_SCHEMA: "" };
+  expect(await run("ls", { env })).toMatchObject({ code: 0, stdout: expect.stringContaining("job") });
+});
