@@ -1,27 +1,28 @@
-export { type CopyOptions, type CopyResult, copyRuns } from "./api/copy/copy.js";
-export { openStore } from "./api/open.js";
-export { openStoreSync } from "./api/open-sync.js";
-export type { FileRunStore, FileRunStoreSync, LiveRun, LiveRunSync, RunStore, StoreOptions } from "./api/types.js";
-export { type LockOptions, withLock, withLockSync } from "./api/with-lock.js";
-export { type ErrorCode, RunStoreError } from "./model/errors.js";
-export type { EventRecord, ReadEventsOptions } from "./model/events.js";
-export { newRunId } from "./model/ids.js";
-export type { ClaimOptions, RecoverOptions, RunOwner } from "./model/live.js";
-export type { WaitOptions } from "./model/options.js";
-export type { OutputData, OutputInfo, OutputOptions, OutputResult } from "./model/outputs.js";
-export type { OutputPage, ReadOutputOptions } from "./model/paging.js";
-export type { Problem, ProblemCode } from "./model/problems.js";
-export type { Page, Query, RunChange } from "./model/query.js";
 export type {
-  DeleteOptions,
-  KeepReason,
-  Progress,
-  PruneOptions,
-  PruneResult,
-  Removal,
-  Retention,
-} from "./model/retention.js";
-export type { Run, RunInput, RunSummary, SaveOptions, Status, UpdateOptions } from "./model/run.js";
-export type { RemoveWorkspaceOptions, WorkspaceOptions } from "./model/spaces.js";
-export type { RunUsage } from "./model/usage.js";
-export type { Finding, VerifyOptions, VerifyResult } from "./model/verify.js";
+  FileRunStore,
+  FileRunStoreSync,
+  LiveRun,
+  LiveRunSync,
+  RemoveWorkspaceOptions,
+  RunStore,
+  StoreOptions,
+  WorkspaceOptions,
+} from "./api/types.js";
+export { type CopyOptions, type CopyResult, copyRuns } from "./copy/copy.js";
+export type { ClaimOptions, RecoverOptions, RunOwner } from "./core/claims/rules.js";
+export { type ErrorCode, RunStoreError } from "./core/errors.js";
+export type { EventRecord, ReadEventsOptions } from "./core/events.js";
+export { newRunId } from "./core/ids.js";
+export type { WaitOptions } from "./core/options.js";
+export type { OutputPage, ReadOutputOptions } from "./core/outputs/paging.js";
+export type { OutputData, OutputInfo, OutputOptions, OutputResult } from "./core/outputs/rules.js";
+export type { Problem, ProblemCode } from "./core/problems.js";
+export type { DeleteOptions, Progress, PruneOptions, PruneResult, Retention } from "./core/retention/policy.js";
+export type { KeepReason, Removal } from "./core/retention/refusals.js";
+export type { Page, Query, RunChange } from "./core/runs/query.js";
+export type { Run, RunInput, SaveOptions, Status, UpdateOptions } from "./core/runs/run.js";
+export type { RunSummary } from "./core/runs/summary.js";
+export type { RunUsage } from "./core/runs/usage.js";
+export type { Finding, VerifyOptions, VerifyResult } from "./core/verify.js";
+export { openStore, openStoreSync } from "./file/open.js";
+export { type LockOptions, withLock, withLockSync } from "./file/with-lock.js";

@@ -1,49 +1,64 @@
 // The rules that keep every protocol within the simulator's reach.
 import path from "node:path";
+import { build } from "esbuild";
 import ts from "typescript";
 import { expect, test } from "vitest";
 
 const SRC = path.resolve(import.meta.dirname, "../src");
 
-/** A folder imports only from itself and from the rows above it. */
+const FEATURES = ["runs", "index", "claims", "outputs", "events", "workspaces", "retention", "verify", "interop"];
+
+/** A file imports only from its own row and the rows above it. It belongs to the longest name that leads to it. */
 const LAYERS = [
-  ["model"],
-  ["sys"],
-  ["disk", "process"],
-  ["lock"],
-  ["runs", "flows"],
-  ["artifacts"],
-  ["catalog"],
-  ["retention", "live"],
-  ["store"],
-  ["drivers"],
+  ["core"],
   ["api"],
-  ["index", "taskflow", "postgres"],
+  ["file/sys"],
+  ["file/fs", "file/process"],
+  ["file/lock"],
+  ["file/layout", "file/context", "file/names", "file/resources"],
+  ["file/store", ...FEATURES.map((feature) => `file/${feature}`)],
+  ["file/drivers"],
+  ["file"],
+  ["copy", "taskflow"],
+  ["postgres"],
+  ["index"],
   ["cli"],
 ];
-const NARROWER = { drivers: ["model", "sys"], cli: ["index", "taskflow", "postgres"] };
+/** These import from outside themselves only what is named here. */
+const NARROWER = {
+  "file/drivers": /^(core|file\/sys)\//,
+  postgres: /^(core|api)\//,
+  cli: /^((taskflow|postgres)\/)?index$/,
+};
+/** The folders that others enter by their `index.ts` alone. */
+const DOORS = ["file/sys", "file/fs", "file/lock", "file/interop"];
 const SYSTEM_MODULE = /^(node:)?(fs|child_process|module)(\/|$)|^write-file-atomic$/;
 
-const folderOf = (file) =>
+const nameOf = (file) =>
   path
     .relative(SRC, file)
-    .split(path.sep)[0]
+    .replaceAll(path.sep, "/")
     .replace(/\.[jt]s$/, "");
+const folderOf = (file) =>
+  LAYERS.flat()
+    .filter((folder) => `${nameOf(file)}/`.startsWith(`${folder}/`))
+    .sort((a, b) => b.length - a.length)[0];
 const rowOf = (folder) => LAYERS.findIndex((row) => row.includes(folder));
 
 /** A file that breaks each rule, so that a check which has stopped working cannot pass for a clean source. */
-const PLANTED = path.join(SRC, "lock", "planted.ts");
+const PLANTED = path.join(SRC, "file", "lock", "planted.ts");
 const PLANTED_TEXT = `
   import "node:fs/promises";
-  import "../store/store.js";
-  import { type Op, sys } from "../sys/op.js";
+  import "../store.js";
+  import "./planted.js";
+  import { type Op, sys } from "../sys/index.js";
   const maybe = (): Op<void> | undefined => undefined;
   export function* planted(): Op<unknown> {
     process.getBuiltinModule("node:child_process");
     process.kill(process.pid, 0);
     sys.unlink("a statement");
     maybe() ?? sys.unlink("an operand");
-    if (sys.lstat("a condition")) yield* sys.breathe();
+    if (sys.lstat("a condition")) yield* sys.yieldToLoop();
     ["a callback"].forEach((name) => sys.unlink(name));
     await sys.unlink("awaited");
     yield sys.unlink("without the star");
@@ -88,16 +103,65 @@ test("a folder imports only from the rows above it", () => {
     if (ts.isSourceFile(node)) return rowOf(folder) < 0;
     const name = moduleOf(node);
     if (!name?.startsWith(".")) return false;
-    const target = folderOf(path.resolve(path.dirname(file), name));
-    return target !== folder && !(NARROWER[folder]?.includes(target) ?? rowOf(target) < rowOf(folder));
+    const imported = path.resolve(path.dirname(file), name);
+    const target = folderOf(imported);
+    if (target === folder) return false;
+    if (DOORS.includes(target) && nameOf(imported) !== `${target}/index`) return true;
+    return !(NARROWER[folder]?.test(nameOf(imported)) ?? rowOf(target) <= rowOf(folder));
   });
   expect(source).toEqual([]);
   expect(planted).toHaveLength(1);
 });
 
+test("no files import each other in a circle, not even for types", () => {
+  const imports = new Map();
+  offences((node, _, file) => {
+    const name = moduleOf(node);
+    if (!imports.has(nameOf(file))) imports.set(nameOf(file), []);
+    if (name?.startsWith(".")) imports.get(nameOf(file)).push(nameOf(path.resolve(path.dirname(file), name)));
+  });
+  const [circles, done] = [[], new Set()];
+  function visit(name, trail) {
+    if (trail.includes(name)) circles.push([...trail.slice(trail.indexOf(name)), name].join(" > "));
+    else if (!done.has(name)) for (const next of imports.get(name)) visit(next, [...trail, name]);
+    done.add(name);
+  }
+  for (const name of imports.keys()) visit(name, []);
+  expect(circles).toEqual(["file/lock/planted > file/lock/planted"]);
+});
+
+test("`runstore/postgres` loads nothing of the file back end", async () => {
+  const options = { bundle: true, write: false, metafile: true, platform: "node", packages: "external", format: "esm" };
+  const { metafile } = await build({ ...options, entryPoints: [path.join(SRC, "postgres", "index.ts")] });
+  const folders = Object.keys(metafile.inputs).map((file) => folderOf(path.resolve(file)));
+  expect(new Set(folders)).toEqual(new Set(["core", "api", "postgres"]));
+});
+
+test.each([
+  ["api/facade", "getUsage:", ["api/async-store", "file/open"]],
+  ["api/async-store", "watchRuns:", ["api/async-store"]],
+  ["api/sync-store", "claimRun:", ["file/open"]],
+  ["file/workspaces/methods", "trackProcess:", ["file/open"]],
+  ["file/backend", "prune:", ["file/backend"]],
+  ["postgres/backend", "prune:", ["postgres/backend"]],
+])("a method that is misspelt in %s fails the compiler", (name, method, failing) => {
+  const misspelling = ts.createCompilerHost(config.options);
+  misspelling.getSourceFile = (file, version) => {
+    const original = program.getSourceFile(file);
+    return nameOf(file) === name
+      ? ts.createSourceFile(file, original.text.replace(method, `x${method}`), version)
+      : original;
+  };
+  const changed = ts.createProgram(config.fileNames, config.options, misspelling);
+  for (const each of failing) {
+    const file = config.fileNames.find((candidate) => nameOf(candidate) === each);
+    expect(changed.getSemanticDiagnostics(changed.getSourceFile(file)), each).not.toEqual([]);
+  }
+});
+
 test("only the drivers touch files, start programs or send signals", () => {
   const { source, planted } = offences((node, folder) => {
-    if (folder === "drivers" || node.importClause?.isTypeOnly) return false;
+    if (folder === "file/drivers" || node.importClause?.isTypeOnly) return false;
     if (ts.isPropertyAccessExpression(node)) return /\bprocess\.kill$/.test(node.getText());
     return SYSTEM_MODULE.test(moduleOf(node) ?? "");
   });

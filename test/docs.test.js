@@ -70,15 +70,15 @@ test.each(pages)("the links in %s lead somewhere", (page) => {
 test.each([
   ["errors.ts", "ErrorCode"],
   ["problems.ts", "ProblemCode"],
-  ["retention.ts", "KeepReason"],
+  ["retention/refusals.ts", "KeepReason"],
 ])("every code of %s has a row in the docs", (file, type) => {
-  const codes = new RegExp(`type ${type} =([^;]+);`).exec(read("src", "model", file))[1].match(/[\w-]+/g);
+  const codes = new RegExp(`type ${type} =([^;]+);`).exec(read("src", "core", file))[1].match(/[\w-]+/g);
   const manual = pages.map((page) => read(page)).join("\n");
   expect(codes.filter((code) => !manual.includes(`\n| \`${code}\``))).toEqual([]);
 });
 
 test("the demo resumes its killed worker with no phase run twice, and keeps a workspace that is in use", async () => {
-  const { stdout } = await run([path.join(ROOT, "docs", "examples", "demo.mjs")]);
+  const { stdout } = await run([path.join(ROOT, "examples", "demo.mjs")]);
   expect(stdout).toContain("cli: killed by SIGKILL");
   expect(stdout).toContain("over both attempts: fetch, build, test, package, publish\n");
   expect(stdout).toMatch(/kept web \(in-use\): .*preview.*\n(.*\n)+.*workspace removed: true\n +removed web\n/);

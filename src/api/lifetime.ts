@@ -1,15 +1,16 @@
 // What an asynchronous store has under way, so that closing it can wait for calls and end watches.
-import { whenAborted } from "../model/abort.js";
-import { aborted, storeClosed, timedOut } from "../model/errors.js";
-import { MAX_TIMER_MS } from "../model/limits.js";
-import type { WaitOptions } from "../model/options.js";
-import { publicError } from "../sys/failure.js";
 
-/** The reach of one call that waits. Its signal's reason is the error to throw. */
+import { whenAborted } from "../core/async/abort.js";
+import { aborted, type ErrorCode, isStoreError, publicError, storeClosed, timedOut } from "../core/errors.js";
+import { MAX_TIMER_MS, type WaitOptions } from "../core/index.js";
+
+/** One call that waits. Its signal's reason is the error to throw. */
 export interface Span {
   readonly signal: AbortSignal;
   /** Frees the timer and the listeners, and aborts `signal` if nothing else has. */
   end(): void;
+  /** The errors that end a stream without failing it. */
+  endsOn?: readonly ErrorCode[];
 }
 
 export class Lifetime {
@@ -18,7 +19,7 @@ export class Lifetime {
   private readonly spans = new Set<AbortController>();
 
   /** Runs one public call. It starts at once, so calls keep the order in which they were made. */
-  async call<T>(operation: string, runId: unknown, start: () => Promise<T>): Promise<T> {
+  readonly call = async <T>(operation: string, runId: unknown, start: () => Promise<T>): Promise<T> => {
     let work: Promise<T> | undefined;
     try {
       if (this.closed) throw storeClosed();
@@ -30,7 +31,7 @@ export class Lifetime {
     } finally {
       if (work) this.pending.delete(work);
     }
-  }
+  };
 
   /** For a call that may wait without end. Its signal aborts with the caller's, at the time limit, or on closing. */
   span({ signal, timeoutMs = Infinity }: WaitOptions, waitingFor: string): Span {
@@ -48,6 +49,36 @@ export class Lifetime {
       this.spans.delete(controller);
     });
     return { signal: controller.signal, end: () => controller.abort(storeClosed()) };
+  }
+
+  /** For a call that yields as it goes. `produce` checks its arguments, and then begins its span. */
+  stream<T>(
+    operation: string,
+    runId: unknown,
+    produce: (begin: Lifetime["span"]) => AsyncGenerator<T>,
+  ): AsyncGenerator<T> {
+    let span: Span | undefined;
+    const begin: Lifetime["span"] = (options, waitingFor) => (span = this.span(options, waitingFor));
+    async function* guarded(): AsyncGenerator<T> {
+      try {
+        yield* produce(begin);
+      } catch (error) {
+        const cause = span?.signal.aborted ? span.signal.reason : error;
+        if (!isStoreError(cause, ...(span?.endsOn ?? []))) throw publicError(cause, operation, runId);
+      } finally {
+        span?.end();
+      }
+    }
+    const generator = guarded();
+    const leave = generator.return.bind(generator);
+    // A generator that is waiting would get to its `return` or `throw` only after its next item, which may never come.
+    generator.return = (value) => {
+      if (span) span.endsOn = ["CLOSED"];
+      span?.end();
+      return leave(value);
+    };
+    generator.throw = (error) => generator.return(undefined).then(() => Promise.reject(error));
+    return generator;
   }
 
   async close(): Promise<void> {

@@ -1,112 +1,63 @@
 // The objects that `claimRun` returns.
-import { runAsync } from "../drivers/async.js";
-import { watchFile } from "../drivers/bell.js";
-import { runSync } from "../drivers/sync.js";
-import { checkNotAborted } from "../model/errors.js";
-import { cancelPath } from "../model/layout.js";
-import { checkFinalStatus } from "../model/live.js";
-import { checkOptions, type WaitOptions } from "../model/options.js";
-import { encodePatch, type Patch } from "../model/patch.js";
-import type { CheckedRun, Run } from "../model/run.js";
-import type { Session } from "../store/session.js";
-import type { Store } from "../store/store.js";
-import { publicError } from "../sys/failure.js";
-import type { Op } from "../sys/op.js";
+
+import type { ClaimedRun } from "../core/claims/claimed-run.js";
+import { checkFinalStatus } from "../core/claims/rules.js";
+import { callSync, checkWait, publicError, type WaitOptions } from "../core/index.js";
+import { encodePatch, type Patch } from "../core/runs/patch.js";
+import type { Session } from "./backend.js";
 import { Batcher } from "./batcher.js";
 import type { Lifetime } from "./lifetime.js";
 import type { LiveRun, LiveRunSync } from "./types.js";
 
-/** Keeps the session in `open` while it lasts, and has it look for a cancel as soon as one is written. */
-export function attend(store: Store, session: Session, open: Set<Session>, run: (op: Op<void>) => unknown): void {
-  const stop = watchFile(cancelPath(store, session.id), () => run(session.look()));
-  open.add(session);
-  session.onEnd = () => {
-    stop();
-    open.delete(session);
-  };
+function finalPatches({ fixed }: ClaimedRun, status: unknown, patch: unknown = {}): Patch[] {
+  return [encodePatch(patch, fixed), encodePatch({ status: checkFinalStatus(status) }, fixed)];
 }
 
-function checked(options: WaitOptions | undefined): WaitOptions | undefined {
-  if (options !== undefined) checkOptions(options);
-  checkNotAborted(options?.signal);
-  return options;
-}
-
-function finalPatches(session: Pick<Session, "fixed">, status: unknown, patch: unknown = {}): Patch[] {
-  return [encodePatch(patch, session.fixed), encodePatch({ status: checkFinalStatus(status) }, session.fixed)];
-}
-
-/** A back end's side of a claim. Its writes are called one at a time. */
-export interface AsyncSession extends Pick<Session, "id" | "fixed" | "run" | "signal"> {
-  checkpoint(patches: readonly Patch[], options?: WaitOptions): Promise<void>;
-  finish(patches: readonly Patch[], options?: WaitOptions): Promise<CheckedRun>;
-  release(options?: WaitOptions): Promise<void>;
-}
-
-export function driven(session: Session): AsyncSession {
-  return {
-    id: session.id,
-    signal: session.signal,
-    get fixed() {
-      return session.fixed;
-    },
-    get run() {
-      return session.run;
-    },
-    checkpoint: (patches, options) => runAsync(session.checkpoint(patches, options)),
-    finish: (patches, options) => runAsync(session.finish(patches, options)),
-    release: (options) => runAsync(session.release(options)),
-  };
-}
-
-export function liveRun<R extends Run>(session: AsyncSession, lifetime: Lifetime): LiveRun<R> {
-  const batcher = new Batcher<Patch>((patches, options) => session.checkpoint(patches, options));
+export function liveRun(session: Session<"async">, { call }: Lifetime): LiveRun {
+  const { claimed } = session;
+  const batcher = new Batcher<Patch>((patches, wait) => session.checkpoint(patches, wait));
+  // Not a call of the store's, since it must go on working after `close`.
   const release = async (options?: WaitOptions): Promise<void> => {
     try {
-      await batcher.after(() => session.release(checked(options)));
+      await batcher.after(() => session.release(checkWait(options)));
     } catch (error) {
-      throw publicError(error, "release", session.id);
+      throw publicError(error, "release", claimed.id);
     }
   };
   return {
     get run() {
-      return session.run as unknown as R;
+      return claimed.run;
     },
-    signal: session.signal,
+    signal: claimed.controller.signal,
     checkpoint: (patch, options) =>
-      lifetime.call("checkpoint", session.id, () => batcher.add(encodePatch(patch, session.fixed), checked(options))),
+      call("checkpoint", claimed.id, () => batcher.add(encodePatch(patch, claimed.fixed), checkWait(options))),
     finish: (status, patch, options) =>
-      lifetime.call("finish", session.id, () => {
-        const [patches, wait] = [finalPatches(session, status, patch), checked(options)];
-        return batcher.after(() => session.finish(patches, wait), wait) as Promise<unknown> as Promise<R>;
+      call("finish", claimed.id, () => {
+        const [patches, wait] = [finalPatches(claimed, status, patch), checkWait(options)];
+        return batcher.after(() => session.finish(patches, wait), wait);
       }),
     release,
     [Symbol.asyncDispose]: () => release(),
   };
 }
 
-export function liveRunSync<R extends Run>(session: Session): LiveRunSync<R> {
-  function call<T>(operation: string, start: () => Op<T>): T {
-    try {
-      return runSync(start());
-    } catch (error) {
-      throw publicError(error, operation, session.id);
-    }
-  }
-  const release = (options?: WaitOptions): void => call("release", () => session.release(checked(options)));
+export function liveRunSync(session: Session<"sync">): LiveRunSync {
+  const { claimed } = session;
+  const release = (options?: WaitOptions) => callSync("release", claimed.id, () => session.release(checkWait(options)));
   return {
     get run() {
-      return session.run as unknown as R;
+      return claimed.run;
     },
-    // A thread that blocks gets no file events, so asking for the signal is itself a look.
     get signal() {
-      runSync(session.look());
-      return session.signal;
+      session.heartbeat?.();
+      return claimed.controller.signal;
     },
     checkpoint: (patch, options) =>
-      call("checkpoint", () => session.checkpoint([encodePatch(patch, session.fixed)], checked(options))),
+      callSync("checkpoint", claimed.id, () =>
+        session.checkpoint([encodePatch(patch, claimed.fixed)], checkWait(options)),
+      ),
     finish: (status, patch, options) =>
-      call("finish", () => session.finish(finalPatches(session, status, patch), checked(options))) as unknown as R,
+      callSync("finish", claimed.id, () => session.finish(finalPatches(claimed, status, patch), checkWait(options))),
     release,
     [Symbol.dispose]: () => release(),
   };

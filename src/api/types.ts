@@ -1,16 +1,16 @@
 import type { Readable } from "node:stream";
-import type { EventRecord, ReadEventsOptions } from "../model/events.js";
-import type { ClaimOptions, RecoverOptions, RunOwner } from "../model/live.js";
-import type { WaitOptions } from "../model/options.js";
-import type { OutputData, OutputInfo, OutputOptions, OutputResult } from "../model/outputs.js";
-import type { OutputPage, ReadOutputOptions } from "../model/paging.js";
-import type { Problem } from "../model/problems.js";
-import type { Page, Query, RunChange } from "../model/query.js";
-import type { DeleteOptions, PruneOptions, PruneResult, Removal, Retention } from "../model/retention.js";
-import type { Run, RunInput, RunSummary, SaveOptions, Status, UpdateOptions } from "../model/run.js";
-import type { RemoveWorkspaceOptions, WorkspaceOptions } from "../model/spaces.js";
-import type { RunUsage } from "../model/usage.js";
-import type { VerifyOptions, VerifyResult } from "../model/verify.js";
+import type { ClaimOptions, RecoverOptions, RunOwner } from "../core/claims/rules.js";
+import type { EventRecord, ReadEventsOptions } from "../core/events.js";
+import type { Problem, WaitOptions } from "../core/index.js";
+import type { OutputPage, ReadOutputOptions } from "../core/outputs/paging.js";
+import type { OutputData, OutputInfo, OutputOptions, OutputResult } from "../core/outputs/rules.js";
+import type { DeleteOptions, PruneOptions, PruneResult, Retention } from "../core/retention/policy.js";
+import type { Removal } from "../core/retention/refusals.js";
+import type { Page, Query, RunChange } from "../core/runs/query.js";
+import type { Run, RunInput, SaveOptions, Status, UpdateOptions } from "../core/runs/run.js";
+import type { RunSummary } from "../core/runs/summary.js";
+import type { RunUsage } from "../core/runs/usage.js";
+import type { VerifyOptions, VerifyResult } from "../core/verify.js";
 
 export interface StoreOptions {
   /** `power`, the default, syncs each write to the disk. `process` survives any kill, but not a power cut. */
@@ -140,4 +140,18 @@ export interface FileRunStoreSync<R extends Run = Run>
   appendOutput(runId: string, name: string, data: string | Uint8Array, options?: WaitOptions): OutputResult;
   readEvents(runId: string, options?: Omit<ReadEventsOptions, "follow">): Iterable<EventRecord>;
   claimRun(runId: string, options?: ClaimOptions<R>): LiveRunSync<R>;
+}
+
+export interface WorkspaceOptions extends WaitOptions {
+  /** A folder in a git repository. The workspace is made a worktree of it, detached at its HEAD. */
+  worktreeOf?: string;
+  /** Other runs that are to have the same workspace under this name. If one of them has it already, this run joins. */
+  shareWith?: string | readonly string[];
+}
+
+export interface RemoveWorkspaceOptions extends WaitOptions {
+  /** First ends the run's tracked processes and their descendants. */
+  stopProcesses?: boolean;
+  /** Gives up uncommitted work, and goes on where a private record is lost. A folder that is in use still stays. */
+  force?: boolean;
 }

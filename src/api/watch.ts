@@ -1,93 +1,91 @@
-// Waiting for what other processes do. Each round looks at the disk; file events only start a round sooner.
-import { filesOf } from "../catalog/reread.js";
-import { runAsync } from "../drivers/async.js";
-import { Bell } from "../drivers/bell.js";
-import { quote, runNotFound } from "../model/errors.js";
-import { checkRunId } from "../model/ids.js";
-import { ownPath } from "../model/layout.js";
-import { checkOptions, type WaitOptions } from "../model/options.js";
-import type { Query, RunChange } from "../model/query.js";
-import type { CheckedRun } from "../model/run.js";
-import { locate } from "../runs/locate.js";
-import { Feed } from "../store/feed.js";
-import { loadRun } from "../store/list.js";
-import type { Store } from "../store/store.js";
-import { streamChanges } from "./change-stream.js";
-import type { Lifetime, Span } from "./lifetime.js";
+// The calls that scan, follow or wait, for any asynchronous store.
 
-const POLL_MS = 500;
-const REREAD_MS = 2000;
-/** A save rings several times. Rounds this far apart keep a watcher of a busy store from taking a whole core. */
-const MIN_ROUND_MS = 4;
+import { EventReader, type EventRecord, type ReadEventsOptions } from "../core/events.js";
+import { aborted, checkRunId, checkWait, POLL_MS, publicError, quote, type WaitOptions } from "../core/index.js";
+import { checkQuery, type Query, type RunChange } from "../core/runs/query.js";
+import { type RunSummary, summaryOf } from "../core/runs/summary.js";
+import type { AsyncBackend } from "./backend.js";
+import { takeSnapshot } from "./facade.js";
+import type { Lifetime } from "./lifetime.js";
+import { Poller } from "./poller.js";
 
-export class Rounds {
-  readonly bell: Bell;
-  startedAt = -Infinity;
+/** A scan that nothing slows down still gives the event loop a turn after this many runs. */
+const SCAN_STRIDE = 4096;
+/** A backlog older than this is brought up to date before more of it is handed out. */
+const MAX_BACKLOG_AGE_MS = 50;
 
-  constructor(
-    folders: readonly string[],
-    private readonly span: Span,
-  ) {
-    this.bell = new Bell(folders, POLL_MS);
-    span.signal.addEventListener("abort", () => this.bell.close());
-  }
-
-  /** Call before each look at the disk. Throws once the span has ended. */
-  start(): void {
-    this.span.signal.throwIfAborted();
-    this.startedAt = performance.now();
-    this.bell.arm();
-  }
-
-  async wait(): Promise<void> {
-    await this.bell.wait();
-    const leftMs = this.startedAt + MIN_ROUND_MS - performance.now();
-    if (leftMs > 0) await new Promise((resolve) => setTimeout(resolve, leftMs));
+export async function* scanRuns(backend: AsyncBackend, { call }: Lifetime, query?: Query): AsyncGenerator<RunSummary> {
+  let count = 0;
+  for (const run of await call("scanRuns", undefined, () => takeSnapshot<"async">(backend, query))) {
+    if (++count % SCAN_STRIDE === 0) await new Promise(setImmediate);
+    if (query?.signal?.aborted) throw publicError(aborted(query.signal), "scanRuns");
+    yield summaryOf(run);
   }
 }
 
-export function watchRuns(store: Store, lifetime: Lifetime, query: Query = {}): AsyncGenerator<RunChange> {
-  return streamChanges(lifetime, query, (selection, span) => {
-    const feed = new Feed(store, selection);
-    span.signal.addEventListener("abort", () => feed.close());
-    const rounds = new Rounds([store.root, ownPath(store), ownPath(store, "live")], span);
-    return {
-      refresh() {
-        rounds.start();
-        return runAsync(feed.refresh(span.signal));
-      },
-      take: () => feed.take(),
-      wait: () => rounds.wait(),
-    };
+export function watchRuns(backend: AsyncBackend, lifetime: Lifetime, query: Query): AsyncGenerator<RunChange> {
+  return lifetime.stream("watchRuns", undefined, async function* (begin) {
+    const selection = checkQuery(query, Infinity);
+    const span = begin(query, "changes");
+    // Closing the store ends a watch, as reaching the end of a file would.
+    span.endsOn = ["CLOSED"];
+    const { signal } = span;
+    const [feed, poller] = [backend.openFeed(selection), new Poller(backend, { kind: "run" }, span)];
+    signal.addEventListener("abort", () => feed.close?.());
+    for (;;) {
+      await poller.start();
+      await lifetime.call("watchRuns", undefined, () => feed.refresh(signal));
+      const staleAt = performance.now() + MAX_BACKLOG_AGE_MS;
+      let change: RunChange | undefined;
+      do {
+        signal.throwIfAborted();
+        change = feed.take();
+        if (change) yield change;
+      } while (change && performance.now() < staleAt);
+      if (!change) await poller.wait();
+    }
   });
 }
 
-export async function waitForRun(
-  store: Store,
-  lifetime: Lifetime,
-  runId: unknown,
-  options: WaitOptions = {},
-): Promise<CheckedRun> {
+export async function waitForRun(backend: AsyncBackend, lifetime: Lifetime, runId: unknown, options: WaitOptions) {
   const id = checkRunId(runId);
-  checkOptions(options);
-  const span = lifetime.span(options, `the run ${quote(id)} to stop running`);
+  const span = lifetime.span(checkWait(options), `the run ${quote(id)} to stop running`);
   try {
-    const rounds = new Rounds([], span);
-    let seen: string | undefined;
-    for (let readAt = 0; ; await rounds.wait()) {
-      rounds.start();
-      const { copies } = await runAsync(locate(store, id));
-      for (const { path } of copies) rounds.bell.addFile(path);
-      // Every change of status replaces the file. Two versions can look alike, so now and then it is read regardless.
-      const files = filesOf(copies);
-      if (files === seen && rounds.startedAt - readAt < REREAD_MS) continue;
-      const run = await runAsync(loadRun(store, id));
-      if (run && run.status !== "running") return run;
-      // A run that was there gets until the next full read to come back: its store may be being restored.
-      if (!run && (seen === undefined || files === seen)) throw runNotFound(id);
-      [seen, readAt] = [files, rounds.startedAt];
+    const [poll, poller] = [backend.pollRun(id), new Poller(backend, { kind: "run", id }, span)];
+    const untilSpanEnds = { signal: span.signal, timeoutMs: Infinity };
+    // However short the time limit, a run that has already ended is an answer.
+    for (let wait = (options.timeoutMs ?? Infinity) < POLL_MS ? options : untilSpanEnds; ; wait = untilSpanEnds) {
+      await poller.start();
+      const run = await poll(wait);
+      if (run) return run;
+      await poller.wait();
     }
+  } catch (error) {
+    throw span.signal.aborted ? span.signal.reason : error;
   } finally {
     span.end();
   }
+}
+
+export function streamEvents(backend: AsyncBackend, lifetime: Lifetime, runId: unknown, options: ReadEventsOptions) {
+  return lifetime.stream("readEvents", runId, async function* (begin): AsyncGenerator<EventRecord> {
+    const [id, reader] = [checkRunId(runId), new EventReader(options)];
+    const span = begin(options, "events");
+    const { signal } = span;
+    const poller = reader.follow ? new Poller(backend, { kind: "events", id }, span) : undefined;
+    const wait = { signal, timeoutMs: poller ? Infinity : options.timeoutMs };
+    for (;;) {
+      signal.throwIfAborted();
+      await poller?.start();
+      const records = await lifetime.call("readEvents", id, () => backend.readEvents(id, reader, wait));
+      // For a follower, both mean that nothing more will come.
+      if (poller) span.endsOn = ["CLOSED", "RUN_NOT_FOUND"];
+      for (const record of records) {
+        signal.throwIfAborted();
+        yield record;
+      }
+      if (reader.caughtUp && !poller) return;
+      if (reader.caughtUp) await poller?.wait();
+    }
+  });
 }

@@ -1,10 +1,9 @@
 // Outputs and events as bytes in rows. They are the file store's bytes, so clipping, paging and cursors are its too.
-import type { Edit } from "../model/clip.js";
-import { runNotFound } from "../model/errors.js";
-import type { RunId } from "../model/ids.js";
-import { KIB } from "../model/limits.js";
-import type { Reads } from "../model/reads.js";
-import type { Sql } from "./connection.js";
+
+import type { Reads } from "../core/data/range-reads.js";
+import { KIB, type RunId, runNotFound } from "../core/index.js";
+import type { Edit } from "../core/outputs/truncate.js";
+import type { Sql } from "./connection/connection.js";
 
 /** An `upload` is a new version of an output that is still arriving. */
 export type Kind = "output" | "upload" | "events";

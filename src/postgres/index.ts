@@ -1,2 +1,2 @@
+export type { PostgresPool } from "./connection/pool.js";
 export { openPostgresStore, type PostgresStoreOptions } from "./open.js";
-export type { PostgresPool } from "./pool.js";

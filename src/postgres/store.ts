@@ -1,23 +1,30 @@
 // An open store, and the steps that its writes share.
-import { enter } from "../drivers/turns.js";
-import { checkNotAborted, quote, RunStoreError } from "../model/errors.js";
-import type { RunId } from "../model/ids.js";
-import type { WaitOptions } from "../model/options.js";
-import type { CheckedRun } from "../model/run.js";
-import type { Sql } from "./connection.js";
-import type { Database, WriteOptions } from "./database.js";
-import type { Notices } from "./notices.js";
-import { decodeRun, type EncodedRow, type RunRow, runColumns } from "./rows.js";
-import type { Sentry } from "./sentry.js";
-import type { Upkeep } from "./upkeep.js";
+
+import { lockKey } from "../core/async/keyed-mutex.js";
+import { checkNotAborted, quote, type RunId, RunStoreError, type WaitOptions } from "../core/index.js";
+import type { CheckedRun, SaveRequest } from "../core/runs/run.js";
+import type { LeaseKeeper } from "./claims/lease-keeper.js";
+import type { Sql } from "./connection/connection.js";
+import type { Database, WriteOptions } from "./connection/database.js";
+import type { Notifications } from "./connection/notifications.js";
+import { decodeRun, type EncodedRow, type RunRow, runColumns } from "./runs/rows.js";
+
+/** What follows a write. */
+export interface Maintenance {
+  /** Nothing in it can fail the write. */
+  afterWrite(store: Store, id: RunId): Promise<void>;
+  /** Lets the next write make a pass of retention. */
+  reset(): void;
+  close(): Promise<void>;
+}
 
 export interface Store {
   /** Tells this store's queues from those of others in the process. */
   readonly key: string;
   readonly db: Database;
-  readonly notices: Notices;
-  readonly sentry: Sentry;
-  readonly upkeep: Upkeep;
+  readonly notifications: Notifications;
+  readonly leases: LeaseKeeper;
+  readonly maintenance: Maintenance;
 }
 
 /** One store's writes to a run go in the order of their calls, and wait here instead of each holding a connection. */
@@ -31,7 +38,7 @@ export async function inTurn<T>(
   checkNotAborted(signal);
   db.checkWritable();
   const began = performance.now();
-  const leave = await enter(key + id, timeoutMs, signal);
+  const leave = await lockKey(key + id, timeoutMs, signal);
   if (!leave) {
     checkNotAborted(signal);
     throw new RunStoreError("LOCK_TIMEOUT", `waited ${timeoutMs} ms for this store's earlier writes to ${quote(id)}`);
@@ -61,11 +68,7 @@ export async function readRun({ schema }: Database, sql: Sql, id: RunId): Promis
   return row && decodeRun(id, row);
 }
 
-export interface Terms {
-  /** Takes the time from the stored run, or for a new run from `updatedAt`. */
-  readonly inheritCreatedAt?: boolean;
-  readonly keepUpdatedAt?: boolean;
-  readonly ifAbsent?: boolean;
+export interface WriteTerms extends Omit<SaveRequest, "run"> {
   /** Given by an owner. Without it, a run that has a living owner is refused. */
   readonly fence?: string;
   readonly keepLease?: boolean;
@@ -76,7 +79,7 @@ export async function writeRun(
   db: Database,
   via: Sql | WaitOptions,
   { run, columns }: EncodedRow,
-  { inheritCreatedAt, keepUpdatedAt, ifAbsent = false, fence, keepLease = false }: Terms,
+  { inheritCreatedAt, keepUpdatedAt, ifAbsent = false, fence, keepLease = false }: WriteTerms,
 ): Promise<CheckedRun> {
   const times = [inheritCreatedAt ? null : run.createdAt, keepUpdatedAt ? run.updatedAt : null];
   const values = [...columns, ...times, ifAbsent, fence, keepLease];

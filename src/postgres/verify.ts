@@ -1,17 +1,14 @@
 // Checking a store. A crash leaves nothing half written here, so damage comes from a row that was edited by hand.
-import { isStoreError, quote, RunStoreError } from "../model/errors.js";
-import type { RunId } from "../model/ids.js";
-import { MIB } from "../model/limits.js";
-import type { WaitOptions } from "../model/options.js";
-import type { Problem } from "../model/problems.js";
-import { settleOptionalFields } from "../model/run.js";
-import { checkVerifyOptions, type Finding, type VerifyOptions, type VerifyResult } from "../model/verify.js";
-import { recover } from "./claims.js";
-import type { Row } from "./connection.js";
-import { clearLeftovers } from "./leftovers.js";
-import { getRetention } from "./policy.js";
-import { IS_HELD } from "./routines.js";
-import { decodeRun, listedColumns, type RunRow, runColumns } from "./rows.js";
+
+import { isStoreError, MIB, type Problem, quote, type RunId, RunStoreError, type WaitOptions } from "../core/index.js";
+import { normalizeOptionalFields } from "../core/runs/run.js";
+import type { Finding, VerifyOptions, VerifyResult } from "../core/verify.js";
+import { recover } from "./claims/claims.js";
+import type { Row } from "./connection/connection.js";
+import { IS_HELD } from "./connection/sql-text.js";
+import { getRetention } from "./retention/config.js";
+import { clearLeftovers } from "./retention/sweep.js";
+import { decodeRun, listedColumns, type RunRow, runColumns } from "./runs/rows.js";
 import { readRun, type Store, withRunLocked } from "./store.js";
 
 const BATCH_RUNS = 1024;
@@ -35,7 +32,7 @@ class Audit {
     const tooNew = this.store.db.tooNew();
     try {
       if (tooNew) await this.report({ code: "FORMAT_TOO_NEW", message: tooNew.message });
-      else await getRetention(this.store, this.wait);
+      else await getRetention(this.store.db, this.wait);
     } catch (error) {
       if (!isStoreError(error, "CONFIG_INVALID")) throw error;
       await this.report({ code: "CONFIG_INVALID", message: error.message });
@@ -101,7 +98,7 @@ class Audit {
     const runId = id as RunId;
     try {
       const run = decodeRun(runId, row);
-      settleOptionalFields(run);
+      normalizeOptionalFields(run);
       const stored = [id, flow, status, parent, JSON.parse(labels ?? "null"), summary];
       if (JSON.stringify(stored) === JSON.stringify(listedColumns(run))) return;
     } catch (error) {
@@ -140,8 +137,7 @@ class Audit {
   }
 }
 
-export async function verify(store: Store, options: VerifyOptions = {}): Promise<VerifyResult> {
-  checkVerifyOptions(options);
+export async function verify(store: Store, options: VerifyOptions): Promise<VerifyResult> {
   if (options.repair) store.db.checkWritable();
   const audit = new Audit(store, options);
   if (await audit.checkSettings()) {

@@ -1,14 +1,13 @@
 // What the drop-in's calls share: how they run, wait and fail.
-import { runSync } from "../drivers/sync.js";
-import type { Wait } from "../lock/take.js";
-import { quote, RunStoreError } from "../model/errors.js";
-import { LEASE_MS } from "../model/limits.js";
-import { publicError } from "../sys/failure.js";
-import type { Op } from "../sys/op.js";
+
+import { LEASE_MS, publicError, quote, RunStoreError } from "../core/index.js";
+import { runSync } from "../file/drivers/sync.js";
+import type { LockWait } from "../file/lock/index.js";
+import type { Op } from "../file/sys/index.js";
 import { warn } from "./warn.js";
 
 /** Taskflow's time limit. Its calls block the host, so they give up before a lease has run out. */
-export const WAIT: Wait = { timeoutMs: 10_000, leaseMs: LEASE_MS, warn };
+export const WAIT: LockWait = { timeoutMs: 10_000, leaseMs: LEASE_MS, warn };
 
 export function call<T>(operation: string, op: Op<T>, runId?: unknown): T {
   try {

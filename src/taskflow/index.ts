@@ -1,5 +1,5 @@
 // `runstore/taskflow`. Taskflow re-exports all of this from its own barrel, so one more name here could clash there.
-export { newRunId, safeFlowDirName } from "../model/ids.js";
+export { newRunId, safeFlowDirName } from "../core/ids.js";
 export {
   bumpReuseInSidecar,
   getFlow,
@@ -11,7 +11,7 @@ export {
   saveFlow,
   saveFlowWithMeta,
   sidecarPathFor,
-} from "./flows.js";
+} from "./flows/calls.js";
 export {
   cacheDir,
   detachedControlDir,

@@ -1,8 +1,7 @@
 import { join } from "node:path";
-import { agentDir, setAgentDir as chooseAgentDir } from "../drivers/node.js";
-import { safeFlowDirName } from "../model/ids.js";
-import { controlFolder } from "../runs/control.js";
-import { checkCwd, findFlowsFolder, flowsFolder, runsFolder } from "../runs/project.js";
+import { safeFlowDirName } from "../core/index.js";
+import { agentDir, setAgentDir as chooseAgentDir } from "../file/drivers/identity.js";
+import { checkCwd, controlFolder, findFlowsFolder, flowsFolder, runsFolder } from "../file/interop/index.js";
 import { call } from "./call.js";
 
 /** `.pi/taskflows` in the nearest folder at or above `cwd` that has `.pi`. With `create`, never null. Makes no folder. */

@@ -1,7 +1,7 @@
 // The policy that the drop-in's saves follow: arguments win over a stored policy, which wins over taskflow's defaults.
-import { isStoreError } from "../model/errors.js";
-import { checkRetention, type Retention } from "../model/retention.js";
-import type { PolicyChoice } from "../store/sweep/in-save.js";
+
+import { isStoreError } from "../core/index.js";
+import { checkRetention, type PolicyChoice, type Retention } from "../core/retention/policy.js";
 import { warn } from "./warn.js";
 
 export const DEFAULT_KEPT_RUNS = 100;

@@ -1,13 +1,12 @@
-import { missing, unparseable } from "../flows/read.js";
-import { invalid, quote } from "../model/errors.js";
-import { isRunId, RUN_ID_RULE } from "../model/ids.js";
-import { isRecord } from "../model/json.js";
-import { describeDamage, findAndReport } from "../runs/read.js";
-import { listWholeRuns } from "../store/list.js";
-import { saveWhole } from "../store/save.js";
-import { isFault } from "../sys/failure.js";
-import { type Op, sys } from "../sys/op.js";
+import { isRecord } from "../core/data/json.js";
+import { invalid, isRunId, quote, RUN_ID_RULE } from "../core/index.js";
+import { type CheckedRun, copyOfRun } from "../core/runs/run.js";
+import { describeDamage, findAndReport } from "../file/runs/read.js";
+import { saveRun as saveToStore } from "../file/runs/save.js";
+import { isFault, type Op, sys } from "../file/sys/index.js";
 import { call } from "./call.js";
+import { missing, unparseable } from "./flows/read.js";
+import { listWholeRuns } from "./list.js";
 import { type CleanupOptions, chooseRetention } from "./retention.js";
 import { storeFor } from "./stores.js";
 import type { LoadResult, RunIndexEntry, RunState } from "./types.js";
@@ -21,7 +20,9 @@ export function saveRun(state: RunState, cleanup?: CleanupOptions): void {
 function* save(state: RunState, cleanup: CleanupOptions | undefined): Op<void> {
   if (!isRecord(state)) throw invalid("a run", "an object", state);
   if (isRunId(state.runId)) {
-    yield* saveWhole(yield* storeFor(state.cwd), state, { loose: true, retention: chooseRetention(cleanup) });
+    // Taskflow's hosts are promised that nothing is checked or added beyond what the layout needs.
+    const run = { ...copyOfRun(state), updatedAt: yield* sys.now() } as CheckedRun;
+    yield* saveToStore(yield* storeFor(state.cwd), { run }, {}, chooseRetention(cleanup));
   } else {
     const message = `the run ${quote(state.runId)} was not saved, because an id must be ${RUN_ID_RULE}`;
     warn({ code: "INVALID_ARGUMENT", message, path: quote(state.cwd) });

@@ -1,15 +1,11 @@
 import { dirname, resolve } from "node:path";
-import { holdDuring } from "../api/with-lock.js";
-import { makeFolders } from "../disk/folders.js";
-import { replaceFile } from "../disk/replace.js";
-import { permissionsOf } from "../disk/write.js";
-import { probeBySignal } from "../drivers/identity.js";
-import { type HeldLock, takeLock } from "../lock/take.js";
-import { invalid } from "../model/errors.js";
-import { digest } from "../model/hash.js";
-import { isRunId } from "../model/ids.js";
-import { checkFunction, checkPath } from "../model/options.js";
-import { type Op, sys } from "../sys/op.js";
+import { digest } from "../core/data/hash.js";
+import { checkFunction, checkPath, invalid, isRunId } from "../core/index.js";
+import { probeBySignal } from "../file/drivers/identity.js";
+import { makeFolders, permissionsOf, replaceFile } from "../file/fs/index.js";
+import { type HeldLock, takeLock } from "../file/lock/index.js";
+import { type Op, sys } from "../file/sys/index.js";
+import { holdDuring } from "../file/with-lock.js";
 import { call, isDurable, WAIT } from "./call.js";
 import type { LoadResult, ProcessLiveness } from "./types.js";
 

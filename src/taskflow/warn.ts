@@ -1,5 +1,5 @@
 // Hosts poll every second, so one broken file would fill a terminal if each call reported it.
-import { escapeControls } from "../model/errors.js";
+import { escapeControls } from "../core/index.js";
 
 const QUIET_MS = 60 * 60 * 1000;
 /** Bounds both the memory and the output. Forgetting old warnings instead would let a long cycle of them repeat. */

@@ -1,7 +1,7 @@
 import { PassThrough, Readable } from "node:stream";
 import { buffer } from "node:stream/consumers";
 import { describe, expect, test, vi } from "vitest";
-import { clip } from "../../src/model/clip.js";
+import { truncate } from "../../src/core/outputs/truncate.js";
 import { aRun } from "../support/kit.js";
 import { collect, failureOf } from "../support/stores.js";
 import { ASYNCHRONOUS, BACKENDS, codeOf } from "./backends.js";
@@ -66,7 +66,7 @@ describe.each(ASYNCHRONOUS)("$name", ({ open, place }) => {
     const bytes = Buffer.alloc(5 * MIB, Buffer.from([...Array(251).keys()]));
     const pieces = Array.from({ length: 80 }, (_, n) => bytes.subarray(n * 65_536, (n + 1) * 65_536));
     expect(await store.writeOutput("job", "raw", Readable.from(pieces))).toMatchObject({ truncated: true });
-    expect((await buffer(await store.openOutput("job", "raw"))).equals(clip(bytes, 3 * MIB).add)).toBe(true);
+    expect((await buffer(await store.openOutput("job", "raw"))).equals(truncate(bytes, 3 * MIB).add)).toBe(true);
   });
 
   test("an opened output keeps its bytes when it is replaced", async () => {

@@ -1,14 +1,9 @@
 // test/fixtures/schema-1.sql is a dump of a store at schema version 1, with a worker killed between two folds.
-import fs from "node:fs";
-import { describe, expect, test } from "vitest";
-import { newSchema, PG_URL, postgresStore, sql } from "../support/postgres.js";
 
-async function openFixture() {
-  const schema = newSchema();
-  const dump = fs.readFileSync(new URL("../fixtures/schema-1.sql", import.meta.url), "utf8");
-  await sql(dump.replaceAll("schema_1", schema));
-  return postgresStore(schema);
-}
+import { describe, expect, test } from "vitest";
+import { PG_URL, postgresStore, restoreFixture } from "../support/postgres.js";
+
+const openFixture = async () => postgresStore(await restoreFixture("schema-1"));
 
 describe.skipIf(!PG_URL)("a store of schema version 1", () => {
   test("gives its runs, outputs, events and policy", async () => {

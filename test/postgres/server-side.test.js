@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { buffer } from "node:stream/consumers";
 import pg from "pg";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
-import { digest } from "../../src/model/hash.js";
+import { digest } from "../../src/core/data/hash.js";
 import { aRun } from "../support/kit.js";
 import { PG_URL, postgresStore, sql } from "../support/postgres.js";
 import { failureOf, idsOf } from "../support/stores.js";

@@ -1,17 +1,16 @@
 // Anyone may have written the index. Whatever it holds, the store works, and stays inside its own folder.
+
 import fc from "fast-check";
 import { expect, test, vi } from "vitest";
-import { stampOf } from "../../src/disk/read.ts";
-import { encodeRecord } from "../../src/disk/records.ts";
-import { closeStore } from "../../src/store/close.ts";
-import { countRuns, listRuns, listWholeRuns, loadRun } from "../../src/store/list.ts";
-import { recoverRuns } from "../../src/store/recover.ts";
-import { saveRun } from "../../src/store/save.ts";
+import { stampOf } from "../../src/file/fs/read.ts";
+import { encodeRecord } from "../../src/file/fs/records.ts";
+import { listWholeRuns } from "../../src/taskflow/list.ts";
 import { simulate, worlds } from "../sim/index.js";
+import { closeStore, countRuns, listRuns, loadRun, recoverRuns, saveRun } from "../sim/operations.js";
 import { cases } from "../support/kit.js";
 import { client, compact, fill, pick, ROOT, several } from "./store-kit.js";
 
-vi.mock("../../src/model/limits.ts", async (original) => ({ ...(await original()), SMALL_STORE_RUNS: 3 }));
+vi.mock("../../src/core/limits.ts", async (original) => ({ ...(await original()), SMALL_STORE_RUNS: 3 }));
 
 const OWN = `${ROOT}/.runstore`;
 const FILES = [
@@ -123,7 +122,7 @@ test("no content of the index or the journal makes the store throw, hang or touc
         process.run(saveRun(store, run("b", "g")));
         expect(process.run(listRuns(store, { limit: 0 })).runs.map(({ runId }) => runId)).toContain("b");
         expect(process.run(loadRun(store, "a")).runId).toBe("a");
-        process.run(closeStore(store, new Set()));
+        process.run(closeStore(store));
       }
       expect([disk.tree("/outside"), disk.find("/outside/secret.json").data]).toEqual([
         ["/outside/secret.json"],

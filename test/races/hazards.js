@@ -2,7 +2,7 @@
 //
 // Unlinking cannot be made conditional. Whoever holds a lock or a steal claim on a lease, and is suspended between
 // its last check and its unlink until that lease has run out, removes its successor's file.
-import { LEASE_MS } from "../../src/model/limits.ts";
+import { LEASE_MS } from "../../src/core/limits.ts";
 
 const IS_LOCK = /\.(lock|claim|steal\.[0-9a-f]{16})$/;
 const met = new WeakSet();

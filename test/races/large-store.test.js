@@ -6,7 +6,7 @@ import { cases } from "../support/kit.js";
 import { noCheckpointIsLost } from "./live-stories.js";
 import { INDEXING, nothingIsLost } from "./store-stories.js";
 
-vi.mock("../../src/model/limits.ts", async (original) => ({ ...(await original()), SMALL_STORE_RUNS: 3 }));
+vi.mock("../../src/core/limits.ts", async (original) => ({ ...(await original()), SMALL_STORE_RUNS: 3 }));
 const large = { large: true, steps: INDEXING };
 
 test("listing agrees with loading after kills and failing calls, during compaction too", () => {

@@ -1,15 +1,13 @@
 // Owners, their successors, recoverers and readers racing for one run. Every write adds a phase of its own.
+
 import fc from "fast-check";
 import { expect } from "vitest";
-import { LEASE_MS } from "../../src/model/limits.ts";
-import { encodePatch } from "../../src/model/patch.ts";
-import { claimRun } from "../../src/store/claim.ts";
-import { listRuns, loadRun } from "../../src/store/list.ts";
-import { recoverRuns } from "../../src/store/recover.ts";
-import { updateRun } from "../../src/store/save.ts";
-import { faultOf } from "../../src/sys/failure.ts";
-import { sys } from "../../src/sys/op.ts";
+import { LEASE_MS } from "../../src/core/limits.ts";
+import { encodePatch } from "../../src/core/runs/patch.ts";
+import { faultOf } from "../../src/file/sys/failure.ts";
+import { sys } from "../../src/file/sys/op.ts";
 import { schedules, simulate, worlds } from "../sim/index.js";
+import { claimRun, listRuns, loadRun, recoverRuns, updateRun } from "../sim/operations.js";
 import { metLeaseHazard, watchLeaseHazard } from "./hazards.js";
 import { expectRepairable } from "./retention-kit.js";
 import { client, compact, expectListingToMatchLoading, fill, pick, several } from "./store-kit.js";
@@ -65,7 +63,7 @@ export class Promises {
 
 function* write(promises, owner, session, fields, act) {
   const [phase, { displaced }] = [promises.newPhase(), owner];
-  const patch = encodePatch({ ...fields, [phase]: true, phases: { [phase]: {} } }, session.fixed);
+  const patch = encodePatch({ ...fields, [phase]: true, phases: { [phase]: {} } }, session.claimed.fixed);
   if (yield* faultOf(act([patch]))) return;
   if (displaced) throw new Error(`${owner.process.name} was displaced, and yet its ${phase} is acknowledged`);
   promises.acknowledged.add(phase);

@@ -1,11 +1,11 @@
 // Properties of one lock. Each takes `prepare(world)`, through which weakened.test.js breaks a protocol.
 import fc from "fast-check";
 import { expect } from "vitest";
-import { readFile } from "../../src/disk/read.ts";
-import { commit } from "../../src/lock/fence.ts";
-import { takeLock, underLock } from "../../src/lock/take.ts";
-import { LEASE_MS, LOCK_TIMEOUT_MS } from "../../src/model/limits.ts";
-import { sys } from "../../src/sys/op.ts";
+import { LEASE_MS, LOCK_TIMEOUT_MS } from "../../src/core/limits.ts";
+import { readFile } from "../../src/file/fs/read.ts";
+import { commit } from "../../src/file/lock/fence.ts";
+import { takeLock, underLock } from "../../src/file/lock/take.ts";
+import { sys } from "../../src/file/sys/op.ts";
 import { CLOCK_JUMPS, FAULTS, KILLS, POWER_CUTS, SUSPENSIONS, schedules, simulate, worlds } from "../sim/index.js";
 import { metLeaseHazard, watchLeaseHazard } from "./hazards.js";
 import { underTaskflowLock } from "./taskflow-lock.js";

@@ -1,11 +1,7 @@
 // A simulated store whose run "a" is old and has one of everything.
+
 import { expect } from "vitest";
-import { appendEvents } from "../../src/store/events.ts";
-import { writeOutput } from "../../src/store/outputs.ts";
-import { saveRun } from "../../src/store/save.ts";
-import { scratchDir } from "../../src/store/scratch.ts";
-import { verify } from "../../src/store/verify/verify.ts";
-import { workspaceDir } from "../../src/store/workspaces.ts";
+import { appendEvents, saveRun, scratchDir, verify, workspaceDir, writeOutput } from "../sim/operations.js";
 import { client, ROOT } from "./store-kit.js";
 
 export const POLICY = { maxAgeDays: 5, minKeep: 0, statuses: ["paused"] };

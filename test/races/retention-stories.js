@@ -1,16 +1,23 @@
 // Retention racing writers, swapped folders and `verify`.
+
 import fc from "fast-check";
 import { expect } from "vitest";
-import { encodePatch } from "../../src/model/patch.ts";
-import { claimRun } from "../../src/store/claim.ts";
-import { appendEvents } from "../../src/store/events.ts";
-import { loadRun } from "../../src/store/list.ts";
-import { writeOutput } from "../../src/store/outputs.ts";
-import { deleteRun, prune } from "../../src/store/prune.ts";
-import { saveRun, saveWhole, updateRun } from "../../src/store/save.ts";
-import { verify } from "../../src/store/verify/verify.ts";
-import { removeWorkspace, workspaceDir } from "../../src/store/workspaces.ts";
+import { encodePatch } from "../../src/core/runs/patch.ts";
 import { schedules, simulate, worlds } from "../sim/index.js";
+import {
+  appendEvents,
+  claimRun,
+  deleteRun,
+  loadRun,
+  prune,
+  removeWorkspace,
+  saveRun,
+  saveWithPolicy,
+  updateRun,
+  verify,
+  workspaceDir,
+  writeOutput,
+} from "../sim/operations.js";
 import { metLeaseHazard, watchLeaseHazard } from "./hazards.js";
 import {
   BELONGINGS,
@@ -33,7 +40,7 @@ export const SWAPS = pick("a", "build", "deep", "ws", "ctx", "outputs").map((nam
 
 const SWEEPS = {
   prune: (store) => prune(store, { policy: POLICY }),
-  save: (store) => saveWhole(store, { ...OLD, runId: "b" }, { retention: () => POLICY }),
+  save: (store) => saveWithPolicy(store, { ...OLD, runId: "b" }, POLICY),
 };
 
 /** Each takes the run out of the policy's reach. All but a whole save fail if the run is gone. */
@@ -104,7 +111,7 @@ const WORK = {
   compact,
   *live(store) {
     const session = yield* claimRun(store, "a");
-    yield* session.checkpoint([encodePatch({ n: 1 }, session.fixed)]);
+    yield* session.checkpoint([encodePatch({ n: 1 }, session.claimed.fixed)]);
     yield* session.release();
   },
 };

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { verify } from "../../src/store/verify/verify.ts";
 import { FAULTS, KILLS, POWER_CUTS, SUSPENSIONS, simulate } from "../sim/index.js";
+import { verify } from "../sim/operations.js";
 import { cases } from "../support/kit.js";
 import { healthyWritersAreNoProblem, onlyWhatIsProvenGoes, SWAPS } from "./retention-stories.js";
 import { client, ROOT } from "./store-kit.js";

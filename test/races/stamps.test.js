@@ -1,10 +1,10 @@
 // File times move in ticks and inodes are reused at once, so quick writes can leave files that look alike.
+
 import { expect, test } from "vitest";
-import { stampOf } from "../../src/disk/read.ts";
-import { listRuns } from "../../src/store/list.ts";
-import { saveRun } from "../../src/store/save.ts";
-import { sys } from "../../src/sys/op.ts";
+import { stampOf } from "../../src/file/fs/read.ts";
+import { sys } from "../../src/file/sys/op.ts";
 import { World } from "../sim/index.js";
+import { listRuns, saveRun } from "../sim/operations.js";
 import { client, compact, ROOT } from "./store-kit.js";
 
 const version = (store, status) => saveRun(store, { runId: "a", flowName: "f", status, createdAt: 1 });

@@ -1,12 +1,13 @@
 // What the stories about a whole store share.
+
 import fc from "fast-check";
 import { expect } from "vitest";
-import { Mirror } from "../../src/catalog/mirror.ts";
-import { SMALL_STORE_RUNS } from "../../src/model/limits.ts";
-import { summaryOf } from "../../src/model/run.ts";
-import { countRuns, listRuns, loadRun } from "../../src/store/list.ts";
-import { createStore } from "../../src/store/store.ts";
-import { tolerate } from "../../src/sys/failure.ts";
+import { SMALL_STORE_RUNS } from "../../src/core/limits.ts";
+import { summaryOf } from "../../src/core/runs/summary.ts";
+import { Mirror } from "../../src/file/interop/mirror.ts";
+import { createStore } from "../../src/file/store.ts";
+import { tolerate } from "../../src/file/sys/failure.ts";
+import { countRuns, listRuns, loadRun } from "../sim/operations.js";
 
 export const ROOT = "/data/runs";
 export const pick = (...values) => fc.noBias(fc.constantFrom(...values));
@@ -31,7 +32,7 @@ export function* unless(codes, op) {
   }
 }
 
-export const compact = (store, read = "all") => store.catalog.compact({ read }, { timeoutMs: 2000, leaseMs: 30_000 });
+export const compact = (store, read = "all") => store.index.compact({ read }, { timeoutMs: 2000, leaseMs: 30_000 });
 
 /** Enough old runs that listings no longer look at the folders. Returns their number. */
 export function fill(world) {

@@ -1,11 +1,11 @@
 // Writers, readers and compactions racing in one store.
+
 import fc from "fast-check";
 import { expect } from "vitest";
-import { listRuns, loadRun } from "../../src/store/list.ts";
-import { saveRun, updateRun } from "../../src/store/save.ts";
-import { isFault } from "../../src/sys/failure.ts";
-import { sys } from "../../src/sys/op.ts";
+import { isFault } from "../../src/file/sys/failure.ts";
+import { sys } from "../../src/file/sys/op.ts";
 import { schedules, simulate, worlds } from "../sim/index.js";
+import { listRuns, loadRun, saveRun, updateRun } from "../sim/operations.js";
 import { metLeaseHazard, watchLeaseHazard } from "./hazards.js";
 import { Ledger } from "./ledger.js";
 import { expectRepairable } from "./retention-kit.js";

@@ -1,10 +1,10 @@
-// Taskflow's way of taking a lock, written apart from src/lock so that the two can be run against each other.
+// Taskflow's way of taking a lock, written apart from src/file/lock so that the two can be run against each other.
 import { createHash } from "node:crypto";
-import { readFile } from "../../src/disk/read.ts";
-import { writeAll } from "../../src/disk/write.ts";
-import { RunStoreError } from "../../src/model/errors.ts";
-import { tolerate } from "../../src/sys/failure.ts";
-import { sys } from "../../src/sys/op.ts";
+import { RunStoreError } from "../../src/core/errors.ts";
+import { readFile } from "../../src/file/fs/read.ts";
+import { writeAll } from "../../src/file/fs/write.ts";
+import { tolerate } from "../../src/file/sys/failure.ts";
+import { sys } from "../../src/file/sys/op.ts";
 
 const STALE_MS = 30_000;
 

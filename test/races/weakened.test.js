@@ -8,7 +8,7 @@ import { ROOT } from "./store-kit.js";
 import { INDEXING, nothingIsLost } from "./store-stories.js";
 import { appends, expectCaught, skipping } from "./weakening.js";
 
-vi.mock("../../src/model/limits.ts", async (original) => ({ ...(await original()), SMALL_STORE_RUNS: 3 }));
+vi.mock("../../src/core/limits.ts", async (original) => ({ ...(await original()), SMALL_STORE_RUNS: 3 }));
 
 /** Gives the steal claims of the tasks that `isAffected` names of their own, so that they exclude nobody. */
 const withPrivateClaims = (isAffected) => (world) =>

@@ -1,32 +1,36 @@
 import { describe, expect, test } from "vitest";
-import { checkOutputLimits } from "../../src/model/outputs.ts";
-import { appendEvents, TraceReader } from "../../src/store/events.ts";
-import { appendOutput, listOutputs, OutputWriter, readOutput, writeOutput } from "../../src/store/outputs.ts";
-import { saveRun } from "../../src/store/save.ts";
+import { EventReader } from "../../src/core/events.ts";
+import { checkOutputLimits } from "../../src/core/outputs/rules.ts";
+import { readEvents } from "../../src/file/events/events.ts";
+import { withOutputLocked } from "../../src/file/outputs/outputs.ts";
+import { advanceUpload, beginUpload, endUpload } from "../../src/file/outputs/upload.ts";
 import { client, ROOT, unless } from "../races/store-kit.js";
 import { atEveryStep, ENDINGS } from "./every-step.js";
 import { simulate } from "./index.js";
+import { appendEvents, appendOutput, listOutputs, readOutput, saveRun, writeOutput } from "./operations.js";
 
 const outputs = checkOutputLimits({ maxOutputBytes: 100, maxRunBytes: 150 });
 const save = (store, flowName = "flow") => saveRun(store, { runId: "r", flowName, status: "completed" });
 const OLD = "a".repeat(60);
 
 function* upload(store, text) {
-  const writer = new OutputWriter(store, "r", "log");
+  const locked = (body) => withOutputLocked(store, "r", "log", {}, body);
+  const begun = yield* locked(beginUpload);
+  const advance = (keep, add, last) =>
+    locked((output) => advanceUpload(output, begun, { keep, add: Buffer.from(add), truncated: false }, last));
   try {
-    yield* writer.begin();
-    yield* writer.advance({ keep: 0, add: Buffer.from(text.slice(0, 50)), truncated: false }, false);
-    yield* writer.advance({ keep: 50, add: Buffer.from(text.slice(50)), truncated: false }, true);
+    yield* advance(0, text.slice(0, 50), false);
+    yield* advance(50, text.slice(50), true);
   } finally {
-    yield* writer.end();
+    yield* endUpload(begun);
   }
 }
 
 function* eventsIn(store) {
-  const trace = new TraceReader(store, "r", {});
+  const reader = new EventReader({});
   const numbers = [];
-  do for (const { event } of yield* trace.page()) numbers.push(event.n);
-  while (!trace.reader.caughtUp);
+  do for (const { event } of yield* readEvents(store, "r", reader)) numbers.push(event.n);
+  while (!reader.caughtUp);
   return numbers;
 }
 

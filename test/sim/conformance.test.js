@@ -3,9 +3,9 @@ import { execFileSync } from "node:child_process";
 import fs from "node:fs";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { runSync } from "../../src/drivers/sync.ts";
-import { SysError } from "../../src/sys/failure.ts";
-import { sys } from "../../src/sys/op.ts";
+import { runSync } from "../../src/file/drivers/sync.ts";
+import { SysError } from "../../src/file/sys/failure.ts";
+import { sys } from "../../src/file/sys/op.ts";
 import { cases, put, tempDir } from "../support/kit.js";
 import { World } from "./index.js";
 

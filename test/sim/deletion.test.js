@@ -1,10 +1,6 @@
 // Removals that are interrupted at each of their steps: by a crash, a failure or a swapped folder.
+
 import { describe, expect, test } from "vitest";
-import { loadRun } from "../../src/store/list.ts";
-import { trackProcess } from "../../src/store/processes.ts";
-import { deleteRun, prune } from "../../src/store/prune.ts";
-import { saveRun } from "../../src/store/save.ts";
-import { removeWorkspace, workspaceDir } from "../../src/store/workspaces.ts";
 import {
   BELONGINGS,
   belongingsLeft,
@@ -18,6 +14,7 @@ import {
 } from "../races/retention-kit.js";
 import { client, expectListingToMatchLoading, ROOT } from "../races/store-kit.js";
 import { atEveryStep, ENDINGS } from "./every-step.js";
+import { deleteRun, loadRun, prune, removeWorkspace, saveRun, trackProcess, workspaceDir } from "./operations.js";
 
 const end = (store) => saveRun(store, { ...OLD, status: "completed" });
 

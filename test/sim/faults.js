@@ -1,4 +1,4 @@
-import { SysError } from "../../src/sys/failure.ts";
+import { SysError } from "../../src/file/sys/failure.ts";
 
 /** What the simulated kernel throws. It has no stack, which would cost more than the call itself. */
 export class Errno {

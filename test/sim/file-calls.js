@@ -1,4 +1,4 @@
-// The calls on open files. Each gets the calling process, and then the arguments of src/sys/calls.ts.
+// The calls on open files. Each gets the calling process, and then the arguments of src/file/sys/calls.ts.
 import { refuse } from "./faults.js";
 import { withWrite } from "./unsynced.js";
 

@@ -1,4 +1,4 @@
-// A deterministic machine for the protocols in src/: it answers the calls of src/sys/calls.ts from memory.
+// A deterministic machine for the protocols in src/: it answers the calls of src/file/sys/calls.ts from memory.
 //
 //   fc.assert(
 //     fc.property(worlds(), schedules({ events: [KILLS, FAULTS] }), (options, schedule) =>

@@ -1,5 +1,5 @@
 // The calls that a thread answers by itself. As in the real drivers, nothing else on the thread runs in between,
-// unless the call makes the task wait. Each gets the calling task, and then the arguments of src/sys/calls.ts.
+// unless the call makes the task wait. Each gets the calling task, and then the arguments of src/file/sys/calls.ts.
 
 /** Returned by a call whose answer comes later, through `task.wake`. */
 export const WAITS = Symbol("waits");
@@ -23,7 +23,7 @@ export const loopCalls = {
   monotonic: ({ world }) => world.monotonic,
   random: ({ world: { roll } }) => hex(roll) + hex(roll) + hex(roll) + hex(roll),
   sleep: (task, ms, signal) => waitFor(task, ms, signal),
-  breathe: (task) => (task.blocking ? undefined : waitFor(task, 0)),
+  yieldToLoop: (task) => (task.blocking ? undefined : waitFor(task, 0)),
   all(task, ops) {
     if (ops.length === 0) return [];
     const results = [];
@@ -49,7 +49,7 @@ export const loopCalls = {
       world.timers = world.timers.filter((other) => other !== timer);
     };
   },
-  enter(task, key, timeoutMs, signal) {
+  lockKey(task, key, timeoutMs, signal) {
     if (task.blocking) return nothing;
     const { queues } = task.process;
     const leave = () => {

@@ -1,5 +1,5 @@
-// The calls about other processes. Each gets the calling process, and then the arguments of src/sys/calls.ts.
-import { isPid } from "../../src/model/pid.ts";
+// The calls about other processes. Each gets the calling process, and then the arguments of src/file/sys/calls.ts.
+import { isPid } from "../../src/core/ids.ts";
 import { refuse } from "./faults.js";
 
 /** The process, perhaps a zombie, that has this pid where the caller runs. */
@@ -12,15 +12,15 @@ export function processAt(caller, pid) {
 const cwdOf = ({ world, cwd }) => world.disk.pathOf(cwd) || "/";
 
 export const processCalls = {
-  processes(caller, withPlaces) {
+  processes(caller, withPaths) {
     if (caller.world.isWindows) refuse("ENOSYS");
     const visible = caller.world.living().filter((each) => each.leader === each && each.sharesPidsWith(caller));
     return visible.map((each) => {
       const { pid, group, parent, options } = each;
       const { state, start, startedAt } = processCalls.probe(caller, pid);
       if (state === "unknown") return { pid };
-      const places = withPlaces ? [cwdOf(each), options.exe ?? "/bin/node"] : undefined;
-      return { pid, parent: parent?.state === "alive" ? parent.pid : 1, group, start, startedAt, places };
+      const paths = withPaths ? [cwdOf(each), options.exe ?? "/bin/node"] : undefined;
+      return { pid, parent: parent?.state === "alive" ? parent.pid : 1, group, start, startedAt, paths };
     });
   },
   processMark: (caller) =>

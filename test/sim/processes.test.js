@@ -1,12 +1,10 @@
 // What no test may try on real processes: reused pids, failing probes, and pids that must never be signalled.
+
 import { describe, expect, test } from "vitest";
-import { trackProcess } from "../../src/store/processes.ts";
-import { deleteRun, prune } from "../../src/store/prune.ts";
-import { saveRun, saveWhole } from "../../src/store/save.ts";
-import { removeWorkspace } from "../../src/store/workspaces.ts";
 import { furnish, OLD, POLICY, SCRATCH, WORKSPACE } from "../races/retention-kit.js";
 import { client, ROOT } from "../races/store-kit.js";
 import { failure, simulate } from "./index.js";
+import { deleteRun, prune, removeWorkspace, saveRun, saveWithPolicy, trackProcess } from "./operations.js";
 
 function story(options, tell) {
   simulate(options, (world) => {
@@ -126,7 +124,7 @@ test("on Windows scratch stays until the run is deleted, and a refused rename me
 
 test.each([
   ["by hand is tried 10 more times, 300 ms apart", (call) => call(removeWorkspace, "a", "build"), 11, 3000],
-  ["inside a save is tried once", (call) => call(saveWhole, { ...OLD, runId: "b" }, { retention: () => POLICY }), 1, 0],
+  ["inside a save is tried once", (call) => call(saveWithPolicy, { ...OLD, runId: "b" }, POLICY), 1, 0],
 ])('a removal that meets "in use" %s', (_, remove, attempts, waitMs) =>
   story({}, ({ world, call }) => {
     const times = [];
@@ -147,7 +145,7 @@ test("a pass inside a save waits 250 ms in all, however many runs are locked", (
       world.disk.put(`${ROOT}/f/${runId}.json.lock`, { pid, ts: world.now() });
     }
     const began = world.monotonic;
-    call(saveWhole, { ...OLD, runId: "b" }, { retention: () => POLICY });
+    call(saveWithPolicy, { ...OLD, runId: "b" }, POLICY);
     expect(world.monotonic - began).toBeLessThan(300);
     expect(["a", "x", "y", "z"].filter((id) => world.disk.find(`${ROOT}/f/${id}.json`))).toEqual(["x", "y", "z"]);
   }));

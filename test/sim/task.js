@@ -1,5 +1,5 @@
 // One running protocol. It moves in half steps: a call takes effect, and later the protocol gets the answer.
-import { isFault } from "../../src/sys/failure.ts";
+import { isFault } from "../../src/file/sys/failure.ts";
 import { FAILURES, performBadly } from "./faults.js";
 import { loopCalls, WAITS } from "./loop-calls.js";
 

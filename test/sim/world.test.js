@@ -1,9 +1,9 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { readFile } from "../../src/disk/read.ts";
-import { replaceFile } from "../../src/disk/replace.ts";
-import { underLock } from "../../src/lock/take.ts";
-import { all, sys } from "../../src/sys/op.ts";
+import { readFile } from "../../src/file/fs/read.ts";
+import { replaceFile } from "../../src/file/fs/write.ts";
+import { underLock } from "../../src/file/lock/take.ts";
+import { all, sys } from "../../src/file/sys/op.ts";
 import { cases } from "../support/kit.js";
 import { FAULTS, KILLS, POWER_CUTS, schedules, simulate, World, worlds } from "./index.js";
 

@@ -4,8 +4,8 @@ import { once } from "node:events";
 import fs from "node:fs";
 import path from "node:path";
 import { expect, onTestFinished, vi } from "vitest";
-import { runSync } from "../../src/drivers/sync.ts";
-import { sys } from "../../src/sys/op.ts";
+import { runSync } from "../../src/file/drivers/sync.ts";
+import { sys } from "../../src/file/sys/op.ts";
 import { put, tempDir } from "./kit.js";
 
 const probe = (pid) => runSync(sys.probe(pid));

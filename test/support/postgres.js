@@ -1,5 +1,6 @@
 // Stores on the server that RUNSTORE_TEST_PG_URL names, each in a schema that is dropped when its test ends.
 import { randomUUID } from "node:crypto";
+import fs from "node:fs";
 import pg from "pg";
 import { onTestFinished } from "vitest";
 import { openPostgresStore } from "../../src/postgres/index.js";
@@ -23,6 +24,14 @@ export const uniqueName = () => `test_${randomUUID().replaceAll("-", "")}`;
 export function newSchema(name = uniqueName()) {
   onTestFinished(() => sql(`DROP SCHEMA IF EXISTS ${pg.escapeIdentifier(name)} CASCADE`));
   return name;
+}
+
+/** Loads a dump from test/fixtures into a new schema, and gives that schema's name. */
+export async function restoreFixture(name) {
+  const schema = newSchema();
+  const dump = fs.readFileSync(new URL(`../fixtures/${name}.sql`, import.meta.url), "utf8");
+  await sql(dump.replaceAll(name.replace("-", "_"), schema));
+  return schema;
 }
 
 export async function postgresStore(schema = newSchema(), options = {}, urlOrPool = PG_URL) {

@@ -1,0 +1,51 @@
+import { checkOptions, checkRunId, publicError, type WaitOptions } from "../core/index.js";
+import { checkOutputName, isStream } from "../core/outputs/rules.js";
+import type { AsyncBackend } from "./backend.js";
+import { openSession, sharedMethods } from "./facade.js";
+import type { Lifetime } from "./lifetime.js";
+import { liveRun } from "./live-run.js";
+import { appendStream, type OutputTarget, readStream, writeStream } from "./output-streams.js";
+import type { RunStore } from "./types.js";
+import { scanRuns, streamEvents, waitForRun, watchRuns } from "./watch.js";
+
+/** The store that `openStore` and `openPostgresStore` return. */
+export function asyncStore(backend: AsyncBackend, lifetime: Lifetime): RunStore {
+  const { call } = lifetime;
+  const shared = sharedMethods<"async">(backend, call);
+  let closing: Promise<void> | undefined;
+
+  function close(): Promise<void> {
+    closing ??= lifetime
+      .close()
+      .then(() => backend.close())
+      .catch((error) => Promise.reject(publicError(error, "close")));
+    return closing;
+  }
+
+  // An aborted signal is left to the stream's own loop, which also ends the caller's stream.
+  function target(runId: string, name: string, wait: WaitOptions = {}): OutputTarget {
+    checkOptions(wait);
+    return { backend, id: checkRunId(runId), name: checkOutputName(name), wait };
+  }
+
+  return {
+    ...shared,
+    scanRuns: (query) => scanRuns(backend, lifetime, query),
+    watchRuns: (query = {}) => watchRuns(backend, lifetime, query),
+    waitForRun: (runId, options = {}) => call("waitForRun", runId, () => waitForRun(backend, lifetime, runId, options)),
+    claimRun: (runId, options) =>
+      call("claimRun", runId, async () => liveRun(await openSession<"async">(backend, runId, options), lifetime)),
+    writeOutput: (runId, name, data, options) =>
+      isStream(data)
+        ? call("writeOutput", runId, () => writeStream(target(runId, name, options), data))
+        : shared.writeOutput(runId, name, data, options),
+    appendOutput: (runId, name, data, options) =>
+      isStream(data)
+        ? call("appendOutput", runId, () => appendStream(target(runId, name, options), data))
+        : shared.appendOutput(runId, name, data, options),
+    openOutput: (runId, name, options) => call("openOutput", runId, () => readStream(target(runId, name, options))),
+    readEvents: (runId, options = {}) => streamEvents(backend, lifetime, runId, options),
+    close,
+    [Symbol.asyncDispose]: close,
+  };
+}

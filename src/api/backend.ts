@@ -1,0 +1,119 @@
+// What the facade asks of a back end. Every argument has been checked, and errors get their public form afterwards.
+
+import type { ClaimedRun } from "../core/claims/claimed-run.js";
+import type { ClaimRequest, RecoverOptions, RunOwner } from "../core/claims/rules.js";
+import type { Reads } from "../core/data/range-reads.js";
+import type { EventReader, EventRecord } from "../core/events.js";
+import type { RunId, WaitOptions } from "../core/index.js";
+import type { AppendPart, OutputInfo, OutputLimits, OutputName, OutputResult } from "../core/outputs/rules.js";
+import type { Edit } from "../core/outputs/truncate.js";
+import type { DeleteOptions, PruneOptions, PruneResult, Retention } from "../core/retention/policy.js";
+import type { Removal } from "../core/retention/refusals.js";
+import type { Patch } from "../core/runs/patch.js";
+import type { Page, RunChange, Selection } from "../core/runs/query.js";
+import type { CheckedRun, SaveRequest, UpdateOptions } from "../core/runs/run.js";
+import type { RunSummary } from "../core/runs/summary.js";
+import type { RunUsage } from "../core/runs/usage.js";
+import type { VerifyOptions, VerifyResult } from "../core/verify.js";
+
+interface Results<T> {
+  sync: T;
+  async: Promise<T>;
+}
+
+export type Mode = keyof Results<unknown>;
+export type Result<M extends Mode, T> = Results<T>[M];
+
+export interface Backend<M extends Mode> {
+  readonly outputLimits: OutputLimits;
+
+  /** Encodes the run before it first waits, so that the caller may go on changing its objects. */
+  saveRun(request: SaveRequest, wait: WaitOptions): Result<M, CheckedRun>;
+  loadRun(id: RunId, wait: WaitOptions): Result<M, CheckedRun | undefined>;
+  updateRun(id: RunId, change: (run: CheckedRun) => unknown, options: UpdateOptions): Result<M, CheckedRun>;
+  deleteRun(id: RunId, options: DeleteOptions): Result<M, Removal>;
+
+  listRuns(selection: Selection, wait: WaitOptions): Result<M, Page>;
+  /** The runs as they were at one moment, so that none is skipped or repeated while others write. */
+  snapshotRuns(selection: Selection, wait: WaitOptions): Result<M, Iterable<RunSummary>>;
+  countRuns(selection: Selection, wait: WaitOptions): Result<M, number>;
+  getUsage(selection: Selection, wait: WaitOptions): Result<M, RunUsage[]>;
+
+  claimRun(id: RunId, request: ClaimRequest, wait: WaitOptions): Result<M, Session<M>>;
+  getOwner(id: RunId, wait: WaitOptions): Result<M, RunOwner | undefined>;
+  requestCancel(id: RunId, reason: string | undefined, wait: WaitOptions): Result<M, void>;
+  recoverRuns(options: RecoverOptions): Result<M, { recovered: string[] }>;
+
+  writeOutput(id: RunId, name: OutputName, edit: Edit, wait: WaitOptions): Result<M, OutputResult>;
+  appendOutput(id: RunId, name: OutputName, data: Buffer, part: AppendPart, wait: WaitOptions): Result<M, OutputResult>;
+  /** Runs `read` over one version of the output. */
+  readOutput<T>(id: RunId, name: OutputName, read: (size: number) => Reads<T>, wait: WaitOptions): Result<M, T>;
+  listOutputs(id: RunId, wait: WaitOptions): Result<M, OutputInfo[]>;
+
+  appendEvents(id: RunId, lines: Buffer, wait: WaitOptions): Result<M, void>;
+  /** The reader's next page. */
+  readEvents(id: RunId, reader: EventReader, wait: WaitOptions): Result<M, EventRecord[]>;
+
+  getRetention(wait: WaitOptions): Result<M, Retention | undefined>;
+  setRetention(policy: Retention, wait: WaitOptions): Result<M, void>;
+  prune(options: PruneOptions): Result<M, PruneResult>;
+  verify(options: VerifyOptions): Result<M, VerifyResult>;
+
+  /** Releases every claim, even if one of them fails. No call is under way. */
+  close(): Result<M, void>;
+}
+
+/** A back end's side of a claim. Its writes are called one at a time. */
+export interface Session<M extends Mode> {
+  readonly claimed: ClaimedRun;
+  /** Makes the patches durable together, in order. */
+  checkpoint(patches: readonly Patch[], wait: WaitOptions): Result<M, void>;
+  /** Applies the patches, which set the final status, and gives up the claim. On failure the claim stays. */
+  finish(patches: readonly Patch[], wait: WaitOptions): Result<M, CheckedRun>;
+  /** Pauses the run if it is still running. The claim ends even if that cannot be written. */
+  release(wait: WaitOptions): Result<M, void>;
+  /** Brings the signal up to date, for a thread that blocks and so may never get to its timers. */
+  heartbeat?(): Result<M, void>;
+}
+
+/** What streams, or waits for another process. */
+export interface AsyncBackend extends Backend<"async"> {
+  beginUpload(id: RunId, name: OutputName, wait: WaitOptions): Promise<Upload>;
+  openOutput(id: RunId, name: OutputName, wait: WaitOptions): Promise<StoredBytes>;
+  /** Calls `notify` when something may have changed. That only saves waiting for the next poll, so it may miss. */
+  subscribe(topic: Topic, notify: () => void): Subscription;
+  /** Returns a function to poll, which gives the run once it is not running. */
+  pollRun(id: RunId): (wait: WaitOptions) => Promise<CheckedRun | undefined>;
+  openFeed(selection: Selection): Feed;
+}
+
+/** A new version of an output that is still arriving. */
+export interface Upload {
+  /** With `last`, publishes it. */
+  advance(edit: Edit, last: boolean): Promise<OutputResult>;
+  /** Drops what is unpublished. Never fails. */
+  end(): Promise<void>;
+}
+
+export interface StoredBytes {
+  readonly size: number;
+  read(position: number, length: number): Promise<Buffer>;
+  close?(): Promise<void>;
+}
+
+/** Without an id, any run's. */
+export type Topic = { readonly kind: "run"; readonly id?: RunId } | { readonly kind: "events"; readonly id: RunId };
+
+export interface Subscription {
+  /** Called before each poll. */
+  renew?(): Promise<void>;
+  close(): void;
+}
+
+/** The changes to the runs that a query selects. */
+export interface Feed {
+  /** Catches up with the store. */
+  refresh(signal: AbortSignal): Promise<void>;
+  take(): RunChange | undefined;
+  close?(): void;
+}

@@ -1,0 +1,132 @@
+// The methods that all three stores share. Each checks its arguments and hands the back end checked values.
+
+import {
+  type ClaimOptions,
+  checkReason,
+  claimRequest,
+  type RecoverOptions,
+  type RunOwner,
+} from "../core/claims/rules.js";
+import { isRecord } from "../core/data/json.js";
+import { encodeEvents } from "../core/events.js";
+import {
+  checkFlag,
+  checkFunction,
+  checkRunId,
+  checkWait,
+  type RunId,
+  type WaitOptions,
+  waitOf,
+} from "../core/index.js";
+import { type OutputPage, pageReader, type ReadOutputOptions } from "../core/outputs/paging.js";
+import { bytesOf, checkOutputName, type OutputInfo, type OutputResult } from "../core/outputs/rules.js";
+import { truncate } from "../core/outputs/truncate.js";
+import {
+  checkDeleteOptions,
+  checkPruneOptions,
+  checkRetention,
+  type DeleteOptions,
+  type PruneOptions,
+  type PruneResult,
+  type Retention,
+} from "../core/retention/policy.js";
+import type { Removal } from "../core/retention/refusals.js";
+import { checkQuery, PAGE_SIZE, type Page, type Query } from "../core/runs/query.js";
+import { type CheckedRun, type SaveOptions, saveRequest, type UpdateOptions } from "../core/runs/run.js";
+import type { RunUsage } from "../core/runs/usage.js";
+import { checkVerifyOptions, type VerifyOptions, type VerifyResult } from "../core/verify.js";
+import type { Backend, Mode, Result } from "./backend.js";
+
+/** Runs one public call: refuses it once the store is closed, and gives its errors their public form. */
+export type Caller<M extends Mode> = <T>(operation: string, runId: unknown, start: () => Result<M, T>) => Result<M, T>;
+
+export function sharedMethods<M extends Mode>(backend: Backend<M>, call: Caller<M>) {
+  const onRun = <T>(operation: string, runId: unknown, start: (id: RunId) => Result<M, T>) =>
+    call<T>(operation, runId, () => start(checkRunId(runId)));
+
+  return {
+    saveRun: (run: unknown, options?: SaveOptions) =>
+      call<CheckedRun>("saveRun", isRecord(run) && run.runId, () => {
+        const wait = checkWait(options, ["ifAbsent", "keepUpdatedAt"]);
+        return backend.saveRun(saveRequest(run, options ?? {}), wait);
+      }),
+    loadRun: (runId: string, options?: WaitOptions) =>
+      onRun<CheckedRun | undefined>("loadRun", runId, (id) => backend.loadRun(id, checkWait(options))),
+    updateRun: (runId: string, change: (run: CheckedRun) => unknown, options?: UpdateOptions) =>
+      onRun<CheckedRun>("updateRun", runId, (id) => {
+        checkFunction("change", change);
+        const wait = checkWait(options, ["keepUpdatedAt"]);
+        const keepUpdatedAt = checkFlag("keepUpdatedAt", options?.keepUpdatedAt);
+        return backend.updateRun(id, change, { ...wait, keepUpdatedAt });
+      }),
+    deleteRun: (runId: string, options: DeleteOptions = {}) =>
+      onRun<Removal>("deleteRun", runId, (id) => backend.deleteRun(id, checkDeleteOptions(options))),
+
+    listRuns: (query: Query = {}) =>
+      call<Page>("listRuns", undefined, () => backend.listRuns(checkQuery(query, PAGE_SIZE), waitOf(query))),
+    countRuns: (query: Query = {}) =>
+      call<number>("countRuns", undefined, () => backend.countRuns(checkQuery(query, Infinity), waitOf(query))),
+    getUsage: (query: Query = {}) =>
+      call<RunUsage[]>("getUsage", undefined, () => backend.getUsage(checkQuery(query, Infinity), waitOf(query))),
+
+    getOwner: (runId: string, options?: WaitOptions) =>
+      onRun<RunOwner | undefined>("getOwner", runId, (id) => backend.getOwner(id, checkWait(options))),
+    requestCancel: (runId: string, reason?: string, options?: WaitOptions) =>
+      onRun<void>("requestCancel", runId, (id) => backend.requestCancel(id, checkReason(reason), checkWait(options))),
+    recoverRuns: (options?: RecoverOptions) =>
+      call<{ recovered: string[] }>("recoverRuns", undefined, () =>
+        backend.recoverRuns({ ...checkWait(options, ["dryRun"]), dryRun: checkFlag("dryRun", options?.dryRun) }),
+      ),
+
+    writeOutput: (runId: string, name: string, data: unknown, options?: WaitOptions) =>
+      onRun<OutputResult>("writeOutput", runId, (id) => {
+        const [checked, wait] = [checkOutputName(name), checkWait(options)];
+        return backend.writeOutput(
+          id,
+          checked,
+          truncate(bytesOf("data", data), backend.outputLimits.maxOutputBytes),
+          wait,
+        );
+      }),
+    appendOutput: (runId: string, name: string, data: unknown, options?: WaitOptions) =>
+      onRun<OutputResult>("appendOutput", runId, (id) =>
+        // Copied before any waiting, so that the caller may reuse its buffer.
+        backend.appendOutput(
+          id,
+          checkOutputName(name),
+          Buffer.from(bytesOf("data", data)),
+          "whole",
+          checkWait(options),
+        ),
+      ),
+    readOutput: (runId: string, name: string, options: ReadOutputOptions = {}) =>
+      onRun<OutputPage>("readOutput", runId, (id) =>
+        backend.readOutput(id, checkOutputName(name), pageReader(options), waitOf(options)),
+      ),
+    listOutputs: (runId: string, options?: WaitOptions) =>
+      onRun<OutputInfo[]>("listOutputs", runId, (id) => backend.listOutputs(id, checkWait(options))),
+
+    appendEvents: (runId: string, events: unknown, options?: WaitOptions) =>
+      onRun<void>("appendEvents", runId, (id) => backend.appendEvents(id, encodeEvents(events), checkWait(options))),
+
+    getRetention: (options?: WaitOptions) =>
+      call<Retention | undefined>("getRetention", undefined, () => backend.getRetention(checkWait(options))),
+    setRetention: (policy: Retention, options?: WaitOptions) =>
+      call<void>("setRetention", undefined, () => backend.setRetention(checkRetention(policy), checkWait(options))),
+    prune: (options: PruneOptions = {}) =>
+      call<PruneResult>("prune", undefined, () => backend.prune(checkPruneOptions(options))),
+    verify: (options: VerifyOptions = {}) =>
+      call<VerifyResult>("verify", undefined, () => backend.verify(checkVerifyOptions(options))),
+  };
+}
+
+// These return what each kind of store wraps in its own way.
+
+export function openSession<M extends Mode>(backend: Backend<M>, runId: unknown, options: ClaimOptions = {}) {
+  const [id, wait] = [checkRunId(runId), checkWait(options, ["create"])];
+  return backend.claimRun(id, claimRequest(id, options), wait);
+}
+
+export function takeSnapshot<M extends Mode>(backend: Backend<M>, query: Query = {}) {
+  return backend.snapshotRuns(checkQuery(query, Infinity), waitOf(query));
+}

@@ -1,0 +1,165 @@
+// Outputs that arrive or leave as streams, for any asynchronous store.
+
+import type { Readable } from "node:stream";
+import { whenAborted } from "../core/async/abort.js";
+import { aborted, checkNotAborted, MIB, publicError, type RunId, type WaitOptions, waitOf } from "../core/index.js";
+import { type AppendPart, bytesOf, type OutputName, type OutputResult } from "../core/outputs/rules.js";
+import { Truncator } from "../core/outputs/truncate.js";
+import type { AsyncBackend, Upload } from "./backend.js";
+
+const PIECE_BYTES = MIB;
+const MAX_BATCH_PIECES = 4096;
+const ignore = (): void => undefined;
+
+/** A caller's stream. It is started at once: a Node stream that fails with nobody listening ends the process. */
+class Source {
+  private readonly iterator: AsyncIterator<unknown>;
+  private first?: Promise<IteratorResult<unknown>>;
+  private done = false;
+
+  constructor(
+    private readonly data: AsyncIterable<unknown>,
+    private readonly signal: AbortSignal | undefined,
+  ) {
+    this.iterator = data[Symbol.asyncIterator]();
+    this.first = Promise.resolve(this.iterator.next());
+    this.first.catch(ignore);
+  }
+
+  /** Undefined at the end. The signal ends the wait even if the stream has stalled. */
+  async next(): Promise<Buffer | undefined> {
+    const { signal } = this;
+    checkNotAborted(signal);
+    const coming = this.first ?? Promise.resolve(this.iterator.next());
+    this.first = undefined;
+    const step = await (signal ? unlessAborted(coming, signal) : coming);
+    this.done = step.done === true;
+    return this.done ? undefined : bytesOf("each piece of data", step.value);
+  }
+
+  /** Not awaited, and a Node stream is destroyed as well: a stalled iterator would never get to its `return`. */
+  close(): void {
+    if (this.done) return;
+    Promise.resolve(this.iterator.return?.()).catch(ignore);
+    (this.data as Partial<Readable>).destroy?.();
+  }
+}
+
+function unlessAborted<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const stopListening = whenAborted(signal, () => reject(aborted(signal)));
+    work.then(resolve, reject).finally(stopListening);
+  });
+}
+
+export interface OutputTarget {
+  readonly backend: AsyncBackend;
+  readonly id: RunId;
+  readonly name: OutputName;
+  readonly wait: WaitOptions;
+}
+
+export async function writeStream(
+  { backend, id, name, wait }: OutputTarget,
+  data: AsyncIterable<unknown>,
+): Promise<OutputResult> {
+  const limit = backend.outputLimits.maxOutputBytes;
+  const source = new Source(data, wait.signal);
+  let upload: Upload | undefined;
+  try {
+    upload = await backend.beginUpload(id, name, wait);
+    const truncator = new Truncator(limit);
+    const waiting = Buffer.allocUnsafe(Math.min(PIECE_BYTES, limit));
+    let [stored, filled] = [0, 0];
+    for (let piece = await source.next(); piece; piece = await source.next()) {
+      for (let rest = truncator.push(piece); rest.length > 0; ) {
+        const count = rest.copy(waiting, filled);
+        rest = rest.subarray(count);
+        filled += count;
+        if (filled < PIECE_BYTES) continue;
+        await upload.advance({ keep: stored, add: waiting, truncated: false }, false);
+        [stored, filled] = [stored + filled, 0];
+      }
+    }
+    const { keep, add, truncated } = truncator.finish();
+    const unsent = waiting.subarray(0, Math.max(0, keep - stored));
+    return await upload.advance({ keep: keep - unsent.length, add: Buffer.concat([unsent, add]), truncated }, true);
+  } finally {
+    source.close();
+    await upload?.end();
+  }
+}
+
+/** The output exists from the start, even if nothing comes. */
+export async function appendStream(
+  { backend, id, name, wait }: OutputTarget,
+  data: AsyncIterable<unknown>,
+): Promise<OutputResult> {
+  const append = (piece: Buffer, part: AppendPart) => backend.appendOutput(id, name, piece, part, wait);
+  const source = new Source(data, wait.signal);
+  try {
+    await append(Buffer.alloc(0), "whole");
+    const store = (piece: Buffer): Promise<unknown> => append(piece, "middle");
+    // A generator may count on its last piece being stored when it is resumed. A Node stream reads ahead in any case.
+    if ("readableLength" in data) await storeInBatches(source, store);
+    else for (let piece = await source.next(); piece; piece = await source.next()) await store(piece);
+    return await append(Buffer.alloc(0), "end");
+  } finally {
+    source.close();
+  }
+}
+
+/** What arrives while one batch is being stored makes up the next. */
+async function storeInBatches(source: Source, store: (batch: Buffer) => Promise<unknown>): Promise<void> {
+  let pieces: Buffer[] = [];
+  let bytes = 0;
+  let storing: Promise<void> | undefined;
+  async function drain(): Promise<void> {
+    while (pieces.length > 0) {
+      const batch = Buffer.concat(pieces);
+      [pieces, bytes] = [[], 0];
+      await store(batch);
+    }
+    storing = undefined;
+  }
+  try {
+    for (let piece = await source.next(); piece; piece = await source.next()) {
+      pieces.push(piece);
+      bytes += piece.length;
+      if (!storing) {
+        storing = drain();
+        // Ends the wait for the next piece.
+        storing.catch(() => source.close());
+      }
+      if (bytes >= PIECE_BYTES || pieces.length >= MAX_BATCH_PIECES) await storing;
+    }
+  } finally {
+    await storing;
+  }
+}
+
+export async function readStream({ backend, id, name, wait }: OutputTarget): Promise<Readable> {
+  const { signal } = wait;
+  const bytes = await backend.openOutput(id, name, waitOf(wait));
+  const { Readable } = process.getBuiltinModule("node:stream");
+  let position = 0;
+  let reading: Promise<unknown> = Promise.resolve();
+  const fail = (error: unknown): unknown => stream.destroy(publicError(error, "openOutput", id) as Error);
+  const onAbort = (): unknown => fail(aborted(signal as AbortSignal));
+  const stream = new Readable({
+    read() {
+      if (position >= bytes.size) return void this.push(null);
+      reading = bytes.read(position, Math.min(PIECE_BYTES, bytes.size - position)).then((piece) => {
+        position += piece.length;
+        this.push(piece.length > 0 ? piece : null);
+      }, fail);
+    },
+    destroy(error, done) {
+      stopListening();
+      // A descriptor that is closed under a read could by then be another file's.
+      reading.then(() => bytes.close?.()).then(() => done(error), done);
+    },
+  });
+  const stopListening = whenAborted(signal, onAbort);
+  return stream;
+}

@@ -1,0 +1,46 @@
+import type { ClaimOptions } from "../core/claims/rules.js";
+import { EventReader, type ReadEventsOptions } from "../core/events.js";
+import { callSync, checkRunId, invalid, storeClosed, waitOf } from "../core/index.js";
+import type { Query } from "../core/runs/query.js";
+import { summaryOf } from "../core/runs/summary.js";
+import type { Backend } from "./backend.js";
+import { type Caller, openSession, sharedMethods, takeSnapshot } from "./facade.js";
+import { liveRunSync } from "./live-run.js";
+
+/** The methods of `openStoreSync` that need no folder, and the function that runs them. */
+export function syncStore(backend: Backend<"sync">) {
+  let closed = false;
+  const call: Caller<"sync"> = (operation, runId, start) =>
+    callSync(operation, runId, () => {
+      if (closed) throw storeClosed();
+      return start();
+    });
+
+  function close(): void {
+    try {
+      if (!closed) call("close", undefined, () => backend.close());
+    } finally {
+      closed = true;
+    }
+  }
+
+  const methods = {
+    ...sharedMethods<"sync">(backend, call),
+    *scanRuns(query?: Query) {
+      for (const run of call("scanRuns", undefined, () => takeSnapshot(backend, query))) yield summaryOf(run);
+    },
+    *readEvents(runId: string, options: ReadEventsOptions = {}) {
+      const [id, reader] = call("readEvents", runId, () => {
+        if (options?.follow === true) throw invalid("follow", "absent, since a synchronous store cannot wait", true);
+        return [checkRunId(runId), new EventReader(options)] as const;
+      });
+      do yield* call("readEvents", id, () => backend.readEvents(id, reader, waitOf(options)));
+      while (!reader.caughtUp);
+    },
+    claimRun: (runId: string, options?: ClaimOptions) =>
+      call("claimRun", runId, () => liveRunSync(openSession(backend, runId, options))),
+    close,
+    [Symbol.dispose]: close,
+  };
+  return { methods, call };
+}

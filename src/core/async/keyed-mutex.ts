@@ -1,0 +1,39 @@
+// A first-come queue per key, so that one thread's operations wait for each other in memory instead of polling a file.
+
+import { MAX_TIMER_MS } from "../limits.js";
+import { whenAborted } from "./abort.js";
+import { Queue } from "./queue.js";
+
+type Unlock = () => void;
+const queues = new Map<string | object, Queue<() => void>>();
+
+export function lockKey(
+  key: string | object,
+  timeoutMs: number,
+  signal?: AbortSignal,
+): Unlock | undefined | Promise<Unlock | undefined> {
+  const leave = (): void => {
+    const next = queues.get(key)?.shift();
+    if (next) next();
+    else queues.delete(key);
+  };
+  const waiting = queues.get(key);
+  if (!waiting) {
+    queues.set(key, new Queue());
+    return leave;
+  }
+  if (timeoutMs <= 0 || signal?.aborted) return undefined;
+  return new Promise((resolve) => {
+    const settle = (result: Unlock | undefined): void => {
+      waiting.remove(admit);
+      clearTimeout(timer);
+      stopListening();
+      resolve(result);
+    };
+    const admit = (): void => settle(leave);
+    const giveUp = (): void => settle(undefined);
+    const timer = setTimeout(giveUp, Math.min(timeoutMs, MAX_TIMER_MS));
+    const stopListening = whenAborted(signal, giveUp);
+    waiting.push(admit);
+  });
+}

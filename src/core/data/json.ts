@@ -1,0 +1,32 @@
+import { escapeControls, messageOf } from "../errors.js";
+
+const utf8 = new TextDecoder("utf-8", { fatal: true });
+
+/** Drops a byte-order mark, and throws on bytes that are not UTF-8. */
+export function decode(bytes: Uint8Array): string {
+  return utf8.decode(bytes);
+}
+
+export type Parsed = { ok: true; value: unknown } | { ok: false; detail: string };
+
+export function parseJson(source: string | Uint8Array): Parsed {
+  try {
+    return { ok: true, value: JSON.parse(typeof source === "string" ? source : decode(source)) };
+  } catch (error) {
+    return { ok: false, detail: escapeControls(messageOf(error)) };
+  }
+}
+
+export function isRecord(value: unknown): value is Record<string, unknown> {
+  return typeof value === "object" && value !== null && !Array.isArray(value);
+}
+
+/** The JSON object in `source`, or undefined if it holds anything else. */
+export function parseRecord(source: string | Uint8Array): Record<string, unknown> | undefined {
+  const parsed = parseJson(source);
+  return parsed.ok && isRecord(parsed.value) ? parsed.value : undefined;
+}
+
+export function isFiniteNumber(value: unknown): value is number {
+  return Number.isFinite(value);
+}

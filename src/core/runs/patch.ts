@@ -1,0 +1,124 @@
+// A checkpoint's change to a run: fields replace, `phases` merges by key, and `undefined` removes.
+
+import { isRecord } from "../data/json.js";
+import { copyPlain } from "../data/plain-copy.js";
+import { invalid, RunStoreError } from "../errors.js";
+import { toJson } from "./encode.js";
+import { asData, type CheckedRun, checkStatus, normalizeOptionalFields, type Run, type StoredRun } from "./run.js";
+import { SUMMARY_FIELDS } from "./summary.js";
+
+/** The fields to set, then the names of the fields and of the phases to remove. */
+type Change = [fields: Record<string, unknown>, unset: string[], unsetPhases: string[]];
+
+/** A change or its JSON. */
+export type Applicable = Change | string;
+
+export interface Patch {
+  /** The change as JSON. */
+  readonly text: string;
+  /** The same, in the form that is cheapest to apply. */
+  readonly change: Applicable;
+  /** The listed fields that it sets or removes. */
+  readonly listed: Listed;
+}
+
+/** The JSON of fields that a listing shows and a patch can change. */
+export type Listed = Readonly<Record<string, string | undefined>>;
+
+const LISTED = ["status", ...SUMMARY_FIELDS];
+
+export function listedIn(fields: Record<string, unknown>): Listed {
+  const listed: Record<string, string | undefined> = {};
+  for (const field of LISTED) if (field in fields) listed[field] = JSON.stringify(fields[field]);
+  return listed;
+}
+
+/** Whether a listing would show more than a new `updatedAt`. */
+export function changesListing(patches: readonly Patch[], current: Listed): boolean {
+  return patches.some(({ listed }) => Object.keys(listed).some((field) => listed[field] !== current[field]));
+}
+
+const FIXED = ["runId", "flowName", "createdAt"] as const;
+
+function undefinedKeys(record: Record<string, unknown>): string[] {
+  return Object.keys(record).filter((key) => record[key] === undefined);
+}
+
+/** Checks a patch and captures it, so that the caller may go on changing its objects. */
+export function encodePatch(given: unknown, run: Pick<Run, (typeof FIXED)[number]>): Patch {
+  const data = asData(given);
+  if (!isRecord(data) || data instanceof Map || typeof data.toJSON === "function")
+    throw invalid("a patch", "a plain object", data);
+  const patch = { ...data };
+  for (const field of FIXED) {
+    if (field in patch && patch[field] !== run[field]) {
+      throw new RunStoreError("INVALID_ARGUMENT", `a claimed run's ${field} cannot be changed`);
+    }
+  }
+  const { phases } = patch;
+  if (phases !== undefined && !isRecord(phases)) throw invalid("phases", "an object", phases);
+  if ("status" in patch) checkStatus("status", patch.status);
+  normalizeOptionalFields(patch);
+  // An undefined `phases` merges nothing. It does not throw away finished work.
+  const unset = undefinedKeys(patch).filter((field) => field !== "phases");
+  const unsetPhases = phases ? undefinedKeys(phases) : [];
+  const fields = copyPlain(patch);
+  const change: Change = [fields ?? patch, unset, unsetPhases];
+  const text = toJson(change);
+  return { text, change: fields ? change : text, listed: listedIn(patch) };
+}
+
+function assign(target: Record<string, unknown>, key: string, value: unknown): void {
+  if (key !== "__proto__") target[key] = value;
+  else Object.defineProperty(target, key, { value, enumerable: true, writable: true, configurable: true });
+}
+
+/** Up to this many phases, a copy costs about as much as the checkpoint before it. */
+const MAX_COPIED_PHASES = 256;
+const longPhases = new WeakSet<object>();
+
+/**
+ * `applyPatches` for an owner, who may look at its run after every checkpoint. Copying n phases n times would take
+ * quadratic time, so those of a long run are changed in place.
+ */
+export function applyToOwnRun<T extends CheckedRun>(base: T, changes: readonly Applicable[], updatedAt: number): T {
+  const { phases } = base;
+  if (phases && longPhases.has(phases) && Object.isExtensible(phases)) return applyTo(base, changes, updatedAt, phases);
+  const run = applyPatches(base, changes, updatedAt);
+  const copy = run.phases === phases ? undefined : run.phases;
+  if (isRecord(copy) && Object.keys(copy).length > MAX_COPIED_PHASES) longPhases.add(copy);
+  return run;
+}
+
+/** Returns a new run and leaves `base` as it was. The cost is the patches' size plus one shallow copy. */
+export function applyPatches<T extends StoredRun>(base: T, changes: readonly Applicable[], updatedAt: number): T {
+  return applyTo(base, changes, updatedAt, undefined);
+}
+
+function applyTo<T extends StoredRun>(
+  base: T,
+  changes: readonly Applicable[],
+  updatedAt: number,
+  ownPhases: Run["phases"],
+): T {
+  const run: Record<string, unknown> = { ...base };
+  let phases = ownPhases;
+  for (const change of changes) {
+    const [fields, unset, unsetPhases] = typeof change === "string" ? (JSON.parse(change) as Change) : change;
+    for (const field of Object.keys(fields)) {
+      const value = fields[field];
+      if (field !== "phases" || !isRecord(value)) {
+        assign(run, field, value);
+        continue;
+      }
+      phases ??= isRecord(run.phases) ? { ...run.phases } : {};
+      run.phases = phases;
+      for (const key of Object.keys(value)) assign(phases, key, value[key]);
+      for (const key of unsetPhases) delete phases[key];
+    }
+    for (const field of unset) delete run[field];
+  }
+  run.runId = base.runId;
+  run.updatedAt = updatedAt;
+  return run as T;
+}

@@ -1,0 +1,131 @@
+import { isFiniteNumber, parseJson } from "../data/json.js";
+import { invalid } from "../errors.js";
+import { checkOptions, type WaitOptions } from "../options.js";
+import { checkStatus, labelsError, type Status } from "./run.js";
+import type { RunSummary } from "./summary.js";
+
+export type OrderBy = "updatedAt" | "createdAt";
+
+export interface Query extends WaitOptions {
+  flowName?: string;
+  status?: Status | readonly Status[];
+  /** A run must have all of these. */
+  labels?: Record<string, string>;
+  parentRunId?: string;
+  /** Runs whose `orderBy` time is this or later. */
+  since?: number;
+  /** Runs whose `orderBy` time is before this. */
+  until?: number;
+  /** Newest first by this time, then by id. The default is `updatedAt`. */
+  orderBy?: OrderBy;
+  /** The default is 50 for a page, and none for a scan or a watch. 0 means none. */
+  limit?: number;
+  /** Where the previous page ended. */
+  cursor?: string;
+}
+
+export interface Page {
+  runs: RunSummary[];
+  /** Present if there are more runs. */
+  cursor?: string;
+}
+
+/** A place in the order of runs. */
+export interface Position {
+  readonly time: number;
+  readonly runId: string;
+}
+
+export interface Selection {
+  readonly flowName?: string;
+  readonly statuses?: readonly Status[];
+  /** Sorted by key. */
+  readonly labels: readonly (readonly [string, string])[];
+  readonly parentRunId?: string;
+  readonly since: number;
+  readonly until: number;
+  readonly orderBy: OrderBy;
+  readonly limit: number;
+  /** Only runs that are listed after this one. */
+  readonly after?: Position;
+}
+
+export const PAGE_SIZE = 50;
+const FIELDS = ["flowName", "status", "labels", "parentRunId", "since", "until", "orderBy", "limit", "cursor"];
+
+export const EVERY_RUN: Selection = {
+  labels: [],
+  since: -Infinity,
+  until: Infinity,
+  orderBy: "updatedAt",
+  limit: Infinity,
+};
+
+function checkString(what: string, value: unknown): string | undefined {
+  if (value === undefined || typeof value === "string") return value;
+  throw invalid(what, "a string", value);
+}
+
+function checkTime(what: string, value: unknown): number | undefined {
+  if (value === undefined || (typeof value === "number" && !Number.isNaN(value))) return value;
+  throw invalid(what, "a number of milliseconds since 1970", value);
+}
+
+function checkLabels(labels: Record<string, string> | undefined): Selection["labels"] {
+  if (labels === undefined) return [];
+  const fault = labelsError(labels);
+  if (fault) throw fault;
+  return Object.entries(labels).sort(([a], [b]) => (a < b ? -1 : 1));
+}
+
+export function checkQuery(query: Query, defaultLimit: number): Selection {
+  checkOptions(query, FIELDS);
+  const { status, orderBy = "updatedAt", limit = defaultLimit, cursor } = query;
+  if (orderBy !== "updatedAt" && orderBy !== "createdAt") throw invalid("orderBy", "updatedAt or createdAt", orderBy);
+  if (limit !== Infinity && !(Number.isInteger(limit) && limit >= 0)) throw invalid("limit", "a whole number", limit);
+  return {
+    flowName: checkString("flowName", query.flowName),
+    statuses: status === undefined ? undefined : [...new Set([status].flat())].map((one) => checkStatus("status", one)),
+    labels: checkLabels(query.labels),
+    parentRunId: checkString("parentRunId", query.parentRunId),
+    since: checkTime("since", query.since) ?? -Infinity,
+    until: checkTime("until", query.until) ?? Infinity,
+    orderBy,
+    limit: limit || Infinity,
+    after: cursor === undefined || cursor === null ? undefined : decodeCursor(cursor, orderBy),
+  };
+}
+
+function decodeCursor(cursor: unknown, orderBy: OrderBy): Position {
+  const parsed = typeof cursor === "string" ? parseJson(Buffer.from(cursor, "base64url")) : undefined;
+  const [order, time, runId] = parsed?.ok && Array.isArray(parsed.value) ? parsed.value : [];
+  if (order === orderBy && isFiniteNumber(time) && typeof runId === "string") return { time, runId };
+  throw invalid("cursor", `one that a listing by ${orderBy} returned`, cursor);
+}
+
+/** Makes a page from up to `limit + 1` runs. The extra one only shows that there is more. */
+export function pageOf(found: RunSummary[], { limit, orderBy }: Selection): Page {
+  if (found.length <= limit) return { runs: found };
+  const last = found[limit - 1] as RunSummary;
+  const cursor = Buffer.from(JSON.stringify([orderBy, last[orderBy], last.runId])).toString("base64url");
+  return { runs: found.slice(0, limit), cursor };
+}
+
+/** Whether a run passes the filters. The cursor and the limit play no part. */
+export function matches(run: RunSummary, selection: Selection): boolean {
+  const { flowName, statuses, parentRunId, labels, since, until, orderBy } = selection;
+  return (
+    (flowName === undefined || run.flowName === flowName) &&
+    (statuses === undefined || statuses.includes(run.status)) &&
+    (parentRunId === undefined || run.parentRunId === parentRunId) &&
+    run[orderBy] >= since &&
+    run[orderBy] < until &&
+    labels.every(([key, value]) => run.labels?.[key] === value)
+  );
+}
+
+export interface RunChange {
+  /** `removed` also reports a run that no longer matches the query. */
+  type: "saved" | "removed";
+  run: RunSummary;
+}

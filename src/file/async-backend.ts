@@ -1,0 +1,65 @@
+// What the file back end adds for `openStore`: streams, and waiting for other processes.
+import type { AsyncBackend, Topic } from "../api/backend.js";
+import { runNotFound } from "../core/index.js";
+import { type Driver, fileBackend } from "./backend.js";
+import { ChangeNotifier, watchFile } from "./drivers/change-notifier.js";
+import { readAt } from "./fs/index.js";
+import { IndexFeed } from "./index/feed.js";
+import { filesOf } from "./index/reread.js";
+import { metaPath, tracePath } from "./layout.js";
+import { openOutputFile, withOutputLocked } from "./outputs/outputs.js";
+import { advanceUpload, beginUpload, endUpload } from "./outputs/upload.js";
+import { RESOURCES } from "./resources.js";
+import { loadRun } from "./runs/list.js";
+import { locate } from "./runs/locate.js";
+import type { Store } from "./store.js";
+import { type Op, sys } from "./sys/index.js";
+
+/** Two versions of a file can have one stamp, so a run that is waited for is read this often regardless. */
+const REREAD_MS = 2000;
+
+export function asyncFileBackend(store: Store, run: Driver<"async">["run"]): AsyncBackend {
+  function* pathsOf({ kind, id }: Topic): Op<[folders: string[], files: string[]]> {
+    if (id === undefined) return [[store.root, metaPath(store), metaPath(store, RESOURCES.log.folder)], []];
+    const { copies } = yield* locate(store, id);
+    return [[], copies.map(({ dir, path }) => (kind === "run" ? path : tracePath(store, dir, id)))];
+  }
+
+  return {
+    ...fileBackend<"async">(store, { run, watchFile }),
+    async beginUpload(id, name, wait) {
+      const upload = await run(withOutputLocked(store, id, name, wait, beginUpload));
+      return {
+        advance: (edit, last) =>
+          run(withOutputLocked(store, id, name, wait, (output) => advanceUpload(output, upload, edit, last))),
+        end: () => run(endUpload(upload)),
+      };
+    },
+    async openOutput(id, name) {
+      const { file, stat } = await run(openOutputFile(store, id, name));
+      const read = (position: number, length: number) => run(readAt(file, position, length));
+      return { size: stat.size, read, close: () => run(sys.close(file)) };
+    },
+    subscribe(topic, notify) {
+      const notifier = new ChangeNotifier(notify);
+      return { renew: async () => notifier.watch(...(await run(pathsOf(topic)))), close: () => notifier.close() };
+    },
+    pollRun(id) {
+      let [seen, readAt]: [string | undefined, number] = [undefined, 0];
+      return async () => {
+        // Every change of status replaces the file.
+        const files = filesOf((await run(locate(store, id))).copies);
+        if (files === seen && performance.now() - readAt < REREAD_MS) return undefined;
+        const current = await run(loadRun(store, id));
+        // A run that was there gets until the next full read to come back: its store may be being restored.
+        if (!current && (seen === undefined || files === seen)) throw runNotFound(id);
+        [seen, readAt] = [files, performance.now()];
+        return current?.status === "running" ? undefined : current;
+      };
+    },
+    openFeed(selection) {
+      const feed = new IndexFeed(store.index, selection);
+      return { refresh: (signal) => run(feed.refresh(signal)), take: () => feed.take(), close: () => feed.close() };
+    },
+  };
+}

@@ -1,0 +1,86 @@
+// The file back end: each operation is a protocol, and a driver runs it.
+import type { Backend, Mode, Result, Session } from "../api/backend.js";
+import { claimRun, requestCancel } from "./claims/claim.js";
+import { getOwner, recoverRuns } from "./claims/recover.js";
+import type { FileSession } from "./claims/session.js";
+import { appendEvents, readEvents } from "./events/events.js";
+import { appendOutput, listOutputs, readOutput, writeOutput } from "./outputs/outputs.js";
+import { resourcePath } from "./resources.js";
+import { getRetention, setRetention } from "./retention/config.js";
+import { deleteRun, prune } from "./retention/prune.js";
+import { countRuns, getUsage, listRuns, loadRun, snapshotRuns } from "./runs/list.js";
+import { beforeClose } from "./runs/maintenance.js";
+import { saveRun, updateRun } from "./runs/save.js";
+import type { Store } from "./store.js";
+import { type Fault, faultOf, type Op } from "./sys/index.js";
+import { verify } from "./verify/verify.js";
+
+export interface Driver<M extends Mode> {
+  run<T>(op: Op<T>): Result<M, T>;
+  /** Calls `notify` soon after a file changes, if it can, until the returned function is called. */
+  watchFile(path: string, notify: () => void): () => void;
+}
+
+export function fileBackend<M extends Mode>(store: Store, driver: Driver<M>): Backend<M> {
+  const { run } = driver;
+  const sessions = new Set<FileSession>();
+  const bind =
+    <A extends unknown[], T>(operation: (store: Store, ...args: A) => Op<T>) =>
+    (...args: A) =>
+      run(operation(store, ...args));
+
+  /** Keeps the session in `sessions` while it lasts, and has it look for a cancel as soon as one is written. */
+  function* register(claiming: Op<FileSession>): Op<Session<M>> {
+    const session = yield* claiming;
+    const stop = driver.watchFile(resourcePath(store, "cancel", session.claimed.id), () => run(session.beat()));
+    sessions.add(session);
+    session.onEnd = () => {
+      stop();
+      sessions.delete(session);
+    };
+    return {
+      claimed: session.claimed,
+      checkpoint: (patches, wait) => run(session.checkpoint(patches, wait)),
+      finish: (patches, wait) => run(session.finish(patches, wait)),
+      release: (wait) => run(session.release(wait)),
+      heartbeat: () => run(session.beat()),
+    };
+  }
+
+  function* close(): Op<void> {
+    let first: Fault | undefined;
+    for (const session of [...sessions]) {
+      const fault = yield* faultOf(session.release());
+      first ??= fault;
+    }
+    yield* beforeClose(store);
+    if (first) throw first;
+  }
+
+  return {
+    outputLimits: store.outputs,
+    saveRun: bind(saveRun),
+    loadRun: bind(loadRun),
+    updateRun: bind(updateRun),
+    deleteRun: bind(deleteRun),
+    listRuns: bind(listRuns),
+    snapshotRuns: bind(snapshotRuns),
+    countRuns: bind(countRuns),
+    getUsage: bind(getUsage),
+    claimRun: (id, request, wait) => run(register(claimRun(store, id, request, wait))),
+    getOwner: bind(getOwner),
+    requestCancel: bind(requestCancel),
+    recoverRuns: bind(recoverRuns),
+    writeOutput: bind(writeOutput),
+    appendOutput: bind(appendOutput),
+    readOutput: (id, name, read) => run(readOutput(store, id, name, read)),
+    listOutputs: bind(listOutputs),
+    appendEvents: bind(appendEvents),
+    readEvents: bind(readEvents),
+    getRetention: bind(getRetention),
+    setRetention: bind(setRetention),
+    prune: bind(prune),
+    verify: bind(verify),
+    close: () => run(close()),
+  };
+}

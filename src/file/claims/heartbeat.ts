@@ -1,0 +1,44 @@
+// What an owner does beside writing: it renews its lease, and looks out for a cancel request.
+
+import type { ClaimedRun } from "../../core/claims/claimed-run.js";
+import { cancelled, refreshIntervalMs } from "../../core/index.js";
+import type { Context } from "../context.js";
+import { type LockHandle, stillOwns } from "../lock/index.js";
+import { faultOf, type Op, sys } from "../sys/index.js";
+import { readCancel, readRequest } from "./cancel.js";
+
+export class Heartbeat {
+  /** Set once a renewal has found the claim in other hands. */
+  displaced = false;
+  private renewedAt = -Infinity;
+  beatAt = -Infinity;
+
+  constructor(
+    private readonly store: Context,
+    readonly claimed: ClaimedRun,
+    readonly claim: LockHandle,
+    private readonly controlCancel: string | undefined,
+  ) {}
+
+  /** What fails is left to the next beat. */
+  *beat(): Op<void> {
+    const now = yield* sys.monotonic();
+    this.beatAt = now;
+    if (now - this.renewedAt >= refreshIntervalMs(this.store.leaseMs) && !(yield* faultOf(this.renew()))) {
+      this.renewedAt = now;
+    }
+    if (!this.claimed.controller.signal.aborted) yield* faultOf(this.abortIfCancelled());
+  }
+
+  private *renew(): Op<void> {
+    this.displaced = !(yield* stillOwns(this.claim));
+    if (!this.displaced) yield* sys.touch(this.claim.path, yield* sys.now());
+  }
+
+  private *abortIfCancelled(): Op<void> {
+    const { store, controlCancel } = this;
+    const { id } = this.claimed;
+    const request = (yield* readCancel(store, id)) ?? (controlCancel && (yield* readRequest(controlCancel)));
+    if (request) this.claimed.controller.abort(cancelled(id, request.reason));
+  }
+}

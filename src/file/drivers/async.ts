@@ -1,0 +1,105 @@
+// Runs a protocol without holding up the event loop.
+
+import { forEachLimit } from "../../core/async/concurrency.js";
+import { lockKey } from "../../core/async/keyed-mutex.js";
+import { sleep } from "../../core/async/sleep.js";
+import { answerInPlace, type Call, type Calls, LATER, type Native, type Op, type Self } from "../sys/index.js";
+import { describeSelf } from "./identity.js";
+import { Permit } from "./semaphore.js";
+import { answerWith, INSTANT_CALLS, type Scheduling, toSysError } from "./table.js";
+
+/** Enough to keep Node's thread pool busy, and few enough to leave the host its descriptors. */
+const OPS_AT_ONCE = 8;
+
+type Awaitable<Name extends keyof Calls> = {
+  [N in Name]: (...args: Parameters<Calls[N]>) => ReturnType<Calls[N]> | Promise<ReturnType<Calls[N]>>;
+};
+
+/** The calls that may wait for something other than the disk. */
+const WAITS = new Set<Call["name"]>(["sleep", "lockKey", "all"]);
+
+let self: Self | undefined;
+
+function driver(makeNative: (request: Native<unknown>) => unknown): <T>(op: Op<T>) => Promise<T> {
+  const scheduling: Awaitable<Scheduling> = {
+    self: () => (self ??= describeSelf(false)),
+    sleep,
+    yieldToLoop: () => new Promise((resolve) => setImmediate(resolve)),
+    async all(ops) {
+      const results: unknown[] = [];
+      const queue = ops.entries();
+      // Each worker takes its next operation itself, which spares a promise for each.
+      function* work(): Op<void> {
+        for (const [slot, op] of queue) results[slot] = yield* op;
+      }
+      await forEachLimit(ops.slice(0, OPS_AT_ONCE), OPS_AT_ONCE, () => run(work(), new Permit(true)));
+      return results;
+    },
+    every(ms, tick) {
+      let busy = false;
+      const timer = setInterval(async () => {
+        if (busy) return;
+        busy = true;
+        await run(tick(), new Permit(true));
+        busy = false;
+      }, ms).unref();
+      return () => clearInterval(timer);
+    },
+    lockKey,
+  };
+  const own = { ...INSTANT_CALLS, ...scheduling };
+
+  /** Returns a promise only if the operation has to wait. */
+  function drive<T>(op: Op<T>, permit: Permit): T | Promise<T> {
+    let pending: Promise<unknown>;
+    function make(request: Native<unknown> | Op<unknown>): unknown {
+      if ("next" in request) return drive(request, permit);
+      if (request.external) permit.release();
+      const acquiring = request.external ? undefined : permit.acquire();
+      return acquiring ? acquiring.then(() => makeNative(request)) : makeNative(request);
+    }
+    function answer(call: Call): unknown {
+      const result = answerWith(own, make, call);
+      if (!(result instanceof Promise)) return result;
+      if (WAITS.has(call.name)) permit.release();
+      pending = result;
+      return LATER;
+    }
+    function resume(how: "next" | "throw", value?: unknown): IteratorResult<Call, T> {
+      const outer = answerInPlace(answer);
+      try {
+        return op[how](value);
+      } finally {
+        answerInPlace(outer);
+      }
+    }
+    async function finish(first: IteratorResult<Call, T>): Promise<T> {
+      let step = first;
+      while (!step.done) {
+        let result: unknown;
+        try {
+          result = await pending;
+        } catch (error) {
+          step = resume("throw", toSysError(error, step.value));
+          continue;
+        }
+        step = resume("next", result);
+      }
+      return step.value;
+    }
+    const first = resume("next");
+    return first.done ? first.value : finish(first);
+  }
+
+  async function run<T>(op: Op<T>, permit: Permit): Promise<T> {
+    try {
+      const result = drive(op, permit);
+      return result instanceof Promise ? await result : result;
+    } finally {
+      permit.release();
+    }
+  }
+  return (op) => run(op, new Permit(false));
+}
+
+export const runAsync = driver((request) => request.inPool());

@@ -1,0 +1,78 @@
+// Requests to Node, each described once for the calling thread and for the thread pool.
+
+import fs from "node:fs";
+import { MIB } from "../../core/index.js";
+import { type Exit, type Native, type Op, SysError, sys } from "../sys/index.js";
+
+type Loose = (...args: unknown[]) => unknown;
+type FsName = { [N in keyof typeof fs]: `${N}Sync` extends keyof typeof fs ? N : never }[keyof typeof fs];
+
+export const IS_WINDOWS = process.platform === "win32";
+
+/** Each function is looked up on `fs` when called, so that hosts can wrap it. Callbacks cost less than `fs.promises`. */
+function fsFunction(name: FsName, slow: boolean) {
+  const [functions, syncName] = [fs as unknown as Record<string, Loose>, `${name}Sync`];
+  return <V, T = V>(args: unknown[], finish?: (value: V) => T, isSlow = slow): Native<T> => ({
+    slow: isSlow,
+    inPlace() {
+      const value = (functions[syncName] as Loose)(...args);
+      return (finish ? finish(value as V) : value) as T;
+    },
+    inPool: () => fromCallback<V>((done) => (functions[name] as Loose)(...args, done)).then(finish),
+  });
+}
+
+export function fsFunctions<Name extends FsName>(slow: boolean, ...names: Name[]) {
+  const pairs = names.map((name) => [name, fsFunction(name, slow)]);
+  return Object.fromEntries(pairs) as Record<Name, ReturnType<typeof fsFunction>>;
+}
+
+export function fromCallback<T>(start: (done: (error: Error | null, value: T) => void) => unknown): Promise<T> {
+  return new Promise((resolve, reject) => start((error, value) => (error ? reject(error) : resolve(value))));
+}
+
+export const ask = <T>(request: Native<T>): Op<T> => sys.native(request) as Op<T>;
+
+export function errnoOf(error: unknown): string | undefined {
+  const code = (error as NodeJS.ErrnoException | undefined)?.code;
+  return typeof code === "string" ? code : undefined;
+}
+
+export function isAbsence(error: unknown): boolean {
+  const code = errnoOf(error);
+  return code === "ENOENT" || code === "ENOTDIR" || code === "ELOOP";
+}
+
+export interface Launch {
+  readonly cwd: string;
+  readonly env: NodeJS.ProcessEnv;
+  readonly timeout: number;
+}
+
+/** Enough for the names of a million files. */
+const MAX_OUTPUT_BYTES = 256 * MIB;
+
+/** Runs a program with no shell and no input. Throws unless it ends of its own accord. */
+export function runProgram(program: string, args: readonly string[], launch: Launch): Op<Exit> {
+  const { execFile, spawnSync } = process.getBuiltinModule("node:child_process");
+  const options = { ...launch, encoding: "utf8", maxBuffer: MAX_OUTPUT_BYTES, windowsHide: true } as const;
+  const cutShort = (error: unknown): SysError => new SysError(errnoOf(error) ?? "EINTR", "run", program, error);
+  return ask({
+    slow: true,
+    external: true,
+    inPlace() {
+      const { error, status, stdout, stderr } = spawnSync(program, args, options);
+      if (error || status === null) throw cutShort(error);
+      return { status, stdout, stderr };
+    },
+    inPool: () =>
+      new Promise<Exit>((resolve, reject) => {
+        execFile(program, args, options, (error, stdout, stderr) => {
+          const status = error ? error.code : 0;
+          // A program that catches the signal of a timeout still exits with a status.
+          if (typeof status === "number" && !error?.killed) resolve({ status, stdout, stderr });
+          else reject(error);
+        }).stdin?.end();
+      }).catch((error) => Promise.reject(cutShort(error))),
+  });
+}

@@ -1,0 +1,249 @@
+// How each system call is made on Node. Both drivers work from these two tables, and add only how they wait.
+
+import fs from "node:fs";
+import { parse } from "node:path";
+import { KIB } from "../../core/index.js";
+import {
+  type Call,
+  type Calls,
+  type File,
+  type Folder,
+  type Native,
+  type Op,
+  type OpenMode,
+  type Stat,
+  SysError,
+  sys,
+} from "../sys/index.js";
+import { agentDir, hasProc, probeProcess } from "./identity.js";
+import { ask, errnoOf, fromCallback, fsFunctions, IS_WINDOWS, isAbsence, runProgram } from "./native.js";
+import { listProcesses, processMark, signal } from "./processes.js";
+
+const { O_RDONLY, O_WRONLY, O_RDWR, O_CREAT, O_EXCL, O_APPEND, O_NOFOLLOW, O_NONBLOCK, O_DIRECTORY } = fs.constants;
+const GUARDED = O_NOFOLLOW | O_NONBLOCK;
+
+const OPEN_FLAGS: Record<OpenMode, number> = {
+  read: O_RDONLY | GUARDED,
+  create: O_WRONLY | O_CREAT | O_EXCL,
+  append: O_RDWR | O_CREAT | O_APPEND | GUARDED,
+  extend: O_RDWR | O_APPEND | GUARDED,
+  update: O_RDWR | GUARDED,
+};
+const FOLDER_FLAGS = O_RDONLY | O_DIRECTORY | O_NOFOLLOW;
+/** Linux's O_PATH, which Node does not name, opens a folder that may not be read. */
+const CLOSED_FOLDER_FLAGS = FOLDER_FLAGS | 0o10000000;
+
+/** Copying this much to or from the page cache takes about as long as a trip to the thread pool. */
+const QUICK_BYTES = 256 * KIB;
+/** Bounds both how long a batch holds the event loop and how many requests it has in the pool. */
+const LSTATS_AT_ONCE = 64;
+
+const node = {
+  ...fsFunctions(false, "open", "close", "read", "write", "fstat", "lstat", "fchmod", "chmod", "ftruncate", "readFile"),
+  ...fsFunctions(false, "mkdir", "rmdir", "unlink", "rename", "link", "lutimes"),
+  // Nothing tells how large a folder is before it is read.
+  ...fsFunctions(true, "fdatasync", "fsync", "readdir"),
+};
+
+const KINDS: Record<number, Stat["kind"]> = {
+  [fs.constants.S_IFREG]: "file",
+  [fs.constants.S_IFDIR]: "folder",
+  [fs.constants.S_IFLNK]: "link",
+};
+
+function toStat({ dev, ino, nlink, mode, uid, size, mtimeMs, ctimeMs }: fs.Stats): Stat {
+  const kind = KINDS[mode & fs.constants.S_IFMT] ?? "other";
+  return { kind, dev, ino, nlink, mode: mode & 0o7777, uid, size, mtimeMs, ctimeMs };
+}
+
+const QUIET = { throwIfNoEntry: false } as const;
+const BIGINT = { bigint: true } as const;
+
+function unlessAbsent(error: unknown): undefined {
+  if (!isAbsence(error)) throw error;
+}
+
+function lstatInPlace(path: string): Stat | undefined {
+  try {
+    const stats = fs.lstatSync(path, QUIET);
+    return stats && toStat(stats);
+  } catch (error) {
+    return unlessAbsent(error);
+  }
+}
+
+const lstatInPool = (path: string) => node.lstat([path], toStat).inPool().catch(unlessAbsent);
+
+function lstatFew(paths: readonly string[]): Native<(Stat | undefined)[]> {
+  return { slow: false, inPlace: () => paths.map(lstatInPlace), inPool: () => Promise.all(paths.map(lstatInPool)) };
+}
+
+function* lstatMany(paths: readonly string[]): Op<(Stat | undefined)[]> {
+  const stats: (Stat | undefined)[] = [];
+  for (let start = 0; start < paths.length; start += LSTATS_AT_ONCE) {
+    stats.push(...(yield* ask(lstatFew(paths.slice(start, start + LSTATS_AT_ONCE)))));
+  }
+  return stats;
+}
+
+/** Windows ignores O_NOFOLLOW. */
+function* openUnlessLink(path: string, open: Native<File>): Op<File> {
+  if ((yield* sys.lstat(path))?.kind === "link") throw new SysError("ELOOP", "open", path);
+  return yield* ask(open);
+}
+
+function* withDescriptor<T>(path: string, flags: number, use: (fd: number) => Op<T>): Op<T> {
+  const fd = yield* ask(node.open<number>([path, flags]));
+  try {
+    return yield* use(fd);
+  } finally {
+    yield* ask(node.close([fd]));
+  }
+}
+
+function describeFolder(path: string, stats: fs.BigIntStats, fd?: number, mount = ""): Folder {
+  if (!stats.isDirectory()) throw new SysError("ENOTDIR", "openFolder", path);
+  const { dev, ino, birthtimeNs, ctimeNs } = stats;
+  // Where the system keeps no birth time, Node gives the change time in its place.
+  const born = birthtimeNs === ctimeNs ? undefined : `${birthtimeNs}`;
+  return { path, fd, dev: `${dev}`, ino: `${ino}`, born, mount: `${dev}${mount}` };
+}
+
+/** These say where git and the user's own settings are. Any other could redirect it, as inside a git hook. */
+const INHERITED = /^(?!GIT_)|^GIT_(EXEC_PATH|CONFIG_(GLOBAL|SYSTEM|NOSYSTEM))$/i;
+
+type Table<N extends keyof Calls> = {
+  [Name in N]: (...args: Parameters<Calls[Name]>) => Native<ReturnType<Calls[Name]>> | Op<ReturnType<Calls[Name]>>;
+};
+
+/** The calls about waiting, in which the drivers differ. */
+export type Scheduling = "self" | "sleep" | "yieldToLoop" | "all" | "every" | "lockKey";
+type Instant = "now" | "monotonic" | "random" | "agentDir" | "processMark" | "signal";
+
+const IO_CALLS: Table<Exclude<keyof Calls, Scheduling | Instant>> = {
+  native: (request) => request,
+  open(path, mode, permissions = 0o666) {
+    const open = node.open([path, OPEN_FLAGS[mode], permissions], (fd: number) => ({ fd, path }));
+    return IS_WINDOWS && mode !== "create" ? openUnlessLink(path, open) : open;
+  },
+  close: (file) => node.close([file.fd]),
+  read(file, position, length) {
+    const buffer = Buffer.allocUnsafe(length);
+    const filled = (count: number) => (count === length ? buffer : buffer.subarray(0, count));
+    return node.read([file.fd, buffer, 0, length, position], filled, length > QUICK_BYTES);
+  },
+  write: (file, data, position) =>
+    node.write<number>([file.fd, data, 0, data.length, position], undefined, data.length > QUICK_BYTES),
+  fsync: (file) => node.fdatasync([file.fd]),
+  fstat: (file) => node.fstat([file.fd], toStat),
+  fchmod: (file, permissions) => node.fchmod([file.fd, permissions]),
+  truncate: (file, size) => node.ftruncate([file.fd, size]),
+
+  lstat: (path) => ({ slow: false, inPlace: () => lstatInPlace(path), inPool: () => lstatInPool(path) }),
+  lstatAll: (paths) => (paths.length > LSTATS_AT_ONCE ? lstatMany(paths) : lstatFew(paths)),
+  realpath: (path) => ({
+    slow: false,
+    inPlace: () => fs.realpathSync.native(path),
+    inPool: () => fromCallback<string>((done) => fs.realpath.native(path, done)),
+  }),
+  readdir: (path) => node.readdir([path]),
+  subfolders: (path) =>
+    node.readdir([path, { withFileTypes: true }], (entries: fs.Dirent[]) =>
+      entries.filter((entry) => entry.isDirectory()).map((entry) => entry.name),
+    ),
+  mkdir: (path, permissions = 0o777) => node.mkdir([path, permissions]),
+  rmdir: (path) => node.rmdir([path]),
+  unlink: (path) => node.unlink([path]),
+  rename: (from, to) => node.rename([from, to]),
+  link: (from, to) => node.link([from, to]),
+  touch: (path, timeMs) => node.lutimes([path, timeMs / 1000, timeMs / 1000]),
+  *syncFolder(path) {
+    if (!IS_WINDOWS) yield* withDescriptor(path, O_RDONLY | O_DIRECTORY, (fd) => ask(node.fsync([fd])));
+  },
+
+  *openFolder(path) {
+    if (!hasProc()) return describeFolder(path, yield* ask(node.lstat<fs.BigIntStats>([path, BIGINT])));
+    const fd = yield* ask(node.open<number>([path, FOLDER_FLAGS]));
+    try {
+      const stats = yield* ask(node.fstat<fs.BigIntStats>([fd, BIGINT]));
+      const info = yield* ask(node.readFile<string>([`/proc/self/fdinfo/${fd}`, "utf8"]));
+      return describeFolder(`/proc/self/fd/${fd}`, stats, fd, `:${/^mnt_id:\s*(\d+)/m.exec(info)?.[1]}`);
+    } catch (error) {
+      yield* ask(node.close([fd]));
+      throw error;
+    }
+  },
+  *closeFolder({ fd }) {
+    if (fd !== undefined) yield* ask(node.close([fd]));
+  },
+  unlockFolder(path) {
+    function* unlock(target: string, stat: Native<Stat>): Op<void> {
+      const { kind, mode } = yield* ask(stat);
+      if (kind !== "folder") throw new SysError("ENOTDIR", "unlockFolder", path);
+      yield* ask(node.chmod([target, mode | 0o700]));
+    }
+    if (!hasProc()) return unlock(path, node.lstat([path], toStat));
+    return withDescriptor(path, CLOSED_FOLDER_FLAGS, (fd) => unlock(`/proc/self/fd/${fd}`, node.fstat([fd], toStat)));
+  },
+  *renameOddNames(path, prefix) {
+    const { isUtf8 } = process.getBuiltinModule("node:buffer");
+    const odd = (yield* ask(node.readdir<Buffer[]>([path, "buffer"]))).filter((name) => !isUtf8(name));
+    for (const [slot, name] of odd.entries()) {
+      yield* ask(node.rename([Buffer.concat([Buffer.from(`${path}/`), name]), `${path}/${prefix}${slot}`]));
+    }
+  },
+
+  probe: probeProcess,
+  processes: listProcesses,
+  git(args, timeout) {
+    const inherited = Object.entries(process.env).filter(([name]) => INHERITED.test(name));
+    // A partial clone would fetch what it lacks, through programs that its configuration names.
+    const env = { ...Object.fromEntries(inherited), GIT_ALLOW_PROTOCOL: "", GIT_NO_LAZY_FETCH: "1", LC_ALL: "C" };
+    // The search for a program can include the working directory, which must therefore not be a workspace.
+    return runProgram("git", args, { cwd: parse(process.execPath).root, env, timeout });
+  },
+};
+
+const RANDOM_BYTES = 12;
+const randomPool = Buffer.alloc(RANDOM_BYTES * 256);
+let randomUsed = randomPool.length;
+
+export const INSTANT_CALLS: Pick<Calls, Instant> = {
+  now: () => Date.now(),
+  monotonic: () => performance.now(),
+  random() {
+    if (randomUsed === randomPool.length) {
+      process.getBuiltinModule("node:crypto").randomFillSync(randomPool);
+      randomUsed = 0;
+    }
+    randomUsed += RANDOM_BYTES;
+    return randomPool.toString("hex", randomUsed - RANDOM_BYTES, randomUsed);
+  },
+  agentDir,
+  processMark,
+  signal,
+};
+
+/** Answers a call. Each driver passes the calls that it answers itself, and its way of making a request. */
+export function answerWith(
+  own: object,
+  make: (request: Native<unknown> | Op<unknown>) => unknown,
+  call: Call,
+): unknown {
+  const direct = (own as Handlers)[call.name];
+  try {
+    return direct ? direct(...call.args) : make((IO_CALLS as Handlers)[call.name]?.(...call.args) as Native<unknown>);
+  } catch (error) {
+    throw toSysError(error, call);
+  }
+}
+
+type Handlers = Record<string, ((...args: unknown[]) => unknown) | undefined>;
+
+/** Turns what Node threw into what a protocol expects. */
+export function toSysError(error: unknown, { name, args: [target] }: Call): unknown {
+  const code = errnoOf(error);
+  if (code === undefined || error instanceof SysError || name === "all" || name === "native") return error;
+  const named = typeof target === "string" ? target : (target as File | undefined)?.path;
+  return new SysError(code, name, named ?? (error as NodeJS.ErrnoException).path, error);
+}

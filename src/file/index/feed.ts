@@ -1,0 +1,62 @@
+// Feeds a watcher from the index.
+
+import type { RunId } from "../../core/index.js";
+import { ChangeTracker } from "../../core/runs/change-tracker.js";
+import type { RunChange, Selection } from "../../core/runs/query.js";
+import { visitAll } from "../names.js";
+import type { Op } from "../sys/index.js";
+import type { Entry } from "./entry.js";
+import type { RunIndex } from "./run-index.js";
+import type { Table } from "./table.js";
+
+function isSame(a: Entry, b: Entry): boolean {
+  // Two checkpoints can share a millisecond. A log that has only just been started or removed is no news.
+  const checkpointed = a.logBytes !== undefined && b.logBytes !== undefined && a.logBytes !== b.logBytes;
+  return a.check === b.check && a.updatedAt === b.updatedAt && !checkpointed;
+}
+
+export class IndexFeed {
+  private readonly tracker: ChangeTracker<Entry>;
+  private table?: Table;
+  /** Whether `table` was compared whole, and every change since has been passed on. */
+  private inStep = false;
+
+  constructor(
+    private readonly index: RunIndex,
+    selection: Selection,
+  ) {
+    this.tracker = new ChangeTracker(selection, isSame);
+    index.beginListing();
+    index.listeners.add(this.listener);
+  }
+
+  private readonly listener = (id?: RunId): void => {
+    if (id === undefined) this.inStep = false;
+    else if (this.inStep) this.tracker.update(id, this.table?.entries.get(id));
+  };
+
+  close(): void {
+    this.index.listeners.delete(this.listener);
+  }
+
+  refresh(signal: AbortSignal): Op<void> {
+    // Repairing the index at each change would write into a store that is being removed or restored.
+    const lookOnly = this.table !== undefined;
+    return this.index.use({ read: "all", lookOnly }, { signal }, ({ table }) => this.compare(table));
+  }
+
+  take(): RunChange | undefined {
+    return this.tracker.take();
+  }
+
+  private *compare(table: Table): Op<void> {
+    const { tracker } = this;
+    if (this.inStep && table === this.table) return;
+    this.table = table;
+    this.inStep = true;
+    yield* visitAll(yield* table.select({ ...tracker.selection, after: undefined }, Infinity), (run) =>
+      tracker.listed(run),
+    );
+    yield* visitAll(tracker.endListing(), (id) => tracker.update(id, table.entries.get(id as RunId)));
+  }
+}

@@ -1,0 +1,78 @@
+// Where taskflow keeps a detached run's cancel request and heartbeat: in the user's agent folder, not in the store.
+
+import { dirname, isAbsolute, resolve, sep } from "node:path";
+import { digest } from "../../core/data/hash.js";
+import type { RunId } from "../../core/index.js";
+import type { StoredRun } from "../../core/runs/run.js";
+import type { Context } from "../context.js";
+import { makeFolders, removeFile, replaceFile } from "../fs/index.js";
+import { assertHeld, type LockHandle } from "../lock/index.js";
+import { hasRunFile } from "../runs/locate.js";
+import { type Folder, faultOf, type Op, OUT_OF_REACH, type Stat, sys, tolerate } from "../sys/index.js";
+import { runsFolder } from "./project.js";
+
+/** Taskflow's `detachedControlDir`. */
+export function* controlFolder(cwd: string): Op<string> {
+  const real = yield* tolerate(OUT_OF_REACH, sys.realpath(resolve(cwd)));
+  const folder = real === undefined ? undefined : yield* tolerate(OUT_OF_REACH, identify(real));
+  const key = folder ? digest(real as string, folder.dev, folder.ino) : digest(resolve(cwd));
+  return resolve(yield* sys.agentDir(), "taskflow-control", key);
+}
+
+/** Opens the folder only for numbers that `lstat` has rounded: opening needs a descriptor, and the right to read. */
+function* identify(path: string): Op<Stat | Folder | undefined> {
+  const stat = yield* sys.lstat(path);
+  if (stat?.kind !== "folder") return undefined;
+  if (Number.isSafeInteger(stat.dev) && Number.isSafeInteger(stat.ino)) return stat;
+  const folder = yield* sys.openFolder(path);
+  yield* sys.closeFolder(folder);
+  return folder;
+}
+
+/** A run file can name any `cwd`. It is believed only if it leads to this store, so it cannot aim at another's records. */
+export function* controlFolderOf(store: Context, run: StoredRun | undefined): Op<string> {
+  const cwd = run?.cwd;
+  if (typeof cwd === "string" && isAbsolute(cwd) && !cwd.includes("\0")) {
+    const theirs = yield* tolerate(OUT_OF_REACH, sys.realpath(yield* runsFolder(cwd)));
+    if (theirs !== undefined && theirs === (yield* tolerate(OUT_OF_REACH, sys.realpath(store.root)))) {
+      return yield* controlFolder(cwd);
+    }
+  }
+  return yield* controlFolder(dirname(dirname(dirname(store.root))));
+}
+
+/** Whether taskflow could have anything to do with this run. */
+function concernsTaskflow(store: Context, run: StoredRun | undefined): boolean {
+  return typeof run?.cwd === "string" || store.root.endsWith(`${sep}taskflows${sep}runs`);
+}
+
+const cancelRecordPath = (folder: string, id: RunId): string => `${folder}${sep}${id}.cancel.json`;
+export const processesRecordPath = (folder: string, id: RunId): string => `${folder}${sep}${id}.processes.json`;
+
+export function* removeControlRecords(
+  store: Context,
+  id: RunId,
+  idLock: LockHandle,
+  cwd: string | undefined,
+): Op<void> {
+  const run = { runId: id, cwd };
+  if (!concernsTaskflow(store, run)) return;
+  const folder = yield* controlFolderOf(store, run);
+  if ((yield* tolerate(OUT_OF_REACH, sys.lstat(folder)))?.kind !== "folder" || (yield* hasRunFile(store, id))) return;
+  for (const path of [cancelRecordPath(folder, id), processesRecordPath(folder, id)]) {
+    if (((yield* sys.lstat(path))?.kind ?? "folder") === "folder") continue;
+    yield* assertHeld(idLock);
+    yield* removeFile(path);
+  }
+  yield* faultOf(sys.rmdir(folder));
+}
+
+export function* controlCancelPath(store: Context, id: RunId, run: StoredRun | undefined): Op<string | undefined> {
+  return concernsTaskflow(store, run) ? cancelRecordPath(yield* controlFolderOf(store, run), id) : undefined;
+}
+
+export function* writeControlCancel(path: string, reason: string | undefined): Op<void> {
+  yield* makeFolders(dirname(path), 0o700);
+  const record = JSON.stringify({ requestedAt: yield* sys.now(), reason });
+  yield* replaceFile(path, Buffer.from(record), { permissions: 0o600 });
+}

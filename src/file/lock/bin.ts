@@ -1,0 +1,49 @@
+// Removing files under a lock in such a way that a holder that outslept its lease cannot:
+//
+// 1. Make the lock's stage a folder, the bin.
+// 2. Check that nobody has begun to steal the lock, and then that it is still ours.
+// 3. Rename what is to go into the bin. This is the commit.
+//
+// A stealer that begins after step 2 takes the bin away before it frees the lock, so step 3 comes first or fails.
+
+import { sep } from "node:path";
+import { removeFile, rename } from "../fs/index.js";
+import { ABSENT, faultOf, type Op, type Stat, succeeds, sys, tolerate } from "../sys/index.js";
+import { assertHeld } from "./fence.js";
+import type { LockHandle } from "./hold.js";
+
+/** The name of the one file in a bin that `removeUnder` made. */
+export const BINNED = "removed";
+
+/** Returns the bin's path. The caller removes the bin or moves it away. */
+export function* openBin(lock: LockHandle): Op<string> {
+  yield* removeFile(lock.stage);
+  yield* sys.mkdir(lock.stage, 0o700);
+  const fault = yield* faultOf(assertHeld(lock));
+  if (!fault) return lock.stage;
+  yield* faultOf(sys.rmdir(lock.stage));
+  throw fault;
+}
+
+/** A rename changes the change time, so that cannot be compared. */
+const isSameFile = (a: Stat | undefined, b: Stat): boolean =>
+  a?.ino === b.ino && a.size === b.size && a.mtimeMs === b.mtimeMs;
+
+/** Removes the file beside the lock that was read as `read`. False if a program that takes no lock has changed it. */
+export function* removeUnder(lock: LockHandle, path: string, read: Stat): Op<boolean> {
+  const binned = (yield* openBin(lock)) + sep + BINNED;
+  try {
+    if (!isSameFile(yield* sys.lstat(path), read)) return false;
+    if (!(yield* succeeds(ABSENT, rename(path, binned)))) {
+      yield* assertHeld(lock);
+      return false;
+    }
+    const arrived = yield* tolerate(["EIO", "EPERM"], sys.lstat(binned));
+    const swapped = arrived !== undefined && !isSameFile(arrived, read);
+    if (swapped && !(yield* sys.lstat(path))) yield* rename(binned, path);
+    else yield* faultOf(removeFile(binned));
+    return !swapped;
+  } finally {
+    yield* faultOf(sys.rmdir(lock.stage));
+  }
+}

@@ -1,0 +1,52 @@
+// Writing under a lock in such a way that a holder that outslept its lease cannot commit:
+//
+// 1. Write the new content to the lock's stage, a temp file named after the holder's token.
+// 2. Check that nobody has begun to steal the lock, and then that it is still ours.
+// 3. Rename the stage onto the target. This is the commit.
+//
+// A stealer that begins after step 2 removes the stage before it frees the lock, so step 3 comes first or fails.
+
+import { quote, RunStoreError } from "../../core/index.js";
+import { createFile, discard, removeFile, rename, type WriteOptions } from "../fs/index.js";
+import { failedWith, type Op, sys } from "../sys/index.js";
+import { type LockHandle, stillOwns } from "./hold.js";
+import { stealClaimPath } from "./record.js";
+
+function lockLost({ path }: LockHandle): RunStoreError {
+  const message = `the lock ${quote(path)} was taken over while this process held it, so nothing was written`;
+  return new RunStoreError("LOCK_LOST", message, { path });
+}
+
+/** Throws LOCK_LOST unless the lock is ours and undisputed. */
+export function* assertHeld(lock: LockHandle): Op<void> {
+  if ((yield* sys.lstat(stealClaimPath(lock.path, lock))) || !(yield* stillOwns(lock))) throw lockLost(lock);
+}
+
+/** `create` makes the file at the path that it is given. */
+export function* commitWith<T>(lock: LockHandle, target: string, create: (stage: string) => Op<T>): Op<T> {
+  try {
+    const result = yield* stageWith(lock, create);
+    yield* assertHeld(lock);
+    yield* rename(lock.stage, target);
+    return result;
+  } catch (error) {
+    yield* discard(lock.stage);
+    throw failedWith(error, "ENOENT") && !(yield* stillOwns(lock)) ? lockLost(lock) : error;
+  }
+}
+
+function* stageWith<T>(lock: LockHandle, create: (stage: string) => Op<T>): Op<T> {
+  try {
+    return yield* create(lock.stage);
+  } catch (error) {
+    // The lock's own record is still there if its removal failed.
+    if (!failedWith(error, "EEXIST")) throw error;
+    yield* removeFile(lock.stage);
+    return yield* create(lock.stage);
+  }
+}
+
+/** The caller syncs the target's folder if it needs the new name to be durable. */
+export function commit(lock: LockHandle, target: string, data: Uint8Array, options?: WriteOptions): Op<void> {
+  return commitWith(lock, target, (stage) => createFile(stage, data, options));
+}

@@ -1,0 +1,9 @@
+// Locks between processes: taking, judging, stealing, and writing under one.
+export * from "./bin.js";
+export * from "./fence.js";
+export * from "./hold.js";
+export * from "./lease.js";
+export * from "./record.js";
+export * from "./steal.js";
+export * from "./take.js";
+export * from "./verdict.js";

@@ -1,0 +1,29 @@
+// A holder's own view of its lease. Others may steal after a whole lease, so it stops trusting its lock after half.
+import { LEASE_MS } from "../../core/index.js";
+import { type Op, sys } from "../sys/index.js";
+
+export interface Lease {
+  readonly ms: number;
+  /** Both clocks, since the wall clock jumps and the monotonic one stands still while the machine sleeps. */
+  renewed: { readonly wall: number; readonly monotonic: number };
+  /** Never cleared: a stealer that saw the lease expired may still be at work after a renewal. */
+  doubted: boolean;
+}
+
+export function* beginLease(ms: number): Op<Lease> {
+  return { ms, renewed: { wall: yield* sys.now(), monotonic: yield* sys.monotonic() }, doubted: false };
+}
+
+/** Whether someone may by now have seen the lease expired. They may judge it by the default length. */
+export function* isInDoubt(lease: Lease): Op<boolean> {
+  const { wall, monotonic } = lease.renewed;
+  const ageMs = Math.max((yield* sys.now()) - wall, (yield* sys.monotonic()) - monotonic);
+  lease.doubted ||= ageMs > Math.min(lease.ms || LEASE_MS, LEASE_MS) / 2;
+  return lease.doubted;
+}
+
+export function* renew(lease: Lease, path: string): Op<void> {
+  const { renewed } = yield* beginLease(lease.ms);
+  yield* sys.touch(path, renewed.wall);
+  if (!(yield* isInDoubt(lease))) lease.renewed = renewed;
+}

@@ -1,0 +1,86 @@
+// What a lock file says, and what can be seen of it from outside.
+
+import { digest } from "../../core/data/hash.js";
+import { isFiniteNumber, parseRecord } from "../../core/data/json.js";
+import { isPid, MAX_LOCK_BYTES } from "../../core/index.js";
+import { type Content, newToken, readFile, tempPath, withSuffix } from "../fs/index.js";
+import { type Identity, type Op, type Stat, sys } from "../sys/index.js";
+
+export interface Owner {
+  readonly pid: number;
+  readonly ts: number;
+  /** Empty in the locks of early taskflow. */
+  readonly token: string;
+  /** Missing in taskflow's locks. */
+  readonly identity?: Identity;
+}
+
+export interface LockSnapshot {
+  /** Undefined if the file is empty, malformed or no regular file. */
+  readonly owner: Owner | undefined;
+  readonly stat: Stat;
+}
+
+export function* newOwner(): Op<Owner> {
+  const { identity } = yield* sys.self();
+  return { pid: identity.pid, ts: yield* sys.now(), token: yield* newToken(), identity };
+}
+
+const identityTexts = new WeakMap<Identity, string>();
+
+/** Taskflow's three fields, then the identity's others. */
+export function encodeOwner({ pid, ts, token, identity }: Owner): Buffer {
+  let rest = identity ? identityTexts.get(identity) : "}";
+  if (rest === undefined && identity) {
+    rest = `,${JSON.stringify({ ...identity, pid: undefined }).slice(1)}`;
+    identityTexts.set(identity, rest);
+  }
+  return Buffer.from(`{"pid":${pid},"ts":${ts},"token":"${token}"${rest}`);
+}
+
+/** Whether a lock file holds the token of this owner, who is one of ours. */
+export function hasToken({ bytes }: Content, { token }: Owner): boolean {
+  return bytes.toString("latin1").includes(`"token":"${token}"`);
+}
+
+const text = (value: unknown): string | undefined => (typeof value === "string" ? value : undefined);
+
+function parseOwner({ bytes }: Content): Owner | undefined {
+  const record = parseRecord(bytes);
+  if (!record) return undefined;
+  const { pid, ts, host, thread } = record;
+  if (!isPid(pid) || !isFiniteNumber(ts)) return undefined;
+  const token = text(record.token) ?? "";
+  if (typeof host !== "string" || !Number.isSafeInteger(thread)) return { pid, ts, token };
+  const [boot, pidNamespace, start] = [text(record.boot), text(record.pidNamespace), text(record.start)];
+  const startedAt = isFiniteNumber(record.startedAt) ? record.startedAt : undefined;
+  return { pid, ts, token, identity: { pid, host, boot, pidNamespace, start, startedAt, thread: thread as number } };
+}
+
+/** Undefined if there is no lock. Throws if there is one that cannot be read. */
+export function* readLock(path: string): Op<LockSnapshot | undefined> {
+  const content = yield* readFile(path, MAX_LOCK_BYTES);
+  if (typeof content !== "string") return { owner: parseOwner(content), stat: content.stat };
+  const stat = content === "missing" ? undefined : yield* sys.lstat(path);
+  return stat && { owner: undefined, stat };
+}
+
+/** Names one taking of a lock, as taskflow computes it. */
+export function generationOf({ owner, stat }: LockSnapshot): string {
+  return digest(stat.dev, stat.ino, owner?.pid ?? "", owner?.ts ?? "", owner?.token ?? "").slice(0, 16);
+}
+
+/**
+ * The claim on a claim replaces its digits, so names do not grow with depth. The old digits go into the new ones,
+ * because a claim can look just like its lock (both empty, on a disk without inodes) and must not be its own claim.
+ */
+export function stealClaimPath(path: string, snapshot: LockSnapshot): string {
+  const generation = generationOf(snapshot);
+  if (!/\.steal\.[0-9a-f]{16}$/.test(path)) return withSuffix(path, `.steal.${generation}`);
+  return path.slice(0, -16) + digest(path.slice(-16), generation).slice(0, 16);
+}
+
+/** The one temp file that an owner may use. A token that could lead out of the folder has none. */
+export function stagePath(lockPath: string, owner: Owner): string | undefined {
+  return /^[0-9a-f]{1,64}$/.test(owner.token) ? tempPath(lockPath, owner.pid, owner.token) : undefined;
+}

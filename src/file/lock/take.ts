@@ -1,0 +1,152 @@
+// Waiting for a lock, and running work under it.
+
+import { dirname } from "node:path";
+import { checkNotAborted, isStoreError, quote, RunStoreError, refreshIntervalMs, type Warn } from "../../core/index.js";
+import { makeFolders } from "../fs/index.js";
+import { type Fault, failedWith, type Op, SysError, sys } from "../sys/index.js";
+import { type LeasedLock, type LockHandle, refresh, tryHold } from "./hold.js";
+import { type LockSnapshot, readLock } from "./record.js";
+import { releaseLock, steal } from "./steal.js";
+import { describeOwner, type Verdict, verdictOn } from "./verdict.js";
+
+export interface LockWait {
+  /** 0 tries once, which includes clearing a dead owner's lock. */
+  readonly timeoutMs: number;
+  /** The caller's whole time limit, for the message, if `timeoutMs` is only what is left of it. */
+  readonly statedMs?: number;
+  readonly leaseMs: number;
+  readonly signal?: AbortSignal;
+  readonly warn?: Warn;
+}
+
+export interface HeldLock extends LockHandle {
+  release(): Op<void>;
+  /** Starts renewing the lease, and gives the function that stops it. An asynchronous holder does so from the start. */
+  keepRenewing(): Op<() => void>;
+}
+
+const FIRST_PAUSE_MS = 0.25;
+const LONGEST_PAUSE_MS = 16;
+/** Enough rounds without a pause to clear a dead lock under a few dead claims. */
+const FREE_ROUNDS = 8;
+
+/** Creates the lock's folder if it is missing. */
+export function* takeLock(path: string, wait: LockWait): Op<HeldLock> {
+  checkNotAborted(wait.signal);
+  const began = yield* sys.monotonic();
+  const leave = yield* sys.lockKey(path, wait.timeoutMs, wait.signal);
+  try {
+    // Without a turn the time is already up, and one read of the lock names its holder.
+    const { statedMs = wait.timeoutMs } = wait;
+    const lock = yield* contend(path, leave ? wait : { ...wait, timeoutMs: 0 }, began, statedMs);
+    const { blocking } = yield* sys.self();
+    const keepRenewing = () => sys.every(refreshIntervalMs(wait.leaseMs), () => refresh(lock));
+    const stop = blocking ? undefined : yield* keepRenewing();
+    const { owner, stat, stage } = lock;
+    return { path, owner, stat, stage, keepRenewing, release: () => release(lock, wait, stop, leave) };
+  } catch (error) {
+    leave?.();
+    throw error;
+  }
+}
+
+function* release(lock: LeasedLock, wait: LockWait, stopRefreshing?: () => void, leave?: () => void): Op<void> {
+  stopRefreshing?.();
+  try {
+    yield* releaseLock(lock, wait.warn);
+  } finally {
+    leave?.();
+  }
+}
+
+export function* underLock<T>(path: string, wait: LockWait, body: (lock: HeldLock) => Op<T>): Op<T> {
+  const lock = yield* takeLock(path, wait);
+  try {
+    return yield* body(lock);
+  } finally {
+    yield* lock.release();
+  }
+}
+
+interface Blocker {
+  snapshot?: LockSnapshot;
+  verdict: Verdict;
+  /** When this waiter first saw the lock as it is now. */
+  since: number;
+  cause?: SysError;
+}
+
+function* contend(path: string, wait: LockWait, began: number, statedMs: number): Op<LeasedLock> {
+  let blocker: Blocker | undefined;
+  let pauseMs = FIRST_PAUSE_MS;
+  for (let freeRounds = FREE_ROUNDS; ; ) {
+    checkNotAborted(wait.signal);
+    if (!blocker) {
+      const lock = yield* holdInFolder(path, wait.leaseMs);
+      if (lock) return lock;
+    }
+    blocker = yield* inspectOrSteal(path, wait, blocker);
+    if (!blocker && freeRounds-- > 0) continue;
+    if (blocker?.verdict.ownThread && (yield* sys.self()).blocking) {
+      const message = `this thread already holds ${quote(path)}, and a synchronous call would wait for it for ever`;
+      throw new RunStoreError("LOCK_DEADLOCK", message, { path });
+    }
+    const leftMs = began + wait.timeoutMs - (yield* sys.monotonic());
+    if (leftMs <= 0) throw timedOut(path, statedMs, blocker, yield* sys.now());
+    const jitter = 0.5 + Number.parseInt((yield* sys.random()).slice(-2), 16) / 256;
+    yield* sys.sleep(Math.min(pauseMs * jitter, leftMs), wait.signal);
+    pauseMs = Math.min(pauseMs * 2, LONGEST_PAUSE_MS);
+    freeRounds = FREE_ROUNDS;
+  }
+}
+
+/** An empty flow folder may be removed at any moment, so making it once is not enough. */
+function* holdInFolder(path: string, leaseMs: number): Op<LeasedLock | undefined> {
+  for (let attempt = 0; ; attempt++) {
+    try {
+      return yield* tryHold(path, leaseMs, releaseLock);
+    } catch (error) {
+      if (!failedWith(error, "ENOENT") || attempt === FREE_ROUNDS) throw error;
+      yield* makeFolders(dirname(path));
+    }
+  }
+}
+
+/** Looks at the lock and steals it if that is allowed. Undefined if the name may be free now. */
+function* inspectOrSteal(path: string, wait: LockWait, previous: Blocker | undefined): Op<Blocker | undefined> {
+  const now = yield* sys.monotonic();
+  let snapshot: LockSnapshot | undefined;
+  try {
+    snapshot = yield* readLock(path);
+  } catch (error) {
+    if (!(error instanceof SysError)) throw error;
+    return { verdict: { ownerIsGone: false, because: `cannot be read (${error.code})` }, since: now, cause: error };
+  }
+  if (!snapshot) return undefined;
+  const before = previous?.snapshot;
+  const unchanged = before?.stat.mtimeMs === snapshot.stat.mtimeMs && before.owner?.token === snapshot.owner?.token;
+  const since = previous && unchanged ? previous.since : now;
+  const verdict = yield* verdictOn(snapshot, wait.leaseMs, now - since);
+  if (!verdict.ownerIsGone) return { snapshot, verdict, since };
+
+  const outcome = yield* steal(path, snapshot, wait.leaseMs, now - since);
+  if (outcome === "stolen") {
+    const message = `took over a lock from ${describeOwner(snapshot.owner)}, which ${verdict.because}`;
+    wait.warn?.({ code: "LOCK_STOLEN", message, path });
+  }
+  if (typeof outcome === "string") return undefined;
+  const because = `${verdict.because}, but the process that is clearing its lock ${outcome.because}`;
+  return { snapshot, verdict: { ...outcome, because }, since };
+}
+
+function timedOut(path: string, timeoutMs: number, blocker: Blocker | undefined, now: number): RunStoreError {
+  const owner = blocker?.snapshot?.owner;
+  const taken = owner ? ` ${Math.max(0, Math.round((now - owner.ts) / 1000))} s ago` : "";
+  const holder = blocker
+    ? `was taken${taken} by ${describeOwner(owner)}, which ${blocker.verdict.because}`
+    : "keeps changing hands";
+  const message = `Lock timeout after ${timeoutMs}ms: ${quote(path)} ${holder}`;
+  return new RunStoreError("LOCK_TIMEOUT", message, { path, cause: blocker?.cause?.cause });
+}
+
+export const isBusy = (fault: Fault): boolean => isStoreError(fault, "LOCK_TIMEOUT", "LOCK_DEADLOCK", "LOCK_LOST");

@@ -1,0 +1,51 @@
+// One listing of the machine's processes, shared by the decisions of a pass for as long as it is fresh.
+
+import { type Identity, type Op, type Probe, type ProcessInfo, SysError, sys, tolerate } from "../sys/index.js";
+
+/** Bounds what the mark cannot tell: another process that changed its working directory. */
+const FRESH_MS = 100;
+
+export type ProcessListing =
+  | { readonly state: "listed"; readonly processes: readonly ProcessInfo[] }
+  | { readonly state: "failed"; readonly cause: string }
+  /** Windows, which instead refuses to rename a folder that is in use. */
+  | { readonly state: "unsupported" };
+
+export function* listProcesses(withPaths: boolean): Op<ProcessListing> {
+  if ((yield* sys.self()).platform === "win32") return { state: "unsupported" };
+  try {
+    return { state: "listed", processes: yield* sys.processes(withPaths) };
+  } catch (error) {
+    if (error instanceof SysError) return { state: "failed", cause: error.message };
+    throw error;
+  }
+}
+
+/** Make one for each pass. It lists nothing until it is asked. */
+export class ProcessSnapshot {
+  private last?: { listing: ProcessListing; mark: string; at: number; withPaths: boolean };
+
+  *take(withPaths: boolean): Op<ProcessListing> {
+    const { last } = this;
+    const mark = yield* tolerate(["ENOENT", "EACCES", "EMFILE", "ENFILE", "ENAMETOOLONG"], sys.processMark());
+    const fits = last && last.mark === mark && (last.withPaths || !withPaths);
+    if (fits && (yield* sys.monotonic()) - last.at < FRESH_MS) return last.listing;
+    const listing = yield* listProcesses(withPaths);
+    this.last = mark === undefined ? undefined : { listing, mark, withPaths, at: yield* sys.monotonic() };
+    return listing;
+  }
+}
+
+/** Where a recorded process ran, as seen from here. Only a pid from `here` can be probed. */
+export type Machine = "here" | "earlier-boot" | "elsewhere";
+
+export function machineOf(other: Omit<Identity, "thread">, self: Identity): Machine {
+  if (other.host !== self.host) return "elsewhere";
+  if (other.boot !== self.boot) return other.boot && self.boot ? "earlier-boot" : "elsewhere";
+  return other.pidNamespace === self.pidNamespace ? "here" : "elsewhere";
+}
+
+/** Whether the process that had this start time is proven gone, even if its pid now belongs to another. */
+export function hasEnded(start: string | undefined, probe: Probe): boolean {
+  return probe.state === "dead" || (start !== undefined && probe.start !== undefined && probe.start !== start);
+}

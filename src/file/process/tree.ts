@@ -1,0 +1,125 @@
+// Which processes belong to a run, given those recorded so far and a listing. Pure.
+import type { Probe, ProcessInfo } from "../sys/index.js";
+import { hasEnded } from "./snapshot.js";
+
+export interface Member {
+  readonly pid: number;
+  /** Missing if it could not be read. Such a member is never signalled, and is in doubt for as long as its pid lives. */
+  readonly start?: string;
+  readonly group?: number;
+  /** The tracked pid through which it was found. */
+  readonly via: number;
+  /** When it, or the group that it leads, was last known to be ours. */
+  readonly seenAt: number;
+  /** It has ended, and is kept for the group that it led. */
+  readonly ended?: boolean;
+}
+
+export interface ProcessTree {
+  /** What to record. */
+  readonly members: readonly Member[];
+  /** The members that live, by pid and start time. */
+  readonly living: readonly Member[];
+  /** In a group whose leader has ended, with nothing to show that the group's number was not given out again. */
+  readonly strays: readonly number[];
+  readonly unreadable: readonly number[];
+}
+
+export interface Observation {
+  /** Undefined if there is no listing. */
+  readonly processes: readonly ProcessInfo[] | undefined;
+  /** For each member that the listing does not show with its start time. */
+  readonly probes: ReadonlyMap<number, Probe>;
+  readonly now: number;
+  /** Whether a process works in one of the run's folders. */
+  readonly isInside: (process: ProcessInfo) => boolean;
+}
+
+/** A number is taken to be unused for this long after we saw it: the pids would have to go all the way round. */
+const REUSE_MS = 60_000;
+
+function indexBy(processes: readonly ProcessInfo[], field: "parent" | "group"): Map<number | undefined, ProcessInfo[]> {
+  const index = new Map<number | undefined, ProcessInfo[]>();
+  for (const each of processes) {
+    if (!index.get(each[field])?.push(each)) index.set(each[field], [each]);
+  }
+  return index;
+}
+
+export function findDescendants(
+  recorded: readonly Member[],
+  { processes, probes, now, isInside }: Observation,
+): ProcessTree {
+  const listed = new Map(processes?.map((each) => [each.pid, each]));
+  const children = indexBy(processes ?? [], "parent");
+  const groups = indexBy(processes ?? [], "group");
+  // Moved on only now and then, so that a check that finds nothing new has nothing to write.
+  const seen = (member: Member): Member => (now - member.seenAt < REUSE_MS / 4 ? member : { ...member, seenAt: now });
+
+  const living = new Map<number, Member>();
+  const doubtful: Member[] = [];
+  const ended: Member[] = [];
+  for (const member of recorded) {
+    const probe = probes.get(member.pid) ?? { state: "alive", start: listed.get(member.pid)?.start };
+    if (probe.state === "dead") ended.push({ ...member, ended: true });
+    // No pid is given out while a group has its number, so a new process there proves that the group is gone too.
+    else if (member.ended || hasEnded(member.start, probe)) continue;
+    else if (member.start === undefined || probe.start === undefined) doubtful.push(member);
+    else living.set(member.pid, seen(member));
+  }
+
+  function adopt(related: readonly ProcessInfo[] | undefined, via: number): void {
+    for (const { pid, start, group } of related ?? []) {
+      if (living.has(pid) || doubtful.some((member) => member.pid === pid)) continue;
+      if (start === undefined) doubtful.push({ pid, group, via, seenAt: now });
+      else living.set(pid, { pid, start, group, via, seenAt: now });
+    }
+  }
+  const leaders: Member[] = [];
+  const strays: ProcessInfo[] = [];
+  for (const leader of ended) {
+    const group = groups.get(leader.pid);
+    const isOurs = group?.some(
+      (each) => living.has(each.pid) || (each.startedAt ?? Infinity) < leader.seenAt + REUSE_MS || isInside(each),
+    );
+    if (isOurs) adopt(group, leader.via);
+    else strays.push(...(group ?? []));
+    if (group || !processes) leaders.push(isOurs ? seen(leader) : leader);
+  }
+  // The loop also visits those that it adds.
+  for (const { pid, via } of living.values()) {
+    adopt(children.get(pid), via);
+    adopt(groups.get(pid), via);
+  }
+  return {
+    members: [...living.values(), ...doubtful, ...leaders],
+    living: [...living.values()],
+    strays: strays.map((each) => each.pid).filter((pid) => !living.has(pid)),
+    unreadable: doubtful.map((member) => member.pid),
+  };
+}
+
+/**
+ * The members that may be signalled: not pid 1, this process or one of its ancestors, nor what was found only through
+ * one of those, since their other children have nothing to do with the run.
+ */
+export function stoppable({ living }: ProcessTree, processes: readonly ProcessInfo[], ownPid: number): Member[] {
+  const listed = new Map(processes.map((each) => [each.pid, each]));
+  const spared = new Set([1]);
+  let pid: number | undefined = ownPid;
+  for (; pid !== undefined && pid > 1 && !spared.has(pid); pid = listed.get(pid)?.parent) spared.add(pid);
+  if (pid === undefined) {
+    // An ancestor is hidden from us, so any process that is not younger than this one may be above it.
+    const ownStart = listed.get(ownPid)?.startedAt ?? Infinity;
+    for (const each of processes) if ((each.startedAt ?? 0) <= ownStart) spared.add(each.pid);
+  }
+  const targets = new Set(living.flatMap((each) => (spared.has(each.pid) || spared.has(each.via) ? [] : each.pid)));
+  const children = indexBy(processes, "parent");
+  const groups = indexBy(processes, "group");
+  for (const target of targets) {
+    for (const related of [...(children.get(target) ?? []), ...(groups.get(target) ?? [])]) {
+      if (!spared.has(related.pid)) targets.add(related.pid);
+    }
+  }
+  return living.filter((member) => member.pid > 1 && targets.has(member.pid));
+}

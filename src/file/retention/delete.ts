@@ -1,0 +1,171 @@
+// Deleting a run, under its id's lock and its run locks:
+//
+// 1. Read it again. Keep it if it is not what was planned, is protected, or has a living owner.
+// 2. Snapshot its folders, and keep it if a process uses one.
+// 3. Write a tombstone, and announce the deletion in the journal.
+// 4. Remove its older copies, and then rename its file into the lock's bin. This is the commit.
+// 5. Check each snapshot again, move all that belonged to the run into the trash, and remove the tombstone.
+//
+// The trash is emptied with no lock held. A crash before the commit leaves the run whole, with a tombstone that means
+// nothing. One after it leaves a tombstone without a run, and step 5 to the next holder of the id's lock.
+
+import { quote, type RunId } from "../../core/index.js";
+import {
+  changedSincePlan,
+  noSuchRun,
+  protectionOf,
+  type Refusal,
+  type Removal,
+  refusal,
+} from "../../core/retention/refusals.js";
+import { claimOn } from "../claims/claim-file.js";
+import { readLog } from "../claims/log.js";
+import { discard, syncFolder } from "../fs/index.js";
+import { type Entry, entryOf } from "../index/entry.js";
+import { announce, confirm, endAnnouncement } from "../index/journal.js";
+import { workerOf } from "../interop/index.js";
+import { flowPath } from "../layout.js";
+import { assertHeld, describeOwner, removeUnder } from "../lock/index.js";
+import { locate } from "../runs/locate.js";
+import type { ExclusiveRun } from "../runs/locked-run.js";
+import { quarantine } from "../runs/quarantine.js";
+import { type Damaged, describeDamage, type Found, readBest, readCopy } from "../runs/read.js";
+import { admitWriter } from "../runs/write.js";
+import type { Store } from "../store.js";
+import { faultOf, type Op, sys } from "../sys/index.js";
+import { clearDeleted } from "./finish-deletion.js";
+import { type DeleteContext, inspectFolders, tryRenames } from "./remove-resources.js";
+import { tombstonePath, writeTombstone } from "./tombstone.js";
+
+export interface DeleteRequest {
+  /** The run as a policy selected it. Missing when a caller names the run. */
+  readonly planned?: Entry;
+  readonly force?: boolean;
+}
+
+interface Deletable {
+  readonly refusal?: undefined;
+  /** Missing if no copy can be read. */
+  readonly current?: Found;
+  readonly older: Found[];
+  readonly damaged: Damaged[];
+  readonly hasClaim: boolean;
+}
+
+/** A plan's entry comes from the index, so even one that names this version of the file may say the wrong things. */
+function isAsPlanned({ run, dir, stat }: Found, planned: Entry): boolean {
+  const entry = entryOf(run, dir, stat);
+  const fields = ["dir", "status", "updatedAt", "createdAt"] as const;
+  return fields.every((field) => entry?.[field] === planned[field]) && (planned.check ?? entry?.check) === entry?.check;
+}
+
+/** Step 1. It changes nothing. */
+export function* canDelete(
+  store: Store,
+  id: RunId,
+  { planned, force }: DeleteRequest,
+): Op<Deletable | { refusal: Refusal }> {
+  const claim = yield* claimOn(store, id);
+  if (claim && !claim.verdict.ownerIsGone) {
+    return {
+      refusal: refusal("claimed", `it is claimed by ${describeOwner(claim.owner)}, which ${claim.verdict.because}`),
+    };
+  }
+  const log = claim && (yield* readLog(store, id));
+  const { copies, denied } = yield* locate(store, id);
+  // A copy that cannot be seen would come back as the run.
+  if (denied) throw denied;
+  const reading = yield* readBest(store, id, copies, log);
+  if (reading.state === "missing") return { refusal: noSuchRun(id) };
+  const current = reading.state === "found" ? reading : undefined;
+  const target: Deletable = { current, older: [], damaged: [], hasClaim: claim !== undefined };
+  for (const copy of copies.filter(({ dir }) => dir !== current?.dir)) {
+    const other = yield* readCopy(id, copy);
+    if (other.state === "found") target.older.push(other);
+    if (other.state === "damaged" && other.otherId?.toLowerCase() !== id.toLowerCase()) target.damaged.push(other);
+  }
+  if (target.damaged[0] && !force) return { refusal: refusal("damaged", describeDamage(target.damaged[0])) };
+  if (!current) return target;
+
+  const { status, pinned } = current.run;
+  const pid = workerOf(current.run);
+  if (pid !== undefined && (yield* sys.probe(pid)).state !== "dead") {
+    return { refusal: refusal("claimed", `its detached worker, pid ${pid}, is alive`) };
+  }
+  // Its owner is proven dead, and nobody has written it since.
+  const abandoned = !planned && claim !== undefined && current.log?.state === "applied";
+  const protection = force ? undefined : protectionOf({ pinned, status: abandoned ? undefined : status });
+  if (protection) return { refusal: protection };
+  return planned && !isAsPlanned(current, planned) ? { refusal: changedSincePlan() } : target;
+}
+
+/** What `deleteLocked` would answer. It takes no lock and writes nothing. */
+export function* dryRunDelete(store: Store, id: RunId, deleting: DeleteContext, request: DeleteRequest): Op<Removal> {
+  const { refusal: own } = yield* canDelete(store, id, request);
+  if (own) return own;
+  return (
+    (yield* inspectFolders(store, id, deleting, { lookOnly: true, force: request.force })).refusal ?? { removed: true }
+  );
+}
+
+/** `held` must be exclusive. The caller empties `pass.trash`. */
+export function* deleteLocked(held: ExclusiveRun, deleting: DeleteContext, request: DeleteRequest): Op<Removal> {
+  const { store, id } = held;
+  let target = yield* canDelete(store, id, request);
+  if (!target.refusal && target.hasClaim) {
+    // An owner whose lease ran out may get one more checkpoint in before its log is closed.
+    yield* admitWriter(held);
+    target = yield* canDelete(store, id, request);
+  }
+  if (target.refusal) {
+    // An announcement that is never confirmed makes every reader correct the entry that led us here.
+    if (request.planned && target.refusal.reason !== "claimed") {
+      yield* endAnnouncement(yield* announce(store, id, request.planned.dir));
+    }
+    return target.refusal;
+  }
+  const { current, older } = target;
+  // Taskflow takes no lock on the id, and may have added a copy in a folder whose lock we do not hold.
+  if ([current, ...older].some((copy) => copy && !held.locks.has(copy.dir))) return changedSincePlan();
+  const seen = yield* inspectFolders(store, id, deleting, { force: request.force });
+  const inUse = seen.refusal ?? (yield* tryRenames(store, seen.folders));
+  if (inUse) return inUse;
+
+  const cwd = current?.run.cwd;
+  const dirs = [...new Set([...older, ...(current ? [current] : held.copies)].map(({ dir }) => dir))];
+  const tombstone = { dirs, cwd: typeof cwd === "string" ? cwd : undefined };
+  yield* writeTombstone(store, id, held.idLock, tombstone);
+  if (!(yield* removeCopies(held, target))) {
+    yield* discard(tombstonePath(store, id));
+    return changedSincePlan();
+  }
+  const fault = yield* faultOf(clearDeleted(held, deleting, tombstone, seen));
+  if (fault) {
+    const message = `the run ${quote(id)} is deleted, but the next pass must clear what it had: ${fault.message}`;
+    store.warn({ code: "UNFINISHED_DELETION", message, path: fault.path, runId: id });
+  }
+  return { removed: true };
+}
+
+/** The copy that counts goes last, so that no crash brings an older state back. */
+function* removeCopies(held: ExclusiveRun, { current, older, damaged }: Deletable): Op<boolean> {
+  const { store, id } = held;
+  const [firstLocked] = held.locks.keys();
+  if (firstLocked === undefined) return false;
+  const announcement = yield* announce(store, id, current?.dir ?? firstLocked);
+  try {
+    store.hasWritten = true;
+    for (const damage of damaged) {
+      for (const lock of held.locks.values()) yield* assertHeld(lock);
+      yield* quarantine(store, { code: "DAMAGED_RUN", message: describeDamage(damage), path: damage.path, runId: id });
+    }
+    for (const { dir, path, stat } of current ? [...older, current] : older) {
+      if (!(yield* removeUnder(held.lockIn(dir), path, stat))) return false;
+      if (store.durable) yield* syncFolder(flowPath(store, dir));
+    }
+    yield* confirm(announcement, undefined);
+    return true;
+  } finally {
+    yield* endAnnouncement(announcement);
+  }
+}

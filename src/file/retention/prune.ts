@@ -1,0 +1,37 @@
+// The operations that delete.
+
+import type { RunId } from "../../core/index.js";
+import type { DeleteOptions, PruneOptions, PruneResult } from "../../core/retention/policy.js";
+import { noSuchRun, type Removal } from "../../core/retention/refusals.js";
+import { listRoot, prepareToWrite } from "../context.js";
+import { hasRunFile } from "../runs/locate.js";
+import { afterRemovals } from "../runs/maintenance.js";
+import type { Store } from "../store.js";
+import type { Op } from "../sys/index.js";
+import { getRetention } from "./config.js";
+import { runSteps } from "./sweep/steps.js";
+import { Sweep } from "./sweep/sweep.js";
+
+export function* deleteRun(store: Store, id: RunId, options: DeleteOptions): Op<Removal> {
+  const { force, dryRun, signal, timeoutMs = store.timeoutMs } = options;
+
+  // A store that does not exist must not be created for the attempt.
+  if (!store.readOnly && !(yield* listRoot(store)).hasMeta && !(yield* hasRunFile(store, id))) return noSuchRun(id);
+  const sweep = new Sweep(store, { dryRun, signal, timeoutMs });
+  const removal = yield* sweep.deleteRun(id, { force });
+  if (!removal.removed || dryRun) return removal;
+  yield* sweep.removeEmptyFolders();
+  yield* afterRemovals(store, [id]);
+  return removal;
+}
+
+export function* prune(store: Store, settings: PruneOptions): Op<PruneResult> {
+  if (!settings.dryRun && (store.readOnly || (yield* listRoot(store)).exists)) yield* prepareToWrite(store);
+  const sweep = new Sweep(store, { ...settings, policy: settings.policy ?? (yield* getRetention(store)) });
+  try {
+    yield* runSteps(sweep);
+  } finally {
+    if (!settings.dryRun) yield* afterRemovals(store, sweep.result.removed as RunId[]);
+  }
+  return sweep.result;
+}

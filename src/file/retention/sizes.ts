@@ -1,0 +1,89 @@
+// How much room runs take. Walking a workspace is slow, so the size of an ended run's folders is remembered.
+
+import { digest } from "../../core/data/hash.js";
+import { checkNotAborted, MIB } from "../../core/index.js";
+import { DAY_MS } from "../../core/retention/policy.js";
+import { type Context, listRoot } from "../context.js";
+import { decodeRecord, encodeRecord, readLines, replaceFile, stampOf, withFile } from "../fs/index.js";
+import type { Entry } from "../index/entry.js";
+import { metaPath, type PathSegments, pathOf, runPath, tracePath } from "../layout.js";
+import { resourcePath, resourcesWhere } from "../resources.js";
+import { all, faultOf, type Op, type Stat, sys, tolerate } from "../sys/index.js";
+import { folderSegments } from "./remove-resources.js";
+import { sizeUnder } from "./trash.js";
+
+const SIZED_FILES = resourcesWhere(({ kind, sized }) => kind === "file" && sized);
+const BATCH = 64;
+const MAX_SIZES_BYTES = 64 * MIB;
+const DENIED = ["EACCES", "EPERM", "ELOOP"];
+
+/** From a fingerprint of a run and its folders to their bytes, and when they were measured. */
+type Memory = Map<string, readonly [bytes: number, at: number]>;
+
+const sizesPath = (store: Context): string => metaPath(store, "sizes");
+
+/** A change deep inside a folder does not show in its fingerprint, so a size is good for a day. */
+function* recall(store: Context, now: number): Op<Memory> {
+  const memory: Memory = new Map();
+  if (!(yield* listRoot(store)).hasMeta) return memory;
+  const reading = withFile(sizesPath(store), function* (file, { size }) {
+    for (let offset = 0; size <= MAX_SIZES_BYTES; ) {
+      const { lines, next, rest } = yield* readLines(file, offset, size);
+      for (const line of [...lines, rest ?? ""]) {
+        const [print = "", bytes, at] = decodeRecord(line)?.split(" ") ?? [];
+        if (Number(bytes) >= 0 && Math.abs(now - Number(at)) < DAY_MS) memory.set(print, [Number(bytes), Number(at)]);
+      }
+      if (rest !== undefined) return;
+      offset = next;
+    }
+  });
+  yield* tolerate(DENIED, reading);
+  return memory;
+}
+
+const bytesOf = (stat: Stat | undefined): number => (stat?.kind === "file" && stat.nlink <= 1 ? stat.size : 0);
+
+/** The bytes of each run with all that belongs to it. A folder that runs share counts for the first of them. */
+export function* measureRuns(
+  store: Context,
+  runs: readonly Entry[],
+  remember: boolean,
+  signal?: AbortSignal,
+): Op<number[]> {
+  const now = yield* sys.now();
+  const known = yield* recall(store, now);
+  const records: Buffer[] = [];
+  const counted = new Set<string>();
+
+  let learnt = false;
+
+  function* measure({ runId, dir, status, updatedAt }: Entry): Op<number> {
+    const own = folderSegments(runId).filter((segments) => !counted.has(segments.join("/")));
+    const files = [runPath(store, dir, runId), tracePath(store, dir, runId)];
+    for (const name of SIZED_FILES) files.push(resourcePath(store, name, runId));
+    for (const segments of own) if (segments.length === 2 && segments[1] !== runId) counted.add(segments.join("/"));
+    const paths = [...files, ...own.map((segments) => pathOf(store, segments))];
+    const stats = (yield* tolerate(DENIED, sys.lstatAll(paths))) ?? [];
+    const fileBytes = stats.splice(0, files.length).reduce((sum, stat) => sum + bytesOf(stat), 0);
+    const folders: PathSegments[] = own.filter((_, slot) => stats[slot]?.kind === "folder");
+    if (folders.length === 0) return fileBytes;
+    const print = digest(runId, updatedAt, ...stats.map(stampOf)).slice(0, 24);
+    const remembered = status === "running" ? undefined : known.get(print);
+    let [bytes, at] = remembered ?? [0, now];
+    for (const segments of remembered ? [] : folders) {
+      bytes += (yield* tolerate(DENIED, sizeUnder(store, segments, signal))) ?? 0;
+    }
+    if (status !== "running") records.push(encodeRecord(`${print} ${bytes} ${at}`));
+    learnt ||= status !== "running" && !remembered;
+    return fileBytes + bytes;
+  }
+
+  const sizes: number[] = [];
+  for (let start = 0; start < runs.length; start += BATCH) {
+    checkNotAborted(signal);
+    sizes.push(...(yield* all(runs.slice(start, start + BATCH).map(measure))));
+  }
+  // A size that is not remembered is only measured again.
+  if (remember && learnt) yield* faultOf(replaceFile(sizesPath(store), Buffer.concat(records)));
+  return sizes;
+}

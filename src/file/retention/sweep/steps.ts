@@ -1,0 +1,140 @@
+// What a pass does, in order.
+
+import type { RunId } from "../../../core/index.js";
+import type { StoredRun } from "../../../core/runs/run.js";
+import { consumeCancel, readCancel } from "../../claims/cancel.js";
+import { namesIn } from "../../fs/index.js";
+import { metaPath, type PathSegments } from "../../layout.js";
+import { metaNames } from "../../names.js";
+import { RESOURCES, runsWith } from "../../resources.js";
+import { findRun } from "../../runs/read.js";
+import type { Store } from "../../store.js";
+import { type Op, sys } from "../../sys/index.js";
+import { listedWorkspaces } from "../../workspaces/holders.js";
+import { snapshotExactly } from "../../workspaces/inspect.js";
+import { workspaceSegments } from "../../workspaces/names.js";
+import { isOver, releaseScratch } from "../../workspaces/scratch.js";
+import { readSidecar } from "../../workspaces/sidecars.js";
+import { checkTracked, readTracked } from "../../workspaces/tracked.js";
+import { forgetRemoved } from "../../workspaces/workspace.js";
+import { checkTransient, findTransients, isLock, uploadsAmong } from "../leftovers.js";
+import { runIdOfTombstone } from "../tombstone.js";
+import { clearOrphans } from "./orphans.js";
+import { removeExpiredOutputs, removeExpiredRuns, resumeBacklog } from "./runs.js";
+import type { Sweep } from "./sweep.js";
+
+/**
+ * A step asks `sweep.mayDelete()` before each deletion, takes locks with `sweep.locked`, and wraps the work on each
+ * thing in `sweep.tidy`. What frees room comes before `removeExpiredRuns`, so that `maxBytes` does not count it.
+ */
+const STEPS: readonly ((sweep: Sweep) => Op<void>)[] = [
+  resumeBacklog,
+  clearLeftovers,
+  finishDeletions,
+  clearOrphans,
+  clearServedCancels,
+  releaseEndedScratch,
+  followProcesses,
+  forgetRemovedWorkspaces,
+  removeExpiredOutputs,
+  removeExpiredRuns,
+];
+
+export function* runSteps(sweep: Sweep): Op<void> {
+  if (sweep.settings.dryRun) return yield* removeExpiredRuns(sweep);
+  try {
+    for (const step of STEPS) if (!sweep.ranOut) yield* step(sweep);
+  } finally {
+    yield* sweep.removeEmptyFolders();
+  }
+}
+
+function* clearLeftovers(sweep: Sweep): Op<void> {
+  const { store } = sweep;
+  function* clear(segments: PathSegments): Op<void> {
+    const leftover = yield* checkTransient(store, segments, sweep);
+    if (leftover?.clear) yield* leftover.clear();
+  }
+  function* clearUploads(key: string): Op<void> {
+    if ((yield* sys.lstat(metaPath(store, RESOURCES.outputs.folder, key)))?.kind !== "folder") return;
+    for (const segments of uploadsAmong(key, yield* namesIn(metaPath(store, RESOURCES.outputs.folder, key))))
+      yield* clear(segments);
+  }
+  // Taking a dead deleter's lock renames its bin, so the locks go last.
+  const found = yield* findTransients(store);
+  for (const segments of found.sort((a, b) => Number(isLock(a)) - Number(isLock(b))))
+    yield* sweep.tidy(clear(segments));
+  for (const key of yield* sweep.share(yield* metaNames(store, RESOURCES.outputs.folder)))
+    yield* sweep.tidy(clearUploads(key));
+}
+
+/** The run, if it has a cancel request that only a crash kept from being removed once it was served. */
+export function* withServedCancel(store: Store, id: RunId): Op<StoredRun | undefined> {
+  const reading = (yield* readCancel(store, id))?.delivered ? yield* findRun(store, id) : undefined;
+  return reading?.state === "found" && reading.run.status !== "running" ? reading.run : undefined;
+}
+
+export function clearServedCancel(sweep: Sweep, id: RunId): Op<void> {
+  return sweep.locked(id, function* () {
+    const run = yield* withServedCancel(sweep.store, id);
+    if (run) yield* consumeCancel(sweep.store, run);
+  });
+}
+
+function* clearServedCancels(sweep: Sweep): Op<void> {
+  function* clear(id: RunId): Op<void> {
+    if (yield* withServedCancel(sweep.store, id)) yield* clearServedCancel(sweep, id);
+  }
+  const ids = yield* runsWith(sweep.store, "cancel");
+  for (const id of yield* sweep.share(ids)) yield* sweep.tidy(clear(id), id);
+}
+
+function* finishDeletions(sweep: Sweep): Op<void> {
+  for (const id of (yield* metaNames(sweep.store)).flatMap((name) => runIdOfTombstone(name) ?? [])) {
+    yield* sweep.tidy(sweep.finishDeletion(id), id);
+  }
+}
+
+function* releaseEndedScratch(sweep: Sweep): Op<void> {
+  const { store } = sweep;
+  function* release(id: RunId): Op<void> {
+    if (!(yield* isOver(store, id)) || !sweep.mayDelete()) return;
+    yield* sweep.locked(id, function* () {
+      const items = yield* releaseScratch(store, id, sweep.processes);
+      sweep.trash.push(...items);
+      sweep.deletionsLeft -= items.length;
+    });
+  }
+  for (const id of yield* runsWith(store, "scratch")) {
+    if (!sweep.ranOut) yield* sweep.tidy(release(id), id);
+  }
+}
+
+/** Records descendants while their parents still show whose they are, and forgets the processes that have ended. */
+function* followProcesses(sweep: Sweep): Op<void> {
+  const { store } = sweep;
+  function* check(id: RunId): Op<void> {
+    yield* checkTracked(store, id, yield* readTracked(store, id), yield* sweep.processes.take(false));
+  }
+  function* follow(id: RunId): Op<void> {
+    if ((yield* readTracked(store, id)).own) yield* sweep.locked(id, () => check(id));
+  }
+  for (const id of yield* sweep.share(yield* runsWith(store, "tracked"))) yield* sweep.tidy(follow(id), id);
+}
+
+/** Whether the run's sidecar is empty, or lists a workspace whose folder is gone. One that cannot be understood stays. */
+export function* listsRemoved(store: Store, id: RunId): Op<boolean> {
+  const sidecar = yield* readSidecar(store, "spaces", id);
+  if (sidecar && !Array.isArray(sidecar.workspaces)) return false;
+  const listed = yield* listedWorkspaces(store, id);
+  for (const workspace of listed) if (!(yield* snapshotExactly(store, workspaceSegments(workspace)))) return true;
+  return listed.length === 0;
+}
+
+function* forgetRemovedWorkspaces(sweep: Sweep): Op<void> {
+  const { store } = sweep;
+  function* forget(id: RunId): Op<void> {
+    if (yield* listsRemoved(store, id)) yield* sweep.locked(id, () => forgetRemoved(store, id));
+  }
+  for (const id of yield* sweep.share(yield* runsWith(store, "spaces"))) yield* sweep.tidy(forget(id), id);
+}

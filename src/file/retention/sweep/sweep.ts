@@ -1,0 +1,184 @@
+// One pass of retention over a store: what its steps share.
+
+import { checkNotAborted, isStoreError } from "../../../core/errors.js";
+import { FLAT, type FlowDir, type RunId, SMALL_STORE_RUNS } from "../../../core/index.js";
+import {
+  covers,
+  DEFAULT_MIN_KEEP,
+  type Progress,
+  type PruneResult,
+  type Retention,
+} from "../../../core/retention/policy.js";
+import { planByRank } from "../../../core/retention/prune-plan.js";
+import type { Removal } from "../../../core/retention/refusals.js";
+import { EVERY_RUN } from "../../../core/runs/query.js";
+import { describes, type Entry } from "../../index/entry.js";
+import { RunIndex } from "../../index/run-index.js";
+import { CONTEXTS } from "../../interop/index.js";
+import { flowPath, runPath } from "../../layout.js";
+import { isBusy } from "../../lock/index.js";
+import { visitAll } from "../../names.js";
+import type { ExclusiveRun, Relock } from "../../runs/locked-run.js";
+import { afterDeletion, withIdLocked } from "../../runs/locking.js";
+import type { Store } from "../../store.js";
+import { type Fault, faultOf, type Op, sys, tolerate } from "../../sys/index.js";
+import { WORKSPACES } from "../../workspaces/names.js";
+import { type DeleteRequest, deleteLocked, dryRunDelete } from "../delete.js";
+import { finishDeletion } from "../finish-deletion.js";
+import { DeleteContext } from "../remove-resources.js";
+import { emptyTrash } from "../trash.js";
+
+/** What a pass inside a save may do, so that the save stays quick. */
+const SAVE_DELETIONS = 64;
+const SAVE_WAIT_MS = 250;
+/** A run that is locked for longer is being worked on, and the others should not wait for it. */
+const PRUNE_WAIT_MS = 1000;
+const SAVE_SAMPLE = 128;
+
+export interface SweepSettings {
+  readonly policy?: Retention;
+  /** The run whose save makes this pass. Missing in a pass that was asked for. */
+  readonly saving?: RunId;
+  readonly dryRun?: boolean;
+  readonly signal?: AbortSignal;
+  /** For each lock. */
+  readonly timeoutMs?: number;
+  readonly onProgress?: (progress: Progress) => void;
+}
+
+export class Sweep extends DeleteContext {
+  readonly policy: Retention;
+  readonly inSave: boolean;
+  readonly result: PruneResult = { removed: [], kept: [] };
+  /** The folders that may have become empty. */
+  private readonly thinned = new Set<FlowDir>();
+  /** A step subtracts one for each run that it takes something from. Reading costs nothing. */
+  deletionsLeft: number;
+  waitLeftMs: number;
+  /** Set once there was more to delete than the budget allowed. */
+  ranOut = false;
+  private listed?: Entry[];
+
+  constructor(
+    readonly store: Store,
+    readonly settings: SweepSettings,
+  ) {
+    super(settings.saving === undefined, settings.signal);
+    this.policy = settings.policy ?? {};
+    this.inSave = settings.saving !== undefined;
+    this.deletionsLeft = this.inSave ? SAVE_DELETIONS : Infinity;
+    this.waitLeftMs = this.inSave ? SAVE_WAIT_MS : Infinity;
+  }
+
+  /** Ask before each deletion, and stop at the first no. */
+  mayDelete(): boolean {
+    checkNotAborted(this.signal);
+    this.ranOut ||= this.deletionsLeft <= 0;
+    return !this.ranOut;
+  }
+
+  /** For work that frees little room, a save takes a stretch at random, and leaves the rest to later passes. */
+  *share<T>(items: readonly T[]): Op<readonly T[]> {
+    if (!this.inSave || items.length <= SAVE_SAMPLE) return items;
+    const start = Number.parseInt((yield* sys.random()).slice(-8), 16);
+    return Array.from({ length: SAVE_SAMPLE }, (_, slot) => items[(start + slot) % items.length] as T);
+  }
+
+  /** Runs `body` under all of a run's locks, once no deletion of the run is half done. */
+  locked<T>(id: RunId, body: (held: ExclusiveRun) => Op<T | Relock>): Op<T> {
+    return this.withLocks(id, (held) => afterDeletion(held, this, body));
+  }
+
+  finishDeletion(id: RunId): Op<void> {
+    return this.withLocks(id, (held) => finishDeletion(held, this));
+  }
+
+  /** Keeps within the pass's time for waiting, and empties the trash afterwards. */
+  private *withLocks<T>(id: RunId, body: (held: ExclusiveRun) => Op<T | Relock>): Op<T> {
+    const { store, signal } = this;
+    const lock = (timeoutMs: number) => withIdLocked(store, id, { timeoutMs, signal }, body);
+    const { timeoutMs = Math.min(PRUNE_WAIT_MS, store.timeoutMs) } = this.settings;
+    try {
+      return yield* lock(this.inSave ? 0 : timeoutMs);
+    } catch (error) {
+      // Only the time spent on a lock that is taken counts as waiting.
+      if (!this.inSave || this.waitLeftMs <= 0 || !isStoreError(error, "LOCK_TIMEOUT")) throw error;
+      const began = yield* sys.monotonic();
+      try {
+        return yield* lock(this.waitLeftMs);
+      } finally {
+        this.waitLeftMs -= (yield* sys.monotonic()) - began;
+      }
+    } finally {
+      yield* emptyTrash(store, this.trash.splice(0), this);
+    }
+  }
+
+  *deleteRun(id: RunId, request: DeleteRequest): Op<Removal> {
+    if (this.settings.dryRun) return yield* dryRunDelete(this.store, id, this, request);
+    return yield* this.locked(id, (held) => {
+      for (const { dir } of held.copies) this.thinned.add(dir);
+      return deleteLocked(held, this, request);
+    });
+  }
+
+  /** For work on one thing, whose failure must not stop the work on others. Returns the fault, if there was one. */
+  *attempt(op: Op<unknown>): Op<Fault | undefined> {
+    const fault = yield* faultOf(op);
+    checkNotAborted(this.signal);
+    return fault;
+  }
+
+  /** Like `attempt`, but reports the fault, unless it only says that somebody else is at work there. */
+  *tidy(op: Op<unknown>, runId?: RunId): Op<void> {
+    const fault = yield* this.attempt(op);
+    if (!fault || isBusy(fault)) return;
+    this.store.warn({ code: "LEFTOVER", message: `a clean-up failed: ${fault.message}`, path: fault.path, runId });
+  }
+
+  /** The runs as they were when this was first asked, newest first. Those with a pending write are left out. */
+  *runs(): Op<readonly Entry[]> {
+    if (this.listed) return this.listed;
+    const { store, policy, signal } = this;
+    // An index of its own, so that a process that only saves holds no summaries afterwards.
+    const context = this.settings.dryRun ? { ...store, readOnly: true } : store;
+    const index = store.index.isLoaded && context === store ? store.index : new RunIndex(context);
+    const list = (reconcile: boolean) =>
+      index.use({ read: "all", reconcile }, { signal }, function* ({ table, pending }) {
+        const entries = yield* table.select(EVERY_RUN, Infinity);
+        return pending.size === 0 ? entries : entries.filter(({ runId }) => !pending.has(runId));
+      });
+    // Each run is read again before it goes, so a save need only prove that the runs which outrank it exist.
+    const quick = this.inSave && !policy.maxBytes ? yield* list(false) : [];
+    const proven = quick.length > SMALL_STORE_RUNS && (yield* areReal(store, yield* newestKept(quick, policy)));
+    this.listed = proven ? quick : yield* list(true);
+    return this.listed;
+  }
+
+  /** Folders that others are about to fill are made again by them. */
+  *removeEmptyFolders(): Op<void> {
+    for (const dir of this.thinned) {
+      if (dir !== FLAT && dir !== CONTEXTS && dir !== WORKSPACES) yield* faultOf(sys.rmdir(flowPath(this.store, dir)));
+    }
+  }
+}
+
+/** The newest runs, by which the others are outranked. None if the policy selects no run. */
+function* newestKept(runs: readonly Entry[], policy: Retention): Op<Entry[]> {
+  const wanted = Math.max(policy.maxKeep ?? 0, policy.minKeep ?? DEFAULT_MIN_KEEP);
+  const rank = planByRank(policy, yield* sys.now());
+  const kept: Entry[] = [];
+  let selectsAny = false;
+  yield* visitAll(runs, (run) => {
+    if (kept.length < wanted && covers(policy, run.status) && !run.pinned) kept.push(run);
+    const selected = rank(run);
+    selectsAny ||= selected !== undefined && !selected.keep;
+  });
+  return selectsAny ? kept : [];
+}
+
+function* areReal(store: Store, runs: readonly Entry[]): Op<boolean> {
+  const paths = runs.map(({ dir, runId }) => runPath(store, dir, runId));
+  const stats = yield* tolerate(["EACCES", "ELOOP"], sys.lstatAll(paths));
+  return runs.every((run, slot) => stats?.[slot] && describes(run, run.dir, stats[slot]));
+}

@@ -1,0 +1,39 @@
+// A tombstone says that a run's deletion has begun. Where the run is gone, all that belonged to it is to go too.
+
+import { parseRecord } from "../../core/data/json.js";
+import { FLAT, type FlowDir, isFlowDir, keyOf, MIB, type RunId, runIdOfKey } from "../../core/index.js";
+import type { Context } from "../context.js";
+import { readFile, syncFolder } from "../fs/index.js";
+import { metaPath, type Root } from "../layout.js";
+import { commit, type LockHandle } from "../lock/index.js";
+import { type Op, sys } from "../sys/index.js";
+
+/** What it takes to find a run's resources without its file. */
+export interface Tombstone {
+  readonly dirs: readonly FlowDir[];
+  readonly cwd?: string;
+}
+
+export const tombstonePath = (at: Root, id: RunId): string => metaPath(at, `id.${keyOf(id)}.tombstone`);
+
+export function runIdOfTombstone(name: string): RunId | undefined {
+  return runIdOfKey(/^id\.(.+)\.tombstone$/.exec(name)?.[1] ?? "");
+}
+
+export function* writeTombstone(store: Context, id: RunId, idLock: LockHandle, tombstone: Tombstone): Op<void> {
+  yield* commit(idLock, tombstonePath(store, id), Buffer.from(JSON.stringify(tombstone)), {
+    durable: store.durable,
+  });
+  if (store.durable) yield* syncFolder(metaPath(store));
+}
+
+/** Anyone may have written it, so it can name only flow folders. One that cannot be parsed names none. */
+export function* readTombstone(store: Context, id: RunId): Op<Tombstone | undefined> {
+  const path = tombstonePath(store, id);
+  if ((yield* sys.lstat(path))?.kind !== "file") return undefined;
+  const content = yield* readFile(path, MIB);
+  if (content === "missing") return undefined;
+  const { dirs, cwd } = (typeof content === "string" ? undefined : parseRecord(content.bytes)) ?? {};
+  const isDir = (dir: unknown): dir is FlowDir => typeof dir === "string" && (dir === FLAT || isFlowDir(dir));
+  return { dirs: Array.isArray(dirs) ? dirs.filter(isDir) : [], cwd: typeof cwd === "string" ? cwd : undefined };
+}

@@ -1,0 +1,42 @@
+// Outputs and events belong to a run that exists. It need not be readable, and it may be claimed by anyone.
+
+import { type RunId, runNotFound, type WaitOptions } from "../../core/index.js";
+import type { Store } from "../store.js";
+import type { Op } from "../sys/index.js";
+import { type Copy, countMoves, locate } from "./locate.js";
+import type { LockedRun } from "./locked-run.js";
+import { withRunLocked } from "./locking.js";
+import { damageOf } from "./quarantine.js";
+
+/** On a case-blind disk the file of "job" answers to "Job" too. */
+function* ownCopies(id: RunId, copies: readonly Copy[]): Op<Copy[]> {
+  const own: Copy[] = [];
+  for (const copy of copies) if ((yield* damageOf(id, copy))?.cause !== "other-id") own.push(copy);
+  return own;
+}
+
+/** The run's files, without a lock. Throws if it has none. */
+export function* requireRun(store: Store, id: RunId): Op<Copy[]> {
+  for (let movesBefore = 0; ; ) {
+    const { copies, denied } = yield* locate(store, id);
+    const own = yield* ownCopies(id, copies);
+    if (own.length > 0) return own;
+    if (denied) throw denied;
+    const moves = yield* countMoves(store);
+    if (moves === movesBefore) throw runNotFound(id);
+    movesBefore = moves;
+  }
+}
+
+/** Runs `body` while the run can be neither deleted nor moved. */
+export function withExistingRun<T>(
+  store: Store,
+  id: RunId,
+  options: WaitOptions,
+  body: (held: LockedRun, copies: readonly Copy[]) => Op<T>,
+): Op<T> {
+  return withRunLocked(store, id, options, { mustExist: true }, function* (held) {
+    const own = yield* ownCopies(id, held.copies);
+    return yield* body(held, own.length > 0 ? own : yield* requireRun(store, id));
+  });
+}

@@ -1,0 +1,44 @@
+// The operations that only read.
+
+import type { RunId, WaitOptions } from "../../core/index.js";
+import { type Page, pageOf, type Selection } from "../../core/runs/query.js";
+import type { CheckedRun } from "../../core/runs/run.js";
+import { type RunSummary, summaryOf } from "../../core/runs/summary.js";
+import { byFlowAndStatus, type RunUsage } from "../../core/runs/usage.js";
+import { measureRuns } from "../retention/sizes.js";
+import type { Store } from "../store.js";
+import type { Op } from "../sys/index.js";
+import { checkedRun, findAndReport } from "./read.js";
+
+export function* loadRun(store: Store, id: RunId): Op<CheckedRun | undefined> {
+  return checkedRun(id, yield* findAndReport(store, id));
+}
+
+export function* listRuns(store: Store, selection: Selection, wait: WaitOptions): Op<Page> {
+  store.index.beginListing();
+  return pageOf((yield* store.index.select(selection, selection.limit + 1, wait)).map(summaryOf), selection);
+}
+
+export function* snapshotRuns(store: Store, selection: Selection, wait: WaitOptions): Op<readonly RunSummary[]> {
+  store.index.beginListing();
+  return yield* store.index.select(selection, selection.limit, wait);
+}
+
+export function* countRuns(store: Store, selection: Selection, wait: WaitOptions): Op<number> {
+  store.index.beginListing();
+  return yield* store.index.use({ read: "all" }, wait, (view) => view.table.count(selection));
+}
+
+export function* getUsage(store: Store, selection: Selection, wait: WaitOptions): Op<RunUsage[]> {
+  const runs = yield* store.index.select(selection, Infinity, wait);
+  const sizes = yield* measureRuns(store, runs, false, wait.signal);
+  const groups = new Map<string, RunUsage>();
+  for (const [slot, { flowName, status }] of runs.entries()) {
+    const key = JSON.stringify([flowName, status]);
+    const group = groups.get(key) ?? { flowName, status, runs: 0, bytes: 0 };
+    group.runs++;
+    group.bytes += sizes[slot] ?? 0;
+    groups.set(key, group);
+  }
+  return [...groups.values()].sort(byFlowAndStatus);
+}

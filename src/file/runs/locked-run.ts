@@ -1,0 +1,55 @@
+import { assert, type FlowDir, type RunId } from "../../core/index.js";
+import { checkFlowName } from "../../core/runs/run.js";
+import type { HeldLock } from "../lock/index.js";
+import type { Store } from "../store.js";
+import type { Op } from "../sys/index.js";
+import type { Copy } from "./locate.js";
+
+/** A run whose locks we hold. */
+export class LockedRun {
+  /** All of its files. No other process can add or remove one. */
+  copies: readonly Copy[] = [];
+  readonly locks = new Map<FlowDir, HeldLock>();
+  /** A folder that was asked for, and its spelling on disk. They differ only on a case-blind disk. */
+  target?: { wanted: FlowDir; dir: FlowDir };
+  /** Whether the run has a claim or a log that a write must take care of. */
+  hasClaim = false;
+  readonly idLock?: HeldLock;
+
+  constructor(
+    readonly store: Store,
+    readonly id: RunId,
+  ) {}
+
+  /** The lock that fences changes to the run's claim and other resources. */
+  get lock(): HeldLock {
+    const lock = this.locks.values().next().value ?? this.idLock;
+    assert(lock, "a locked run has a run lock or its id's lock");
+    return lock;
+  }
+
+  lockIn(dir: FlowDir): HeldLock {
+    const lock = this.locks.get(dir);
+    assert(lock, "a run's file is changed only under the lock beside it");
+    return lock;
+  }
+
+  /** What a body must return instead of writing, if the folder of this flow is not the one that is locked. */
+  relockFor(flowName: string): Relock | undefined {
+    const wanted = checkFlowName(flowName);
+    return this.target?.wanted === wanted ? undefined : new Relock(wanted);
+  }
+
+  *releaseRunLocks(): Op<void> {
+    for (const lock of [...this.locks.values()].reverse()) yield* lock.release();
+    this.locks.clear();
+  }
+}
+
+/** A run whose id is locked too, so that it can be created, moved or deleted. */
+export type ExclusiveRun = LockedRun & { readonly idLock: HeldLock };
+
+/** Asks for a body to be run again, with the run locked in this folder too. */
+export class Relock {
+  constructor(readonly target: FlowDir) {}
+}

@@ -1,0 +1,169 @@
+// The order in which locks are taken.
+//
+// A run's lock lies beside its file, where taskflow looks for it. That one lock is enough while the run has one copy
+// and stays in its folder. To create, move or delete a run, first take the lock of its id, then the run lock in every
+// folder involved, in name order, and look the run up again. The index lock is never taken while any of these is held.
+
+import { checkNotAborted, FLAT, type FlowDir, type RunId, runNotFound, type WaitOptions } from "../../core/index.js";
+import { listRoot, lockWait, prepareToWrite } from "../context.js";
+import { ensureFolder } from "../fs/index.js";
+import { flowPath, idLockPath, runLockPath, runPath } from "../layout.js";
+import { type HeldLock, type LockWait, takeLock } from "../lock/index.js";
+import { finishDeletion } from "../retention/finish-deletion.js";
+import { DeleteContext } from "../retention/remove-resources.js";
+import { emptyTrash } from "../retention/trash.js";
+import type { Store } from "../store.js";
+import { type Op, sys } from "../sys/index.js";
+import { locate } from "./locate.js";
+import { type ExclusiveRun, LockedRun, Relock } from "./locked-run.js";
+
+export interface Intent {
+  /** The folder that the run is to be written to, if that is known. */
+  readonly target?: FlowDir;
+
+  /** A store that does not exist has no run to lock, and is then not created for the attempt. */
+  readonly mustExist?: boolean;
+}
+
+/** Runs `body` under as few locks as the run needs. */
+export function withRunLocked<T>(
+  store: Store,
+  id: RunId,
+  options: WaitOptions,
+  intent: Intent,
+  body: (held: LockedRun) => Op<T | Relock>,
+): Op<T> {
+  return inTurn(store, id, options, intent.target, (target, take) =>
+    lockRun(store, id, { ...intent, target }, take, body),
+  );
+}
+
+/** Runs `body` under all of a run's locks. A deletion that was cut short is left for `body` to finish. */
+export function withIdLocked<T>(
+  store: Store,
+  id: RunId,
+  options: WaitOptions,
+  body: (held: ExclusiveRun) => Op<T | Relock>,
+): Op<T> {
+  return inTurn(store, id, options, undefined, function* (target, take) {
+    yield* prepareToWrite(store);
+    return yield* lockExclusively(store, id, target, take, body);
+  });
+}
+
+/** One thread's calls for a run go in the order in which they were made, and each has one deadline for all its locks. */
+function* inTurn<T>(
+  store: Store,
+  id: RunId,
+  options: WaitOptions,
+  first: FlowDir | undefined,
+  attempt: (target: FlowDir | undefined, take: Take) => Op<T | Relock>,
+): Op<T> {
+  const wait = lockWait(store, options);
+  const deadline = (yield* sys.monotonic()) + wait.timeoutMs;
+  const leave = yield* sys.lockKey(`${store.root}\0${id}`, wait.timeoutMs, wait.signal);
+  try {
+    checkNotAborted(wait.signal);
+    for (let target = first; ; ) {
+      const result = yield* attempt(target, (path) => takeBy(deadline, path, wait));
+      if (!(result instanceof Relock)) return result;
+      target = result.target;
+    }
+  } finally {
+    leave?.();
+  }
+}
+
+function* lockRun<T>(store: Store, id: RunId, intent: Intent, take: Take, body: (held: LockedRun) => Op<T>): Op<T> {
+  const isNew = intent.mustExist && !store.readOnly && !(yield* listRoot(store)).hasMeta;
+  if (isNew && (yield* locate(store, id)).copies.length === 0) throw runNotFound(id);
+  const { flowDirs } = yield* prepareToWrite(store);
+  const inPlace = new LockedRun(store, id);
+  try {
+    if (yield* lockInPlace(inPlace, intent.target, flowDirs, take)) return yield* body(inPlace);
+  } finally {
+    yield* inPlace.releaseRunLocks();
+  }
+  const deleting = new DeleteContext();
+  try {
+    return yield* lockExclusively(store, id, intent.target, take, (held) => afterDeletion(held, deleting, body));
+  } finally {
+    yield* emptyTrash(store, deleting.trash);
+  }
+}
+
+/** A new run must inherit nothing from one with the same id whose deletion was cut short. */
+export function* afterDeletion<T>(
+  held: ExclusiveRun,
+  deleting: DeleteContext,
+  body: (held: ExclusiveRun) => Op<T>,
+): Op<T> {
+  yield* finishDeletion(held, deleting);
+  return yield* body(held);
+}
+
+function* lockExclusively<T>(
+  store: Store,
+  id: RunId,
+  target: FlowDir | undefined,
+  take: Take,
+  body: (held: ExclusiveRun) => Op<T>,
+): Op<T> {
+  const idLock = yield* take(idLockPath(store, id));
+  const held = Object.assign(new LockedRun(store, id), { idLock });
+  try {
+    yield* lockCopies(held, target, take);
+    return yield* body(held);
+  } finally {
+    yield* held.releaseRunLocks();
+    yield* idLock.release();
+  }
+}
+
+type Take = (path: string) => Op<HeldLock>;
+
+function* takeBy(
+  deadline: number,
+  path: string,
+  { timeoutMs: statedMs, leaseMs, signal, warn }: LockWait,
+): Op<HeldLock> {
+  const timeoutMs = Math.max(0, deadline - (yield* sys.monotonic()));
+  return yield* takeLock(path, { timeoutMs, statedMs, leaseMs, signal, warn });
+}
+
+function* lockInPlace(held: LockedRun, target: FlowDir | undefined, dirs: readonly FlowDir[], take: Take): Op<boolean> {
+  const { store, id } = held;
+  const dir = target ?? (yield* locate(store, id)).copies[0]?.dir;
+  if (dir === undefined || !dirs.includes(dir)) return false;
+  if (target !== undefined && !(yield* sys.lstat(runPath(store, dir, id)))) return false;
+  held.locks.set(dir, yield* take(runLockPath(store, dir, id)));
+  held.copies = (yield* locate(store, id)).copies;
+  held.target = { wanted: dir, dir };
+  return held.copies.length === 1 && held.copies[0]?.dir === dir;
+}
+
+function* lockCopies(held: ExclusiveRun, wanted: FlowDir | undefined, take: Take): Op<void> {
+  const { store, id } = held;
+
+  if (wanted !== undefined) held.target = { wanted, dir: yield* makeFlowFolder(store, wanted) };
+  // Taskflow does not take the id's lock, so it can add a copy until we hold the lock in that copy's folder.
+  for (held.copies = (yield* locate(store, id)).copies; ; ) {
+    const dirs = new Set(held.copies.map((copy) => copy.dir));
+    if (held.target) dirs.add(held.target.dir);
+    for (const dir of [...dirs].sort()) held.locks.set(dir, yield* take(runLockPath(store, dir, id)));
+    held.copies = (yield* locate(store, id)).copies;
+    if (held.copies.every((copy) => dirs.has(copy.dir))) break;
+    yield* held.releaseRunLocks();
+  }
+  const [only] = held.copies;
+  if (!held.target && only && only.dir !== FLAT) held.target = { wanted: only.dir, dir: only.dir };
+}
+
+/** On a case-blind disk the folder may exist under another spelling, and is then known by that one. */
+function* makeFlowFolder(store: Store, wanted: FlowDir): Op<FlowDir> {
+  if ((yield* listRoot(store)).flowDirs.includes(wanted)) return wanted;
+  yield* ensureFolder(flowPath(store, wanted));
+  const { flowDirs } = yield* listRoot(store);
+  if (flowDirs.includes(wanted)) return wanted;
+  return flowDirs.find((dir) => dir.toLowerCase() === wanted.toLowerCase()) ?? wanted;
+}

@@ -1,0 +1,130 @@
+// Reading a run: choosing among its copies, and applying its checkpoints.
+
+import { isFiniteNumber, isRecord, parseJson } from "../../core/data/json.js";
+import { quote, RunStoreError } from "../../core/errors.js";
+import { FLAT, type FlowDir, MAX_RUN_BYTES, MIB, type Problem, type RunId } from "../../core/index.js";
+import { type CheckedRun, type StoredRun, whyInvalid } from "../../core/runs/run.js";
+import { applyLog, type Log, type LogState, readLog } from "../claims/log.js";
+import type { Context } from "../context.js";
+import { type Content, type NoContent, readFile } from "../fs/index.js";
+import { resourcePath } from "../resources.js";
+import type { Op, Stat } from "../sys/index.js";
+import { type Copy, countMoves, locate } from "./locate.js";
+
+export interface Found {
+  readonly state: "found";
+  readonly run: StoredRun;
+  readonly dir: FlowDir;
+  readonly path: string;
+  readonly stat: Stat;
+  readonly bytes: Buffer;
+  readonly log?: { readonly state: LogState; readonly bytes: number };
+}
+
+export interface Damaged {
+  readonly state: "damaged";
+  readonly cause: "content" | "not-a-file" | "too-large" | "other-id";
+  readonly path: string;
+  /** Completes the sentence "The file cannot be used: ...". */
+  readonly detail: string;
+  readonly otherId?: string;
+}
+
+export type Reading = Found | Damaged | { readonly state: "missing" };
+const MISSING: Reading = { state: "missing" };
+
+type RunLocation = Pick<Copy, "dir" | "path">;
+
+function interpret(id: RunId, { dir, path }: RunLocation, content: Content | NoContent): Reading {
+  if (content === "missing") return MISSING;
+  if (typeof content === "string") {
+    const detail = content === "too-large" ? `it is over ${MAX_RUN_BYTES / MIB} MiB` : "it is not a regular file";
+    return { state: "damaged", cause: content, path, detail };
+  }
+  const parsed = parseJson(content.bytes);
+  if (!parsed.ok) return { state: "damaged", cause: "content", path, detail: parsed.detail };
+  const runId = isRecord(parsed.value) ? parsed.value.runId : undefined;
+  if (typeof runId !== "string") return { state: "damaged", cause: "content", path, detail: "it has no runId" };
+  if (runId === id) {
+    return { state: "found", run: parsed.value as StoredRun, dir, path, stat: content.stat, bytes: content.bytes };
+  }
+  return { state: "damaged", cause: "other-id", path, detail: `it holds the run ${quote(runId)}`, otherId: runId };
+}
+
+/** Reads one file, without its checkpoints. */
+export function* readCopy(id: RunId, location: RunLocation): Op<Reading> {
+  return interpret(id, location, yield* readFile(location.path, MAX_RUN_BYTES));
+}
+
+/** A flow folder's copy wins over a flat one, and otherwise the newer wins. */
+export function beats(a: Found, b: Found): boolean {
+  if ((a.dir === FLAT) !== (b.dir === FLAT)) return b.dir === FLAT;
+  const timeOf = ({ run }: Found): number => (isFiniteNumber(run.updatedAt) ? run.updatedAt : -Infinity);
+  return timeOf(a) > timeOf(b);
+}
+
+/** `log` must have been read before the files: a file is then never older than the log's base. */
+export function* readBest(
+  store: Context,
+  id: RunId,
+  locations: readonly RunLocation[],
+  log: Log | undefined,
+): Op<Reading> {
+  let best: Found | undefined;
+  let damaged: Damaged | undefined;
+  for (const location of locations) {
+    const reading = yield* readCopy(id, location);
+    if (reading.state === "found" && (!best || beats(reading, best))) best = reading;
+    // On a case-blind disk the file of "job" answers to "Job" too. That is no damage.
+    if (reading.state === "damaged" && reading.otherId?.toLowerCase() !== id.toLowerCase()) damaged ??= reading;
+  }
+  if (!best) return damaged ?? MISSING;
+  if (damaged) store.warn({ code: "DAMAGED_RUN", message: describeDamage(damaged), path: damaged.path, runId: id });
+  if (!log) return best;
+  const { run, state } = applyLog(best.run, best.bytes, log);
+  return { ...best, run, log: { state, bytes: log.bytes } };
+}
+
+/** The run's latest acknowledged state. Takes no lock and writes nothing. */
+export function* findRun(store: Context, id: RunId): Op<Reading> {
+  for (let movesBefore: number | undefined; ; ) {
+    const log = yield* readLog(store, id);
+    const { copies, denied } = yield* locate(store, id);
+    const reading = yield* readBest(store, id, copies, log);
+    if (reading.state !== "missing") return reading;
+    if (denied) throw denied;
+    const moves = yield* countMoves(store);
+    if (moves === (movesBefore ?? 0)) return reading;
+    movesBefore = moves;
+  }
+}
+
+/** `findRun` for a load, which must not pass over checkpoints in silence. */
+export function* findAndReport(store: Context, id: RunId): Op<Reading> {
+  const first = yield* findRun(store, id);
+  if (first.state !== "found" || first.log?.state !== "mismatched") return first;
+  // A fold between the reading of the log and of the file looks the same, but not twice for one file.
+  const again = yield* findRun(store, id);
+  if (again.state === "found" && again.log?.state === "mismatched" && again.bytes.equals(first.bytes)) {
+    store.warn(logMismatch(store, id));
+  }
+  return again;
+}
+
+export function logMismatch(store: Context, id: RunId): Problem & { path: string } {
+  const message = `the run ${quote(id)} has checkpoints for a file that another program has since changed or removed`;
+  return { code: "LOG_MISMATCH", message, path: resourcePath(store, "log", id), runId: id };
+}
+
+export function describeDamage({ path, detail }: Pick<Damaged, "path" | "detail">): string {
+  return `the run file ${quote(path)} cannot be used: ${detail}`;
+}
+
+/** The run as the typed API gives it out. A damaged one throws. */
+export function checkedRun(id: RunId, reading: Reading): CheckedRun | undefined {
+  if (reading.state === "missing") return undefined;
+  const detail = reading.state === "damaged" ? reading.detail : whyInvalid(reading.run);
+  if (detail === undefined) return (reading as Found).run as CheckedRun;
+  const code = reading.state === "damaged" && reading.cause === "too-large" ? "LIMIT_EXCEEDED" : "RUN_DAMAGED";
+  throw new RunStoreError(code, describeDamage({ path: reading.path, detail }), { path: reading.path, runId: id });
+}

@@ -1,0 +1,79 @@
+import { isFiniteNumber } from "../../core/data/json.js";
+import { type RunId, runNotFound, type WaitOptions } from "../../core/index.js";
+import type { PolicyChoice } from "../../core/retention/policy.js";
+import { type EncodedRun, encodeRun, restamp } from "../../core/runs/encode.js";
+import {
+  applyChange,
+  type CheckedRun,
+  checkFlowName,
+  runExists,
+  type SaveRequest,
+  type UpdateOptions,
+} from "../../core/runs/run.js";
+import { removeClaim } from "../claims/claim-file.js";
+import type { Store } from "../store.js";
+import { type Op, sys } from "../sys/index.js";
+import { type LockedRun, Relock } from "./locked-run.js";
+import { withRunLocked } from "./locking.js";
+import { afterWrite } from "./maintenance.js";
+import { checkedRun, findRun } from "./read.js";
+import { admitWriter, type Written, writeRun } from "./write.js";
+
+/** `retention` is the drop-in's choice of a policy, and false for none. */
+export function* saveRun(
+  store: Store,
+  request: SaveRequest,
+  wait: WaitOptions,
+  retention?: PolicyChoice | false,
+): Op<CheckedRun> {
+  const { run } = request;
+  const encoded = { run, bytes: encodeRun(run) };
+  const intent = { target: checkFlowName(run.flowName) };
+  const written = yield* withRunLocked(store, run.runId, wait, intent, (held) => saveLocked(held, encoded, request));
+  yield* afterWrite(store, run.runId, written, retention);
+  return run;
+}
+
+function* saveLocked(held: LockedRun, encoded: EncodedRun, request: SaveRequest): Op<Written> {
+  const { store, id } = held;
+  const { ifAbsent, keepUpdatedAt, inheritCreatedAt } = request;
+  const old = held.copies.length > 0 && (ifAbsent || inheritCreatedAt) ? yield* findRun(store, id) : undefined;
+  if (ifAbsent && old && old.state !== "missing") throw runExists(id, old.path);
+  yield* admitWriter(held);
+
+  if (!keepUpdatedAt) restamp(encoded, "updatedAt", yield* sys.now());
+  if (inheritCreatedAt) {
+    const earlier = old?.state === "found" ? old.run.createdAt : undefined;
+    restamp(encoded, "createdAt", isFiniteNumber(earlier) ? earlier : encoded.run.updatedAt);
+  }
+  const written = yield* writeRun(held, encoded);
+  // Whoever saves a whole run has taken charge of it, so recovery must not fail it for its last owner's death.
+  if (held.hasClaim) yield* removeClaim(store, id, held.lock);
+  return written;
+}
+
+export function* updateRun(
+  store: Store,
+  id: RunId,
+  change: (run: CheckedRun) => unknown,
+  options: UpdateOptions,
+): Op<CheckedRun> {
+  const { keepUpdatedAt } = options;
+  const [run, written] = yield* withRunLocked(store, id, options, { mustExist: true }, function* (held) {
+    yield* admitWriter(held);
+    const current = checkedRun(id, yield* findRun(store, id));
+    if (!current) throw runNotFound(id);
+    // Spares calling `change` twice for a run that lies outside its flow's folder.
+    if (!held.target) return new Relock(checkFlowName(current.flowName));
+    const next = applyChange(current, change, yield* sys.now(), keepUpdatedAt);
+    const relock = held.relockFor(next.flowName);
+    if (relock) return relock;
+    const result = yield* writeRun(held, { run: next, bytes: encodeRun(next) });
+    // A dead owner's run that is still running keeps its nameless claim, by which recovery finds it.
+    if (held.hasClaim && next.status !== "running") yield* removeClaim(store, id, held.lock);
+    return [next, result] as const;
+  });
+  // Pinning one run must not sweep away the one that is about to be pinned next.
+  yield* afterWrite(store, id, written, keepUpdatedAt ? false : undefined);
+  return run;
+}

@@ -1,0 +1,23 @@
+import { resolve } from "node:path";
+import { checkSettings, type Settings } from "../core/index.js";
+import type { Context } from "./context.js";
+import { RunIndex } from "./index/run-index.js";
+import type { Mirror } from "./interop/index.js";
+
+/** An open store: what the operations in this folder act on. It holds no descriptor and no timer. */
+export interface Store extends Context {
+  readonly index: RunIndex;
+
+  /** If set, each write keeps `index.json` current for programs that list from it alone. */
+  readonly mirror?: Mirror;
+  /** The journal's size at which a write next considers a compaction. */
+  compactAtBytes: number;
+  hasWritten: boolean;
+}
+
+const DEFAULTS = checkSettings({});
+
+export function createStore(root: string, settings: Partial<Settings> & { mirror?: Mirror } = {}): Store {
+  const store = { ...DEFAULTS, ...settings, root: resolve(root), compactAtBytes: 0, hasWritten: false };
+  return Object.assign(store, { index: new RunIndex(store) });
+}

@@ -1,0 +1,175 @@
+// Everything that a protocol may ask of the operating system. Drivers and the simulator implement this one interface.
+
+export interface File {
+  readonly fd: number;
+  /** For error messages. The name may since have been given to another file. */
+  readonly path: string;
+}
+
+/**
+ * No mode follows a symlink in the last component (ELOOP) or waits for the other end of a FIFO.
+ * `create` fails if the name exists; `append` creates a missing file; `extend` appends to an existing one;
+ * `update` reads and writes an existing one at any position. The appending modes can read too.
+ */
+export type OpenMode = "read" | "create" | "append" | "extend" | "update";
+
+export interface Stat {
+  readonly kind: "file" | "folder" | "link" | "other";
+  readonly dev: number;
+  /** 0 on some mounts, rounded on Windows, and reused at once after a deletion. */
+  readonly ino: number;
+  readonly nlink: number;
+  readonly mode: number;
+  readonly uid: number;
+  readonly size: number;
+  readonly mtimeMs: number;
+  readonly ctimeMs: number;
+}
+
+/** An open folder. On Linux, names below `path` reach this folder even after its own name was swapped. */
+export interface Folder {
+  readonly path: string;
+  readonly fd: number | undefined;
+  readonly dev: string;
+  readonly ino: string;
+  /** When it was made, which tells it from an earlier folder with the same inode. Missing where that is not sure. */
+  readonly born?: string;
+  /** Differs between two mounts, on Linux even of one file system. */
+  readonly mount: string;
+}
+
+/** Tells one thread from every other that has ever run. What the platform does not offer is left out. */
+export interface Identity {
+  readonly pid: number;
+  readonly host: string;
+  readonly boot?: string;
+  readonly pidNamespace?: string;
+  /** The process's start time, in the platform's own unit. Only good for comparing. */
+  readonly start?: string;
+  /** Where there is no `start`: what the wall clock showed when Node started. */
+  readonly startedAt?: number;
+  /** The kernel's id of the thread on Linux, elsewhere Node's. */
+  readonly thread: number;
+}
+
+export interface Self {
+  readonly identity: Identity;
+  readonly platform: NodeJS.Platform;
+  /** The effective user. Windows has none. */
+  readonly uid?: number;
+  /** Changes when the machine restarts. Without a boot id it is an estimate, which may also change with the clock. */
+  readonly bootMark: string;
+  /** Whether waiting stops the whole thread. */
+  readonly blocking: boolean;
+  /** Tokens of the locks and claims that this thread holds, shared by all copies of the module. */
+  readonly held: Set<string>;
+}
+
+/** A zombie and an ended thread are dead. `unknown` exists but may not be inspected. */
+export interface Probe {
+  readonly state: "alive" | "dead" | "unknown";
+  readonly start?: string;
+  readonly startedAt?: number;
+}
+
+/** A living process. */
+export interface ProcessInfo {
+  readonly pid: number;
+  readonly parent?: number;
+  readonly group?: number;
+  /** As in `Probe`. Missing, like the two above, where the process may not be inspected. */
+  readonly start?: string;
+  readonly startedAt?: number;
+  /** Its working directory and its executable, if they were asked for and may be inspected. */
+  readonly paths?: readonly string[];
+}
+
+/** How a program ended. */
+export interface Exit {
+  readonly status: number;
+  readonly stdout: string;
+  readonly stderr: string;
+}
+
+/** One request to Node, which a driver can make in either way. */
+export interface Native<T> {
+  /** Whether it can take long even on a quick disk. */
+  readonly slow: boolean;
+  /** Whether it waits for another program, and not for the disk. */
+  readonly external?: true;
+  inPlace(): T;
+  inPool(): Promise<T>;
+}
+
+export interface Calls {
+  /** For the drivers alone, to build a call from several requests. The simulator answers the whole call instead. */
+  native(request: Native<unknown>): unknown;
+  open(path: string, mode: OpenMode, permissions?: number): File;
+  close(file: File): void;
+  /** May return fewer bytes than asked for; none means the end of the file. */
+  read(file: File, position: number, length: number): Buffer;
+  /** Returns how many bytes were written, which may be fewer than given. */
+  write(file: File, data: Uint8Array, position?: number): number;
+  /** Makes the file's content and size survive a power cut. */
+  fsync(file: File): void;
+  fstat(file: File): Stat;
+  fchmod(file: File, permissions: number): void;
+  truncate(file: File, size: number): void;
+
+  /** Undefined where the path leads nowhere: ENOENT, ENOTDIR, or a loop of links on the way. */
+  lstat(path: string): Stat | undefined;
+  lstatAll(paths: readonly string[]): (Stat | undefined)[];
+  realpath(path: string): string;
+  readdir(path: string): string[];
+  /** The names in a folder that are real folders, not links to them. */
+  subfolders(path: string): string[];
+  mkdir(path: string, permissions?: number): void;
+  rmdir(path: string): void;
+  unlink(path: string): void;
+  rename(from: string, to: string): void;
+  link(from: string, to: string): void;
+  /** Sets the modification time, without following a link. */
+  touch(path: string, timeMs: number): void;
+  /** Makes the folder's names survive a power cut. */
+  syncFolder(path: string): void;
+  /** ENOTDIR for anything but a real folder. */
+  openFolder(path: string): Folder;
+  closeFolder(folder: Folder): void;
+  /** Gives a folder's owner every right on it. ENOTDIR for anything but a real folder. */
+  unlockFolder(path: string): void;
+  /** Renames what no string can name, because its name is not UTF-8, to `prefix` and a number in the same folder. */
+  renameOddNames(path: string, prefix: string): void;
+
+  self(): Self;
+  probe(pid: number, thread?: number): Probe;
+  /** Every process that can be seen, zombies aside. Fails rather than give a part; with ENOSYS on Windows. */
+  processes(withPaths: boolean): ProcessInfo[];
+  /** Changes when this process changes its working directory, and on Linux when any process starts. */
+  processMark(): string;
+  /** Signals one process, never a group. Refuses pid 1 and this process. */
+  signal(pid: number, name: "SIGTERM" | "SIGKILL"): void;
+  /** Runs git with no shell, no input, no network, and none of the variables that would point it at a repository. */
+  git(args: readonly string[], timeoutMs: number): Exit;
+  /** Taskflow's per-user folder, read afresh at each call. */
+  agentDir(): string;
+
+  now(): number;
+  monotonic(): number;
+  /** 24 random hex digits. */
+  random(): string;
+  /** Returns early once `signal` aborts. */
+  sleep(ms: number, signal?: AbortSignal): void;
+  /** Lets the event loop run during long computations. */
+  yieldToLoop(): void;
+  /** Runs the operations, perhaps several at a time. If one throws, the call throws after all have ended. */
+  all(ops: readonly Generator<Call, unknown, unknown>[]): unknown[];
+  /** Runs `tick` every `ms` without keeping the process alive, until the returned function is called. */
+  every(ms: number, tick: () => Generator<Call, void, unknown>): () => void;
+  /**
+   * Queues behind this thread's other operations that entered with the same key, and returns the function that lets
+   * the next one in. Undefined if the time ran out or `signal` aborted. A blocking driver never queues.
+   */
+  lockKey(key: string | object, timeoutMs: number, signal?: AbortSignal): (() => void) | undefined;
+}
+
+export type Call = { [N in keyof Calls]: { name: N; args: Parameters<Calls[N]> } }[keyof Calls];

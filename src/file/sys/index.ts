@@ -1,0 +1,4 @@
+// The system calls that a protocol may make, and how they fail.
+export * from "./calls.js";
+export * from "./failure.js";
+export * from "./op.js";

@@ -1,0 +1,58 @@
+// Locks and the journal need renames, links and appends that are atomic, and every process to see them at once.
+
+import { KIB, quote } from "../../core/index.js";
+import { withFile } from "../fs/index.js";
+import { type File, type Op, sys, tolerate } from "../sys/index.js";
+import type { Audit } from "./audit.js";
+
+const NETWORK =
+  /^(nfs4?|cifs|smb3|smbfs|ncpfs|afs|coda|ceph|lustre|davfs|fuse\.(sshfs|rclone|s3fs|gcsfuse|goofys|glusterfs|ceph-fuse|gvfsd-fuse)|fuse\.(blobfuse2?|mountpoint-s3))$/;
+const ACROSS_VM = /^(9p|drvfs|virtiofs|vboxsf|prl_fs|fakeowner|fuse\.(grpcfuse|osxfs|vmhgfs-fuse))$/;
+const WITHOUT_JOURNAL = /^(vfat|msdos|exfat)$/;
+const SYNCED =
+  /[\\/](Dropbox( \([^\\/]*\))?|OneDrive( - [^\\/]*)?|Google Drive|Library\/(Mobile Documents|CloudStorage))[\\/]/;
+const UNC = /^\\\\(?![?.]\\[A-Za-z]:)/;
+
+/** The type of the mount that holds `realPath`, from the text of Linux's `mountinfo`. A later mount hides an earlier. */
+function mountType(mountinfo: string, realPath: string): string {
+  let [type, depth] = ["", 0];
+  for (const line of mountinfo.split("\n")) {
+    const fields = line.split(" ");
+    const point = fields[4]?.replace(/\\([0-7]{3})/g, (_, octal) => String.fromCharCode(Number.parseInt(octal, 8)));
+    if (point === undefined || point.length < depth) continue;
+    if (point !== "/" && !`${realPath}/`.startsWith(`${point}/`)) continue;
+    [type, depth] = [fields[fields.indexOf("-", 6) + 1] ?? "", point.length];
+  }
+  return type;
+}
+
+/** A file in `/proc` has no size. */
+function* readToEnd(file: File): Op<Buffer> {
+  const pieces: Buffer[] = [];
+  for (let position = 0; ; ) {
+    const piece = yield* sys.read(file, position, 64 * KIB);
+    if (piece.length === 0) return Buffer.concat(pieces);
+    pieces.push(piece);
+    position += piece.length;
+  }
+}
+
+function* whyUnsuitable(realPath: string): Op<string | undefined> {
+  const { platform } = yield* sys.self();
+  const mounts = platform === "linux" && (yield* tolerate("EACCES", withFile("/proc/self/mountinfo", readToEnd)));
+  const type = typeof mounts === "object" ? mountType(mounts.toString(), realPath) : "";
+  const sharing = "where locks and appends may not be atomic";
+  if (NETWORK.test(type)) return `on a network file system (${type}), ${sharing}`;
+  if (platform === "win32" && UNC.test(realPath)) return `on a network share, ${sharing}`;
+  if (ACROSS_VM.test(type)) return `in a folder that is shared with a virtual machine (${type}), ${sharing}`;
+  if (WITHOUT_JOURNAL.test(type)) return `on ${type}, which has no private files and can lose a rename to a power cut`;
+  return SYNCED.test(realPath) ? "in a folder that a cloud service syncs, which can bring old files back" : undefined;
+}
+
+export function* checkFileSystem(audit: Audit): Op<void> {
+  const path = audit.store.root;
+  const where = yield* whyUnsuitable(yield* sys.realpath(path));
+  if (where === undefined) return;
+  const message = `the store ${quote(path)} lies ${where}; move it to a plain local disk`;
+  audit.report({ code: "UNSUITABLE_FILE_SYSTEM", message, path });
+}

@@ -1,0 +1,148 @@
+// The small files in `.runstore`: settings, claims and their logs, cancel requests and sidecars.
+
+import { parseRecord } from "../../core/data/json.js";
+import { isStoreError, KIB, quote, type RunId } from "../../core/index.js";
+import { claimOn } from "../claims/claim-file.js";
+import { inspectOwner, recoverLocked } from "../claims/recover.js";
+import { checkFormat, FORMAT_RECORD, listRoot } from "../context.js";
+import { readFile } from "../fs/index.js";
+import { metaPath, runPath } from "../layout.js";
+import { type ResourceName, resourcePath, runsWith } from "../resources.js";
+import { getRetention } from "../retention/config.js";
+import { clearServedCancel, withServedCancel } from "../retention/sweep/steps.js";
+import type { LockedRun } from "../runs/locked-run.js";
+import { quarantine } from "../runs/quarantine.js";
+import { findRun } from "../runs/read.js";
+import type { Store } from "../store.js";
+import { faultOf, type Op } from "../sys/index.js";
+import { readSidecar } from "../workspaces/sidecars.js";
+import type { Audit } from "./audit.js";
+
+const MAX_RECORD_BYTES = 64 * KIB;
+
+/** The files of a newer format would only be misjudged. */
+export function* isFormatKnown(audit: Audit): Op<boolean> {
+  if (!(yield* listRoot(audit.store)).hasMeta) return true;
+  const path = metaPath(audit.store, "format");
+  const fault = yield* faultOf(checkFormat(path));
+  if (fault?.code === "FORMAT_TOO_NEW") {
+    audit.report({ code: "FORMAT_TOO_NEW", message: fault.message, path });
+    return false;
+  }
+  yield* audit.check(checkFormatRecord(audit, path));
+  return true;
+}
+
+/** The file is never synced, and the part of it that a power cut leaves stands for the first version. */
+function* checkFormatRecord(audit: Audit, path: string): Op<void> {
+  const content = yield* readFile(path, MAX_RECORD_BYTES);
+  const isPart =
+    typeof content !== "string" && content.bytes.every((byte, at) => byte === 0 || byte === FORMAT_RECORD[at]);
+  if (!isPart) yield* checkRecord(audit, path, "delete it, and the next write makes it again");
+}
+
+/** An empty one is what a crash leaves, and has a meaning. */
+function* checkRecord(audit: Audit, path: string, advice: string, runId?: RunId): Op<void> {
+  const content = yield* readFile(path, MAX_RECORD_BYTES);
+  if (content === "missing") return;
+  if (typeof content === "string" || (content.bytes.length > 0 && !parseRecord(content.bytes))) {
+    reportRecord(audit, path, advice, runId);
+  }
+}
+
+function reportRecord(audit: Audit, path: string, advice: string, runId?: RunId): void {
+  audit.report({ code: "DAMAGED_RECORD", message: `${quote(path)} cannot be understood; ${advice}`, path, runId });
+}
+
+export function* checkConfig(audit: Audit): Op<void> {
+  const fault = yield* faultOf(getRetention(audit.store));
+  if (isStoreError(fault, "CONFIG_INVALID")) {
+    audit.report({ code: "CONFIG_INVALID", message: fault.message, path: fault.path });
+  } else if (fault) throw fault;
+}
+
+function* idsWith(audit: Audit, ...names: ResourceName[]): Op<RunId[]> {
+  return (yield* runsWith(audit.store, ...names)).filter((id) => audit.entries.has(id));
+}
+
+export function* checkClaims(audit: Audit): Op<void> {
+  yield* audit.each(yield* idsWith(audit, "claim", "log"), (id) => audit.check(checkClaim(audit, id), id));
+}
+
+function* hasMismatchedLog(store: Store, id: RunId): Op<boolean> {
+  const claim = yield* claimOn(store, id);
+  const reading = claim?.verdict.ownerIsGone ? yield* findRun(store, id) : undefined;
+  return reading?.state === "found" && reading.log?.state === "mismatched";
+}
+
+function* checkClaim(audit: Audit, runId: RunId): Op<void> {
+  const { store, sweep } = audit;
+  const [claim, log] = [resourcePath(store, "claim", runId), resourcePath(store, "log", runId)];
+  const files = (audit.runs.get(runId) ?? []).map((dir) => runPath(store, dir, runId));
+  const paths = [claim, log, ...files];
+  const name = `the run ${quote(runId)}`;
+  if (yield* audit.ifUnchanged(runId, paths, hasMismatchedLog(store, runId))) {
+    const message = `${name} has checkpoints in ${quote(log)} for a file that another program has since changed`;
+    const problem = { code: "LOG_MISMATCH", message, path: log, runId } as const;
+    function* keep(): Op<void> {
+      if (yield* hasMismatchedLog(store, runId)) yield* quarantine(sweep.store, problem);
+    }
+    audit.report({ ...problem, message: `${message}; a repair sets them aside` }, () => sweep.locked(runId, keep));
+  }
+  const finding = yield* audit.ifUnchanged(runId, paths, unlessDamaged(inspectOwner(store, runId)));
+  if (finding?.act === "fail") {
+    const message = `${name} is running, but ${finding.owner}; claim it to resume it, or recover it to mark it failed`;
+    audit.report({ code: "ABANDONED_RUN", message, path: files[0], runId });
+  } else if (finding?.run) {
+    const message = `${name} has stopped, but still has the claim of an owner that is gone; a repair clears it`;
+    audit.report({ code: "STALE_CLAIM", message, path: claim, runId }, () => sweep.locked(runId, clearClaim));
+  }
+}
+
+/** The run's file has a finding of its own. */
+function* unlessDamaged<T>(op: Op<T>): Op<T | undefined> {
+  try {
+    return yield* op;
+  } catch (error) {
+    if (isStoreError(error, "RUN_DAMAGED", "LIMIT_EXCEEDED")) return undefined;
+    throw error;
+  }
+}
+
+function* clearClaim(held: LockedRun): Op<unknown> {
+  return (yield* inspectOwner(held.store, held.id))?.act === "tidy" ? yield* recoverLocked(held) : undefined;
+}
+
+export function* checkCancels(audit: Audit): Op<void> {
+  const { store, sweep } = audit;
+  function* check(runId: RunId): Op<void> {
+    const path = resourcePath(store, "cancel", runId);
+    yield* checkRecord(
+      audit,
+      path,
+      "it still counts as a request to cancel the run, so delete it if it is none",
+      runId,
+    );
+    if (!(yield* audit.ifUnchanged(runId, [path], withServedCancel(store, runId)))) return;
+    const message = `the cancel request ${quote(path)} has been served; a repair removes it`;
+    audit.report({ code: "LEFTOVER", message, path, runId }, () => clearServedCancel(sweep, runId));
+  }
+  yield* audit.each(yield* idsWith(audit, "cancel"), (id) => audit.check(check(id), id));
+}
+
+const SIDECARS = [
+  ["tracked", "keepers", "the run's folders stay until you delete it, so do that once the run's processes have ended"],
+  ["spaces", "workspaces", "ask for each shared workspace of the run again, which writes it anew"],
+] as const;
+
+export function* checkSidecars(audit: Audit): Op<void> {
+  for (const [kind, field, advice] of SIDECARS) {
+    function* check(id: RunId): Op<void> {
+      const sidecar = yield* readSidecar(audit.store, kind, id);
+      if (sidecar && !Array.isArray(sidecar[field]))
+        reportRecord(audit, resourcePath(audit.store, kind, id), advice, id);
+    }
+    const ids = (yield* runsWith(audit.store, kind)).filter((id) => audit.runs.has(id));
+    yield* audit.each(ids, (id) => audit.check(check(id), id));
+  }
+}

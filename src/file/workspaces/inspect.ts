@@ -1,0 +1,134 @@
+// What deleting a run needs to know of its scratch folder, its workspaces and its processes.
+
+import { basename } from "node:path";
+import type { RunId } from "../../core/index.js";
+import type { Refusal } from "../../core/retention/refusals.js";
+import type { Context } from "../context.js";
+import { inside, namesIn, withFolder } from "../fs/index.js";
+import type { ProcessSnapshot } from "../process/snapshot.js";
+import { resourceSegments } from "../resources.js";
+import { atParent, type FolderSnapshot, snapshotFolder } from "../retention/trash.js";
+import type { Op } from "../sys/index.js";
+import { type Candidate, canRemove } from "./can-remove.js";
+import {
+  collidingRun,
+  firstExisting,
+  listedWorkspaces,
+  removeHolder,
+  type Sharing,
+  saveListed,
+  sharingOf,
+} from "./holders.js";
+import { WORKSPACES, type Workspace, workspaceFolderOf, workspaceSegments } from "./names.js";
+import { removeIfEmpty } from "./sidecars.js";
+import { checkTracked, forgetTracked, readTracked } from "./tracked.js";
+import { forgetWorktree, readWorktree, workIn } from "./worktree.js";
+
+export type WorkspaceCheck =
+  { readonly refusal: Refusal } | { readonly refusal?: undefined; folders: FolderSnapshot[] };
+
+export interface Inspection {
+  /** For a dry run, which holds no lock: nothing is written. */
+  readonly lookOnly?: boolean;
+  /** Gives up uncommitted work, and processes whose record is lost. */
+  readonly force?: boolean;
+}
+
+/** Undefined too for a folder that a case-blind disk finds under another spelling, and that is therefore another's. */
+export function* snapshotExactly(store: Context, names: readonly string[]): Op<FolderSnapshot | undefined> {
+  const folder = yield* snapshotFolder(store, names);
+  const spelling = folder?.realPath.split(/[\\/]/).slice(1 - names.length);
+  return spelling?.join("/").normalize() === names.slice(1).join("/").normalize() ? folder : undefined;
+}
+
+export function* asCandidate(
+  store: Context,
+  workspace: Workspace,
+  folder: FolderSnapshot,
+  { other, isMarkedWorktree }: Sharing,
+  force?: boolean,
+): Op<Candidate> {
+  if (other !== undefined || force) return { ...folder, sharedWith: other };
+  const worktree = yield* readWorktree(store, workspace);
+  return worktree || isMarkedWorktree ? { ...folder, work: yield* workIn(worktree, folder.path) } : folder;
+}
+
+/** Asks `canRemove` about each. Processes are listed last, because asking git takes time. */
+export function* whyFoldersStay(
+  store: Context,
+  id: RunId,
+  folders: readonly Candidate[],
+  processes: ProcessSnapshot,
+  { lookOnly, force }: Inspection = {},
+): Op<Refusal | undefined> {
+  if (folders.length === 0) return undefined;
+  const tracked = yield* readTracked(store, id);
+  const listing = yield* processes.take(true);
+  const { remains } = yield* checkTracked(store, id, tracked, listing, { folders, lookOnly });
+  const refusals = folders.flatMap((folder) => canRemove(folder, listing, remains, force) ?? []);
+  return refusals.find(({ reason }) => reason === "in-use") ?? refusals[0];
+}
+
+/**
+ * The folders that go with the run, snapshotted before they were judged, or why the run must stay. A workspace that
+ * another run still has is left out. Call it under the run's lock; the run's file may be gone already.
+ */
+export function* checkWorkspaces(
+  store: Context,
+  id: RunId,
+  processes: ProcessSnapshot,
+  inspection: Inspection = {},
+): Op<WorkspaceCheck> {
+  const segment = yield* snapshotExactly(store, [WORKSPACES, workspaceFolderOf(id)]);
+  const names = segment && (yield* withFolder(store.root, segment.segments, (folder) => namesIn(folder.path)));
+  const joined = (yield* listedWorkspaces(store, id)).filter(
+    ({ maker }) => workspaceFolderOf(maker) !== workspaceFolderOf(id),
+  );
+  const collision = segment && (yield* collidingRun(store, id));
+
+  let takesSegment = segment !== undefined && collision === undefined;
+  const candidates: Candidate[] = [];
+  let folders: FolderSnapshot[] = [];
+  for (const workspace of [...(names ?? []).map((name) => ({ maker: id, name })), ...joined]) {
+    const folder = yield* snapshotExactly(store, workspaceSegments(workspace));
+    if (!folder) continue;
+    const sharing = yield* sharingOf(store, workspace, id, collision);
+    if (sharing.other === undefined) {
+      candidates.push(yield* asCandidate(store, workspace, folder, sharing, inspection.force));
+      folders.push(folder);
+    } else if (workspace.maker === id) takesSegment = false;
+  }
+  if (segment && takesSegment) {
+    candidates.push(segment);
+    folders = [segment, ...folders.filter((folder) => folder.segments[1] !== basename(segment.path))];
+  }
+  const scratch = yield* snapshotFolder(store, resourceSegments("scratch", id));
+  if (scratch) {
+    candidates.push({ ...scratch, needsQuiet: true });
+    folders.push(scratch);
+  }
+  const refusal = yield* whyFoldersStay(store, id, candidates, processes, inspection);
+  return refusal ? { refusal } : { folders };
+}
+
+/**
+ * Clears what is kept about a deleted run's folders and processes. Call it under the run's lock, once the folders are
+ * in the trash. It may be repeated.
+ */
+export function* removeSidecars(store: Context, id: RunId): Op<void> {
+  const orphans: Workspace[] = [];
+  for (const workspace of yield* listedWorkspaces(store, id)) {
+    const names = workspaceSegments(workspace);
+    if (!(yield* snapshotExactly(store, names))) yield* forgetWorktree(store, workspace);
+    else if ((yield* sharingOf(store, workspace, id, undefined)).other === undefined) {
+      // Its last two runs were deleted at once, and each left it to the other. The sidecar brings a later pass back.
+      orphans.push(workspace);
+      continue;
+    }
+    yield* removeHolder(store, workspace, id);
+    if (workspace.maker !== id && (yield* firstExisting(store, [workspace.maker]))) continue;
+    yield* atParent(store, names.slice(0, -1), (ws, segment) => removeIfEmpty(inside(ws, segment)));
+  }
+  yield* forgetTracked(store, id);
+  yield* saveListed(store, id, orphans);
+}

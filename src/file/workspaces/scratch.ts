@@ -1,0 +1,74 @@
+// A run's scratch folder. It is released, under the run's lock, once the run has ended and is quiet:
+//
+// 1. Snapshot the folder, read the run again, and ask `canRemove`.
+// 2. Move the folder into the trash. This is the commit.
+// 3. Without the lock, empty the trash.
+//
+// The folder itself is the reminder, so whatever was not released is tried again by any later pass in any process.
+
+import { isStoreError, type RunId, type WaitOptions } from "../../core/index.js";
+import { hasRunEnded } from "../../core/runs/run.js";
+import { claimOn } from "../claims/claim-file.js";
+import { ensureMetaFolder } from "../context.js";
+import { ensureFolder } from "../fs/index.js";
+import { ProcessSnapshot } from "../process/snapshot.js";
+import { RESOURCES, resourcePath, resourceSegments } from "../resources.js";
+import { emptyTrash, snapshotFolder } from "../retention/trash.js";
+import { withExistingRun } from "../runs/existing.js";
+import { findRun } from "../runs/read.js";
+import type { Store } from "../store.js";
+import { type Fault, faultOf, type Op, sys } from "../sys/index.js";
+import { whyFoldersStay } from "./inspect.js";
+import { trashFolder } from "./workspace.js";
+
+/** How long a save waits for the lock again. A later pass does what it could not. */
+const RELEASE_WAIT_MS = 250;
+
+export function* scratchDir(store: Store, id: RunId, options: WaitOptions): Op<string> {
+  const path = resourcePath(store, "scratch", id);
+  yield* withExistingRun(store, id, options, function* () {
+    yield* ensureMetaFolder(store, RESOURCES.scratch.folder, 0o700);
+    yield* ensureFolder(path, 0o700);
+  });
+  return path;
+}
+
+/** Whether the run has ended and nobody is writing it. */
+export function* isOver(store: Store, id: RunId): Op<boolean> {
+  const claim = yield* claimOn(store, id);
+  if (claim && !claim.verdict.ownerIsGone) return false;
+  const reading = yield* findRun(store, id);
+  return reading.state === "found" && hasRunEnded(reading.run.status);
+}
+
+/** Call under the run's lock. Returns what went into the trash. */
+export function* releaseScratch(store: Store, id: RunId, processes: ProcessSnapshot): Op<string[]> {
+  // Windows cannot list processes, so no run is ever known to be quiet there.
+  if ((yield* sys.self()).platform === "win32") return [];
+  const folder = yield* snapshotFolder(store, resourceSegments("scratch", id));
+  if (!folder || !(yield* isOver(store, id))) return [];
+  if (yield* whyFoldersStay(store, id, [{ ...folder, needsQuiet: true }], processes)) return [];
+  const outcome = yield* trashFolder(store, folder);
+  return Array.isArray(outcome) ? outcome : [];
+}
+
+/** A busy or deleted run is no fault. */
+function warnNotReleased(store: Store, id: RunId, fault: Fault | undefined): void {
+  if (!fault || isStoreError(fault, "LOCK_TIMEOUT", "LOCK_DEADLOCK", "RUN_NOT_FOUND")) return;
+  const message = `what a run left behind could not be cleared: ${fault.message}`;
+  store.warn({ code: "LEFTOVER", message, path: fault.path, runId: id });
+}
+
+/** For a write that ended the run. Costs one `lstat` if the run has no scratch folder. */
+export function* releaseAfterEnd(store: Store, id: RunId): Op<void> {
+  warnNotReleased(store, id, yield* faultOf(releaseIfThere(store, id)));
+}
+
+function* releaseIfThere(store: Store, id: RunId): Op<void> {
+  if (!(yield* sys.lstat(resourcePath(store, "scratch", id)))) return;
+  const wait = { timeoutMs: RELEASE_WAIT_MS };
+  yield* emptyTrash(
+    store,
+    yield* withExistingRun(store, id, wait, () => releaseScratch(store, id, new ProcessSnapshot())),
+  );
+}

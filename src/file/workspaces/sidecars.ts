@@ -1,0 +1,103 @@
+// Small JSON files about a run's processes and workspaces, each changed only under that run's lock.
+//
+// A sidecar lies in the store, where anyone may have written it, so it can only make us keep something or look somewhere
+// else in the store. A private record lies in the user's agent folder, and alone can make us signal or run git.
+
+import { dirname, resolve, sep } from "node:path";
+import { digest } from "../../core/data/hash.js";
+import { parseRecord } from "../../core/data/json.js";
+import { MIB, quote, type RunId, RunStoreError } from "../../core/index.js";
+import { type Context, ensureMetaFolder, hasMetaFolder } from "../context.js";
+import { createFile, makeFolders, readFile, removeFile, rename, syncFolder } from "../fs/index.js";
+import { resourcePath, SIDECAR_STAGE } from "../resources.js";
+import { ABSENT, type Op, OUT_OF_REACH, succeeds, sys, tolerate } from "../sys/index.js";
+
+/** Room for 50,000 living processes, or for the most workspaces that a run can have. */
+const MAX_SIDECAR_BYTES = 16 * MIB;
+
+export type Fields = Record<string, unknown>;
+export type SidecarKind = "tracked" | "spaces";
+
+/** A file that is there but cannot be understood has no fields. */
+function* read(path: string): Op<Fields | undefined> {
+  const content = yield* readFile(path, MAX_SIDECAR_BYTES);
+  if (content === "missing") return undefined;
+  return (typeof content === "string" ? undefined : parseRecord(content.bytes)) ?? {};
+}
+
+/** The stage has a fixed name, so what a crash leaves goes with the next change. */
+function* write({ durable }: Context, path: string, fields: object, permissions?: number): Op<void> {
+  yield* removeFile(path + SIDECAR_STAGE);
+  yield* createFile(path + SIDECAR_STAGE, Buffer.from(`${JSON.stringify(fields, null, 2)}\n`), {
+    durable,
+    permissions,
+  });
+  yield* rename(path + SIDECAR_STAGE, path);
+  if (!durable) return;
+  yield* syncFolder(dirname(path));
+  yield* syncFolder(dirname(dirname(path)));
+}
+
+function* remove(path: string): Op<void> {
+  yield* removeFile(path + SIDECAR_STAGE);
+  yield* removeFile(path);
+}
+
+export function* readSidecar(store: Context, kind: SidecarKind, id: RunId): Op<Fields | undefined> {
+  return (yield* hasMetaFolder(store, kind)) ? yield* read(resourcePath(store, kind, id)) : undefined;
+}
+
+/** No `fields` removes it. */
+export function* writeSidecar(store: Context, kind: SidecarKind, id: RunId, fields: object | undefined): Op<void> {
+  if (fields) {
+    yield* ensureMetaFolder(store, kind);
+    yield* write(store, resourcePath(store, kind, id), fields);
+  } else if (yield* hasMetaFolder(store, kind)) yield* remove(resourcePath(store, kind, id));
+}
+
+function* privateFolder(store: Context): Op<string> {
+  return resolve(yield* sys.agentDir(), "runstore", digest(yield* sys.realpath(store.root)));
+}
+
+/** The first of the folder and its parent that is missing, or that someone else could have written to. */
+function* flawedFolder(folder: string): Op<string | undefined> {
+  const { uid } = yield* sys.self();
+  for (const path of [dirname(folder), folder]) {
+    const stat = yield* tolerate(OUT_OF_REACH, sys.lstat(path));
+    if (stat?.kind !== "folder" || (uid !== undefined && (stat.uid !== uid || stat.mode & 0o077))) return path;
+  }
+  return undefined;
+}
+
+/** A record in a folder that is not private counts as missing. */
+export function* readPrivate(store: Context, name: string): Op<Fields | undefined> {
+  const folder = yield* privateFolder(store);
+  return (yield* flawedFolder(folder)) ? undefined : yield* read(folder + sep + name);
+}
+
+export function* writePrivate(store: Context, name: string, fields: object): Op<void> {
+  const folder = yield* privateFolder(store);
+  function* attempt(): Op<void> {
+    yield* makeFolders(folder, 0o700);
+    const path = yield* flawedFolder(folder);
+    if (path !== undefined && (path !== folder || (yield* sys.lstat(path)))) {
+      const message = `${quote(path)} must be a real folder that belongs to this user and has mode 0700`;
+      throw new RunStoreError("UNSAFE_PATH", message, { path });
+    }
+    yield* write(store, folder + sep + name, fields, 0o600);
+  }
+  // Whoever removes the last record removes the folder too.
+  for (let retry = 0; retry < 8; retry++) if (yield* succeeds("ENOENT", attempt())) return;
+  yield* attempt();
+}
+
+export function* removePrivate(store: Context, name: string): Op<void> {
+  const folder = yield* privateFolder(store);
+  if (yield* flawedFolder(folder)) return;
+  yield* remove(folder + sep + name);
+  yield* removeIfEmpty(folder);
+}
+
+export function removeIfEmpty(folder: string): Op<void> {
+  return tolerate([...ABSENT, "ENOTEMPTY", "EEXIST", "EBUSY"], sys.rmdir(folder));
+}

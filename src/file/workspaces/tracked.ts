@@ -1,0 +1,154 @@
+// A run's tracked processes. To record one, under the run's lock:
+//
+// 1. Write the private record, which has a random token.
+// 2. Add the token to the run's marker in the store. This is the commit.
+//
+// A marker with a token that our record lacks means processes that we cannot look for: another user's, another
+// machine's, or ours with the record lost. A record that a crash left without a marker is honoured all the same.
+
+import { isFiniteNumber, isRecord } from "../../core/data/json.js";
+import { isPid, keyOf, quote, type RunId } from "../../core/index.js";
+import type { Context } from "../context.js";
+import { listProcesses, type Machine, machineOf, type ProcessListing } from "../process/snapshot.js";
+import { findDescendants, type Member, type ProcessTree } from "../process/tree.js";
+import { resourcePath } from "../resources.js";
+import { type Identity, type Op, type Probe, sys } from "../sys/index.js";
+import { type FolderPaths, type LiveProcesses, uses } from "./can-remove.js";
+import { readPrivate, readSidecar, removePrivate, writePrivate, writeSidecar } from "./sidecars.js";
+
+/** One user's processes among one set of pids. */
+interface Tracker extends Pick<Identity, "host" | "boot" | "pidNamespace"> {
+  readonly token: string;
+}
+
+interface PrivateRecord extends Tracker {
+  readonly members: readonly Member[];
+}
+
+export interface Tracked {
+  readonly own?: PrivateRecord;
+  /** The records of other machines and containers that share our agent folder. */
+  readonly others: readonly PrivateRecord[];
+  /** Those of the marker. Undefined if there is none. */
+  readonly keepers?: readonly Tracker[];
+  /** Whether either file has entries from before a restart, or a flaw. */
+  readonly outdated: boolean;
+}
+
+const recordName = (id: RunId): string => `${keyOf(id)}.processes.json`;
+
+function isTracker(value: unknown): value is Tracker {
+  return isRecord(value) && typeof value.token === "string" && typeof value.host === "string";
+}
+
+function isMember(value: unknown): value is Member {
+  return isRecord(value) && isPid(value.pid) && isPid(value.via) && isFiniteNumber(value.seenAt);
+}
+
+function isPrivateRecord(value: unknown): value is PrivateRecord {
+  return isTracker(value) && "members" in value && Array.isArray(value.members) && value.members.every(isMember);
+}
+
+const trackerHere = ({ host, boot, pidNamespace }: Identity, token: string): Tracker => ({
+  token,
+  host,
+  boot,
+  pidNamespace,
+});
+
+export function* readTracked(store: Context, id: RunId): Op<Tracked> {
+  const { identity } = yield* sys.self();
+  const where = (keeper: Tracker): Machine => machineOf({ ...keeper, pid: 0 }, identity);
+  const marker = yield* readSidecar(store, "tracked", id);
+  const record = yield* readPrivate(store, recordName(id));
+  const rolls = Array.isArray(record?.rolls) ? record.rolls.filter(isPrivateRecord) : [];
+  // A marker that cannot be understood stands for processes that may live until the next restart.
+  const isSound = Array.isArray(marker?.keepers) && marker.keepers.every(isTracker);
+  const keepers = isSound ? (marker?.keepers as Tracker[]) : marker && [trackerHere(identity, "unreadable")];
+  return {
+    own: rolls.find((roll) => where(roll) === "here"),
+    others: rolls.filter((roll) => where(roll) === "elsewhere"),
+    keepers: keepers?.filter((keeper) => where(keeper) !== "earlier-boot"),
+    outdated: (marker && !isSound) || [...rolls, ...(keepers ?? [])].some((each) => where(each) === "earlier-boot"),
+  };
+}
+
+function* saveMembers(store: Context, id: RunId, tracked: Tracked, members: readonly Member[]): Op<void> {
+  const { own, others, keepers = [], outdated } = tracked;
+  const keeper = trackerHere((yield* sys.self()).identity, own?.token ?? (yield* sys.random()));
+  const foreign = keepers.filter(({ token }) => token !== keeper.token);
+  const changed = outdated || JSON.stringify(members) !== JSON.stringify(own?.members ?? []);
+  if (members.length > 0) {
+    if (changed) yield* writePrivate(store, recordName(id), { rolls: [...others, { ...keeper, members }] });
+    const isMarked = foreign.length < keepers.length && !outdated;
+    if (!isMarked) yield* writeSidecar(store, "tracked", id, { keepers: [...foreign, keeper] });
+  } else if (changed) {
+    yield* writeSidecar(store, "tracked", id, foreign.length > 0 ? { keepers: foreign } : undefined);
+    yield* others.length > 0
+      ? writePrivate(store, recordName(id), { rolls: others })
+      : removePrivate(store, recordName(id));
+  }
+}
+
+function* findTree(
+  members: readonly Member[],
+  listing: ProcessListing,
+  folders: readonly FolderPaths[],
+): Op<ProcessTree> {
+  const processes = listing.state === "listed" ? listing.processes : undefined;
+  const readable = new Set(processes?.flatMap(({ pid, start }) => (start === undefined ? [] : pid)));
+  // A listing leaves out what is hidden from us, and what has started since.
+  const probes = new Map<number, Probe>();
+  for (const { pid } of members) if (!readable.has(pid)) probes.set(pid, yield* sys.probe(pid));
+  const now = yield* sys.now();
+  const family = findDescendants(members, {
+    processes,
+    probes,
+    now,
+    isInside: (each) => folders.some((f) => uses(each, f)),
+  });
+  // Where no group can ever be seen, an ended leader is not worth keeping.
+  return listing.state === "unsupported" ? { ...family, members: family.members.filter((m) => !m.ended) } : family;
+}
+
+export function* track(store: Context, id: RunId, pid: number): Op<void> {
+  const tracked = yield* readTracked(store, id);
+  const { start } = yield* sys.probe(pid);
+  const listing = yield* listProcesses(false);
+  const group = listing.state === "listed" ? listing.processes.find((each) => each.pid === pid)?.group : undefined;
+  const earlier = tracked.own?.members.filter((member) => member.pid !== pid) ?? [];
+  const family = yield* findTree([...earlier, { pid, start, group, via: pid, seenAt: yield* sys.now() }], listing, []);
+  yield* saveMembers(store, id, tracked, family.members);
+}
+
+export interface Check {
+  /** The run's folders. Give them only with a listing that has places. */
+  readonly folders?: readonly FolderPaths[];
+  readonly lookOnly?: boolean;
+}
+
+/** Looks for the run's processes, records the descendants that it sees, and forgets those that have ended. */
+export function* checkTracked(
+  store: Context,
+  id: RunId,
+  tracked: Tracked,
+  listing: ProcessListing,
+  { folders = [], lookOnly }: Check = {},
+): Op<{ family: ProcessTree; remains: LiveProcesses }> {
+  const { own, others, keepers = [] } = tracked;
+  const family = yield* findTree(own?.members ?? [], listing, folders);
+  if (!lookOnly) yield* saveMembers(store, id, tracked, family.members);
+  const alive = [...family.living.map((member) => member.pid), ...family.strays];
+  const placed = new Set(listing.state === "listed" ? listing.processes.flatMap((p) => (p.paths ? p.pid : [])) : []);
+  const unreadable = [...family.unreadable, ...alive.filter((pid) => folders.length > 0 && !placed.has(pid))];
+  const stranger = others[0] ?? keepers.find(({ token }) => token !== own?.token);
+  const marker = quote(resourcePath(store, "tracked", id));
+  const lost =
+    stranger && `${marker} tells of processes on ${quote(stranger.host)} that cannot be looked for from here`;
+  return { family, remains: { alive, unreadable, lost } };
+}
+
+export function* forgetTracked(store: Context, id: RunId): Op<void> {
+  yield* removePrivate(store, recordName(id));
+  yield* writeSidecar(store, "tracked", id, undefined);
+}

@@ -1,0 +1,150 @@
+// Making and removing one workspace, under its run's lock. To make one:
+//
+// 1. List it in the run's sidecar, and add the run to its holders.
+// 2. Make the folder. For a plain workspace this is the commit; a worktree has steps of its own.
+//
+// To remove one:
+//
+// 1. Snapshot the folder, and ask `canRemove`.
+// 2. Move it into the trash. This is the commit.
+// 3. Remove git's entry, the holder, and last its place in the sidecar.
+//
+// A crash in either leaves a sidecar of a folder that is not there, which the next pass clears.
+
+import { join, sep } from "node:path";
+import { quote, type RunId, RunStoreError } from "../../core/index.js";
+import { type Refusal, refusal } from "../../core/retention/refusals.js";
+import type { Context } from "../context.js";
+import { ensureFolder, namesIn, notAFolder, syncFolder } from "../fs/index.js";
+import { ProcessSnapshot } from "../process/snapshot.js";
+import { emptyTrash, type FolderSnapshot, moveToTrash, type RetryOptions, saysInUse } from "../retention/trash.js";
+import { faultOf, isFault, type Op, succeeds, sys } from "../sys/index.js";
+import {
+  addHolder,
+  addToListed,
+  collidingRun,
+  listedWorkspaces,
+  removeHolder,
+  saveListed,
+  sharingOf,
+  workspaceCalled,
+} from "./holders.js";
+import { asCandidate, snapshotExactly, whyFoldersStay } from "./inspect.js";
+import { WORKSPACES, type Workspace, workspaceSegments } from "./names.js";
+import { addWorktree, forgetWorktree, type Repository, readWorktree } from "./worktree.js";
+
+export const workspacePath = (store: Context, workspace: Workspace): string =>
+  join(store.root, ...workspaceSegments(workspace));
+
+export function conflict(path: string, why: string): RunStoreError {
+  return new RunStoreError("NAME_CONFLICT", `the workspace ${quote(path)} ${why}; use another name`, { path });
+}
+
+/** Clears what is kept about the run's workspaces whose folders are gone. */
+export function* forgetRemoved(store: Context, id: RunId, only?: string): Op<void> {
+  const listed = yield* listedWorkspaces(store, id);
+  const left: Workspace[] = [];
+  for (const workspace of listed) {
+    const isSkipped = only !== undefined && workspace.name !== only;
+    if (isSkipped || (yield* snapshotExactly(store, workspaceSegments(workspace)))) left.push(workspace);
+    else {
+      yield* forgetWorktree(store, workspace);
+      yield* removeHolder(store, workspace, id);
+    }
+  }
+  if (left.length < listed.length || listed.length === 0) yield* saveListed(store, id, left);
+}
+
+/** The folder's name in the trash, if it went there, or why it stays. */
+export function* trashFolder(store: Context, folder: FolderSnapshot, options?: RetryOptions): Op<Refusal | string[]> {
+  try {
+    const trashed = yield* moveToTrash(store, folder, options);
+    if (trashed.changed) return refusal("changed", `${quote(folder.path)} was replaced while it was being checked`);
+    return trashed.item === undefined ? [] : [trashed.item];
+  } catch (error) {
+    if (yield* saysInUse(error)) return refusal("in-use", `the system says that ${quote(folder.path)} is in use`);
+    throw error;
+  }
+}
+
+export function* trashWorkspace(
+  store: Context,
+  id: RunId,
+  name: string,
+  options: RetryOptions & { force?: boolean },
+): Op<Refusal | string[]> {
+  const workspace = yield* workspaceCalled(store, id, name);
+  const folder = yield* snapshotExactly(store, workspaceSegments(workspace));
+  if (!folder) return [];
+  const standing = yield* sharingOf(store, workspace, id, yield* collidingRun(store, id));
+  const candidate = yield* asCandidate(store, workspace, folder, standing, options.force);
+  return (
+    (yield* whyFoldersStay(store, id, [candidate], new ProcessSnapshot(), options)) ??
+    (yield* trashFolder(store, folder, options))
+  );
+}
+
+function* discardUnfinished(store: Context, id: RunId, workspace: Workspace): Op<void> {
+  const outcome = yield* trashWorkspace(store, id, workspace.name, { force: true });
+  if (!Array.isArray(outcome)) {
+    throw conflict(workspacePath(store, workspace), `was left half made, and cannot be removed, as ${outcome.detail}`);
+  }
+  yield* forgetRemoved(store, id, workspace.name);
+  yield* emptyTrash(store, outcome);
+}
+
+function* makeFolder(store: Context, id: RunId, workspace: Workspace): Op<FolderSnapshot> {
+  const names = workspaceSegments(workspace);
+  const path = workspacePath(store, workspace);
+  const parents = [store.root + sep + WORKSPACES, join(path, "..")];
+  for (const parent of parents) yield* ensureFolder(parent);
+  // What is known of an earlier folder of this name must not pass to the new one.
+  if (!(yield* sys.lstat(path))) yield* forgetWorktree(store, workspace);
+  yield* addToListed(store, id, workspace);
+  yield* addHolder(store, workspace, id);
+  const isOurSegment = yield* snapshotExactly(store, names.slice(0, -1));
+  const folder = isOurSegment && (yield* succeeds("EEXIST", sys.mkdir(path))) && (yield* snapshotExactly(store, names));
+  if (folder) {
+    if (store.durable) for (const parent of [store.root, ...parents]) yield* syncFolder(parent);
+    return folder;
+  }
+  yield* removeHolder(store, workspace, id);
+  yield* forgetRemoved(store, id, workspace.name);
+  const kind = (yield* sys.lstat(path))?.kind ?? "folder";
+  throw kind === "folder" ? conflict(path, "cannot be told apart from another on this disk") : notAFolder(path);
+}
+
+/** Returns the run's workspace of this name, and makes it if there is none. */
+export function* provideWorkspace(store: Context, id: RunId, name: string, repository?: Repository): Op<Workspace> {
+  let workspace = yield* workspaceCalled(store, id, name);
+  if ((yield* readWorktree(store, workspace))?.ready === false) yield* discardUnfinished(store, id, workspace);
+  let folder = yield* snapshotExactly(store, workspaceSegments(workspace));
+  if (!folder) {
+    yield* forgetRemoved(store, id, name);
+    workspace = { maker: id, name };
+    folder = yield* makeFolder(store, id, workspace);
+  }
+  const { holds, other, isMarkedWorktree } = yield* sharingOf(store, workspace, id, undefined);
+  if (!holds) {
+    const owner = other ?? (yield* sharingOf(store, workspace, id, yield* collidingRun(store, id))).other;
+    if (owner !== undefined && workspace.maker === id)
+      throw conflict(folder.path, `belongs to the run ${quote(owner)}`);
+    yield* addToListed(store, id, workspace);
+    yield* addHolder(store, workspace, id);
+  }
+  if (!repository) return workspace;
+
+  const known = (yield* readWorktree(store, workspace))?.commonDir;
+  if (known !== undefined && known !== repository.commonDir) {
+    throw conflict(folder.path, `is a worktree of another repository, ${quote(known)}`);
+  }
+  if (known !== undefined || isMarkedWorktree) return workspace;
+  if ((yield* namesIn(folder.path)).length > 0) throw conflict(folder.path, "is a plain folder with files in it");
+  try {
+    yield* addWorktree(store, workspace, folder.realPath, repository);
+  } catch (error) {
+    if (isFault(error)) yield* faultOf(discardUnfinished(store, id, workspace));
+    throw error;
+  }
+  return workspace;
+}

@@ -1,0 +1,104 @@
+// A run's workspaces. Sharing one takes one run's lock at a time:
+//
+// 1. Under the lock of the run that has it, or is to make it, provide the workspace.
+// 2. Under each other run's lock, list it in that run's sidecar.
+// 3. Under the first lock again, add the others to its holders. This is the commit, which no deletion can overtake.
+
+import { resolve } from "node:path";
+import type { RemoveWorkspaceOptions, WorkspaceOptions } from "../../api/types.js";
+import { checkFlag, checkOptions, checkPath, quote, type RunId } from "../../core/index.js";
+import { type Removal, refusal } from "../../core/retention/refusals.js";
+import { emptyTrash } from "../retention/trash.js";
+import { requireRun, withExistingRun } from "../runs/existing.js";
+import type { Store } from "../store.js";
+import { faultOf, type Op } from "../sys/index.js";
+import { addHolder, addToListed, collidingRun, sharingOf, workspaceCalled } from "./holders.js";
+import { snapshotExactly } from "./inspect.js";
+import { checkShareWith, checkWorkspaceName, type Workspace, workspaceSegments } from "./names.js";
+import { STOP_MS, stopProcesses } from "./processes.js";
+import { conflict, forgetRemoved, provideWorkspace, trashWorkspace, workspacePath } from "./workspace.js";
+import { findRepository } from "./worktree.js";
+
+/** The path of the run's workspace of this name, if it has one. */
+function* existingPath(store: Store, id: RunId, name: string): Op<string | undefined> {
+  return (yield* snapshotExactly(store, workspaceSegments(yield* workspaceCalled(store, id, name))))?.path;
+}
+
+function* checkMayJoin(store: Store, id: RunId, name: string, path: string): Op<void> {
+  const own = yield* existingPath(store, id, name);
+  if (own !== undefined && own !== path) {
+    throw conflict(path, `cannot be shared with the run ${quote(id)}, which has another of that name`);
+  }
+}
+
+export function* workspaceDir(store: Store, id: RunId, given: unknown, options: WorkspaceOptions = {}): Op<string> {
+  const name = checkWorkspaceName(given);
+  checkOptions(options, ["worktreeOf", "shareWith"]);
+  const { worktreeOf } = options;
+  const source = worktreeOf === undefined ? undefined : resolve(checkPath("worktreeOf", worktreeOf));
+  const runs = [...new Set([id, ...checkShareWith(options.shareWith)])];
+
+  let host = id;
+  for (const each of runs.length > 1 ? runs : []) {
+    yield* requireRun(store, each);
+    if (yield* existingPath(store, each, name)) host = each;
+  }
+  const guests = runs.filter((each) => each !== host);
+  const workspace = yield* withExistingRun(store, host, options, function* (): Op<Workspace> {
+    const repository = source === undefined ? undefined : yield* findRepository(store, source);
+    return yield* provideWorkspace(store, host, name, repository);
+  });
+  const path = workspacePath(store, workspace);
+  if (guests.length === 0) return path;
+
+  for (const guest of guests) yield* checkMayJoin(store, guest, name, path);
+  for (const guest of guests) {
+    yield* withExistingRun(store, guest, options, function* () {
+      yield* checkMayJoin(store, guest, name, path);
+      yield* forgetRemoved(store, guest, name);
+      yield* addToListed(store, guest, workspace);
+    });
+  }
+  yield* withExistingRun(store, host, options, function* () {
+    if ((yield* existingPath(store, host, name)) !== path)
+      throw conflict(path, "was removed while it was being shared");
+    for (const guest of guests) yield* addHolder(store, workspace, guest);
+  });
+  return path;
+}
+
+function* stopFor(store: Store, id: RunId, name: string, options: RemoveWorkspaceOptions): Op<Removal | undefined> {
+  const workspace = yield* workspaceCalled(store, id, name);
+  const folder = yield* snapshotExactly(store, workspaceSegments(workspace));
+  // Nothing is ended for a folder that will stay in any case. `canRemove` gives the reason.
+  if (folder && (yield* sharingOf(store, workspace, id, yield* collidingRun(store, id))).other) return undefined;
+  const pid = yield* stopProcesses(store, id, folder ? [folder] : [], options);
+  if (pid === undefined || !folder) return undefined;
+  const detail = `pid ${pid} is still alive ${STOP_MS / 1000} s after it was told to end, and may use ${quote(folder.path)}`;
+  return refusal("in-use", detail);
+}
+
+export function* removeWorkspace(
+  store: Store,
+  id: RunId,
+  given: unknown,
+  options: RemoveWorkspaceOptions = {},
+): Op<Removal> {
+  const name = checkWorkspaceName(given);
+  checkOptions(options, ["stopProcesses", "force"]);
+  const settings = { retry: true, signal: options.signal, force: checkFlag("force", options.force) };
+  const survivor = checkFlag("stopProcesses", options.stopProcesses) && (yield* stopFor(store, id, name, options));
+  if (survivor) return survivor;
+
+  const [outcome, untidy] = yield* withExistingRun(store, id, options, function* () {
+    const trashed = yield* trashWorkspace(store, id, name, settings);
+    return [trashed, Array.isArray(trashed) ? yield* faultOf(forgetRemoved(store, id, name)) : undefined] as const;
+  });
+  if (!Array.isArray(outcome)) return outcome;
+  if (untidy) {
+    const message = `the workspace ${quote(name)} was removed, but its records are left to a later pass: ${untidy.message}`;
+    store.warn({ code: "LEFTOVER", message, path: untidy.path, runId: id });
+  }
+  yield* emptyTrash(store, outcome, settings);
+  return { removed: true };
+}

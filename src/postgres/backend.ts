@@ -1,0 +1,65 @@
+// The PostgreSQL back end.
+import type { AsyncBackend } from "../api/backend.js";
+import { claimRun, getOwner, recoverRuns, requestCancel } from "./claims/claims.js";
+import { appendEvents, readEvents } from "./events.js";
+import { listOutputs, openOutput, withOutput } from "./outputs/outputs.js";
+import { OutputWriter } from "./outputs/writer.js";
+import { getRetention, setRetention } from "./retention/config.js";
+import { deleteRun } from "./retention/delete.js";
+import { prune } from "./retention/sweep.js";
+import { SnapshotFeed } from "./runs/feed.js";
+import { countRuns, getUsage, listRuns, snapshotRuns } from "./runs/list.js";
+import { loadIfStopped, saveRun, updateRun } from "./runs/runs.js";
+import { readRun, type Store } from "./store.js";
+import { verify } from "./verify.js";
+
+export function postgresBackend(store: Store): AsyncBackend {
+  const { db, notifications, leases, maintenance } = store;
+  const bind =
+    <A extends unknown[], T>(operation: (store: Store, ...args: A) => T) =>
+    (...args: A) =>
+      operation(store, ...args);
+
+  return {
+    outputLimits: db.settings.outputs,
+    saveRun: bind(saveRun),
+    loadRun: (id, wait) => db.read(wait, (sql) => readRun(db, sql, id)),
+    updateRun: bind(updateRun),
+    deleteRun: bind(deleteRun),
+    listRuns: bind(listRuns),
+    snapshotRuns: bind(snapshotRuns),
+    countRuns: bind(countRuns),
+    getUsage: bind(getUsage),
+    claimRun: bind(claimRun),
+    getOwner: bind(getOwner),
+    requestCancel: bind(requestCancel),
+    recoverRuns: bind(recoverRuns),
+    writeOutput: (id, name, edit, wait) => new OutputWriter(store, id, name, wait).replace(edit),
+    appendOutput: (id, name, data, part, wait) => new OutputWriter(store, id, name, wait).append(data, part),
+    beginUpload: (id, name, wait) => new OutputWriter(store, id, name, wait).begin(),
+    readOutput: (id, name, read, wait) =>
+      withOutput(store, id, name, wait, (blobs, output) => blobs.readWith(output, read(output.size))),
+    openOutput: bind(openOutput),
+    listOutputs: bind(listOutputs),
+    appendEvents: bind(appendEvents),
+    readEvents: bind(readEvents),
+    getRetention: (wait) => getRetention(db, wait),
+    setRetention: bind(setRetention),
+    prune: bind(prune),
+    verify: bind(verify),
+    pollRun: (id) => (wait) => loadIfStopped(store, id, wait),
+    openFeed: (selection) => new SnapshotFeed(db, selection),
+    subscribe: ({ kind, id }, notify) => ({
+      close: leases.listen((heard, about) => {
+        if (heard === undefined || (heard === kind && (id === undefined || about === id))) notify();
+      }),
+    }),
+    async close() {
+      await maintenance.close();
+      const releases = await Promise.allSettled([...leases.holders].map((holder) => holder.release({})));
+      await Promise.all([leases.close(), notifications.close()]);
+      await db.source.close();
+      for (const release of releases) if (release.status === "rejected") throw release.reason;
+    },
+  };
+}

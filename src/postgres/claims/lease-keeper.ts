@@ -1,0 +1,132 @@
+// The work that goes on between calls, on one connection beside the pool: listening for notifications, renewing all of the
+// store's leases in one statement, and looking for cancel requests. It runs only while there is a claim or a watch.
+
+import { POLL_MS, type RunId, refreshIntervalMs, type WaitOptions } from "../../core/index.js";
+import { Connection, type Sql } from "../connection/connection.js";
+import type { Database } from "../connection/database.js";
+import { succeeds } from "../connection/failure.js";
+import type { Listener, Notifications } from "../connection/notifications.js";
+import type { Client, Pool } from "../connection/pool.js";
+import { expiryIn } from "../connection/sql-text.js";
+
+const MIN_ANSWER_MS = 1000;
+
+export interface LeaseHolder {
+  readonly id: RunId;
+  readonly fence: string;
+  /** By our monotonic clock, and no later than the moment from which the server counts the lease. */
+  renewedAt: number;
+  /** `reason` is JSON, unless someone has inserted the request by hand. */
+  cancel(reason: string | null): void;
+  lose(): void;
+  release(wait: WaitOptions): Promise<void>;
+}
+
+export class LeaseKeeper {
+  readonly holders = new Set<LeaseHolder>();
+  private readonly renewEveryMs: number;
+  private listening?: Client;
+  private timer?: NodeJS.Timeout;
+  private round?: Promise<void>;
+  private again = false;
+  private closed = false;
+
+  constructor(
+    private readonly db: Database,
+    private readonly notifications: Notifications,
+  ) {
+    this.renewEveryMs = refreshIntervalMs(db.settings.leaseMs);
+  }
+
+  /** Returns the function that stops it. */
+  listen(listener: Listener): () => void {
+    this.notifications.listeners.add(listener);
+    if (!this.timer && !this.round) this.wake();
+    return () => this.notifications.listeners.delete(listener);
+  }
+
+  /** Keeps the claim's lease until the returned function is called. */
+  register(holder: LeaseHolder): () => void {
+    this.holders.add(holder);
+    const stop = this.listen((topic, id) => {
+      if (topic === undefined || (topic === "cancel" && id === holder.id)) this.wake();
+    });
+    return () => {
+      this.holders.delete(holder);
+      stop();
+    };
+  }
+
+  async close(): Promise<void> {
+    this.closed = true;
+    clearTimeout(this.timer);
+    await this.round;
+  }
+
+  private wake(): void {
+    clearTimeout(this.timer);
+    this.timer = undefined;
+    this.again = this.round !== undefined;
+    if (this.round || this.closed || this.notifications.listeners.size === 0) return;
+    this.round = this.runRound().then(() => {
+      this.round = undefined;
+      // Between two rounds nothing keeps the process alive.
+      const pauseMs = this.again ? 0 : Math.min(POLL_MS, this.renewEveryMs / 2);
+      this.timer = setTimeout(() => this.wake(), pauseMs).unref();
+    });
+  }
+
+  private async runRound(): Promise<void> {
+    const { source, settings } = this.db;
+    const answerMs = Math.max(MIN_ANSWER_MS, this.renewEveryMs / 2);
+    const visit = (pool: Pool): Promise<boolean> => {
+      const connection = new Connection(source, { answerMs });
+      const work = connection.use(pool, async (sql) => {
+        if (pool !== source.pool) await this.subscribe(sql, connection.client as Client);
+        if (this.holders.size > 0) await this.checkLeases(sql);
+      });
+      return succeeds(work);
+    };
+    // The server may have no room for one more connection.
+    if ((await visit(source.side)) || (this.holders.size > 0 && (await visit(source.pool)))) return;
+    // An owner that is cut off stops before another process may take its run.
+    const safeSince = performance.now() - (settings.leaseMs - this.renewEveryMs);
+    for (const holder of this.holders) if (holder.renewedAt < safeSince) holder.lose();
+  }
+
+  private async subscribe(sql: Sql, client: Client): Promise<void> {
+    if (client === this.listening) return;
+    this.listening = client;
+    client.on("notification", ({ payload }) => this.notifications.receive(payload));
+    // A standby refuses, and then polling does the work.
+    if (await succeeds(sql(`LISTEN ${this.notifications.channel}`))) this.notifications.receive();
+  }
+
+  private async checkLeases(sql: Sql): Promise<void> {
+    const { schema, settings } = this.db;
+    const holders = [...this.holders];
+    const claims = [holders.map(({ id }) => id), holders.map(({ fence }) => fence)];
+    const ours = "run_id = ANY ($1) AND fence = ANY ($2)";
+    const now = performance.now();
+    if (holders.some(({ renewedAt }) => now - renewedAt >= this.renewEveryMs)) {
+      // A lease that is locked is being ended, and must not hold up the others.
+      const rows = await sql(
+        `UPDATE ${schema}.leases SET expires_at = ${expiryIn("$3")}
+         WHERE run_id IN (SELECT run_id FROM ${schema}.leases WHERE ${ours} FOR UPDATE SKIP LOCKED) RETURNING fence`,
+        [...claims, settings.leaseMs],
+      );
+      const renewed = new Set(rows.flat());
+      for (const holder of holders) if (renewed.has(holder.fence)) holder.renewedAt = now;
+    }
+    const rows = await sql<[string, string | null, string | null]>(
+      `SELECT fence, requested_at, reason FROM ${schema}.leases LEFT JOIN ${schema}.cancels USING (run_id) WHERE ${ours}`,
+      claims,
+    );
+    const held = new Map(rows.map(([fence, requestedAt, reason]) => [fence, { requestedAt, reason }]));
+    for (const holder of holders) {
+      const lease = held.get(holder.fence);
+      if (!lease) holder.lose();
+      else if (lease.requestedAt !== null) holder.cancel(lease.reason);
+    }
+  }
+}

@@ -1,0 +1,68 @@
+// What the driver's errors mean. None is passed on as it is: some hold the client, and with it the password.
+
+import { isRecord } from "../../core/data/json.js";
+import { type ErrorCode, escapeControls, messageOf, RunStoreError } from "../../core/index.js";
+
+/** An attempt that may go better a moment later. `error` is thrown once the time is up. */
+export class RetryableError {
+  constructor(
+    /** `unreachable`: no server answered. `broken`: we gave a connection up, or it broke. `busy`: the server said no. */
+    readonly kind: "unreachable" | "broken" | "busy",
+    readonly error: RunStoreError,
+  ) {}
+}
+
+/** The SQLSTATEs that our own routines raise. Their messages are ready for the caller. */
+export const RAISED = { RUN_CLAIMED: "RS001", RUN_EXISTS: "RS002", CLAIM_LOST: "RS003" } as const;
+
+const CODES: readonly (readonly [RegExp, ErrorCode])[] = [
+  [/^(28...|42501)$/, "PERMISSION_DENIED"],
+  [/^25006$/, "READ_ONLY"],
+  [/^3D000$/, "INVALID_ARGUMENT"],
+  [/^(42P07|42723|42710)$/, "NAME_CONFLICT"],
+  [/^53100$/, "DISK_FULL"],
+  [/^54...$/, "LIMIT_EXCEEDED"],
+  [/^57014$/, "TIMEOUT"],
+];
+/** The session has ended, or the server takes none for now. */
+const SESSION_ENDED = /^(08(?!P01)...|57P0.|25P0[34]|53300)$/;
+/** A lock's time limit, a deadlock, or a conflict with another transaction. */
+const CONTENDED = /^(55P03|40P01|40001)$/;
+
+export function translate(
+  thrown: unknown,
+  secrets: readonly string[],
+  connected: boolean,
+): RetryableError | RunStoreError {
+  const { code, severity } = isRecord(thrown) ? thrown : ({} as Record<string, unknown>);
+  // A refusal from each of a host's addresses comes as one error without a message.
+  const raw = messageOf(thrown) || String(code);
+  const text = escapeControls(secrets.reduce((rest, secret) => rest.replaceAll(secret, "***"), raw));
+  const details = { cause: Object.assign(new Error(text), { code }) };
+  const state = severity !== undefined && typeof code === "string" ? code : undefined;
+
+  if (state === undefined || SESSION_ENDED.test(state)) {
+    const message = `${connected ? "lost the connection" : "cannot connect"} to PostgreSQL: ${text}`;
+    const kind = connected || state !== undefined ? "broken" : "unreachable";
+    return new RetryableError(kind, new RunStoreError("UNAVAILABLE", message, details));
+  }
+  if (CONTENDED.test(state)) {
+    const message = `the time ran out while another transaction held a lock: ${text}`;
+    return new RetryableError("busy", new RunStoreError("LOCK_TIMEOUT", message, details));
+  }
+  const own = Object.entries(RAISED).find(([, raised]) => raised === state)?.[0];
+  if (own) return new RunStoreError(own as ErrorCode, text);
+  const known = CODES.find(([pattern]) => pattern.test(state))?.[1];
+  return new RunStoreError(known ?? "IO_ERROR", `PostgreSQL says: ${text}`, details);
+}
+
+/** For background work, which the next round makes up for. Bugs still throw. */
+export async function succeeds(work: Promise<unknown>): Promise<boolean> {
+  try {
+    await work;
+    return true;
+  } catch (error) {
+    if (error instanceof RetryableError || error instanceof RunStoreError) return false;
+    throw error;
+  }
+}

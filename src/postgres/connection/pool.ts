@@ -1,0 +1,128 @@
+// Where connections come from: a pool of our own for a URL, or the caller's, which is left as it was found.
+
+import { isRecord } from "../../core/data/json.js";
+import { invalid, RunStoreError } from "../../core/index.js";
+
+/** A `Pool` of the `pg` package. Only its outline is spelt out, so that these types need no `@types/pg`. */
+export interface PostgresPool {
+  connect(): Promise<unknown>;
+  readonly totalCount: number;
+}
+
+export interface Client {
+  query(config: object): Promise<{ rows: unknown[] } | { rows: unknown[] }[]>;
+  /** With `true`, the connection is closed instead of being used again. */
+  release(destroy: boolean): void;
+  on(event: "error", listener: (error: unknown) => void): void;
+  on(event: "notification", listener: (message: { payload?: string }) => void): void;
+  off(event: "error", listener: (error: unknown) => void): void;
+}
+
+export interface Pool {
+  readonly options: Record<string, unknown>;
+  readonly Client: unknown;
+  readonly ending: boolean;
+  connect(): Promise<Client>;
+  end(): Promise<void>;
+  on(event: string, listener: () => void): void;
+  off(event: string, listener: () => void): void;
+  listeners(event: string): (() => void)[];
+}
+
+type PoolClass = new (options: object) => Pool;
+
+/** An idle connection keeps no process alive, and a server that vanishes without a word is noticed. */
+const OWN_OPTIONS = {
+  allowExitOnIdle: true,
+  keepAlive: true,
+  keepAliveInitialDelayMillis: 10_000,
+  connectionTimeoutMillis: 10_000,
+  fallback_application_name: "runstore",
+};
+
+async function loadDriver(): Promise<PoolClass> {
+  try {
+    // @ts-expect-error: `pg` has no types of its own.
+    return (await import("pg")).default.Pool as unknown as PoolClass;
+  } catch (cause) {
+    if ((cause as { code?: string }).code !== "ERR_MODULE_NOT_FOUND") throw cause;
+    const message = 'runstore/postgres needs the package "pg", which is not installed; run `npm install pg`';
+    throw new RunStoreError("DRIVER_MISSING", message, { cause });
+  }
+}
+
+/** No message quotes the URL, since any part of a malformed one may be the password. */
+function checkUrl(text: string): string {
+  const url = text.trim();
+  const rest = /^postgres(?:ql)?:\/\/[^/?#]*(.*)$/is.exec(url)?.[1];
+  if (rest === undefined) throw new RunStoreError("INVALID_ARGUMENT", "the URL must start with postgres://");
+  if (/#|^[^=]*@/.test(rest) || !URL.canParse(url.replace("@/", "@host/"))) {
+    const message = "the URL is malformed; check its port, and write / ? # @ in a password as %2F %3F %23 %40";
+    throw new RunStoreError("INVALID_ARGUMENT", message);
+  }
+  return url;
+}
+
+function secretsOf({ connectionString, password }: Pool["options"]): string[] {
+  const url = typeof connectionString === "string" ? connectionString : "";
+  const written = [/^[^/]*\/\/[^:/]*:([^/]*)@/.exec(url)?.[1], /[?&]password=([^&]*)/.exec(url)?.[1]];
+  const { unescape: decode } = process.getBuiltinModule("node:querystring");
+  const all = [...written, ...written.map((text) => text && decode(text)), password, process.env.PGPASSWORD];
+  return all.filter((secret): secret is string => typeof secret === "string" && secret !== "");
+}
+
+/** One listener serves all the stores on a pool, since Node prints a warning at the eleventh. */
+const users = new WeakMap<Pool, Set<Source>>();
+function onIdleError(this: Pool): void {
+  for (const source of users.get(this) ?? []) source.losses++;
+}
+
+export class Source {
+  /** How many connections have broken. After each, the server may be one that has restarted or taken over. */
+  losses = 0;
+  readonly secrets: readonly string[];
+  private spare?: Pool;
+
+  private constructor(
+    readonly pool: Pool,
+    private readonly owned: boolean,
+    private readonly PoolClass: PoolClass,
+  ) {
+    this.secrets = secretsOf(pool.options);
+    // Without a listener, an idle connection that breaks ends the process.
+    if (!users.get(pool)?.size) pool.on("error", onIdleError);
+    users.set(pool, (users.get(pool) ?? new Set<Source>()).add(this));
+  }
+
+  static async open(urlOrPool: unknown): Promise<Source> {
+    if (typeof urlOrPool === "string") {
+      const connectionString = checkUrl(urlOrPool);
+      const PoolClass = await loadDriver();
+      return new Source(new PoolClass({ ...OWN_OPTIONS, connectionString }), true, PoolClass);
+    }
+    if (!isRecord(urlOrPool) || typeof urlOrPool.totalCount !== "number" || !isRecord(urlOrPool.options)) {
+      throw invalid("the first argument", "a postgres:// URL as a string, or a pg.Pool", urlOrPool);
+    }
+    return new Source(urlOrPool as unknown as Pool, false, await loadDriver());
+  }
+
+  /** One more connection with the pool's settings. A busy pool cannot starve it, and its LISTEN reaches no one else. */
+  get side(): Pool {
+    if (this.spare) return this.spare;
+    const { options, Client } = this.pool;
+    // The pool hides its password from a spread.
+    const hidden = "password" in options ? { password: options.password } : {};
+    const single = { max: 1, min: 0, idleTimeoutMillis: 10_000 };
+    this.spare = new this.PoolClass({ ...options, ...hidden, ...OWN_OPTIONS, ...single, Client });
+    this.spare.on("error", () => this.losses++);
+    for (const prepare of this.pool.listeners("connect")) this.spare.on("connect", prepare);
+    return this.spare;
+  }
+
+  async close(): Promise<void> {
+    await Promise.all([this.spare?.end(), this.owned && this.pool.end()]);
+    if (this.owned) return;
+    users.get(this.pool)?.delete(this);
+    if (!users.get(this.pool)?.size) this.pool.off("error", onIdleError);
+  }
+}

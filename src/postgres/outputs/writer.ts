@@ -1,0 +1,122 @@
+// Changing an output. Each step is a transaction under the run's lock, and no connection is held while a stream is
+// awaited. A stream for `writeOutput` fills an upload, which has a lease and becomes the output in its last step.
+
+import type { Upload } from "../../api/backend.js";
+import { quote, type RunId, RunStoreError, refreshIntervalMs, type WaitOptions } from "../../core/index.js";
+import {
+  type AppendPart,
+  checkQuota,
+  type OutputName,
+  type OutputResult,
+  outputNotFound,
+} from "../../core/outputs/rules.js";
+import { type Edit, planAppend, resultOf } from "../../core/outputs/truncate.js";
+import { type Blob, Blobs } from "../blobs.js";
+import type { Sql } from "../connection/connection.js";
+import { succeeds } from "../connection/failure.js";
+import { expiryIn } from "../connection/sql-text.js";
+import { type Store, withRunLocked } from "../store.js";
+
+interface Held {
+  readonly sql: Sql;
+  readonly blobs: Blobs;
+  readonly output: Blob | undefined;
+  /** Throws unless the output may have this size. */
+  admit(bytes: number): void;
+}
+
+export class OutputWriter implements Upload {
+  private readonly table: string;
+  private upload?: string;
+  private heartbeat?: NodeJS.Timeout;
+
+  constructor(
+    private readonly store: Store,
+    private readonly id: RunId,
+    private readonly name: OutputName,
+    private readonly options: WaitOptions,
+  ) {
+    this.table = `${store.db.schema}.blobs`;
+  }
+
+  replace(edit: Edit): Promise<OutputResult> {
+    return this.locked((held) => this.apply(held, edit));
+  }
+
+  append(data: Buffer, part: AppendPart): Promise<OutputResult> {
+    const limit = this.store.db.settings.outputs.maxOutputBytes;
+    return this.locked(async (held) => {
+      const { blobs, output } = held;
+      if (!output && part !== "whole") throw outputNotFound(this.id, this.name);
+      return this.apply(held, await blobs.readWith(output, planAppend(output?.size ?? 0, data, limit)));
+    });
+  }
+
+  async begin(): Promise<Upload> {
+    const { db } = this.store;
+    this.upload = await this.locked(async ({ sql, blobs, admit }) => {
+      admit(0);
+      const { blob } = await blobs.create("upload", this.name);
+      await this.renew(sql, blob);
+      return blob;
+    });
+    const beat = async (): Promise<void> => {
+      await succeeds(db.read({ timeoutMs: 0 }, (sql) => this.renew(sql, this.upload)));
+      this.heartbeat?.refresh();
+    };
+    this.heartbeat = setTimeout(beat, refreshIntervalMs(db.settings.leaseMs)).unref();
+    return this;
+  }
+
+  async advance(edit: Edit, last: boolean): Promise<OutputResult> {
+    await this.locked(async ({ sql, blobs, output, admit }) => {
+      const upload = await this.renew(sql, this.upload);
+      if (!upload) {
+        const message = `${quote(this.name)} was not written: its run was deleted, or this writer taken for dead, in mid-stream`;
+        throw new RunStoreError("LOCK_LOST", message);
+      }
+      admit(resultOf(edit).bytes);
+      await blobs.edit(upload, edit);
+      if (!last) return;
+      if (output) await sql(`DELETE FROM ${this.table} WHERE blob = $1`, [output.blob]);
+      await sql(`UPDATE ${this.table} SET kind = 'output', expires_at = NULL WHERE blob = $1`, [upload.blob]);
+    });
+    if (last) this.upload = undefined;
+    return resultOf(edit);
+  }
+
+  async end(): Promise<void> {
+    clearTimeout(this.heartbeat);
+    this.heartbeat = undefined;
+    if (this.upload === undefined) return;
+    const text = `DELETE FROM ${this.table} WHERE blob = $1 AND kind = 'upload'`;
+    await succeeds(this.store.db.read({ timeoutMs: 0 }, (sql) => sql(text, [this.upload])));
+  }
+
+  /** Undefined if the upload is gone. */
+  private async renew(sql: Sql, blob: string | undefined): Promise<Blob | undefined> {
+    const [row] = await sql<[string, string, string]>(
+      `UPDATE ${this.table} SET expires_at = ${expiryIn("$2")} WHERE blob = $1 AND kind = 'upload' RETURNING blob, size, cuts`,
+      [blob, this.store.db.settings.leaseMs],
+    );
+    return row && { blob: row[0], kind: "upload", name: this.name, size: Number(row[1]), cuts: row[2] };
+  }
+
+  private async apply({ blobs, output, admit }: Held, edit: Edit): Promise<OutputResult> {
+    admit(resultOf(edit).bytes);
+    await blobs.edit(output ?? (await blobs.create("output", this.name)), edit);
+    return resultOf(edit);
+  }
+
+  private locked<T>(body: (held: Held) => Promise<T>): Promise<T> {
+    const { store, id, name } = this;
+    return withRunLocked(store, id, this.options, async (sql) => {
+      const blobs = new Blobs(sql, store.db.schema, id);
+      const all = (await blobs.list(["output", "upload"])).map((blob) => ({ ...blob, bytes: blob.size }));
+      const outputs = all.filter(({ kind }) => kind === "output");
+      const pending = all.filter(({ kind, blob }) => kind === "upload" && blob !== this.upload);
+      const admit = (bytes: number): void => checkQuota({ outputs, pending }, name, bytes, store.db.settings.outputs);
+      return body({ sql, blobs, admit, output: outputs.find((output) => output.name === name) });
+    });
+  }
+}

@@ -1,0 +1,81 @@
+// Deleting runs. Each is judged again with its row and its lease locked, and all that it has goes in the same commit.
+
+import { parseRecord } from "../../core/data/json.js";
+import { quote, type RunId } from "../../core/index.js";
+import type { DeleteOptions } from "../../core/retention/policy.js";
+import {
+  changedSincePlan,
+  noSuchRun,
+  protectionOf,
+  type Refusal,
+  type Removal,
+  refusal,
+} from "../../core/retention/refusals.js";
+import type { Sql } from "../connection/connection.js";
+import { IS_HELD } from "../connection/sql-text.js";
+import { type Store, withRunLocked } from "../store.js";
+
+export interface Target {
+  readonly runId: RunId;
+  /** The row's `changed` when a policy selected it. Missing when a caller names the run. */
+  readonly planned?: string;
+  readonly force?: boolean;
+}
+
+type State = readonly [id: RunId, status: string, summary: string, changed: string, ...lease: (string | null)[]];
+
+function whyKept({ runId, planned, force }: Target, state: State | undefined): Refusal | undefined {
+  if (!state) return noSuchRun(runId);
+  const [, status, text, changed, pid, host, held, fence] = state;
+  if (held === "t") return refusal("claimed", `it is claimed by pid ${pid} on ${quote(host)}, which holds a lease`);
+  if (force) return undefined;
+  const summary = parseRecord(text);
+  if (!summary) return refusal("damaged", "its row is damaged, so it may be pinned");
+  // Its owner's lease has run out, and nobody has written it since.
+  const abandoned = planned === undefined && fence !== null;
+  const protection = protectionOf({ pinned: summary.pinned, status: abandoned ? undefined : status });
+  return protection ?? (planned === undefined || planned === changed ? undefined : changedSincePlan());
+}
+
+/** What speaks against removing each target. With `locking`, their rows must be locked, and then the answers hold. */
+export async function whyEachKept(sql: Sql, schema: string, targets: readonly Target[], locking: boolean) {
+  const ids = targets.map(({ runId }) => runId);
+  if (locking) await sql(`SELECT FROM ${schema}.leases WHERE run_id = ANY ($1) FOR UPDATE`, [ids]);
+  const rows = await sql<State>(
+    `SELECT run_id, status, summary, changed, pid, host, ${IS_HELD}, fence
+     FROM ${schema}.runs LEFT JOIN ${schema}.leases USING (run_id) WHERE run_id = ANY ($1)`,
+    [ids],
+  );
+  const states = new Map(rows.map((row) => [row[0], row]));
+  return targets.map((target) => whyKept(target, states.get(target.runId)));
+}
+
+export async function removeRuns(sql: Sql, schema: string, ids: readonly RunId[]): Promise<void> {
+  await sql(
+    `WITH gone AS (DELETE FROM ${schema}.runs WHERE run_id = ANY ($1) RETURNING run_id),
+       served AS (DELETE FROM ${schema}.cancels WHERE run_id = ANY ($1))
+     INSERT INTO ${schema}.removals (run_id) SELECT run_id FROM gone`,
+    [ids],
+  );
+}
+
+export function announceRemoval({ notifications }: Store, id: RunId): void {
+  notifications.announce("run", id);
+  notifications.announce("events", id);
+}
+
+export async function deleteRun(store: Store, id: RunId, options: DeleteOptions): Promise<Removal> {
+  const { db } = store;
+  const targets = [{ runId: id, force: options.force }];
+  if (options.dryRun) {
+    const [kept] = await db.read(options, (sql) => whyEachKept(sql, db.schema, targets, false));
+    return kept ?? { removed: true };
+  }
+  const kept = await withRunLocked(store, id, options, async (sql) => {
+    const [reason] = await whyEachKept(sql, db.schema, targets, true);
+    if (!reason) await removeRuns(sql, db.schema, [id]);
+    return reason;
+  });
+  if (!kept) announceRemoval(store, id);
+  return kept ?? { removed: true };
+}

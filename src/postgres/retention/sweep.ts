@@ -1,0 +1,158 @@
+// One pass of retention. It plans from one snapshot, and acts in batches, each of them a transaction.
+
+import type { RunId, WaitOptions } from "../../core/index.js";
+import {
+  CANCEL_GRACE_MS,
+  type Candidate,
+  DAY_MS,
+  outputsHaveExpired,
+  type PruneOptions,
+  type PruneResult,
+  type Retention,
+  removesRuns,
+} from "../../core/retention/policy.js";
+import { PrunePlan } from "../../core/retention/prune-plan.js";
+import { type Refusal, refusal } from "../../core/retention/refusals.js";
+import { EVERY_RUN } from "../../core/runs/query.js";
+import type { Sql } from "../connection/connection.js";
+import type { Database } from "../connection/database.js";
+import { NOW } from "../connection/sql-text.js";
+import { REMOVALS_KEPT_MS } from "../runs/feed.js";
+import { eachBatch } from "../runs/list.js";
+import { bytesOfRun, decodeSummary, SUMMARY_COLUMNS, type SummaryRow } from "../runs/rows.js";
+import type { Store } from "../store.js";
+import { getRetention } from "./config.js";
+import { announceRemoval, removeRuns, type Target, whyEachKept } from "./delete.js";
+
+const BATCH_RUNS = 256;
+const LOCKED = refusal("locked", "another transaction was writing it");
+
+type Planned = Target & Candidate;
+
+export interface SweepOptions extends PruneOptions {
+  /** The run whose write began this pass. It stays. */
+  saving?: RunId;
+  /** Awaited before each batch. */
+  pace?: () => Promise<void>;
+}
+
+export class Sweep {
+  private readonly result: PruneResult = { removed: [], kept: [] };
+  private readonly schema: string;
+  private readonly wait: WaitOptions;
+
+  constructor(
+    private readonly store: Store,
+    private readonly policy: Retention,
+    private readonly options: SweepOptions,
+  ) {
+    this.schema = store.db.schema;
+    this.wait = { signal: options.signal, timeoutMs: options.timeoutMs };
+  }
+
+  async run(): Promise<PruneResult> {
+    // What frees room comes first, so that `maxBytes` does not count it.
+    if (!this.options.dryRun) {
+      await clearLeftovers(this.store.db, this.wait);
+      if (this.policy.outputMaxAgeDays) await this.removeOutputs(this.policy.outputMaxAgeDays);
+    }
+    if (removesRuns(this.policy)) await this.carryOut(await this.plan());
+    return this.result;
+  }
+
+  private plan(): Promise<PrunePlan<Planned>> {
+    const { policy, schema } = this;
+    return this.store.db.snapshot(this.wait, async (sql) => {
+      const plan = new PrunePlan<Planned>(policy, await serverTime(sql));
+      await eachBatch(sql, schema, EVERY_RUN, `, changed, ${policy.maxBytes ? bytesOfRun(schema) : 0}`, (rows) => {
+        for (const row of rows)
+          plan.add({ ...decodeSummary(row), runId: row[0] as RunId, planned: row[5] as string }, Number(row[6]));
+      });
+      return plan;
+    });
+  }
+
+  private async carryOut(plan: PrunePlan<Planned>): Promise<void> {
+    const { store, options, result } = this;
+    const report = { ...options, result, warn: store.db.settings.warn };
+    for (
+      let batch = plan.next(BATCH_RUNS, options.saving);
+      batch.length > 0;
+      batch = plan.next(BATCH_RUNS, options.saving)
+    ) {
+      const targets = batch.flatMap(({ run, keep }) => (keep ? [] : run));
+      const refusals = await this.act(targets, (sql, ids) => removeRuns(sql, this.schema, ids));
+      for (const expired of batch) {
+        const kept = expired.keep ?? refusals.get(expired.run.runId);
+        if (!kept && !options.dryRun) announceRemoval(store, expired.run.runId);
+        plan.record(expired, kept, report);
+      }
+    }
+  }
+
+  private async removeOutputs(maxAgeDays: number): Promise<void> {
+    const { schema, policy } = this;
+    const targets = await this.store.db.read(this.wait, async (sql) => {
+      const now = await serverTime(sql);
+      const rows = await sql<SummaryRow>(
+        `SELECT ${SUMMARY_COLUMNS}, changed FROM ${schema}.runs
+         WHERE updated_at < $1 AND run_id IN (SELECT run_id FROM ${schema}.blobs WHERE kind = 'output')`,
+        [now - maxAgeDays * DAY_MS],
+      );
+      return rows
+        .filter((row) => row[0] !== this.options.saving && outputsHaveExpired(policy, decodeSummary(row), now))
+        .map((row) => ({ runId: row[0] as RunId, planned: row[5] as string }));
+    });
+    const text = `DELETE FROM ${schema}.blobs WHERE run_id = ANY ($1) AND kind = 'output'`;
+    for (let start = 0; start < targets.length; start += BATCH_RUNS) {
+      await this.act(targets.slice(start, start + BATCH_RUNS), (sql, ids) => sql(text, [ids]));
+    }
+  }
+
+  /** Calls `remove` for those targets that may still go, and says why the others stay. It waits for no run's lock. */
+  private async act(targets: readonly Target[], remove: (sql: Sql, ids: RunId[]) => Promise<unknown>) {
+    const { db } = this.store;
+    const { dryRun, pace } = this.options;
+    const ids = targets.map(({ runId }) => runId);
+    const body = async (sql: Sql): Promise<Map<RunId, Refusal | undefined>> => {
+      const lock = `SELECT run_id FROM ${db.schema}.runs WHERE run_id = ANY ($1) FOR UPDATE SKIP LOCKED`;
+      const locked = new Set(dryRun ? ids : (await sql(lock, [ids])).flat());
+      const found = await whyEachKept(sql, db.schema, targets, !dryRun);
+      const refusals = new Map(ids.map((id, slot) => [id, found[slot] ?? (locked.has(id) ? undefined : LOCKED)]));
+      const doomed = ids.filter((id) => !refusals.get(id));
+      if (!dryRun) await remove(sql, doomed);
+      return refusals;
+    };
+    await pace?.();
+    return dryRun ? db.read(this.wait, body) : db.transaction(this.wait, body);
+  }
+}
+
+/** Ages are by the clock that stamped the runs, so a machine whose own is wrong removes nothing early. */
+const serverTime = async (sql: Sql): Promise<number> => Number((await sql(`SELECT ${NOW}`))[0]?.[0]);
+
+export async function prune(store: Store, settings: PruneOptions): Promise<PruneResult> {
+  const { signal, timeoutMs } = settings;
+  const policy = settings.policy ?? (await getRetention(store.db, { signal, timeoutMs }));
+  return new Sweep(store, policy ?? {}, settings).run();
+}
+
+/** Far longer than a packet can be under way, or a writer go on asking what became of it. */
+const RECEIPTS_KEPT_MS = 7 * DAY_MS;
+
+const olderThan = (column: string, ms: number): string => `${column} < now() - ${ms} * interval '1 millisecond'`;
+
+export async function clearLeftovers(db: Database, options: WaitOptions): Promise<void> {
+  const { schema } = db;
+  const unclaimed = `NOT EXISTS (SELECT FROM ${schema}.runs WHERE runs.run_id = cancels.run_id)`;
+  const conditions = {
+    blobs: "expires_at < now()",
+    cancels: `${olderThan("requested_at", CANCEL_GRACE_MS)} AND ${unclaimed}`,
+    removals: olderThan("removed_at", REMOVALS_KEPT_MS),
+    receipts: olderThan("signed_at", RECEIPTS_KEPT_MS),
+  };
+  const statements = Object.entries(conditions).map(
+    ([table, spent]) => `DELETE FROM ${schema}.${table} WHERE ${spent}`,
+  );
+  await db.transaction(options, (sql) => sql(statements.join("; ")));
+}

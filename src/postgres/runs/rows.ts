@@ -1,0 +1,91 @@
+// A run as a row, and back. The columns hold the true times: those in `body` only keep their keys' places.
+
+import { digest } from "../../core/data/hash.js";
+import { isRecord, parseJson, parseRecord } from "../../core/data/json.js";
+import { INDENTING_ALLOWANCE, MAX_RUN_BYTES, quote, type RunId, RunStoreError } from "../../core/index.js";
+import { encodeRun, toJson } from "../../core/runs/encode.js";
+import { applyPatches } from "../../core/runs/patch.js";
+import { type CheckedRun, type Status, whyInvalid } from "../../core/runs/run.js";
+import { type RunSummary, textUpTo, withOptionalFields } from "../../core/runs/summary.js";
+
+/** An index entry takes at most about 2,700 bytes. */
+const MAX_KEY_LENGTH = 256;
+
+/** Text as a column can hold and index it: with JSON's escapes, or as a hash if it is long. No two texts share a key. */
+export function columnKey(text: string): string {
+  const escaped = JSON.stringify(text).slice(1, -1);
+  return escaped.length <= MAX_KEY_LENGTH ? escaped : `\\#${digest(escaped)}`;
+}
+
+export const labelKey = ([key, value]: readonly [string, string]): string => `${columnKey(key)}\t${columnKey(value)}`;
+
+export interface EncodedRow {
+  readonly run: CheckedRun;
+  /** The first arguments of `save_run`. */
+  readonly columns: readonly unknown[];
+  readonly bodyLength: number;
+}
+
+/** What queries and listings read of a run: `run_id`, `flow`, `status`, `parent`, `labels` and `summary`. */
+export function listedColumns(run: CheckedRun): unknown[] {
+  const { runId, flowName, status } = run;
+  const summary = withOptionalFields({ flowName }, run);
+  const { parentRunId, labels } = summary;
+  return [
+    runId,
+    columnKey(flowName),
+    status,
+    parentRunId === undefined ? null : columnKey(parentRunId),
+    labels ? Object.entries(labels).map(labelKey) : null,
+    JSON.stringify(summary),
+  ];
+}
+
+export function encodeRow(run: CheckedRun): EncodedRow {
+  const body = toJson(run);
+  // The limit is the file store's, which indents, so that every run can be copied back there.
+  if (body.length * INDENTING_ALLOWANCE > MAX_RUN_BYTES) encodeRun(run);
+  return { run, columns: [...listedColumns(run), body], bodyLength: body.length };
+}
+
+export const SUMMARY_COLUMNS = "run_id, status, created_at, updated_at, summary";
+export type SummaryRow = readonly [string, Status, string, string, string, ...(string | null)[]];
+
+export function decodeSummary([runId, status, createdAt, updatedAt, text]: SummaryRow): RunSummary {
+  // A row that someone has spoilt by hand is still listed. `verify` reports it.
+  const fields = parseRecord(text) ?? {};
+  const flowName = textUpTo(Infinity, fields.flowName) ?? "";
+  return withOptionalFields(
+    { runId, flowName, status, createdAt: Number(createdAt), updatedAt: Number(updatedAt) },
+    fields,
+  );
+}
+
+/** For a select from `runs`. In one statement, so that a fold cannot come between the body and its patches. */
+export const runColumns = (schema: string): string => `created_at, updated_at, body,
+  (SELECT string_agg(lines, chr(10) ORDER BY number) FROM ${schema}.patches WHERE patches.run_id = runs.run_id)`;
+export type RunRow = readonly [string, string, string, string | null, ...(string | null)[]];
+
+/** For a select from `runs`: what a run takes with all that it has, before compression. No value is unpacked for it. */
+export const bytesOfRun = (schema: string): string => `octet_length(body)
+  + (SELECT coalesce(sum(octet_length(lines)), 0) FROM ${schema}.patches WHERE patches.run_id = runs.run_id)
+  + (SELECT coalesce(sum(size), 0) FROM ${schema}.blobs WHERE blobs.run_id = runs.run_id)`;
+
+export function decodeRun(id: RunId, [createdAt, updatedAt, body, patches]: RunRow): CheckedRun {
+  const damaged = (detail: string): RunStoreError =>
+    new RunStoreError("RUN_DAMAGED", `the row of the run ${quote(id)} is damaged: ${detail}`, { runId: id });
+  const parsed = parseJson(body);
+  if (!parsed.ok) throw damaged(parsed.detail);
+  if (!isRecord(parsed.value) || parsed.value.runId !== id) throw damaged("its body is not this run");
+  let run = parsed.value as CheckedRun;
+  run.createdAt = Number(createdAt);
+  run.updatedAt = Number(updatedAt);
+  try {
+    if (patches !== null) run = applyPatches(run, patches.split("\n"), run.updatedAt);
+  } catch {
+    throw damaged("one of its patches cannot be read");
+  }
+  const flaw = whyInvalid(run);
+  if (flaw) throw damaged(flaw);
+  return run;
+}

@@ -1,0 +1,87 @@
+// Saving a definition, with or without its sidecar:
+//
+// 1. Encode both, so that a refusal comes before anything is touched.
+// 2. Take `<file>.lock`, and check that the file is not another flow's.
+// 3. Replace the definition by a rename. This is the commit.
+// 4. Replace the sidecar in the same way.
+//
+// A crash leaves each file whole, at worst the new definition with the old sidecar, and perhaps one temp file.
+
+import { dirname } from "node:path";
+import { parseJson } from "../../core/data/json.js";
+import { quote, RunStoreError } from "../../core/index.js";
+import { permissionsOf, syncFolder } from "../../file/fs/index.js";
+import { assertHeld, commit, type LockHandle, type LockWait, underLock } from "../../file/lock/index.js";
+import { ABSENT, type Op, type Stat, sys, tolerate } from "../../file/sys/index.js";
+import { encodeObject } from "./encode.js";
+import { checkFlowName, type FlowFolder, flowPath, isFlowName, shareFile, sidecarNextTo } from "./names.js";
+import { parseObject, readBytes } from "./read.js";
+
+export interface Writing {
+  readonly wait: LockWait;
+  readonly durable: boolean;
+  /** Replaces a regular file, or makes a new one, and keeps its mode and owner. It follows links. */
+  readonly replaceOwned: (path: string, data: Uint8Array) => void;
+}
+
+/** `meta` is wrapped, so that a sidecar of `undefined` is an error and not a save without one. */
+export function* saveFlow(folder: FlowFolder, def: unknown, writing: Writing, meta?: { value: unknown }): Op<string> {
+  const name = checkFlowName((def as { name?: unknown } | undefined)?.name);
+  const path = flowPath(folder, name);
+  const metaPath = sidecarNextTo(path);
+  const bytes = encodeObject("the flow", def, path);
+  const metaBytes = meta && encodeObject("the sidecar", meta.value, metaPath);
+
+  yield* underLock(`${path}.lock`, writing.wait, function* (lock) {
+    const stat = yield* statReplaceable(path);
+    if (metaBytes) yield* statReplaceable(metaPath);
+    yield* checkNotTaken(path, name);
+
+    const target = stat?.kind === "link" && folder.scope === "user" ? yield* fileBehind(path) : undefined;
+    if (target === undefined && stat && stat.kind !== "file") {
+      // A link in a repository must not send the write elsewhere, so the link itself is replaced.
+      yield* commit(lock, path, bytes, { durable: true });
+    } else {
+      yield* assertHeld(lock);
+      writing.replaceOwned(target ?? path, bytes);
+    }
+    if (writing.durable) yield* syncFolder(dirname(target ?? path));
+    if (metaBytes) yield* writeSidecar(lock, metaPath, metaBytes, writing.durable);
+  });
+  return path;
+}
+
+export function* writeSidecar(lock: LockHandle, path: string, bytes: Uint8Array, durable: boolean): Op<void> {
+  yield* commit(lock, path, bytes, { durable, permissions: permissionsOf(yield* sys.lstat(path)) });
+  if (durable) yield* syncFolder(dirname(path));
+}
+
+export function* statReplaceable(path: string): Op<Stat | undefined> {
+  const stat = yield* sys.lstat(path);
+  if (stat?.kind !== "folder") return stat;
+  throw new RunStoreError("UNSAFE_PATH", `${quote(path)} is a folder; move it out of the way`, { path });
+}
+
+function* fileBehind(link: string): Op<string | undefined> {
+  const target = yield* tolerate([...ABSENT, "ELOOP"], sys.realpath(link));
+  return target !== undefined && (yield* sys.lstat(target))?.kind === "file" ? target : undefined;
+}
+
+function* checkNotTaken(path: string, name: string): Op<void> {
+  const bytes = yield* readBytes(path);
+  if (!bytes.ok) return;
+  const parsed = parseObject(path, bytes.value);
+  const holder = parsed.ok ? parsed.value.name : nameInBrokenFile(bytes.value.toString(), name);
+  if (!isFlowName(holder) || holder === name) return;
+  const message =
+    `the flow ${quote(name)} would overwrite ${quote(holder)}, which is kept in ${quote(path)}; ` +
+    "rename that file, or choose a name that differs in its ASCII letters or digits";
+  throw new RunStoreError("NAME_CONFLICT", message, { path });
+}
+
+/** A save may mend its own broken file, but a typing slip must not cost another flow its definition. */
+function nameInBrokenFile(text: string, wanted: string): string | undefined {
+  const [, literal = ""] = /"name"\s*:\s*("(?:[^"\\\n]|\\.){1,1000}")/.exec(text) ?? [];
+  const name = parseJson(literal);
+  return name.ok && isFlowName(name.value) && shareFile(name.value, wanted) ? name.value : undefined;
+}

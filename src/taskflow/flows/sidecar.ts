@@ -1,0 +1,69 @@
+// A flow's sidecar, `<file>.meta.json`, which holds what taskflow's library knows about it.
+
+import { quote } from "../../core/index.js";
+import { rename } from "../../file/fs/index.js";
+import { underLock } from "../../file/lock/index.js";
+import { type Op, sys } from "../../file/sys/index.js";
+import { encodeObject } from "./encode.js";
+import { type Flow, findFlow, readHome, type Skipped } from "./find.js";
+import { type FlowFolder, flowPath, sidecarNextTo } from "./names.js";
+import { diagnosed, type Loaded, missing, readObject } from "./read.js";
+import { statReplaceable, type Writing, writeSidecar } from "./save.js";
+
+type Sidecar = Record<string, unknown>;
+
+export function readSidecarNextTo(flowFile: string): Op<Loaded<Sidecar>> {
+  const path = sidecarNextTo(flowFile);
+  return diagnosed(path, readObject(path));
+}
+
+/** Looks beside the file that holds the flow, then under the flow's own name unless that file is another flow's. */
+export function* readSidecar(folders: readonly FlowFolder[], name: string, skipped: Skipped): Op<Loaded<Sidecar>> {
+  for (const folder of folders) {
+    const flow = yield* findFlow([folder], name, skipped);
+    const beside = flow && (yield* readSidecarNextTo(flow.filePath));
+    if (beside && isThere(beside)) return beside;
+    if ((yield* readHome(folder, name)).ok) continue;
+    const byName = yield* readSidecarNextTo(flowPath(folder, name));
+    if (isThere(byName)) return byName;
+  }
+  return missing(name, "the flow has no sidecar");
+}
+
+const isThere = (read: Loaded<unknown>): boolean => read.ok || read.reason !== "missing";
+
+/** Returns the new count. A damaged sidecar is kept under another name, and counting starts again. */
+export function countReuse({ filePath }: Flow, writing: Writing, skipped: Skipped): Op<number> {
+  const path = sidecarNextTo(filePath);
+  return underLock(`${filePath}.lock`, writing.wait, function* (lock) {
+    yield* statReplaceable(path);
+    const read = yield* readObject(path);
+    if (!read.ok && read.reason === "unparseable") {
+      const keptAs = `${path}.${(yield* sys.random()).slice(0, 8)}.bad`;
+      yield* rename(path, keptAs);
+      skipped({ ...read, detail: `${read.detail}; it is kept as ${quote(keptAs)}` });
+    }
+    const now = yield* sys.now();
+    const before = read.ok ? read.value : newSidecar(now);
+    const counted = Number(before.reuseCount);
+    const reuseCount = (Number.isFinite(counted) ? counted : 0) + 1;
+    const bytes = encodeObject("the sidecar", { ...before, reuseCount, lastUsedAt: now }, path);
+    yield* writeSidecar(lock, path, bytes, writing.durable);
+    return reuseCount;
+  });
+}
+
+function newSidecar(now: number): Sidecar {
+  return {
+    schemaVersion: 1,
+    phaseSignature: "",
+    phaseCount: 0,
+    agentUsage: [],
+    generality: 0,
+    reuseCount: 0,
+    lastUsedAt: now,
+    createdAt: now,
+    version: 1,
+    embedding: null,
+  };
+}

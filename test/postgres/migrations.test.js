@@ -1,0 +1,70 @@
+import { describe, expect, onTestFinished, test } from "vitest";
+import { checkSettings } from "../../src/core/settings.ts";
+import { Database } from "../../src/postgres/connection/database.ts";
+import { Source } from "../../src/postgres/connection/pool.ts";
+import { MIGRATIONS } from "../../src/postgres/migrations/migrate.ts";
+import { aRun } from "../support/kit.js";
+import { PG_URL, postgresStore, restoreFixture, sql } from "../support/postgres.js";
+import { failureOf } from "../support/stores.js";
+
+/** Returns the version that the last of them leads to. */
+function addMigrations(...added) {
+  const known = MIGRATIONS.length;
+  onTestFinished(() => MIGRATIONS.splice(known));
+  return MIGRATIONS.push(...added);
+}
+
+async function database(schema) {
+  const db = new Database(await Source.open(PG_URL), schema, checkSettings({}));
+  onTestFinished(() => db.source.close());
+  await db.open({});
+  return db;
+}
+
+const versionOf = async (schema) => (await sql(`SELECT version FROM ${schema}.runstore`))[0].version;
+
+describe.skipIf(!PG_URL)("migrations", () => {
+  test("are applied once and in order, however many stores ask at the same time", async () => {
+    const schema = await restoreFixture("schema-1");
+    const target = addMigrations(
+      (name) => `CREATE TABLE ${name}.applied (step integer); INSERT INTO ${name}.applied VALUES (1)`,
+      (name) => `INSERT INTO ${name}.applied SELECT max(step) + 1 FROM ${name}.applied`,
+    );
+    const all = await Promise.all(Array.from({ length: 12 }, () => database(schema)));
+    expect(await versionOf(schema)).toBe(1);
+    await Promise.all(all.map((db) => db.upgrade(target, {})));
+    expect(await sql(`SELECT step FROM ${schema}.applied ORDER BY step`)).toEqual([{ step: 1 }, { step: 2 }]);
+    expect(all.map((db) => db.version)).toEqual(all.map(() => target));
+    expect(await (await postgresStore(schema)).countRuns()).toBe(3);
+  });
+
+  test("leave nothing behind if one of them fails", async () => {
+    const schema = await restoreFixture("schema-1");
+    const target = addMigrations(
+      (name) => `CREATE TABLE ${name}.applied ()`,
+      () => "SELECT 1 / 0",
+    );
+    await expect((await database(schema)).upgrade(target, {})).rejects.toThrow("division by zero");
+    expect(await versionOf(schema)).toBe(1);
+    expect(await sql("SELECT to_regclass($1) AS found", [`${schema}.applied`])).toEqual([{ found: null }]);
+  });
+
+  test.each([
+    ["a save", (store) => store.saveRun(aRun("new"))],
+    ["an update", (store) => store.updateRun("job", (run) => ({ ...run, n: 1 }))],
+    ["a deletion", (store) => store.deleteRun("job")],
+    ["an output", (store) => store.writeOutput("job", "log", "text")],
+    ["a checkpoint", (_, live) => live.checkpoint({ n: 1 })],
+  ])("%s of a store that was open before the version rose is refused", async (_, write) => {
+    const store = await postgresStore();
+    await store.saveRun(aRun("job"));
+    const live = await store.claimRun("claimed", { create: { flowName: "flow" } });
+    const changes = `SELECT (SELECT array_agg(changed::text ORDER BY run_id) FROM ${store.schema}.runs) AS runs,
+      (SELECT count(*) FROM ${store.schema}.blobs) AS blobs`;
+    const before = await sql(changes);
+    await sql(`UPDATE ${store.schema}.runstore SET version = 99`);
+    expect((await failureOf(() => write(store, live))).code).toBe("FORMAT_TOO_NEW");
+    expect(await sql(changes)).toEqual(before);
+    await failureOf(() => live.release());
+  });
+});
