@@ -28,6 +28,8 @@ export interface StoreOptions {
     leaseMs?: number;
   };
   outputs?: OutputOptions;
+  /** For `openStore`. `auto`, the default, makes quick system calls in place. `pool` sends all to Node's thread pool. */
+  io?: "auto" | "pool";
 }
 
 /** The right to write one run. */

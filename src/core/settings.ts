@@ -5,7 +5,7 @@ import { checkAmount, checkFlag, checkKeys, guardWarnings } from "./options.js";
 import { checkOutputLimits, type OutputLimits, type OutputOptions } from "./outputs/rules.js";
 import type { Warn } from "./problems.js";
 
-export const SETTINGS = ["durability", "readOnly", "mustExist", "onWarning", "locks", "outputs"];
+export const SETTINGS = ["durability", "readOnly", "mustExist", "onWarning", "locks", "outputs", "io"];
 
 export interface Settings {
   /** Whether a write must survive a power cut. */
@@ -20,7 +20,7 @@ export interface Settings {
 
 interface Given {
   durability?: unknown;
-
+  io?: unknown;
   readOnly?: unknown;
   mustExist?: unknown;
   onWarning?: Warn;
@@ -31,7 +31,8 @@ interface Given {
 export function checkSettings(given: Given): Settings {
   const { durability = "power", readOnly, mustExist, onWarning, locks = {}, outputs } = given;
   if (durability !== "power" && durability !== "process") throw invalid("durability", "power or process", durability);
-
+  if (given.io !== undefined && given.io !== "auto" && given.io !== "pool")
+    throw invalid("io", "auto or pool", given.io);
   checkKeys("locks", locks, ["timeoutMs", "leaseMs"]);
   const leaseMs = checkAmount("locks.leaseMs", locks.leaseMs) ?? LEASE_MS;
   return {

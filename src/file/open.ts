@@ -8,7 +8,7 @@ import type { Run } from "../core/runs/run.js";
 import { asyncFileBackend } from "./async-backend.js";
 import { fileBackend } from "./backend.js";
 import { listRoot } from "./context.js";
-import { runAsync } from "./drivers/async.js";
+import { runAsync, runInPool } from "./drivers/async.js";
 import { watchFile } from "./drivers/change-notifier.js";
 import { betweenCalls, runSync } from "./drivers/sync.js";
 import { namesIn } from "./fs/index.js";
@@ -38,7 +38,7 @@ export async function openStore<R extends Run = Run>(
   options: StoreOptions = {},
 ): Promise<FileRunStore<R>> {
   const lifetime = new Lifetime();
-  const run = runAsync;
+  const run = options?.io === "pool" ? runInPool : runAsync;
   const store = await lifetime.call("openStore", undefined, () => run(open(runsDir, options)));
   const methods: FileRunStore = {
     ...asyncStore(asyncFileBackend(store, run), lifetime),

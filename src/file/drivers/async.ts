@@ -5,6 +5,7 @@ import { lockKey } from "../../core/async/keyed-mutex.js";
 import { sleep } from "../../core/async/sleep.js";
 import { answerInPlace, type Call, type Calls, LATER, type Native, type Op, type Self } from "../sys/index.js";
 import { describeSelf } from "./identity.js";
+import { paced } from "./pacing.js";
 import { Permit } from "./semaphore.js";
 import { answerWith, INSTANT_CALLS, type Scheduling, toSysError } from "./table.js";
 
@@ -102,4 +103,7 @@ function driver(makeNative: (request: Native<unknown>) => unknown): <T>(op: Op<T
   return (op) => run(op, new Permit(false));
 }
 
-export const runAsync = driver((request) => request.inPool());
+/** Answers quick calls in place. */
+export const runAsync = driver(paced);
+/** Sends every call to the thread pool. */
+export const runInPool = driver((request) => request.inPool());

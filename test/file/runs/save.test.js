@@ -246,7 +246,7 @@ test('openStore with io: "pool" makes no synchronous call on the files of the st
        const real = fs[name];
        fs[name] = (...args) => (String(args[0]).startsWith(input.dir) && say(name), real(...args));
      }
-     const store = await runstore.openStore(input.dir);
+     const store = await runstore.openStore(input.dir, { io: "pool" });
      const live = await store.claimRun("job", { create: { flowName: "flow" } });
      await live.checkpoint({ phases: { a: 1 } });
      await live.finish("completed");

@@ -1,0 +1,44 @@
+// Keeps the calls that the asynchronous driver answers in place from holding up the event loop.
+
+import { setImmediate } from "node:timers";
+import type { Native } from "../sys/index.js";
+
+/** Two slices can pass between two timer phases: one that starts at an I/O event, and one at an immediate. */
+const SLICE_MS = 0.8;
+/** A cached call takes microseconds. One that takes this long has waited for the disk. */
+const SLOW_CALL_MS = 5;
+/** More than one operation makes, so that a single kind of call that stays slow keeps them all in the pool. */
+const QUICK_TRIPS_TO_RECOVER = 64;
+
+/** Undefined if nothing was answered in place since the event loop's last turn. */
+let sliceStart: number | undefined;
+const waiting: (() => void)[] = [];
+let tripsLeft = 0;
+
+function endSlice(): void {
+  sliceStart = undefined;
+  // The operation that used the slice up was the first to wait, and now goes last.
+  for (const resume of waiting.splice(0).reverse()) resume();
+}
+
+/** Makes a request in place if it and the disk are quick, and otherwise in the thread pool. */
+export function paced<T>(request: Native<T>): T | Promise<T> {
+  if (request.slow) return request.inPool();
+  const began = performance.now();
+  if (tripsLeft > 0) {
+    return request.inPool().finally(() => {
+      tripsLeft = performance.now() - began > SLOW_CALL_MS ? QUICK_TRIPS_TO_RECOVER : Math.max(0, tripsLeft - 1);
+    });
+  }
+  if (sliceStart === undefined) {
+    sliceStart = began;
+    setImmediate(endSlice);
+  } else if (began - sliceStart > SLICE_MS) {
+    return new Promise<void>((resume) => waiting.push(resume)).then(() => paced(request));
+  }
+  try {
+    return request.inPlace();
+  } finally {
+    if (performance.now() - began > SLOW_CALL_MS) tripsLeft = QUICK_TRIPS_TO_RECOVER;
+  }
+}
