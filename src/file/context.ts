@@ -11,6 +11,7 @@ import {
   isUnchanged,
   makeFolders,
   readFile,
+  replaceFile,
   type StatCache,
   syncFolder,
 } from "./fs/index.js";
@@ -18,13 +19,14 @@ import { META_FOLDER, metaPath, type Root } from "./layout.js";
 import type { LockWait } from "./lock/index.js";
 import { ABSENT, type Op, type Stat, sys, tolerate } from "./sys/index.js";
 
-export const FORMAT_VERSION = 1;
-export const FORMAT_RECORD = Buffer.from(`${JSON.stringify({ version: FORMAT_VERSION })}\n`);
+/** The newest format that this code writes. A store stays at 1, which older processes can share, until it needs 2. */
+const FORMAT_VERSION = 2;
+export const formatRecord = (version: number): Buffer => Buffer.from(`${JSON.stringify({ version })}\n`);
 
 export interface Context extends Root, Settings {
   listing?: RootListing;
   /** The format file as it was when last accepted. */
-  format?: Stat;
+  format?: { readonly stat: Stat; readonly version: number };
   /** Whether the folders above the root have been synced since the root was last made. */
   ancestorsSynced?: boolean;
 }
@@ -81,25 +83,31 @@ export function* prepareToWrite(store: Context): Op<RootListing> {
     yield* ensureFolder(metaPath(store));
     listing = yield* listRoot(store);
   }
-  const path = metaPath(store, "format");
-  const stat = yield* sys.lstat(path);
-  if (!stat) {
-    yield* tolerate("EEXIST", createFile(path, FORMAT_RECORD));
-  } else if (!isSameVersion(stat, store.format)) {
-    yield* checkFormat(path);
-    store.format = stat;
+  if ((yield* formatOf(store)) === undefined) {
+    yield* tolerate("EEXIST", createFile(metaPath(store, "format"), formatRecord(1)));
   }
   return listing;
 }
 
-/** A format file that a crash left empty stands for the first version. */
-export function* checkFormat(path: string): Op<void> {
+/** Undefined if the store has no format file, and 1 if a crash left it empty. Throws if the format is too new. */
+export function* formatOf(store: Context): Op<number | undefined> {
+  const path = metaPath(store, "format");
+  const stat = yield* sys.lstat(path);
+  if (!stat) return undefined;
+  if (store.format && isSameVersion(stat, store.format.stat)) return store.format.version;
   const content = yield* readFile(path, 64 * KIB);
-  const version = typeof content === "string" ? undefined : parseRecord(content.bytes)?.version;
-  if (Number(version) > FORMAT_VERSION) {
-    const message = `the store has format ${quote(version)}, and this runstore writes ${FORMAT_VERSION}; upgrade runstore`;
+  const given = typeof content === "string" ? undefined : parseRecord(content.bytes)?.version;
+  if (Number(given) > FORMAT_VERSION) {
+    const message = `the store has format ${quote(given)}, and this runstore writes ${FORMAT_VERSION}; upgrade runstore`;
     throw new RunStoreError("FORMAT_TOO_NEW", message, { path });
   }
+  store.format = { stat, version: Number(given) || 1 };
+  return store.format.version;
+}
+
+/** Call after `prepareToWrite`, and before writing anything that a process of format 1 would damage. */
+export function* requireFormat2(store: Context): Op<void> {
+  if ((yield* formatOf(store)) !== 2) yield* replaceFile(metaPath(store, "format"), formatRecord(2), { durable: true });
 }
 
 /** Makes a folder in `.runstore`, or checks that it is a real one. Call `prepareToWrite` first. */

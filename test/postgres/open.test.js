@@ -84,7 +84,7 @@ describe.skipIf(!PG_URL)("opening a store", () => {
   test("a store of a newer version can be read but not written", async () => {
     const first = await postgresStore();
     await first.saveRun(aRun("job"));
-    await sql(`UPDATE ${first.schema}.runstore SET version = 2`);
+    await sql(`UPDATE ${first.schema}.runstore SET version = 3`);
     const store = await postgresStore(first.schema);
     expect(await store.countRuns()).toBe(1);
     expect((await failureOf(() => store.saveRun(aRun("job")))).code).toBe("FORMAT_TOO_NEW");

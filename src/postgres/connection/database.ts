@@ -3,6 +3,7 @@
 import { sleep } from "../../core/async/sleep.js";
 import { quote, RunStoreError } from "../../core/errors.js";
 import { LEASE_MS, LOCK_TIMEOUT_MS, MAX_TIMER_MS, type Settings, type WaitOptions } from "../../core/index.js";
+import { declaring } from "../migrations/2-writers.js";
 import { inspect, MIGRATIONS, migrate, type SchemaState } from "../migrations/migrate.js";
 import { type CommitToken, CommitTokens } from "./commit-tokens.js";
 import { Connection, type Sql } from "./connection.js";
@@ -121,7 +122,7 @@ export class Database {
     let result: T | undefined;
     await this.write(options, ({ connection, lockMs }, token) =>
       connection.transact(
-        `${BEGIN}; SELECT ${schema}.begin_write(${lockMs}, ${durable}); SELECT version FROM ${schema}.runstore`,
+        `${BEGIN}; SELECT ${schema}.begin_write(${declaring(lockMs)}, ${durable}); SELECT version FROM ${schema}.runstore`,
         async (rows) => {
           this.checkVersion(rows[0]?.[0]);
           result = await body(connection.sql);
@@ -141,7 +142,7 @@ export class Database {
     const { schema } = this;
     const work = `${schema}.sign($1, $2, ${this.callOf(routine, values, 5)})`;
     const text = `SELECT CASE WHEN version <= ${MIGRATIONS.length} THEN ${work} END, version
-      FROM ${schema}.begin_write($3, $4), ${schema}.runstore`;
+      FROM ${schema}.begin_write(${declaring("$3")}, $4), ${schema}.runstore`;
     return this.write(options, async ({ connection, lockMs }, token) => {
       token.sent = true;
       const rows = await connection.sql(text, [token.writer, token.number, lockMs, this.settings.durable, ...values]);

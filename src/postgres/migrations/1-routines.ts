@@ -7,14 +7,17 @@
 import { RAISED } from "../connection/failure.js";
 import { IS_HELD, literal, NOW } from "../connection/sql-text.js";
 
-function refuse(code: keyof typeof RAISED, format: string, values: string): string {
+export function refuse(code: keyof typeof RAISED, format: string, values: string): string {
   return `RAISE '${format}', ${values} USING ERRCODE = '${RAISED[code]}'`;
 }
 
+/** Each reads by key. A plan that was made while a table was empty would go on scanning it once it has grown. */
+export const routine = (schema: string, head: string, body: string, create = "CREATE OR REPLACE"): string =>
+  `${create} FUNCTION ${schema}.${head} LANGUAGE plpgsql SET enable_seqscan = off AS ${literal(body)};`;
+
 export function routines(schema: string): string {
-  // Each reads by key. A plan that was made while a table was empty would go on scanning it once it has grown.
-  const define = (head: string, body: string): string =>
-    `CREATE FUNCTION ${schema}.${head} LANGUAGE plpgsql SET enable_seqscan = off AS ${literal(body)};`;
+  // The schema may be shared, and a function of the user's must not be replaced.
+  const define = (head: string, body: string): string => routine(schema, head, body, "CREATE");
   return [
     define(
       "begin_write(lock_ms integer, durable boolean) RETURNS void",
