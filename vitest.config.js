@@ -1,12 +1,46 @@
+import fs from "node:fs";
 import { defineConfig } from "vitest/config";
+
+/** `npm run test:slow`: the tests that spend their time starting the command, the compiler, git or workers. */
+const SLOW = [
+  "test/cli/*.test.js",
+  "test/docs.test.js",
+  "test/**/*.slow.test.js",
+  "test/file/lock/processes.test.js",
+  "test/file/retention/unprivileged.test.js",
+  "test/file/workspaces/worktree.test.js",
+  "test/taskflow/crash.test.js",
+  "test/taskflow/surface.test.js",
+];
+
+const SIMULATED = ["test/races/*.test.js", "test/sim/!(conformance).test.js"];
+
+/** Files that need modules of their own, because they replace one or fill up its state. */
+const ISOLATED = fs
+  .readdirSync("test", { recursive: true })
+  .map((name) => `test/${name.replaceAll("\\", "/")}`)
+  .filter((file) => file.endsWith(".test.js") && fs.readFileSync(file, "utf8").includes("vi.mock("))
+  .concat("test/taskflow/warn.test.js");
+
+const project = (name, test) => ({ extends: true, test: { name, ...test } });
 
 export default defineConfig({
   test: {
-    include: ["test/**/*.test.js"],
     setupFiles: ["test/support/setup.js"],
     // A limit against hangs, not a measure of speed.
     testTimeout: 120_000,
     hookTimeout: 120_000,
     maxWorkers: "100%",
+    projects: [
+      // Loading and warming up the source takes longer than most files' tests, so each worker does it once.
+      project("real", {
+        include: ["test/**/*.test.js"],
+        exclude: [...SLOW, ...SIMULATED, ...ISOLATED],
+        isolate: false,
+      }),
+      project("simulated", { include: SIMULATED, exclude: [...SLOW, ...ISOLATED], isolate: false }),
+      project("isolated", { include: ISOLATED, exclude: SLOW }),
+      project("slow", { include: SLOW }),
+    ],
   },
 });

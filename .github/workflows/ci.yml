@@ -32,6 +32,8 @@ jobs:
       - run: npm run test:package
       - run: npm test
         if: ${{ !cancelled() }}
+      - run: npm run test:slow
+        if: ${{ !cancelled() }}
 
   lint-and-postgres:
     runs-on: ubuntu-latest

@@ -3,10 +3,14 @@ import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
 import fc from "fast-check";
-import { afterAll } from "vitest";
+import { afterAll, vi } from "vitest";
 
 fc.configureGlobal({ seed: Number(process.env.RUNSTORE_TEST_SEED ?? 20_261_225) });
 
 const agentDir = fs.mkdtempSync(path.join(os.tmpdir(), "runstore-agent-"));
 process.env.TASKFLOW_AGENT_DIR = agentDir;
-afterAll(() => fs.rmSync(agentDir, { recursive: true, force: true }));
+afterAll(() => {
+  // The next file may run in this same worker.
+  vi.useRealTimers().restoreAllMocks().unstubAllEnvs();
+  fs.rmSync(agentDir, { recursive: true, force: true });
+});
