@@ -56,6 +56,8 @@ const PLANTED_TEXT = `
   export function* planted(): Op<unknown> {
     process.getBuiltinModule("node:child_process");
     process.kill(process.pid, 0);
+    setTimeout(() => process.nextTick(() => performance.now()), 1);
+    process.getBuiltinModule("node:timers/promises");
     sys.unlink("a statement");
     maybe() ?? sys.unlink("an operand");
     if (sys.lstat("a condition")) yield* sys.yieldToLoop();
@@ -167,6 +169,24 @@ test("only the drivers touch files, start programs or send signals", () => {
   });
   expect(source).toEqual([]);
   expect(planted).toHaveLength(3);
+});
+
+const FAKED_GLOBAL = /^((set|clear)(Timeout|Interval|Immediate)|queueMicrotask|performance)$/;
+const FAKED_MEMBER = /^(process\.(nextTick|hrtime)|AbortSignal\.timeout)$/;
+
+// The command has its process to itself.
+test("the library takes its timers from core/async/clock, which fake timers do not reach", () => {
+  const { source, planted } = offences((node, folder, file) => {
+    if (folder === "cli" || nameOf(file) === "core/async/clock") return false;
+    if (ts.isIdentifier(node)) {
+      const isMember = node.parent.name === node && node.parent.expression?.getText() !== "globalThis";
+      return FAKED_GLOBAL.test(node.text) && !isMember;
+    }
+    if (ts.isPropertyAccessExpression(node)) return FAKED_MEMBER.test(node.getText());
+    return /^(node:)?(timers|perf_hooks)/.test(moduleOf(node) ?? "");
+  });
+  expect(source).toEqual([]);
+  expect(planted).toHaveLength(4);
 });
 
 function isOp(type) {

@@ -1,6 +1,7 @@
 // What an asynchronous store has under way, so that closing it can wait for calls and end watches.
 
 import { whenAborted } from "../core/async/abort.js";
+import { after } from "../core/async/clock.js";
 import { aborted, type ErrorCode, isStoreError, publicError, storeClosed, timedOut } from "../core/errors.js";
 import { MAX_TIMER_MS, type WaitOptions } from "../core/index.js";
 
@@ -40,11 +41,11 @@ export class Lifetime {
     const controller = new AbortController();
     const onAbort = (): void => controller.abort(aborted(signal as AbortSignal));
     const expire = (): void => controller.abort(timedOut(timeoutMs, waitingFor));
-    const timer = timeoutMs <= MAX_TIMER_MS ? setTimeout(expire, timeoutMs).unref() : undefined;
+    const cancel = timeoutMs <= MAX_TIMER_MS ? after(timeoutMs, expire, { keepsAlive: false }) : undefined;
     const stopListening = whenAborted(signal, onAbort);
     this.spans.add(controller);
     controller.signal.addEventListener("abort", () => {
-      clearTimeout(timer);
+      cancel?.();
       stopListening();
       this.spans.delete(controller);
     });

@@ -1,3 +1,4 @@
+import { after, monotonic } from "../core/async/clock.js";
 import { sleep } from "../core/async/sleep.js";
 import { POLL_MS } from "../core/index.js";
 import type { AsyncBackend, Subscription, Topic } from "./backend.js";
@@ -29,18 +30,18 @@ export class Poller {
   async start(): Promise<void> {
     this.span.signal.throwIfAborted();
     this.notified = false;
-    this.startedAt = performance.now();
+    this.startedAt = monotonic();
     await this.subscription.renew?.();
   }
 
   /** Resolves at the next notification, when the next poll is due, or when the span ends. */
   async wait(): Promise<void> {
     if (!this.notified) {
-      const timer = setTimeout(this.notify, POLL_MS);
+      const cancel = after(POLL_MS, this.notify);
       await new Promise<void>((resolve) => (this.wake = resolve));
-      clearTimeout(timer);
+      cancel();
     }
-    const leftMs = this.startedAt + MIN_POLL_MS - performance.now();
+    const leftMs = this.startedAt + MIN_POLL_MS - monotonic();
     if (leftMs > 0) await sleep(leftMs);
   }
 

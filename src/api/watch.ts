@@ -1,5 +1,6 @@
 // The calls that scan, follow or wait, for any asynchronous store.
 
+import { monotonic, nextTurn } from "../core/async/clock.js";
 import { EventReader, type EventRecord, type ReadEventsOptions } from "../core/events.js";
 import { aborted, checkRunId, checkWait, POLL_MS, publicError, quote, type WaitOptions } from "../core/index.js";
 import { checkQuery, type Query, type RunChange } from "../core/runs/query.js";
@@ -17,7 +18,7 @@ const MAX_BACKLOG_AGE_MS = 50;
 export async function* scanRuns(backend: AsyncBackend, { call }: Lifetime, query?: Query): AsyncGenerator<RunSummary> {
   let count = 0;
   for (const run of await call("scanRuns", undefined, () => takeSnapshot<"async">(backend, query))) {
-    if (++count % SCAN_STRIDE === 0) await new Promise(setImmediate);
+    if (++count % SCAN_STRIDE === 0) await nextTurn();
     if (query?.signal?.aborted) throw publicError(aborted(query.signal), "scanRuns");
     yield summaryOf(run);
   }
@@ -35,13 +36,13 @@ export function watchRuns(backend: AsyncBackend, lifetime: Lifetime, query: Quer
     for (;;) {
       await poller.start();
       await lifetime.call("watchRuns", undefined, () => feed.refresh(signal));
-      const staleAt = performance.now() + MAX_BACKLOG_AGE_MS;
+      const staleAt = monotonic() + MAX_BACKLOG_AGE_MS;
       let change: RunChange | undefined;
       do {
         signal.throwIfAborted();
         change = feed.take();
         if (change) yield change;
-      } while (change && performance.now() < staleAt);
+      } while (change && monotonic() < staleAt);
       if (!change) await poller.wait();
     }
   });

@@ -1,5 +1,6 @@
 // What the file back end adds for `openStore`: streams, and waiting for other processes.
 import type { AsyncBackend, Topic } from "../api/backend.js";
+import { monotonic } from "../core/async/clock.js";
 import { runNotFound } from "../core/index.js";
 import { type Driver, fileBackend } from "./backend.js";
 import { ChangeNotifier, watchFile } from "./drivers/change-notifier.js";
@@ -49,11 +50,11 @@ export function asyncFileBackend(store: Store, run: Driver<"async">["run"]): Asy
       return async () => {
         // Every change of status replaces the file.
         const files = filesOf((await run(locate(store, id))).copies);
-        if (files === seen && performance.now() - readAt < REREAD_MS) return undefined;
+        if (files === seen && monotonic() - readAt < REREAD_MS) return undefined;
         const current = await run(loadRun(store, id));
         // A run that was there gets until the next full read to come back: its store may be being restored.
         if (!current && (seen === undefined || files === seen)) throw runNotFound(id);
-        [seen, readAt] = [files, performance.now()];
+        [seen, readAt] = [files, monotonic()];
         return current?.status === "running" ? undefined : current;
       };
     },

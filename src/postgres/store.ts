@@ -1,5 +1,6 @@
 // An open store, and the steps that its writes share.
 
+import { monotonic } from "../core/async/clock.js";
 import { lockKey } from "../core/async/keyed-mutex.js";
 import { checkNotAborted, quote, type RunId, RunStoreError, type WaitOptions } from "../core/index.js";
 import type { CheckedRun, SaveRequest } from "../core/runs/run.js";
@@ -37,14 +38,14 @@ export async function inTurn<T>(
   const { signal, durable, timeoutMs = db.settings.timeoutMs } = options;
   checkNotAborted(signal);
   db.checkWritable();
-  const began = performance.now();
+  const began = monotonic();
   const leave = await lockKey(key + id, timeoutMs, signal);
   if (!leave) {
     checkNotAborted(signal);
     throw new RunStoreError("LOCK_TIMEOUT", `waited ${timeoutMs} ms for this store's earlier writes to ${quote(id)}`);
   }
   try {
-    return await work({ signal, durable, timeoutMs: Math.max(0, timeoutMs - (performance.now() - began)) });
+    return await work({ signal, durable, timeoutMs: Math.max(0, timeoutMs - (monotonic() - began)) });
   } finally {
     leave();
   }

@@ -1,4 +1,6 @@
 // Hosts poll every second, so one broken file would fill a terminal if each call reported it.
+
+import { monotonic } from "../core/async/clock.js";
 import { escapeControls } from "../core/index.js";
 
 const QUIET_MS = 60 * 60 * 1000;
@@ -10,7 +12,7 @@ let givenSince = 0;
 
 /** Emits a process warning, unless the same one was emitted within the hour. */
 export function warn({ code, message, path }: { code: string; message: string; path?: string }): void {
-  const now = performance.now();
+  const now = monotonic();
   if (now - givenSince > QUIET_MS) {
     given.clear();
     givenSince = now;

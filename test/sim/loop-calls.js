@@ -20,6 +20,7 @@ export const loopCalls = {
   self: ({ process, blocking }) => (blocking ? process.selves.blocking : process.selves.waiting),
   agentDir: () => "/home/user/.pi/agent",
   now: ({ world }) => Math.floor(world.now()),
+  realNow: ({ world }) => Math.floor(world.now()),
   monotonic: ({ world }) => world.monotonic,
   random: ({ world: { roll } }) => hex(roll) + hex(roll) + hex(roll) + hex(roll),
   sleep: (task, ms, signal) => waitFor(task, ms, signal),

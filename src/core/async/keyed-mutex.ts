@@ -1,7 +1,7 @@
 // A first-come queue per key, so that one thread's operations wait for each other in memory instead of polling a file.
 
-import { MAX_TIMER_MS } from "../limits.js";
 import { whenAborted } from "./abort.js";
+import { after } from "./clock.js";
 import { Queue } from "./queue.js";
 
 type Unlock = () => void;
@@ -26,13 +26,13 @@ export function lockKey(
   return new Promise((resolve) => {
     const settle = (result: Unlock | undefined): void => {
       waiting.remove(admit);
-      clearTimeout(timer);
+      cancel();
       stopListening();
       resolve(result);
     };
     const admit = (): void => settle(leave);
     const giveUp = (): void => settle(undefined);
-    const timer = setTimeout(giveUp, Math.min(timeoutMs, MAX_TIMER_MS));
+    const cancel = after(timeoutMs, giveUp);
     const stopListening = whenAborted(signal, giveUp);
     waiting.push(admit);
   });

@@ -1,12 +1,16 @@
-import { setTimeout } from "node:timers/promises";
 import { whenAborted } from "./abort.js";
+import { after } from "./clock.js";
 
 /** Ends early, and without an error, when the signal aborts. */
-export async function sleep(ms: number, signal?: AbortSignal, ref = true): Promise<void> {
+export async function sleep(ms: number, signal?: AbortSignal, keepsAlive = true): Promise<void> {
   if (signal?.aborted) return;
-  // A signal of its own, so that any number of sleepers add one listener to the caller's.
-  const own = new AbortController();
-  const stopListening = whenAborted(signal, () => own.abort());
-  await setTimeout(ms, undefined, { signal: own.signal, ref }).catch(() => undefined);
-  stopListening();
+  await new Promise<void>((resolve) => {
+    const wake = (): void => {
+      cancel();
+      stopListening();
+      resolve();
+    };
+    const cancel = after(ms, wake, { keepsAlive });
+    const stopListening = whenAborted(signal, wake);
+  });
 }

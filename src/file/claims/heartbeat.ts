@@ -32,7 +32,7 @@ export class Heartbeat {
 
   private *renew(): Op<void> {
     this.displaced = !(yield* stillOwns(this.claim));
-    if (!this.displaced) yield* sys.touch(this.claim.path, yield* sys.now());
+    if (!this.displaced) yield* sys.touch(this.claim.path, yield* sys.realNow());
   }
 
   private *abortIfCancelled(): Op<void> {

@@ -1,8 +1,10 @@
 // Runs a protocol without holding up the event loop.
 
+import { every, nextTurn } from "../../core/async/clock.js";
 import { forEachLimit } from "../../core/async/concurrency.js";
 import { lockKey } from "../../core/async/keyed-mutex.js";
 import { sleep } from "../../core/async/sleep.js";
+import { isThenable } from "../../core/index.js";
 import { answerInPlace, type Call, type Calls, LATER, type Native, type Op, type Self } from "../sys/index.js";
 import { describeSelf } from "./identity.js";
 import { paced } from "./pacing.js";
@@ -25,7 +27,7 @@ function driver(makeNative: (request: Native<unknown>) => unknown): <T>(op: Op<T
   const scheduling: Awaitable<Scheduling> = {
     self: () => (self ??= describeSelf(false)),
     sleep,
-    yieldToLoop: () => new Promise((resolve) => setImmediate(resolve)),
+    yieldToLoop: nextTurn,
     async all(ops) {
       const results: unknown[] = [];
       const queue = ops.entries();
@@ -38,13 +40,12 @@ function driver(makeNative: (request: Native<unknown>) => unknown): <T>(op: Op<T
     },
     every(ms, tick) {
       let busy = false;
-      const timer = setInterval(async () => {
+      return every(ms, async () => {
         if (busy) return;
         busy = true;
         await run(tick(), new Permit(true));
         busy = false;
-      }, ms).unref();
-      return () => clearInterval(timer);
+      });
     },
     lockKey,
   };
@@ -52,7 +53,7 @@ function driver(makeNative: (request: Native<unknown>) => unknown): <T>(op: Op<T
 
   /** Returns a promise only if the operation has to wait. */
   function drive<T>(op: Op<T>, permit: Permit): T | Promise<T> {
-    let pending: Promise<unknown>;
+    let pending: PromiseLike<unknown>;
     function make(request: Native<unknown> | Op<unknown>): unknown {
       if ("next" in request) return drive(request, permit);
       if (request.external) permit.release();
@@ -61,7 +62,7 @@ function driver(makeNative: (request: Native<unknown>) => unknown): <T>(op: Op<T
     }
     function answer(call: Call): unknown {
       const result = answerWith(own, make, call);
-      if (!(result instanceof Promise)) return result;
+      if (!isThenable(result)) return result;
       if (WAITS.has(call.name)) permit.release();
       pending = result;
       return LATER;
@@ -95,7 +96,7 @@ function driver(makeNative: (request: Native<unknown>) => unknown): <T>(op: Op<T
   async function run<T>(op: Op<T>, permit: Permit): Promise<T> {
     try {
       const result = drive(op, permit);
-      return result instanceof Promise ? await result : result;
+      return isThenable(result) ? await result : result;
     } finally {
       permit.release();
     }

@@ -2,6 +2,7 @@
 
 import fs from "node:fs";
 import { basename, dirname } from "node:path";
+import { monotonic } from "../../core/async/clock.js";
 import { POLL_MS } from "../../core/index.js";
 
 /** Calls `notify` when something in the folder changes. Undefined if it cannot be watched. Keeps no process alive. */
@@ -36,13 +37,13 @@ export function watchFile(path: string, notify: () => void): () => void {
   const own = listeners.get(name) ?? new Set();
   listeners.set(name, own.add(notify));
   sharedWatches.set(folder, shared);
-  if (!shared.stop || performance.now() - shared.madeAt > SHARED_WATCH_MS) {
+  if (!shared.stop || monotonic() - shared.madeAt > SHARED_WATCH_MS) {
     const stopEarlier = shared.stop;
     shared.stop = watchFolder(folder, (changed) => {
       const concerned = changed === null ? [...listeners.values()] : [listeners.get(changed) ?? []];
       for (const each of concerned.flatMap((some) => [...some])) each();
     });
-    shared.madeAt = performance.now();
+    shared.madeAt = monotonic();
     stopEarlier?.();
   }
   return () => {
@@ -64,10 +65,10 @@ export class ChangeNotifier {
   /** Adds to what is watched. A watch on a folder that was removed stays silent for good, so each poll starts anew. */
   watch(folders: readonly string[], files: readonly string[]): void {
     if (this.closed) return;
-    if (performance.now() - this.renewedAt >= POLL_MS) {
+    if (monotonic() - this.renewedAt >= POLL_MS) {
       for (const stop of this.watches.values()) stop();
       this.watches.clear();
-      this.renewedAt = performance.now();
+      this.renewedAt = monotonic();
     }
     for (const folder of folders) {
       const stop = this.watches.get(folder) ?? watchFolder(folder, this.notify);

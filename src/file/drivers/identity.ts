@@ -3,6 +3,7 @@
 import fs from "node:fs";
 import os from "node:os";
 import { join } from "node:path";
+import { nodeStartedAt, realNow } from "../../core/async/clock.js";
 import { isPid } from "../../core/index.js";
 import { type Identity, type Op, type Probe, type Self, SysError } from "../sys/index.js";
 import { errnoOf, IS_WINDOWS, isAbsence, runProgram } from "./native.js";
@@ -47,7 +48,7 @@ function readIdentity(): Identity {
     boot: fromProc(() => fs.readFileSync("/proc/sys/kernel/random/boot_id", "utf8").trim()),
     pidNamespace: fromProc(() => fs.readlinkSync("/proc/self/ns/pid")),
     start: ours ? fromProc(() => parseProcStat(fs.readFileSync("/proc/self/stat", "utf8")).start) : undefined,
-    startedAt: ours ? undefined : Math.round(performance.timeOrigin),
+    startedAt: ours ? undefined : Math.round(nodeStartedAt()),
     thread: ours ? Number(thread) : process.getBuiltinModule("node:worker_threads").threadId,
   };
 }
@@ -59,7 +60,7 @@ export function describeSelf(blocking: boolean): Self {
   identity ??= readIdentity();
   const shared = globalThis as { [HELD]?: Set<string> };
   shared[HELD] ??= new Set();
-  const bootMark = identity.boot ?? `about ${Math.round((Date.now() / 1000 - os.uptime()) / 60)}`;
+  const bootMark = identity.boot ?? `about ${Math.round((realNow() / 1000 - os.uptime()) / 60)}`;
   return { identity, platform: process.platform, uid: process.geteuid?.(), bootMark, blocking, held: shared[HELD] };
 }
 
@@ -90,7 +91,7 @@ function probeInPlace(pid: number, thread?: number): Probe {
     const { zombie, start } = parseProcStat(fs.readFileSync(`/proc/${pid}/stat`, "utf8"));
     const threadEnded = thread !== undefined && !fs.statSync(`/proc/${pid}/task/${thread}`, { throwIfNoEntry: false });
     if (zombie || threadEnded) return { state: "dead" };
-    return { state: "alive", start, startedAt: Date.now() - os.uptime() * 1000 + Number(start) * TICK_MS };
+    return { state: "alive", start, startedAt: realNow() - os.uptime() * 1000 + Number(start) * TICK_MS };
   } catch {
     // The process has just ended, is hidden from us, or we are out of descriptors. Only the signal can tell which.
     return { state: probeBySignal(pid) === "dead" ? "dead" : "unknown" };

@@ -1,6 +1,6 @@
 // Keeps the calls that the asynchronous driver answers in place from holding up the event loop.
 
-import { setImmediate } from "node:timers";
+import { monotonic, nextTurn } from "../../core/async/clock.js";
 import type { Native } from "../sys/index.js";
 
 /** Two slices can pass between two timer phases: one that starts at an I/O event, and one at an immediate. */
@@ -24,21 +24,21 @@ function endSlice(): void {
 /** Makes a request in place if it and the disk are quick, and otherwise in the thread pool. */
 export function paced<T>(request: Native<T>): T | Promise<T> {
   if (request.slow) return request.inPool();
-  const began = performance.now();
+  const began = monotonic();
   if (tripsLeft > 0) {
     return request.inPool().finally(() => {
-      tripsLeft = performance.now() - began > SLOW_CALL_MS ? QUICK_TRIPS_TO_RECOVER : Math.max(0, tripsLeft - 1);
+      tripsLeft = monotonic() - began > SLOW_CALL_MS ? QUICK_TRIPS_TO_RECOVER : Math.max(0, tripsLeft - 1);
     });
   }
   if (sliceStart === undefined) {
     sliceStart = began;
-    setImmediate(endSlice);
+    nextTurn().then(endSlice);
   } else if (began - sliceStart > SLICE_MS) {
     return new Promise<void>((resume) => waiting.push(resume)).then(() => paced(request));
   }
   try {
     return request.inPlace();
   } finally {
-    if (performance.now() - began > SLOW_CALL_MS) tripsLeft = QUICK_TRIPS_TO_RECOVER;
+    if (monotonic() - began > SLOW_CALL_MS) tripsLeft = QUICK_TRIPS_TO_RECOVER;
   }
 }

@@ -2,6 +2,7 @@
 
 import fs from "node:fs";
 import os from "node:os";
+import { realNow } from "../../core/async/clock.js";
 import { isPid } from "../../core/index.js";
 import { type Op, type ProcessInfo, SysError, sys } from "../sys/index.js";
 import { hasProc, PS_ENVIRONMENT, parseProcStat, parsePsProbe, TICK_MS } from "./identity.js";
@@ -57,7 +58,7 @@ function* inspect(pid: number, withPaths: boolean, bootedAt: number): Op<Process
 }
 
 function* listFromProc(withPaths: boolean): Op<ProcessInfo[]> {
-  const bootedAt = Date.now() - os.uptime() * 1000;
+  const bootedAt = realNow() - os.uptime() * 1000;
   const seen = new Map<string, ProcessInfo | undefined>();
   // A process that ended before its turn may have left a child that the names did not include yet.
   for (let round = 0, again = true; again && round < MAX_ROUNDS; round++) {

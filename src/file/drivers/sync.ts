@@ -1,5 +1,6 @@
 // Runs a protocol on the calling thread.
 
+import { every } from "../../core/async/clock.js";
 import { assert } from "../../core/index.js";
 import { answerInPlace, type Call, type Calls, type Native, type Op, type Self } from "../sys/index.js";
 import { describeSelf } from "./identity.js";
@@ -14,10 +15,7 @@ const scheduling: Pick<Calls, Scheduling> = {
   sleep: (ms) => void Atomics.wait(neverSignalled, 0, 0, ms),
   yieldToLoop: nothing,
   all: (ops) => ops.map(runSync),
-  every(ms, tick) {
-    const timer = setInterval(() => runSync(tick()), ms).unref();
-    return () => clearInterval(timer);
-  },
+  every: (ms, tick) => every(ms, () => runSync(tick())),
   lockKey: () => nothing,
 };
 

@@ -2,6 +2,7 @@
 
 import fs from "node:fs";
 import { parse } from "node:path";
+import { monotonic, realNow } from "../../core/async/clock.js";
 import { KIB } from "../../core/index.js";
 import {
   type Call,
@@ -118,7 +119,7 @@ type Table<N extends keyof Calls> = {
 
 /** The calls about waiting, in which the drivers differ. */
 export type Scheduling = "self" | "sleep" | "yieldToLoop" | "all" | "every" | "lockKey";
-type Instant = "now" | "monotonic" | "random" | "agentDir" | "processMark" | "signal";
+type Instant = "now" | "realNow" | "monotonic" | "random" | "agentDir" | "processMark" | "signal";
 
 const IO_CALLS: Table<Exclude<keyof Calls, Scheduling | Instant>> = {
   native: (request) => request,
@@ -210,7 +211,8 @@ let randomUsed = randomPool.length;
 
 export const INSTANT_CALLS: Pick<Calls, Instant> = {
   now: () => Date.now(),
-  monotonic: () => performance.now(),
+  realNow,
+  monotonic,
   random() {
     if (randomUsed === randomPool.length) {
       process.getBuiltinModule("node:crypto").randomFillSync(randomPool);

@@ -61,7 +61,7 @@ function* fillFile(file: File, data: Uint8Array, { durable, permissions }: Write
  * their forerunners: the same tick, the same size and a reused inode. Where times cannot be set, that risk stays.
  */
 export function* bumpMtime(path: string, versions: readonly Stat[]): Op<void> {
-  const now = yield* sys.now();
+  const now = yield* sys.realNow();
   const recent = versions.filter((stat) => Math.abs(now - stat.ctimeMs) < tickMs(stat));
   if (recent.length > 0) yield* faultOf(sys.touch(path, Math.max(now, ...recent.map((stat) => stat.mtimeMs)) + 0.01));
 }

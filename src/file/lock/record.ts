@@ -23,7 +23,7 @@ export interface LockSnapshot {
 
 export function* newOwner(): Op<Owner> {
   const { identity } = yield* sys.self();
-  return { pid: identity.pid, ts: yield* sys.now(), token: yield* newToken(), identity };
+  return { pid: identity.pid, ts: yield* sys.realNow(), token: yield* newToken(), identity };
 }
 
 const identityTexts = new WeakMap<Identity, string>();

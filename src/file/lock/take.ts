@@ -92,7 +92,7 @@ function* contend(path: string, wait: LockWait, began: number, statedMs: number)
       throw new RunStoreError("LOCK_DEADLOCK", message, { path });
     }
     const leftMs = began + wait.timeoutMs - (yield* sys.monotonic());
-    if (leftMs <= 0) throw timedOut(path, statedMs, blocker, yield* sys.now());
+    if (leftMs <= 0) throw timedOut(path, statedMs, blocker, yield* sys.realNow());
     const jitter = 0.5 + Number.parseInt((yield* sys.random()).slice(-2), 16) / 256;
     yield* sys.sleep(Math.min(pauseMs * jitter, leftMs), wait.signal);
     pauseMs = Math.min(pauseMs * 2, LONGEST_PAUSE_MS);

@@ -72,7 +72,7 @@ export function* verdictOn({ owner, stat }: LockSnapshot, leaseMs: number, watch
   const heldHere = owner !== undefined && held.has(owner.token);
   return decideVerdict(owner, {
     self,
-    now: yield* sys.now(),
+    now: yield* sys.realNow(),
     mtimeMs: stat.mtimeMs,
     watchedMs,
     probe,

@@ -81,7 +81,7 @@ export function* checkTransient(
   // Outside `.runstore`, a folder with such a name may be a flow's, or a run's context or workspace.
   const isBin = isRunBin(name) && segments[0] !== CONTEXTS && segments[0] !== WORKSPACES;
   if (stat.kind === "folder" && !isOwn && !isBin) return undefined;
-  const given = isTrash && Math.abs((yield* sys.now()) - stat.ctimeMs) > TRASH_MS;
+  const given = isTrash && Math.abs((yield* sys.realNow()) - stat.ctimeMs) > TRASH_MS;
   if (!given && !(isTrash && !TEMP.test(name)) && !(yield* isAbandoned(name, stat, quietMs))) return undefined;
   // Its owner may have finished with it, and ended, since the first `lstat`.
   if (!(yield* sys.lstat(path))) return undefined;
@@ -109,7 +109,7 @@ function* isAbandoned(name: string, stat: Stat, quietMs: number): Op<boolean> {
   const dead = !isPid(pid) || (yield* sys.probe(pid)).state === "dead";
   const isOurs = token.length === TOKEN_LENGTH;
   if (isOurs && token.startsWith(machineTag((yield* sys.self()).identity))) return dead;
-  const ageMs = (yield* sys.now()) - stat.mtimeMs;
+  const ageMs = (yield* sys.realNow()) - stat.mtimeMs;
   // Our token shows that the pid is from another boot or container, where small pids are the rule.
   return isOurs ? ageMs > (dead ? QUIET_MS : DAY_MS) : dead && ageMs > quietMs;
 }
@@ -117,9 +117,9 @@ function* isAbandoned(name: string, stat: Stat, quietMs: number): Op<boolean> {
 /** An upload holds its lock for as long as its stream lasts. */
 function* checkLock(store: Context, path: string, isUpload: boolean): Op<Leftover | undefined> {
   const seen = yield* readLock(path);
-  if (!seen || (!seen.owner && Math.abs((yield* sys.now()) - seen.stat.mtimeMs) < NAMELESS_MS)) return undefined;
+  if (!seen || (!seen.owner && Math.abs((yield* sys.realNow()) - seen.stat.mtimeMs) < NAMELESS_MS)) return undefined;
   const verdict = yield* verdictOn(seen, store.leaseMs);
-  const heldMs = seen.owner && !isUpload ? (yield* sys.now()) - seen.owner.ts : 0;
+  const heldMs = seen.owner && !isUpload ? (yield* sys.realNow()) - seen.owner.ts : 0;
   if (!verdict.ownerIsGone && heldMs < LONG_HELD_MS) return undefined;
   // A living owner may have released it since it was read.
   const again = yield* readLock(path);

@@ -153,7 +153,10 @@ export interface Calls {
   /** Taskflow's per-user folder, read afresh at each call. */
   agentDir(): string;
 
+  /** For the times that callers see, and the rules that go by them. It follows a `Date` that a test has faked. */
   now(): number;
+  /** For leases, and for whatever is compared with the times of files and processes. No fake moves it. */
+  realNow(): number;
   monotonic(): number;
   /** 24 random hex digits. */
   random(): string;

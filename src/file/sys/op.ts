@@ -40,7 +40,7 @@ export const sys: Sys = {
   ...calls("lstat", "lstatAll", "realpath", "readdir", "subfolders", "mkdir", "rmdir", "unlink", "rename", "link"),
   ...calls("touch", "syncFolder", "openFolder", "closeFolder", "unlockFolder", "renameOddNames"),
   ...calls("self", "probe", "processes", "processMark", "signal", "git", "agentDir"),
-  ...calls("now", "monotonic", "random", "sleep", "yieldToLoop", "all", "every", "lockKey"),
+  ...calls("now", "realNow", "monotonic", "random", "sleep", "yieldToLoop", "all", "every", "lockKey"),
 };
 
 /** `sys.all`, with its types. */

@@ -80,7 +80,7 @@ export class Audit {
 
   /** Puts off a check of something that was changed at `time` until whoever changed it has had time to finish. */
   *onceSettled(time: number, check: Op<void>): Op<void> {
-    const ageMs = (yield* sys.now()) - time;
+    const ageMs = (yield* sys.realNow()) - time;
     if (Math.abs(ageMs) > SETTLE_MS) return yield* this.check(check);
     this.postponed.push(check);
     this.settledAt = Math.max(this.settledAt, (yield* sys.monotonic()) + SETTLE_MS - Math.max(0, ageMs));

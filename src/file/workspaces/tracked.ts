@@ -100,7 +100,7 @@ function* findTree(
   // A listing leaves out what is hidden from us, and what has started since.
   const probes = new Map<number, Probe>();
   for (const { pid } of members) if (!readable.has(pid)) probes.set(pid, yield* sys.probe(pid));
-  const now = yield* sys.now();
+  const now = yield* sys.realNow();
   const family = findDescendants(members, {
     processes,
     probes,
@@ -117,7 +117,11 @@ export function* track(store: Context, id: RunId, pid: number): Op<void> {
   const listing = yield* listProcesses(false);
   const group = listing.state === "listed" ? listing.processes.find((each) => each.pid === pid)?.group : undefined;
   const earlier = tracked.own?.members.filter((member) => member.pid !== pid) ?? [];
-  const family = yield* findTree([...earlier, { pid, start, group, via: pid, seenAt: yield* sys.now() }], listing, []);
+  const family = yield* findTree(
+    [...earlier, { pid, start, group, via: pid, seenAt: yield* sys.realNow() }],
+    listing,
+    [],
+  );
   yield* saveMembers(store, id, tracked, family.members);
 }
 

@@ -1,6 +1,7 @@
 // Claiming, cancelling and recovering. An owner is dead once its lease has run out by the server's clock.
 
 import { hostname } from "node:os";
+import { monotonic } from "../../core/async/clock.js";
 import {
   type ClaimRequest,
   canBeCancelled,
@@ -30,7 +31,7 @@ export async function claimRun(
     if (!from) throw runNotFound(id);
     const row = encodeRow(resumed(from, Date.now()));
     await writeRun(db, sql, row, { inheritCreatedAt: !stored && create?.inheritCreatedAt });
-    const renewedAt = performance.now();
+    const renewedAt = monotonic();
     const [lease] = await sql<[string]>(
       `INSERT INTO ${db.schema}.leases (run_id, fence, pid, host, claimed_at, expires_at)
        VALUES ($1, nextval($2), $3, $4, $5, ${expiryIn("$6")}) RETURNING fence`,

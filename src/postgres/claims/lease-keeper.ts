@@ -1,6 +1,7 @@
 // The work that goes on between calls, on one connection beside the pool: listening for notifications, renewing all of the
 // store's leases in one statement, and looking for cancel requests. It runs only while there is a claim or a watch.
 
+import { after, type Cancel, monotonic } from "../../core/async/clock.js";
 import { POLL_MS, type RunId, refreshIntervalMs, type WaitOptions } from "../../core/index.js";
 import { Connection, type Sql } from "../connection/connection.js";
 import type { Database } from "../connection/database.js";
@@ -26,7 +27,7 @@ export class LeaseKeeper {
   readonly holders = new Set<LeaseHolder>();
   private readonly renewEveryMs: number;
   private listening?: Client;
-  private timer?: NodeJS.Timeout;
+  private cancelTimer?: Cancel;
   private round?: Promise<void>;
   private again = false;
   private closed = false;
@@ -41,7 +42,7 @@ export class LeaseKeeper {
   /** Returns the function that stops it. */
   listen(listener: Listener): () => void {
     this.notifications.listeners.add(listener);
-    if (!this.timer && !this.round) this.wake();
+    if (!this.cancelTimer && !this.round) this.wake();
     return () => this.notifications.listeners.delete(listener);
   }
 
@@ -59,20 +60,20 @@ export class LeaseKeeper {
 
   async close(): Promise<void> {
     this.closed = true;
-    clearTimeout(this.timer);
+    this.cancelTimer?.();
     await this.round;
   }
 
   private wake(): void {
-    clearTimeout(this.timer);
-    this.timer = undefined;
+    this.cancelTimer?.();
+    this.cancelTimer = undefined;
     this.again = this.round !== undefined;
     if (this.round || this.closed || this.notifications.listeners.size === 0) return;
     this.round = this.runRound().then(() => {
       this.round = undefined;
       // Between two rounds nothing keeps the process alive.
       const pauseMs = this.again ? 0 : Math.min(POLL_MS, this.renewEveryMs / 2);
-      this.timer = setTimeout(() => this.wake(), pauseMs).unref();
+      this.cancelTimer = after(pauseMs, () => this.wake(), { keepsAlive: false });
     });
   }
 
@@ -90,7 +91,7 @@ export class LeaseKeeper {
     // The server may have no room for one more connection.
     if ((await visit(source.side)) || (this.holders.size > 0 && (await visit(source.pool)))) return;
     // An owner that is cut off stops before another process may take its run.
-    const safeSince = performance.now() - (settings.leaseMs - this.renewEveryMs);
+    const safeSince = monotonic() - (settings.leaseMs - this.renewEveryMs);
     for (const holder of this.holders) if (holder.renewedAt < safeSince) holder.lose();
   }
 
@@ -107,7 +108,7 @@ export class LeaseKeeper {
     const holders = [...this.holders];
     const claims = [holders.map(({ id }) => id), holders.map(({ fence }) => fence)];
     const ours = "run_id = ANY ($1) AND fence = ANY ($2)";
-    const now = performance.now();
+    const now = monotonic();
     if (holders.some(({ renewedAt }) => now - renewedAt >= this.renewEveryMs)) {
       // A lease that is locked is being ended, and must not hold up the others.
       const rows = await sql(

@@ -1,7 +1,8 @@
 // Borrowing one connection. No call borrows a second while it has one, so a pool of any size cannot deadlock.
 
 import { whenAborted } from "../../core/async/abort.js";
-import { aborted, checkNotAborted, MAX_TIMER_MS, RunStoreError } from "../../core/index.js";
+import { after, nextTurn } from "../../core/async/clock.js";
+import { aborted, checkNotAborted, RunStoreError } from "../../core/index.js";
 import { RetryableError, translate } from "./failure.js";
 import type { Client, Pool, Source } from "./pool.js";
 
@@ -76,7 +77,7 @@ export class Connection {
       let waiting = true;
       const stop = (): void => {
         waiting = false;
-        clearTimeout(timer);
+        cancel();
         unlisten();
       };
       const fail = (error: unknown, broken: boolean): void => {
@@ -90,7 +91,7 @@ export class Connection {
         fail(new RetryableError("broken", new RunStoreError("TIMEOUT", message)), true);
       };
       // If the event loop was blocked, the answer may be there and not yet read.
-      const timer = setTimeout(() => setImmediate(giveUp), Math.min(answerMs, MAX_TIMER_MS));
+      const cancel = after(answerMs, () => nextTurn().then(giveUp));
       const unlisten = whenAborted(signal, () => fail(aborted(signal as AbortSignal), true));
       work.then(
         (value) => {

@@ -1,5 +1,6 @@
 // Reads and writes that ride out broken connections. A write takes effect once, or says that it cannot tell.
 
+import { monotonic } from "../../core/async/clock.js";
 import { sleep } from "../../core/async/sleep.js";
 import { quote, RunStoreError } from "../../core/errors.js";
 import { LEASE_MS, LOCK_TIMEOUT_MS, MAX_TIMER_MS, type Settings, type WaitOptions } from "../../core/index.js";
@@ -199,7 +200,7 @@ export class Database {
 
   private async settle(token: CommitToken, deadline: number, signal?: AbortSignal): Promise<string | undefined> {
     // A call that was aborted still gets a moment to learn its outcome.
-    const leftMs = Math.max(GRACE_MS, deadline - performance.now());
+    const leftMs = Math.max(GRACE_MS, deadline - monotonic());
     const options = signal?.aborted ? { timeoutMs: 0 } : { signal, timeoutMs: leftMs };
     try {
       return await this.read(options, (sql) => this.tokens.settle(sql, token));
@@ -212,19 +213,19 @@ export class Database {
 
   private async withRetries<T>(options: WaitOptions, work: (attempt: Attempt) => Promise<T>): Promise<T> {
     const { signal, timeoutMs = this.settings.timeoutMs } = options;
-    const deadline = performance.now() + timeoutMs;
+    const deadline = monotonic() + timeoutMs;
     for (let tries = 1; ; tries++) {
       // Even a call without a limit must leave a connection that has gone silent.
-      const leftMs = timeoutMs > MAX_TIMER_MS ? LOCK_TIMEOUT_MS * tries : Math.max(0, deadline - performance.now());
+      const leftMs = timeoutMs > MAX_TIMER_MS ? LOCK_TIMEOUT_MS * tries : Math.max(0, deadline - monotonic());
       const connection = new Connection(this.source, { answerMs: leftMs + GRACE_MS, signal });
       try {
         return await work({ connection, deadline, lockMs: Math.min(MAX_TIMER_MS, Math.ceil(leftMs) || 1) });
       } catch (error) {
         if (!(error instanceof RetryableError)) throw error;
         // A server that has never answered is more likely mistyped than restarting.
-        if (performance.now() >= deadline || (error.kind === "unreachable" && !this.found)) throw error.error;
+        if (monotonic() >= deadline || (error.kind === "unreachable" && !this.found)) throw error.error;
       }
-      const pauseMs = Math.min(MAX_PAUSE_MS, 2 ** tries, deadline - performance.now()) * (0.5 + Math.random() / 2);
+      const pauseMs = Math.min(MAX_PAUSE_MS, 2 ** tries, deadline - monotonic()) * (0.5 + Math.random() / 2);
       await sleep(Math.max(0, pauseMs), signal);
     }
   }

@@ -3,6 +3,7 @@
 // A notification follows its commit instead of being part of it. Transactions that notify commit one at a time across the
 // whole server, each with its own wait for the disk.
 
+import { after, type Cancel } from "../../core/async/clock.js";
 import { digest } from "../../core/data/hash.js";
 import type { RunId } from "../../core/index.js";
 import type { Database } from "./database.js";
@@ -23,7 +24,7 @@ export class Notifications {
   readonly listeners = new Set<Listener>();
   private readonly unsent = new Set<string>();
   private sending?: Promise<void>;
-  private pause?: NodeJS.Timeout;
+  private cancelPause?: Cancel;
 
   constructor(private readonly db: Database) {
     this.channel = `runstore_${digest(db.schemaName).slice(0, 32)}`;
@@ -42,17 +43,18 @@ export class Notifications {
 
   async close(): Promise<void> {
     await this.sending;
-    clearTimeout(this.pause);
+    this.cancelPause?.();
     if (this.unsent.size > 0) await this.send();
   }
 
   private sendSoon(): void {
     if (this.unsent.size === 0) return;
     this.sending ??= this.send().then(() => {
-      this.pause = setTimeout(() => {
+      const resume = (): void => {
         this.sending = undefined;
         this.sendSoon();
-      }, SPACING_MS).unref();
+      };
+      this.cancelPause = after(SPACING_MS, resume, { keepsAlive: false });
     });
   }
 

@@ -2,6 +2,7 @@
 // awaited. A stream for `writeOutput` fills an upload, which has a lease and becomes the output in its last step.
 
 import type { Upload } from "../../api/backend.js";
+import { after, type Cancel } from "../../core/async/clock.js";
 import { quote, type RunId, RunStoreError, refreshIntervalMs, type WaitOptions } from "../../core/index.js";
 import {
   type AppendPart,
@@ -28,7 +29,7 @@ interface Held {
 export class OutputWriter implements Upload {
   private readonly table: string;
   private upload?: string;
-  private heartbeat?: NodeJS.Timeout;
+  private stopHeartbeat?: Cancel;
 
   constructor(
     private readonly store: Store,
@@ -60,11 +61,12 @@ export class OutputWriter implements Upload {
       await this.renew(sql, blob);
       return blob;
     });
+    const schedule = (): Cancel => after(refreshIntervalMs(db.settings.leaseMs), beat, { keepsAlive: false });
     const beat = async (): Promise<void> => {
       await succeeds(db.read({ timeoutMs: 0 }, (sql) => this.renew(sql, this.upload)));
-      this.heartbeat?.refresh();
+      this.stopHeartbeat &&= schedule();
     };
-    this.heartbeat = setTimeout(beat, refreshIntervalMs(db.settings.leaseMs)).unref();
+    this.stopHeartbeat = schedule();
     return this;
   }
 
@@ -86,8 +88,8 @@ export class OutputWriter implements Upload {
   }
 
   async end(): Promise<void> {
-    clearTimeout(this.heartbeat);
-    this.heartbeat = undefined;
+    this.stopHeartbeat?.();
+    this.stopHeartbeat = undefined;
     if (this.upload === undefined) return;
     const text = `DELETE FROM ${this.table} WHERE blob = $1 AND kind = 'upload'`;
     await succeeds(this.store.db.read({ timeoutMs: 0 }, (sql) => sql(text, [this.upload])));

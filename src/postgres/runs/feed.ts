@@ -5,6 +5,7 @@
 // the previous round's snapshot could not see: the ones that were then under way, and all later ones.
 
 import type { Feed } from "../../api/backend.js";
+import { realNow } from "../../core/async/clock.js";
 import { ChangeTracker } from "../../core/runs/change-tracker.js";
 import type { RunChange, Selection } from "../../core/runs/query.js";
 import type { RunSummary } from "../../core/runs/summary.js";
@@ -45,7 +46,7 @@ export class SnapshotFeed implements Feed {
       const [[snapshot, standby] = []] = await sql<[string, string]>(
         "SELECT pg_current_snapshot(), pg_is_in_recovery()",
       );
-      const now = { losses: db.source.losses, at: Date.now() };
+      const now = { losses: db.source.losses, at: realNow() };
       // A server that has crashed or taken over may use a transaction's number again.
       const unbroken = mark?.losses === now.losses && now.at - mark.at < REMOVALS_KEPT_MS / 2;
       if (!unbroken || !snapshot) await this.compareAll(sql);

@@ -1,5 +1,6 @@
 // What follows a write: a notification, and once a minute in one of all the processes, a pass of retention.
 
+import { after, type Cancel, monotonic } from "../../core/async/clock.js";
 import { sleep } from "../../core/async/sleep.js";
 import { isStoreError, type RunId, RunStoreError } from "../../core/index.js";
 import { SWEEP_EVERY_MS } from "../../core/retention/policy.js";
@@ -21,14 +22,14 @@ export class BackgroundSweeper implements Maintenance {
   }
   async afterWrite(store: Store, id: RunId): Promise<void> {
     store.notifications.announce("run", id);
-    if (this.pass || performance.now() - this.askedAt < SWEEP_EVERY_MS) return;
-    this.askedAt = performance.now();
+    if (this.pass || monotonic() - this.askedAt < SWEEP_EVERY_MS) return;
+    this.askedAt = monotonic();
     const pass = this.sweepIfDue(store, id).finally(() => (this.pass = undefined));
     this.pass = pass;
     // The timer keeps the process alive while the write is pending. After it, the pass's pauses let the process end.
-    let timer: NodeJS.Timeout | undefined;
-    await Promise.race([pass, new Promise((resolve) => (timer = setTimeout(resolve, MAX_WAIT_MS)))]);
-    clearTimeout(timer);
+    let cancel: Cancel | undefined;
+    await Promise.race([pass, new Promise<void>((resolve) => (cancel = after(MAX_WAIT_MS, resolve)))]);
+    cancel?.();
   }
 
   async close(): Promise<void> {
