@@ -14,6 +14,7 @@ export { type ErrorCode, RunStoreError } from "./core/errors.js";
 export type { EventRecord, ReadEventsOptions } from "./core/events.js";
 export { newRunId } from "./core/ids.js";
 export type { WaitOptions } from "./core/options.js";
+export type { FollowOutputOptions, OutputChunk } from "./core/outputs/follow.js";
 export type { OutputPage, ReadOutputOptions } from "./core/outputs/paging.js";
 export type { OutputData, OutputInfo, OutputOptions, OutputResult } from "./core/outputs/rules.js";
 export type { Problem, ProblemCode } from "./core/problems.js";

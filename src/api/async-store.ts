@@ -2,6 +2,7 @@ import { checkOptions, checkRunId, publicError, type WaitOptions } from "../core
 import { checkOutputName, isStream } from "../core/outputs/rules.js";
 import type { AsyncBackend } from "./backend.js";
 import { openSession, sharedMethods } from "./facade.js";
+import { followOutput } from "./follow-output.js";
 import type { Lifetime } from "./lifetime.js";
 import { liveRun } from "./live-run.js";
 import { appendStream, type OutputTarget, readStream, writeStream } from "./output-streams.js";
@@ -44,6 +45,7 @@ export function asyncStore(backend: AsyncBackend, lifetime: Lifetime): RunStore 
         ? call("appendOutput", runId, () => appendStream(target(runId, name, options), data))
         : shared.appendOutput(runId, name, data, options),
     openOutput: (runId, name, options) => call("openOutput", runId, () => readStream(target(runId, name, options))),
+    followOutput: (runId, name, options = {}) => followOutput(backend, lifetime, runId, name, options),
     readEvents: (runId, options = {}) => streamEvents(backend, lifetime, runId, options),
     close,
     [Symbol.asyncDispose]: close,

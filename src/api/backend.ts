@@ -49,6 +49,7 @@ export interface Backend<M extends Mode> {
   /** Runs `read` over one version of the output. */
   readOutput<T>(id: RunId, name: OutputName, read: (size: number) => Reads<T>, wait: WaitOptions): Result<M, T>;
   listOutputs(id: RunId, wait: WaitOptions): Result<M, OutputInfo[]>;
+  deleteOutput(id: RunId, name: OutputName, wait: WaitOptions): Result<M, Removal>;
 
   appendEvents(id: RunId, lines: Buffer, wait: WaitOptions): Result<M, void>;
   /** The reader's next page. */
@@ -80,6 +81,8 @@ export interface Session<M extends Mode> {
 export interface AsyncBackend extends Backend<"async"> {
   beginUpload(id: RunId, name: OutputName, wait: WaitOptions): Promise<Upload>;
   openOutput(id: RunId, name: OutputName, wait: WaitOptions): Promise<StoredBytes>;
+  /** `readOutput` for a follower. */
+  pollOutput<T>(id: RunId, name: OutputName, read: CutReader<T>, wait: WaitOptions): Promise<T>;
   /** Calls `notify` when something may have changed. That only saves waiting for the next poll, so it may miss. */
   subscribe(topic: Topic, notify: () => void): Subscription;
   /** Returns a function to poll, which gives the run once it is not running. */
@@ -95,14 +98,20 @@ export interface Upload {
   end(): Promise<void>;
 }
 
+/** Reads an output that may have been cut under any of the recorded limits. */
+export type CutReader<T> = (size: number, limits: readonly number[]) => Reads<T>;
+
 export interface StoredBytes {
   readonly size: number;
   read(position: number, length: number): Promise<Buffer>;
   close?(): Promise<void>;
 }
 
-/** Without an id, any run's. */
-export type Topic = { readonly kind: "run"; readonly id?: RunId } | { readonly kind: "events"; readonly id: RunId };
+/** Without an id, any run's. That of an output takes in its run's. */
+export type Topic =
+  | { readonly kind: "run"; readonly id?: RunId }
+  | { readonly kind: "events"; readonly id: RunId }
+  | { readonly kind: "output"; readonly id: RunId; readonly name: OutputName };
 
 export interface Subscription {
   /** Called before each poll. */

@@ -105,6 +105,10 @@ export function sharedMethods<M extends Mode>(backend: Backend<M>, call: Caller<
       ),
     listOutputs: (runId: string, options?: WaitOptions) =>
       onRun<OutputInfo[]>("listOutputs", runId, (id) => backend.listOutputs(id, checkWait(options))),
+    deleteOutput: (runId: string, name: string, options?: WaitOptions) =>
+      onRun<Removal>("deleteOutput", runId, (id) =>
+        backend.deleteOutput(id, checkOutputName(name), checkWait(options)),
+      ),
 
     appendEvents: (runId: string, events: unknown, options?: WaitOptions) =>
       onRun<void>("appendEvents", runId, (id) => backend.appendEvents(id, encodeEvents(events), checkWait(options))),

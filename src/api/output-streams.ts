@@ -8,6 +8,7 @@ import { Truncator } from "../core/outputs/truncate.js";
 import type { AsyncBackend, Upload } from "./backend.js";
 
 const PIECE_BYTES = MIB;
+/** A source that never waits would otherwise keep the event loop, and so the storing of its pieces, from going on. */
 const MAX_BATCH_PIECES = 4096;
 const ignore = (): void => undefined;
 
@@ -16,6 +17,9 @@ class Source {
   private readonly iterator: AsyncIterator<unknown>;
   private first?: Promise<IteratorResult<unknown>>;
   private done = false;
+  private failure?: { readonly error: unknown };
+  private interrupt?: (error: unknown) => void;
+  private readonly stopListening: () => void;
 
   constructor(
     private readonly data: AsyncIterable<unknown>,
@@ -24,32 +28,36 @@ class Source {
     this.iterator = data[Symbol.asyncIterator]();
     this.first = Promise.resolve(this.iterator.next());
     this.first.catch(ignore);
+    this.stopListening = whenAborted(signal, () => this.fail(aborted(signal as AbortSignal)));
   }
 
-  /** Undefined at the end. The signal ends the wait even if the stream has stalled. */
+  /** Undefined at the end. */
   async next(): Promise<Buffer | undefined> {
-    const { signal } = this;
-    checkNotAborted(signal);
+    checkNotAborted(this.signal);
+    if (this.failure) throw this.failure.error;
     const coming = this.first ?? Promise.resolve(this.iterator.next());
     this.first = undefined;
-    const step = await (signal ? unlessAborted(coming, signal) : coming);
+    const step = await new Promise<IteratorResult<unknown>>((resolve, reject) => {
+      this.interrupt = reject;
+      coming.then(resolve, reject);
+    });
     this.done = step.done === true;
     return this.done ? undefined : bytesOf("each piece of data", step.value);
   }
 
+  /** Makes `next` throw, even if the stream has stalled. */
+  fail(error: unknown): void {
+    this.failure ??= { error };
+    this.interrupt?.(error);
+  }
+
   /** Not awaited, and a Node stream is destroyed as well: a stalled iterator would never get to its `return`. */
   close(): void {
+    this.stopListening();
     if (this.done) return;
     Promise.resolve(this.iterator.return?.()).catch(ignore);
     (this.data as Partial<Readable>).destroy?.();
   }
-}
-
-function unlessAborted<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
-  return new Promise((resolve, reject) => {
-    const stopListening = whenAborted(signal, () => reject(aborted(signal)));
-    work.then(resolve, reject).finally(stopListening);
-  });
 }
 
 export interface OutputTarget {
@@ -99,10 +107,7 @@ export async function appendStream(
   const source = new Source(data, wait.signal);
   try {
     await append(Buffer.alloc(0), "whole");
-    const store = (piece: Buffer): Promise<unknown> => append(piece, "middle");
-    // A generator may count on its last piece being stored when it is resumed. A Node stream reads ahead in any case.
-    if ("readableLength" in data) await storeInBatches(source, store);
-    else for (let piece = await source.next(); piece; piece = await source.next()) await store(piece);
+    await storeInBatches(source, (batch) => append(batch, "middle"));
     return await append(Buffer.alloc(0), "end");
   } finally {
     source.close();
@@ -124,12 +129,12 @@ async function storeInBatches(source: Source, store: (batch: Buffer) => Promise<
   }
   try {
     for (let piece = await source.next(); piece; piece = await source.next()) {
-      pieces.push(piece);
+      // A generator may reuse its buffer once it is resumed.
+      pieces.push(Buffer.from(piece));
       bytes += piece.length;
       if (!storing) {
         storing = drain();
-        // Ends the wait for the next piece.
-        storing.catch(() => source.close());
+        storing.catch((error) => source.fail(error));
       }
       if (bytes >= PIECE_BYTES || pieces.length >= MAX_BATCH_PIECES) await storing;
     }

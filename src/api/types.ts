@@ -2,6 +2,7 @@ import type { Readable } from "node:stream";
 import type { ClaimOptions, RecoverOptions, RunOwner } from "../core/claims/rules.js";
 import type { EventRecord, ReadEventsOptions } from "../core/events.js";
 import type { Problem, WaitOptions } from "../core/index.js";
+import type { FollowOutputOptions, OutputChunk } from "../core/outputs/follow.js";
 import type { OutputPage, ReadOutputOptions } from "../core/outputs/paging.js";
 import type { OutputData, OutputInfo, OutputOptions, OutputResult } from "../core/outputs/rules.js";
 import type { DeleteOptions, PruneOptions, PruneResult, Retention } from "../core/retention/policy.js";
@@ -83,6 +84,10 @@ export interface RunStore<R extends Run = Run> extends AsyncDisposable {
   openOutput(runId: string, name: string, options?: WaitOptions): Promise<Readable>;
   /** In order of name. */
   listOutputs(runId: string, options?: WaitOptions): Promise<OutputInfo[]>;
+  /** The output's text as it is written, until the run has ended. The output need not exist yet. */
+  followOutput(runId: string, name: string, options?: FollowOutputOptions): AsyncIterable<OutputChunk>;
+  /** Removes one output, and frees its share of the quota. */
+  deleteOutput(runId: string, name: string, options?: WaitOptions): Promise<Removal>;
   appendEvents(runId: string, events: readonly object[], options?: WaitOptions): Promise<void>;
   /** The run's events, oldest first, each with the cursor to resume after it. */
   readEvents(runId: string, options?: ReadEventsOptions): AsyncIterable<EventRecord>;
@@ -130,7 +135,7 @@ export interface LiveRunSync<R extends Run = Run>
 }
 
 /** What streams or waits for another process, and so has no synchronous form. */
-type AsyncOnly = "waitForRun" | "watchRuns" | "openOutput" | typeof Symbol.asyncDispose;
+type AsyncOnly = "waitForRun" | "watchRuns" | "openOutput" | "followOutput" | typeof Symbol.asyncDispose;
 
 export interface FileRunStoreSync<R extends Run = Run>
   extends Synchronous<

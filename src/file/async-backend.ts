@@ -8,9 +8,10 @@ import { readAt } from "./fs/index.js";
 import { IndexFeed } from "./index/feed.js";
 import { filesOf } from "./index/reread.js";
 import { metaPath, tracePath } from "./layout.js";
-import { openOutputFile, withOutputLocked } from "./outputs/outputs.js";
+import { outputPath } from "./outputs/folder.js";
+import { openOutputFile, pollOutput, withOutputLocked } from "./outputs/outputs.js";
 import { advanceUpload, beginUpload, endUpload } from "./outputs/upload.js";
-import { RESOURCES } from "./resources.js";
+import { RESOURCES, resourcePath } from "./resources.js";
 import { loadRun } from "./runs/list.js";
 import { locate } from "./runs/locate.js";
 import type { Store } from "./store.js";
@@ -20,10 +21,14 @@ import { type Op, sys } from "./sys/index.js";
 const REREAD_MS = 2000;
 
 export function asyncFileBackend(store: Store, run: Driver<"async">["run"]): AsyncBackend {
-  function* pathsOf({ kind, id }: Topic): Op<[folders: string[], files: string[]]> {
+  function* pathsOf(topic: Topic): Op<[folders: string[], files: string[]]> {
+    const { kind, id } = topic;
     if (id === undefined) return [[store.root, metaPath(store), metaPath(store, RESOURCES.log.folder)], []];
     const { copies } = yield* locate(store, id);
-    return [[], copies.map(({ dir, path }) => (kind === "run" ? path : tracePath(store, dir, id)))];
+    const files = copies.map(({ dir, path }) => (kind === "events" ? tracePath(store, dir, id) : path));
+    if (topic.kind !== "output") return [[], files];
+    const folder = resourcePath(store, "outputs", id);
+    return [[], [...files, folder, outputPath(folder, topic.name)]];
   }
 
   return {
@@ -41,6 +46,7 @@ export function asyncFileBackend(store: Store, run: Driver<"async">["run"]): Asy
       const read = (position: number, length: number) => run(readAt(file, position, length));
       return { size: stat.size, read, close: () => run(sys.close(file)) };
     },
+    pollOutput: (id, name, read) => run(pollOutput(store, id, name, read)),
     subscribe(topic, notify) {
       const notifier = new ChangeNotifier(notify);
       return { renew: async () => notifier.watch(...(await run(pathsOf(topic)))), close: () => notifier.close() };

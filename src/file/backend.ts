@@ -4,7 +4,7 @@ import { claimRun, requestCancel } from "./claims/claim.js";
 import { getOwner, recoverRuns } from "./claims/recover.js";
 import type { FileSession } from "./claims/session.js";
 import { appendEvents, readEvents } from "./events/events.js";
-import { appendOutput, listOutputs, readOutput, writeOutput } from "./outputs/outputs.js";
+import { appendOutput, deleteOutput, listOutputs, readOutput, writeOutput } from "./outputs/outputs.js";
 import { resourcePath } from "./resources.js";
 import { getRetention, setRetention } from "./retention/config.js";
 import { deleteRun, prune } from "./retention/prune.js";
@@ -75,6 +75,7 @@ export function fileBackend<M extends Mode>(store: Store, driver: Driver<M>): Ba
     appendOutput: bind(appendOutput),
     readOutput: (id, name, read) => run(readOutput(store, id, name, read)),
     listOutputs: bind(listOutputs),
+    deleteOutput: bind(deleteOutput),
     appendEvents: bind(appendEvents),
     readEvents: bind(readEvents),
     getRetention: bind(getRetention),

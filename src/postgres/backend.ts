@@ -2,7 +2,7 @@
 import type { AsyncBackend } from "../api/backend.js";
 import { claimRun, getOwner, recoverRuns, requestCancel } from "./claims/claims.js";
 import { appendEvents, readEvents } from "./events.js";
-import { listOutputs, openOutput, withOutput } from "./outputs/outputs.js";
+import { deleteOutput, listOutputs, openOutput, outputKey, pollOutput, withOutput } from "./outputs/outputs.js";
 import { OutputWriter } from "./outputs/writer.js";
 import { getRetention, setRetention } from "./retention/config.js";
 import { deleteRun } from "./retention/delete.js";
@@ -41,6 +41,8 @@ export function postgresBackend(store: Store): AsyncBackend {
       withOutput(store, id, name, wait, (blobs, output) => blobs.readWith(output, read(output.size))),
     openOutput: bind(openOutput),
     listOutputs: bind(listOutputs),
+    pollOutput: bind(pollOutput),
+    deleteOutput: bind(deleteOutput),
     appendEvents: bind(appendEvents),
     readEvents: bind(readEvents),
     getRetention: (wait) => getRetention(db, wait),
@@ -49,11 +51,16 @@ export function postgresBackend(store: Store): AsyncBackend {
     verify: bind(verify),
     pollRun: (id) => (wait) => loadIfStopped(store, id, wait),
     openFeed: (selection) => new SnapshotFeed(db, selection),
-    subscribe: ({ kind, id }, notify) => ({
-      close: leases.listen((heard, about) => {
-        if (heard === undefined || (heard === kind && (id === undefined || about === id))) notify();
-      }),
-    }),
+    subscribe(topic, notify) {
+      const { kind, id } = topic;
+      const [ofRun, key] = topic.kind === "output" ? ["run", outputKey(topic.id, topic.name)] : [kind];
+      return {
+        close: leases.listen((heard, about) => {
+          const isOfRun = heard === ofRun && (id === undefined || about === id);
+          if (heard === undefined || isOfRun || (heard === "output" && about === key)) notify();
+        }),
+      };
+    },
     async close() {
       await maintenance.close();
       const releases = await Promise.allSettled([...leases.holders].map((holder) => holder.release({})));

@@ -48,6 +48,28 @@ describe.each(BACKENDS)("$name", ({ open }) => {
     expect([await store.listOutputs("job"), await collect(store.readEvents("job"))]).toEqual([[], []]);
   });
 
+  test("a deleted output is gone and frees its quota, and the others stay", async () => {
+    const store = await withJob(open, { outputs: { maxCount: 2 } });
+    expect(await store.deleteOutput("job", "a")).toMatchObject({ removed: false, reason: "missing" });
+    for (const name of ["a", "b"]) await store.writeOutput("job", name, name);
+    expect(await store.deleteOutput("job", "a")).toEqual({ removed: true });
+    expect(await codeOf(() => store.readOutput("job", "a"))).toBe("OUTPUT_NOT_FOUND");
+    await store.writeOutput("job", "c", "c");
+    expect((await store.listOutputs("job")).map(({ name }) => name)).toEqual(["b", "c"]);
+    expect(await codeOf(() => store.deleteOutput("other", "a"))).toBe("RUN_NOT_FOUND");
+  });
+
+  test("quotas are exact for a run with many outputs", async () => {
+    const store = await withJob(open, { outputs: { maxCount: 140, maxRunBytes: 200 } });
+    for (let n = 0; n < 140; n++) await store.appendOutput("job", `item-${n}`, "x");
+    expect(await codeOf(() => store.writeOutput("job", "extra", ""))).toBe("QUOTA_EXCEEDED");
+    await store.appendOutput("job", "item-0", "x".repeat(60));
+    expect(await codeOf(() => store.appendOutput("job", "item-1", "x"))).toBe("QUOTA_EXCEEDED");
+    await store.deleteOutput("job", "item-0");
+    await store.writeOutput("job", "extra", "x".repeat(61));
+    expect([(await store.listOutputs("job")).length, (await store.verify()).problems]).toEqual([140, []]);
+  });
+
   test("events of any size resume after a cursor, and a foreign cursor is refused", async () => {
     const store = await withJob(open);
     const events = [{ text: "\0\ud800\n" }, { big: "x".repeat(600_000) }, { n: 3 }];
@@ -99,6 +121,27 @@ describe.each(ASYNCHRONOUS)("$name", ({ open, place }) => {
     await vi.waitFor(async () => expect((await store.readOutput("job", "log")).text).toBe("first "), 30_000);
     stream.end("last");
     expect(await appending).toEqual({ bytes: 10, truncated: false });
+  });
+
+  test("every small piece of a generator is stored, even if it reuses its buffer or fails", async () => {
+    const store = await withJob(open);
+    const broken = new Error("the tool died");
+    async function* pieces() {
+      const piece = Buffer.alloc(1);
+      for (let n = 0; n < 20_000; n++) yield piece.fill(97 + (n % 2));
+      throw broken;
+    }
+    expect(await failureOf(() => store.appendOutput("job", "log", pieces()))).toBe(broken);
+    expect((await store.readOutput("job", "log")).text === "ab".repeat(10_000)).toBe(true);
+  });
+
+  test("a failed write ends the wait for a generator that has stalled", async () => {
+    const store = await withJob(open, { outputs: { maxRunBytes: 3 } });
+    async function* stalling() {
+      yield "too long";
+      await new Promise(() => undefined);
+    }
+    expect(await codeOf(() => store.appendOutput("job", "log", stalling()))).toBe("QUOTA_EXCEEDED");
   });
 
   test("a follower gets new events, and ends when the run is deleted", async () => {

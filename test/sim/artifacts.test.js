@@ -7,7 +7,15 @@ import { advanceUpload, beginUpload, endUpload } from "../../src/file/outputs/up
 import { client, ROOT, unless } from "../races/store-kit.js";
 import { atEveryStep, ENDINGS } from "./every-step.js";
 import { simulate } from "./index.js";
-import { appendEvents, appendOutput, listOutputs, readOutput, saveRun, writeOutput } from "./operations.js";
+import {
+  appendEvents,
+  appendOutput,
+  deleteOutput,
+  listOutputs,
+  readOutput,
+  saveRun,
+  writeOutput,
+} from "./operations.js";
 
 const outputs = checkOutputLimits({ maxOutputBytes: 100, maxRunBytes: 150 });
 const save = (store, flowName = "flow") => saveRun(store, { runId: "r", flowName, status: "completed" });
@@ -57,6 +65,7 @@ const WRITES = [
   ["a replacement", old, (store) => writeOutput(store, "r", "log", "new"), "new"],
   ["a stream", old, (store) => upload(store, "b".repeat(90)), "b".repeat(90)],
   ["an append that cuts", old, (store) => appendOutput(store, "r", "log", "b".repeat(60)), CUT],
+  ["a deletion", old, (store) => deleteOutput(store, "r", "log"), undefined],
 ];
 
 describe.each(Object.entries(ENDINGS))("after %s at any step", (ending, end) => {

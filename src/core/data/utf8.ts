@@ -20,3 +20,9 @@ export function nextCharacter(bytes: Uint8Array, index: number): number {
   while (startOfCharacter(bytes, at) !== at) at++;
   return at;
 }
+
+/** The length of `bytes` without a last character that lacks some of its own. */
+export function endOfWholeCharacters(bytes: Uint8Array): number {
+  const end = Uint8Array.of(...bytes.subarray(-MAX_CONTINUATION_BYTES), 0x80);
+  return bytes.length - (end.length - 1 - startOfCharacter(end, end.length - 1));
+}

@@ -1,8 +1,10 @@
 // The names, limits and quotas of outputs, whatever stores them.
+
 import { invalid, quote, RunStoreError } from "../errors.js";
 import { isRunId, RUN_ID_RULE, type RunId } from "../ids.js";
 import { MIB } from "../limits.js";
 import { checkKeys } from "../options.js";
+import { type Removal, refusal } from "../retention/refusals.js";
 
 /** A limit of 0 means none. */
 export interface OutputOptions {
@@ -10,7 +12,7 @@ export interface OutputOptions {
   maxOutputBytes?: number;
   /** For all the outputs of one run. The default is 64 MiB. */
   maxRunBytes?: number;
-  /** How many outputs one run may have. The default is 128. */
+  /** How many outputs one run may have. The default is 4,096. */
   maxCount?: number;
 }
 
@@ -39,10 +41,10 @@ export type AppendPart = "whole" | "middle" | "end";
 /** Follows the rules of a run id, so that it is as safe in a path. */
 export type OutputName = RunId & { readonly output: true };
 
-export const DEFAULT_OUTPUT_LIMITS: OutputLimits = { maxOutputBytes: 8 * MIB, maxRunBytes: 64 * MIB, maxCount: 128 };
+export const DEFAULT_OUTPUT_LIMITS: OutputLimits = { maxOutputBytes: 8 * MIB, maxRunBytes: 64 * MIB, maxCount: 4096 };
 
 /** Room for the mark of a gap, and a little on each side of it. */
-const MIN_OUTPUT_BYTES = 64;
+export const MIN_OUTPUT_BYTES = 64;
 
 export function checkOutputLimits(options: OutputOptions = {}): OutputLimits {
   checkKeys("outputs", options, Object.keys(DEFAULT_OUTPUT_LIMITS));
@@ -77,6 +79,10 @@ export function bytesOf(what: string, data: unknown): Buffer {
 
 export function outputNotFound(runId: string, name: string): RunStoreError {
   return new RunStoreError("OUTPUT_NOT_FOUND", `the run ${quote(runId)} has no output ${quote(name)}`, { runId });
+}
+
+export function outputRemoval(runId: string, name: string, existed: boolean): Removal {
+  return existed ? { removed: true } : refusal("missing", outputNotFound(runId, name).message);
 }
 
 export interface OutputUsage {

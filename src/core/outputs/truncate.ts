@@ -1,12 +1,13 @@
 // Keeping an output within its limit: its head, a mark that counts the bytes left out, and its tail.
 //
 // The mark is the only record of a cut. It starts at a place that follows from the limit, so an append finds it again,
-// in a copy of the output too, and what is stored is exactly what readers get.
+// in a copy of the output too, and what is stored is exactly what readers get. Text that looks like a mark anywhere
+// else is only text.
 
 import type { Reads } from "../data/range-reads.js";
 import { MAX_CONTINUATION_BYTES, nextCharacter, startOfCharacter } from "../data/utf8.js";
 import { MIB } from "../limits.js";
-import type { OutputResult } from "./rules.js";
+import { DEFAULT_OUTPUT_LIMITS, MIN_OUTPUT_BYTES, type OutputResult } from "./rules.js";
 
 /** A change to stored bytes: keep this many, then add these. */
 export interface Edit {
@@ -26,11 +27,53 @@ const MAX_TAIL_BYTES = 8 * MIB;
 const headBytes = (limit: number): number => Math.floor((limit - LONGEST_MARK) / 2);
 const tailBytes = (limit: number): number => Math.min(headBytes(limit), MAX_TAIL_BYTES);
 
-/** `seam` starts `REACH` bytes before the head's greatest length. */
-const endOfHead = (limit: number, seam: Buffer): number =>
-  headBytes(limit) - MAX_CONTINUATION_BYTES + startOfCharacter(seam, MAX_CONTINUATION_BYTES);
+export interface Mark {
+  readonly position: number;
+  readonly length: number;
+  readonly omitted: number;
+}
 
-/** `last` holds the tail and `REACH` bytes before it, of `total` bytes that are not part of the head. */
+/** A seam starts `MAX_CONTINUATION_BYTES` before the head's greatest length. */
+const seamAt = (limit: number): number => headBytes(limit) - MAX_CONTINUATION_BYTES;
+
+function markIn(limit: number, seam: Buffer): Mark | undefined {
+  const found = MARK.exec(seam.toString("latin1"));
+  if (!found || found.index > MAX_CONTINUATION_BYTES) return undefined;
+  return { position: seamAt(limit) + found.index, length: found[0].length, omitted: Number(found[1]) };
+}
+
+/** The marks of the cuts that were made under any of these limits, in order. */
+export function* findMarks(size: number, limits: readonly number[]): Reads<Mark[]> {
+  const marks: Mark[] = [];
+  for (const limit of [...new Set(limits)].sort((a, b) => a - b)) {
+    const from = seamAt(limit);
+    if (from >= size) break;
+    const mark = markIn(limit, yield [from, Math.min(size - from, MAX_CONTINUATION_BYTES + LONGEST_MARK)]);
+    const last = marks.at(-1);
+    if (mark && (!last || mark.position >= last.position + last.length)) marks.push(mark);
+  }
+  return marks;
+}
+
+const MAX_RECORDED_LIMITS = 16;
+
+/** The record of a run's limits with one more. Undefined if readers try that one already. */
+export function withLimit(recorded: readonly number[], limit: number): string | undefined {
+  if (limit === DEFAULT_OUTPUT_LIMITS.maxOutputBytes || recorded.includes(limit)) return undefined;
+  return [...recorded, limit].slice(-MAX_RECORDED_LIMITS).join(" ");
+}
+
+export function parseLimits(record = ""): number[] {
+  return record
+    .split(" ")
+    .map(Number)
+    .filter((limit) => Number.isSafeInteger(limit) && limit >= MIN_OUTPUT_BYTES);
+}
+
+const endOfHead = (limit: number, seam: Buffer): number =>
+  seamAt(limit) + startOfCharacter(seam, MAX_CONTINUATION_BYTES);
+
+/** `last` holds the tail and `MAX_CONTINUATION_BYTES` bytes before it, of `total` bytes that are not part of the head. */
 function ending(last: Buffer, total: number): Buffer[] {
   const tail = last.subarray(nextCharacter(last, MAX_CONTINUATION_BYTES));
   return [markOf(total - tail.length), tail];
@@ -50,9 +93,9 @@ export class Truncator {
     const { limit, total } = this;
     this.total += piece.length;
     if (limit === Infinity) return piece;
-    const seamAt = headBytes(limit) - MAX_CONTINUATION_BYTES - total;
-    if (seamAt < piece.length && seamAt > -this.seam.length) {
-      piece.copy(this.seam, Math.max(0, -seamAt), Math.max(0, seamAt));
+    const toSeam = seamAt(limit) - total;
+    if (toSeam < piece.length && toSeam > -this.seam.length) {
+      piece.copy(this.seam, Math.max(0, -toSeam), Math.max(0, toSeam));
     }
     const ringBytes = tailBytes(limit) + MAX_CONTINUATION_BYTES;
     if (this.total > limit - ringBytes) {
@@ -94,13 +137,12 @@ export function* planAppend(size: number, data: Buffer, limit: number): Reads<Ed
     const added = data.subarray(Math.max(0, from - size), Math.max(0, to - size));
     return from >= size ? added : Buffer.concat([yield [from, Math.min(to, size) - from], added]);
   }
-  const seam = yield* read(head - MAX_CONTINUATION_BYTES, head + LONGEST_MARK);
-  const found = MARK.exec(seam.toString("latin1"));
-  const mark = found && found.index <= MAX_CONTINUATION_BYTES ? found : undefined;
+  const seam = yield* read(seamAt(limit), head + LONGEST_MARK);
+  const mark = markIn(limit, seam);
   if (total <= limit) return { keep: size, add: data, truncated: mark !== undefined };
 
-  const headEnd = mark ? head - MAX_CONTINUATION_BYTES + mark.index : endOfHead(limit, seam);
-  const behindHead = total - headEnd + (mark ? Number(mark[1]) - mark[0].length : 0);
+  const headEnd = mark?.position ?? endOfHead(limit, seam);
+  const behindHead = total - headEnd + (mark ? mark.omitted - mark.length : 0);
   const last = yield* read(total - Math.floor(tailBytes(limit) / 2) - MAX_CONTINUATION_BYTES, total);
   const add = Buffer.concat([data.subarray(0, Math.max(0, headEnd - size)), ...ending(last, behindHead)]);
   return { keep: Math.min(size, headEnd), add, truncated: true };

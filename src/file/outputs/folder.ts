@@ -3,6 +3,10 @@
 //   <name>.out                              an output, exactly as readers get it
 //   <name>.<random>.lock                    held by a writer that is streaming a new version in
 //   <name>.<random>.lock.<pid>.<token>.tmp  that lock's stage: what has arrived so far
+//   ._tally                                 an upper bound on what they all take, if they are many (quota.ts)
+//   ._limits                                the limits under which they were cut, but for the default (cut-limits.ts)
+//
+// The `verify` of earlier versions passes over names that start with "._".
 
 import { sep } from "node:path";
 import { keyOf, type RunId, runIdOfKey } from "../../core/index.js";
@@ -10,10 +14,21 @@ import { byName, type OutputInfo, type OutputName, type OutputUsage } from "../.
 import { type Context, ensureMetaFolder, listRoot, syncRoot } from "../context.js";
 import { ensureFolder, namesIn, notAFolder, syncFolder } from "../fs/index.js";
 import { metaPath } from "../layout.js";
-import { readLock, stagePath, steal, verdictOn } from "../lock/index.js";
+import { type LockHandle, readLock, stagePath, steal, verdictOn } from "../lock/index.js";
 import { resourcePath } from "../resources.js";
 import { type Op, sys } from "../sys/index.js";
 
+/** An output of a run that exists and whose lock we hold. */
+export interface HeldOutput {
+  readonly store: Context;
+  readonly id: RunId;
+  readonly name: OutputName;
+  readonly folder: string;
+  readonly lock: LockHandle;
+}
+
+export const TALLY_NAME = "._tally";
+export const CUT_LIMITS_NAME = "._limits";
 export const PRIVATE_FILE = 0o600;
 const PRIVATE_FOLDER = 0o700;
 

@@ -15,12 +15,14 @@ import { lockWait } from "../context.js";
 import { closing, createFile, discard, openRegular, removeFile, rename, syncFolder, writeAll } from "../fs/index.js";
 import { assertHeld, type HeldLock, takeLock } from "../lock/index.js";
 import { type File, faultOf, type Op, sys } from "../sys/index.js";
-import { newUploadPath, outputPath, PRIVATE_FILE, syncOutputParents } from "./folder.js";
-import { checkRoom, type HeldOutput } from "./write.js";
+import { recordCutLimit } from "./cut-limits.js";
+import { type HeldOutput, newUploadPath, outputPath, PRIVATE_FILE, syncOutputParents } from "./folder.js";
+import { makeRoom } from "./quota.js";
 
 export function* beginUpload(output: HeldOutput): Op<HeldLock> {
-  yield* checkRoom(output, 0);
-  const upload = yield* takeLock(yield* newUploadPath(output.folder, output.name), lockWait(output.store));
+  const path = yield* newUploadPath(output.folder, output.name);
+  yield* makeRoom(output, undefined, 0, path);
+  const upload = yield* takeLock(path, lockWait(output.store));
   try {
     // The lock's own record is still there if its removal failed.
     yield* removeFile(upload.stage);
@@ -41,13 +43,14 @@ export function* advanceUpload(output: HeldOutput, upload: HeldLock, edit: Edit,
     throw new RunStoreError("LOCK_LOST", message, { path: upload.path });
   }
   function* apply(file: File, size: number): Op<void> {
-    yield* checkRoom(output, resultOf(edit).bytes, upload.path);
+    yield* makeRoom(output, size, resultOf(edit).bytes, upload.path);
     if (size > edit.keep) yield* sys.truncate(file, edit.keep);
     yield* writeAll(file, edit.add, edit.keep);
     if (last && store.durable) yield* sys.fsync(file);
   }
   yield* closing(opened.file, apply(opened.file, opened.stat.size));
   if (last) {
+    if (edit.truncated) yield* recordCutLimit(output);
     yield* syncOutputParents(store);
     yield* assertHeld(output.lock);
     yield* rename(upload.stage, outputPath(folder, name));

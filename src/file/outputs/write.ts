@@ -1,43 +1,37 @@
 // Changing an output, under its run's lock:
 //
-// 1. Check the quota against the folder as it is now.
+// 1. Make room in the quota, and record the limit if the output is cut.
 // 2. To add to the end, append. A crash leaves the old bytes and perhaps the start of the new ones.
 // 3. Otherwise stage the whole new content, and rename it into place. This is the commit. A crash leaves the old
 //    output, and a stage that goes with the lock.
 // 4. In "power" mode, sync the file and then its folder.
 
-import type { RunId } from "../../core/index.js";
-import {
-  type AppendPart,
-  checkQuota,
-  type OutputName,
-  type OutputResult,
-  outputNotFound,
-} from "../../core/outputs/rules.js";
+import { type AppendPart, type OutputResult, outputNotFound } from "../../core/outputs/rules.js";
 import { type Edit, planAppend, resultOf } from "../../core/outputs/truncate.js";
-import type { Context } from "../context.js";
 import { closing, copyStart, createWith, openRegular, readWith, syncFolder, writeAll } from "../fs/index.js";
-import { assertHeld, commitWith, type LockHandle } from "../lock/index.js";
+import { assertHeld, commitWith, removeUnder } from "../lock/index.js";
 import { type File, faultOf, type Op, sys } from "../sys/index.js";
-import { outputPath, PRIVATE_FILE, syncOutputParents, usageOf } from "./folder.js";
-
-/** An output of a run that exists and whose lock we hold. */
-export interface HeldOutput {
-  readonly store: Context;
-  readonly id: RunId;
-  readonly name: OutputName;
-  readonly folder: string;
-  readonly lock: LockHandle;
-}
-
-export function* checkRoom({ store, folder, name }: HeldOutput, bytes: number, ownUpload?: string): Op<void> {
-  checkQuota(yield* usageOf(store, folder, ownUpload), name, bytes, store.outputs);
-}
+import { recordCutLimit } from "./cut-limits.js";
+import { type HeldOutput, outputPath, PRIVATE_FILE, syncOutputParents } from "./folder.js";
+import { makeRoom } from "./quota.js";
 
 export function* replaceOutput(output: HeldOutput, edit: Edit): Op<OutputResult> {
-  yield* checkRoom(output, edit.add.length);
+  const old = yield* sys.lstat(outputPath(output.folder, output.name));
+  yield* makeRoom(output, old?.kind === "file" ? old.size : undefined, edit.add.length);
+  if (edit.truncated) yield* recordCutLimit(output);
   yield* publish(output, (stage) => writeAll(stage, edit.add));
   return resultOf(edit);
+}
+
+/** The file is renamed into the lock's bin, which is the commit. False if there is no such output. */
+export function* removeOutput({ store, folder, name, lock }: HeldOutput): Op<boolean> {
+  const path = outputPath(folder, name);
+  for (let stat = yield* sys.lstat(path); stat?.kind === "file"; stat = yield* sys.lstat(path)) {
+    if (!(yield* removeUnder(lock, path, stat))) continue;
+    if (store.durable) yield* syncFolder(folder);
+    return true;
+  }
+  return false;
 }
 
 /** Stages what `fill` writes, and gives it the output's name once `fill` has returned. */
@@ -64,12 +58,13 @@ export function* extendOutput(output: HeldOutput, data: Buffer, part: AppendPart
   const fitsInPlace = (edit: Edit): boolean => edit.add === data && stat.nlink <= 1;
   function* extend(): Op<Edit> {
     const edit = yield* readWith(file, planAppend(stat.size, data, limit));
-    yield* checkRoom(output, resultOf(edit).bytes);
+    yield* makeRoom(output, stat.size, resultOf(edit).bytes);
     if (fitsInPlace(edit)) yield* appendInPlace(output, file, edit, store.durable && part !== "middle");
     return edit;
   }
   const edit = yield* closing(file, extend());
   if (!fitsInPlace(edit)) {
+    if (edit.truncated) yield* recordCutLimit(output);
     yield* publish(output, function* (stage) {
       yield* copyStart(path, edit.keep, stage);
       yield* writeAll(stage, edit.add);

@@ -5,11 +5,10 @@
 
 import { after, type Cancel } from "../../core/async/clock.js";
 import { digest } from "../../core/data/hash.js";
-import type { RunId } from "../../core/index.js";
 import type { Database } from "./database.js";
 import { succeeds } from "./failure.js";
 
-export type Topic = "run" | "events" | "cancel";
+export type Topic = "run" | "events" | "output" | "cancel";
 
 /** Without a topic, anything may have happened. */
 export type Listener = (topic?: string, id?: string) => void;
@@ -30,7 +29,7 @@ export class Notifications {
     this.channel = `runstore_${digest(db.schemaName).slice(0, 32)}`;
   }
 
-  announce(topic: Topic, id: RunId): void {
+  announce(topic: Topic, id: string): void {
     for (const listener of this.listeners) listener(topic, id);
     if (this.unsent.size <= MAX_NOTIFICATIONS) this.unsent.add(`${topic}:${id}`);
     this.sendSoon();

@@ -3,28 +3,32 @@
 
 import type { Upload } from "../../api/backend.js";
 import { after, type Cancel } from "../../core/async/clock.js";
-import { quote, type RunId, RunStoreError, refreshIntervalMs, type WaitOptions } from "../../core/index.js";
+import { isRunId, quote, type RunId, RunStoreError, refreshIntervalMs, type WaitOptions } from "../../core/index.js";
 import {
   type AppendPart,
-  checkQuota,
   type OutputName,
   type OutputResult,
+  type OutputUsage,
   outputNotFound,
 } from "../../core/outputs/rules.js";
-import { type Edit, planAppend, resultOf } from "../../core/outputs/truncate.js";
+import { formatTally, grows, parseTally, type Resize, raise, recount } from "../../core/outputs/tally.js";
+import { type Edit, parseLimits, planAppend, resultOf, withLimit } from "../../core/outputs/truncate.js";
 import { type Blob, Blobs } from "../blobs.js";
 import type { Sql } from "../connection/connection.js";
 import { succeeds } from "../connection/failure.js";
 import { expiryIn } from "../connection/sql-text.js";
 import { type Store, withRunLocked } from "../store.js";
+import { Notes } from "./notes.js";
+import { outputKey } from "./outputs.js";
 
 interface Held {
   readonly sql: Sql;
   readonly blobs: Blobs;
   readonly output: Blob | undefined;
-  /** Throws unless the output may have this size. */
-  admit(bytes: number): void;
 }
+
+/** Earlier versions count a note as an output. By default they refuse more than this many in any case. */
+const FEW_OUTPUTS = 128;
 
 export class OutputWriter implements Upload {
   private readonly table: string;
@@ -55,8 +59,9 @@ export class OutputWriter implements Upload {
 
   async begin(): Promise<Upload> {
     const { db } = this.store;
-    this.upload = await this.locked(async ({ sql, blobs, admit }) => {
-      admit(0);
+    this.upload = await this.locked(async (held) => {
+      const { sql, blobs } = held;
+      await this.admit(held, { name: this.name, from: undefined, to: 0, isUpload: true }, false);
       const { blob } = await blobs.create("upload", this.name);
       await this.renew(sql, blob);
       return blob;
@@ -71,13 +76,15 @@ export class OutputWriter implements Upload {
   }
 
   async advance(edit: Edit, last: boolean): Promise<OutputResult> {
-    await this.locked(async ({ sql, blobs, output, admit }) => {
+    await this.locked(async (held) => {
+      const { sql, blobs, output } = held;
       const upload = await this.renew(sql, this.upload);
       if (!upload) {
         const message = `${quote(this.name)} was not written: its run was deleted, or this writer taken for dead, in mid-stream`;
         throw new RunStoreError("LOCK_LOST", message);
       }
-      admit(resultOf(edit).bytes);
+      const resize = { name: this.name, from: upload.size, to: resultOf(edit).bytes, isUpload: true };
+      await this.admit(held, resize, edit.truncated);
       await blobs.edit(upload, edit);
       if (!last) return;
       if (output) await sql(`DELETE FROM ${this.table} WHERE blob = $1`, [output.blob]);
@@ -104,21 +111,43 @@ export class OutputWriter implements Upload {
     return row && { blob: row[0], kind: "upload", name: this.name, size: Number(row[1]), cuts: row[2] };
   }
 
-  private async apply({ blobs, output, admit }: Held, edit: Edit): Promise<OutputResult> {
-    admit(resultOf(edit).bytes);
+  private async apply(held: Held, edit: Edit): Promise<OutputResult> {
+    const { blobs, output } = held;
+    const result = resultOf(edit);
+    await this.admit(held, { name: this.name, from: output?.size, to: result.bytes }, edit.truncated);
     await blobs.edit(output ?? (await blobs.create("output", this.name)), edit);
-    return resultOf(edit);
+    return result;
   }
 
-  private locked<T>(body: (held: Held) => Promise<T>): Promise<T> {
+  /** Throws unless there is room, and brings the run's notes up to date. */
+  private async admit({ sql, blobs }: Held, resize: Resize, isCut: boolean): Promise<void> {
+    const { schema, settings } = this.store.db;
+    const notes = await Notes.read(sql, schema, this.id);
+    const limits = isCut ? withLimit(parseLimits(notes.get("limits")), settings.outputs.maxOutputBytes) : undefined;
+    if (limits !== undefined) await notes.set("limits", limits);
+    if (!grows(resize)) return;
+    const stored = notes.get("tally");
+    const tally =
+      raise(parseTally(stored), resize, settings.outputs) ?? recount(await this.usage(blobs), resize, settings.outputs);
+    if (stored !== undefined || tally.count > FEW_OUTPUTS) await notes.set("tally", formatTally(tally));
+  }
+
+  private async usage(blobs: Blobs): Promise<OutputUsage> {
+    const all = (await blobs.list(["output", "upload"])).map((blob) => ({ ...blob, bytes: blob.size }));
+    return {
+      outputs: all.filter(({ kind }) => kind === "output"),
+      pending: all.filter(({ kind, blob, name }) => kind === "upload" && blob !== this.upload && isRunId(name)),
+    };
+  }
+
+  private async locked<T>(body: (held: Held) => Promise<T>): Promise<T> {
     const { store, id, name } = this;
-    return withRunLocked(store, id, this.options, async (sql) => {
+    const result = await withRunLocked(store, id, this.options, async (sql) => {
       const blobs = new Blobs(sql, store.db.schema, id);
-      const all = (await blobs.list(["output", "upload"])).map((blob) => ({ ...blob, bytes: blob.size }));
-      const outputs = all.filter(({ kind }) => kind === "output");
-      const pending = all.filter(({ kind, blob }) => kind === "upload" && blob !== this.upload);
-      const admit = (bytes: number): void => checkQuota({ outputs, pending }, name, bytes, store.db.settings.outputs);
-      return body({ sql, blobs, admit, output: outputs.find((output) => output.name === name) });
+      const [output] = await blobs.list(["output"], name);
+      return body({ sql, blobs, output });
     });
+    store.notifications.announce("output", outputKey(id, name));
+    return result;
   }
 }
