@@ -1,7 +1,7 @@
 import { dirname, resolve } from "node:path";
 import { digest } from "../core/data/hash.js";
 import { checkFunction, checkPath, invalid, isRunId } from "../core/index.js";
-import { probeBySignal } from "../file/drivers/identity.js";
+import { probeBySignal } from "../file/drivers/probe.js";
 import { makeFolders, permissionsOf, replaceFile } from "../file/fs/index.js";
 import { type HeldLock, takeLock } from "../file/lock/index.js";
 import { type Op, sys } from "../file/sys/index.js";

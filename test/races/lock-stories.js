@@ -15,8 +15,10 @@ export const WAIT = { timeoutMs: LOCK_TIMEOUT_MS, leaseMs: LEASE_MS };
 
 const crowdOf = (...kinds) =>
   fc.noBias(fc.array(fc.constantFrom(...kinds), { minLength: 2, maxLength: 4, size: "max" }));
-const LOCAL = ["async", "blocking", "same thread", "blocking on the same thread", "worker", "hidden"];
+const LOCAL = ["async", "blocking", "same thread", "blocking on the same thread", "worker"];
 const FAR = ["async", "other host", "blocking on another host", "other container", "same thread"];
+/** On this machine, and on a lease all the same: the first everywhere, and the others where there is no /proc. */
+const UNPROVEN = ["hidden", "worker", "sandboxed"];
 
 /** Starts one task for each kind of contender. */
 function gather(world, crowd, opFor) {
@@ -26,7 +28,8 @@ function gather(world, crowd, opFor) {
     if (kind === "worker") last = last.worker();
     else if (kind.includes("other host")) last = world.spawn({ host: `far${index}` });
     else if (kind === "other container") last = world.spawn({ pidNamespace: `pid:[${index + 2}]`, host: "box" });
-    else if (!kind.includes("same thread")) last = world.spawn({ hidden: kind === "hidden" });
+    else if (!kind.includes("same thread"))
+      last = world.spawn({ hidden: kind === "hidden", sandboxed: kind === "sandboxed" });
     return last.start(opFor(last, kind), { blocking });
   });
 }
@@ -74,8 +77,9 @@ function criticalSection(mayOverlap = () => false) {
   };
 }
 
-function contest(crowds, events, fixed, prepare, makeSection) {
-  return fc.property(worlds(fixed), remains, crowds, schedules({ events }), (options, found, crowd, schedule) =>
+function contest(crowdsIn, events, fixed, prepare, makeSection) {
+  const settings = worlds(fixed).chain((options) => fc.tuple(fc.constant(options), crowdsIn(options)));
+  return fc.property(settings, remains, schedules({ events }), ([options, crowd], found, schedule) =>
     simulate(options, (world) => {
       leave(world, found);
       prepare?.(world);
@@ -91,7 +95,8 @@ function contest(crowds, events, fixed, prepare, makeSection) {
 }
 
 export function oneHolderOnOneMachine(prepare) {
-  return contest(crowdOf(...LOCAL), [KILLS, FAULTS, SUSPENSIONS, CLOCK_JUMPS], {}, prepare, (world) => {
+  const provable = ({ platform }) => crowdOf(...LOCAL.filter((kind) => kind !== "worker" || platform === "linux"));
+  return contest(provable, [KILLS, FAULTS, SUSPENSIONS, CLOCK_JUMPS], {}, prepare, (world) => {
     // A lock made without a link is on a lease until its record is written.
     if (world.options.noLinks) watchLeaseHazard(world);
     return criticalSection(() => metLeaseHazard(world));
@@ -101,15 +106,28 @@ export function oneHolderOnOneMachine(prepare) {
 /** Taskflow's lock is empty for a moment, in which nothing tells a suspended owner from a dead one. So none is. */
 export function oneHolderWithTaskflow(prepare) {
   const crowds = crowdOf("taskflow", "async", "blocking").map((crowd) => ["taskflow", ...crowd.slice(1), "async"]);
-  return contest(crowds, [KILLS], { platform: "linux" }, prepare, () => criticalSection());
+  return contest(
+    () => crowds,
+    [KILLS],
+    { platform: "linux" },
+    prepare,
+    () => criticalSection(),
+  );
 }
 
 export function oneHolderWithinLeases(prepare) {
-  return contest(crowdOf(...FAR), [KILLS, FAULTS, SUSPENSIONS], {}, prepare, (world) => {
-    watchLeaseHazard(world);
-    const outslept = ({ owner }) => world.now() - owner.ts > LEASE_MS;
-    return criticalSection((one, other) => outslept(one) || outslept(other) || metLeaseHazard(world));
-  });
+  const crowds = crowdOf(...FAR, ...UNPROVEN);
+  return contest(
+    () => crowds,
+    [KILLS, FAULTS, SUSPENSIONS],
+    {},
+    prepare,
+    (world) => {
+      watchLeaseHazard(world);
+      const outslept = ({ owner }) => world.now() - owner.ts > LEASE_MS;
+      return criticalSection((one, other) => outslept(one) || outslept(other) || metLeaseHazard(world));
+    },
+  );
 }
 
 /** Each holder adds its name to a list. A commit by a displaced holder would drop its successor's name. */
@@ -120,7 +138,7 @@ export function displacedHolderCannotCommit(prepare) {
     reach: 3,
     focus: [/thing$/, /thing$/],
   });
-  return fc.property(worlds(), crowdOf(...FAR.slice(1)), plan, (options, crowd, schedule) =>
+  return fc.property(worlds(), crowdOf(...FAR.slice(1), "hidden"), plan, (options, crowd, schedule) =>
     simulate(options, (world) => {
       world.disk.put("/data/thing", "");
       prepare?.(world);
@@ -144,19 +162,13 @@ export function displacedHolderCannotCommit(prepare) {
 
 export function survivorGetsTheLock(prepare) {
   const plan = schedules({ events: [KILLS, KILLS, FAULTS, POWER_CUTS] });
-  const crowds = crowdOf(...LOCAL.filter((kind) => kind !== "hidden"), "other host");
+  const crowds = crowdOf(...LOCAL, "hidden", "sandboxed", "other host");
   return fc.property(worlds(), remains, crowds, plan, (options, found, crowd, schedule) => {
-    // Only Linux records start times and threads. Elsewhere a stranger with the pid passes for the owner.
-    const isLinux = options.platform === "linux";
-    const kinds = crowd.map((kind) => (kind === "worker" && !isLinux ? "async" : kind));
-    const moves = schedule.moves.map((move) =>
-      move.event?.kill && !isLinux ? { ...move, event: { kill: "gone" } } : move,
-    );
     simulate(options, (world) => {
       leave(world, found);
       prepare?.(world);
-      gather(world, kinds, () => underLock(LOCK, WAIT, () => sys.sleep(1)));
-      world.play({ ...schedule, moves });
+      gather(world, crowd, () => underLock(LOCK, WAIT, () => sys.sleep(1)));
+      world.play(schedule);
       // Those who live go on running, so a release that failed is made up for.
       const survivor = world.spawn().start(takeLock(LOCK, { ...WAIT, timeoutMs: 3 * LOCK_TIMEOUT_MS }));
       world.play();

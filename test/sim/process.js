@@ -16,6 +16,7 @@ export class Process {
    * `blocking` is the default for its tasks. Another `host` or `pidNamespace` puts it out of the others' reach.
    * A `hidden` process answers probes with "unknown". Schedules never kill or fail a `spared` one.
    * `parent` is a process, whose `group` it joins unless given its own; `exe` is the path of its executable.
+   * A `sandboxed` one may run neither `ps` nor PowerShell.
    * It outlives the signals in `survives`.
    */
   constructor(world, options = {}, leader = undefined) {
@@ -76,8 +77,10 @@ export class Process {
       world.timers = world.timers.filter((timer) => timer.process !== thread);
     }
     world.note(`${this.name} is killed (${how})`);
-    if (how === "replaced" && isLeader)
-      world.spawn({ host: this.host, pidNamespace: this.pidNamespace, pid: this.pid });
+    if (how !== "replaced" || !isLeader) return;
+    // No process ends and passes its pid on within the millisecond of its last call.
+    world.monotonic += 1;
+    world.spawn({ host: this.host, pidNamespace: this.pidNamespace, pid: this.pid });
   }
 
   /** Takes the lowest free number, so that a descriptor used after its close can reach another file. */

@@ -8,7 +8,7 @@ import { runSync } from "../../src/file/drivers/sync.ts";
 import { sys } from "../../src/file/sys/op.ts";
 import { put, tempDir } from "./kit.js";
 
-const probe = (pid) => runSync(sys.probe(pid));
+const probe = (pid) => runSync(sys.identify(pid));
 export const isAlive = (pid) => probe(pid).state !== "dead";
 export const until = (condition) => vi.waitFor(() => expect(condition()).toBe(true), { timeout: 60_000, interval: 5 });
 

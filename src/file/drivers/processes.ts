@@ -1,12 +1,12 @@
 // Listing processes: from /proc on Linux, and with `ps` and `lsof` on other Unix systems.
 
 import fs from "node:fs";
-import os from "node:os";
-import { realNow } from "../../core/async/clock.js";
 import { isPid } from "../../core/index.js";
 import { type Op, type ProcessInfo, SysError, sys } from "../sys/index.js";
-import { hasProc, PS_ENVIRONMENT, parseProcStat, parsePsProbe, TICK_MS } from "./identity.js";
+import { hasProc } from "./identity.js";
 import { ask, errnoOf, fsFunctions, IS_WINDOWS, runProgram } from "./native.js";
+import { PS_ENVIRONMENT, parsePsProbe } from "./probe.js";
+import { parseProcStat, startTimes } from "./proc.js";
 
 const { readlink, readFile: readText } = fsFunctions(false, "readlink", "readFile");
 
@@ -42,7 +42,7 @@ function* fromProc(read: Op<string>): Op<string | "ended" | "unreadable"> {
   }
 }
 
-function* inspect(pid: number, withPaths: boolean, bootedAt: number): Op<ProcessInfo | undefined> {
+function* inspect(pid: number, withPaths: boolean, dateOf: (start: string) => number): Op<ProcessInfo | undefined> {
   const paths: string[] = [];
   for (const link of withPaths ? ["cwd", "exe"] : []) {
     const target = yield* fromProc(ask(readlink<string>([`/proc/${pid}/${link}`])));
@@ -53,19 +53,19 @@ function* inspect(pid: number, withPaths: boolean, bootedAt: number): Op<Process
   if (text === "ended" || text === "") return undefined;
   if (text === "unreadable") return { pid };
   const { zombie, parent, group, start } = parseProcStat(text);
-  const startedAt = bootedAt + Number(start) * TICK_MS;
+  const startedAt = dateOf(start);
   return zombie ? undefined : { pid, parent, group, start, startedAt, paths: paths[0] ? paths : undefined };
 }
 
 function* listFromProc(withPaths: boolean): Op<ProcessInfo[]> {
-  const bootedAt = realNow() - os.uptime() * 1000;
+  const dateOf = startTimes();
   const seen = new Map<string, ProcessInfo | undefined>();
   // A process that ended before its turn may have left a child that the names did not include yet.
   for (let round = 0, again = true; again && round < MAX_ROUNDS; round++) {
     again = false;
     for (const name of yield* sys.readdir("/proc")) {
       if (seen.has(name) || !/^\d+$/.test(name)) continue;
-      const listed = yield* inspect(Number(name), withPaths, bootedAt);
+      const listed = yield* inspect(Number(name), withPaths, dateOf);
       seen.set(name, listed);
       again ||= !listed;
     }

@@ -16,8 +16,9 @@ import {
   SysError,
   sys,
 } from "../sys/index.js";
-import { agentDir, hasProc, probeProcess } from "./identity.js";
+import { agentDir, hasProc } from "./identity.js";
 import { ask, errnoOf, fromCallback, fsFunctions, IS_WINDOWS, isAbsence, runProgram } from "./native.js";
+import { identifyProcess, probeProcess } from "./probe.js";
 import { listProcesses, processMark, signal } from "./processes.js";
 
 const { O_RDONLY, O_WRONLY, O_RDWR, O_CREAT, O_EXCL, O_APPEND, O_NOFOLLOW, O_NONBLOCK, O_DIRECTORY } = fs.constants;
@@ -119,7 +120,7 @@ type Table<N extends keyof Calls> = {
 
 /** The calls about waiting, in which the drivers differ. */
 export type Scheduling = "self" | "sleep" | "yieldToLoop" | "all" | "every" | "lockKey";
-type Instant = "now" | "realNow" | "monotonic" | "random" | "agentDir" | "processMark" | "signal";
+type Instant = "now" | "realNow" | "monotonic" | "random" | "agentDir" | "probe" | "processMark" | "signal";
 
 const IO_CALLS: Table<Exclude<keyof Calls, Scheduling | Instant>> = {
   native: (request) => request,
@@ -194,7 +195,7 @@ const IO_CALLS: Table<Exclude<keyof Calls, Scheduling | Instant>> = {
     }
   },
 
-  probe: probeProcess,
+  identify: identifyProcess,
   processes: listProcesses,
   git(args, timeout) {
     const inherited = Object.entries(process.env).filter(([name]) => INHERITED.test(name));
@@ -222,6 +223,7 @@ export const INSTANT_CALLS: Pick<Calls, Instant> = {
     return randomPool.toString("hex", randomUsed - RANDOM_BYTES, randomUsed);
   },
   agentDir,
+  probe: probeProcess,
   processMark,
   signal,
 };

@@ -5,6 +5,7 @@ import { isPid, LEASE_MS, MIB } from "../../core/index.js";
 import type { CheckedRun, StoredRun } from "../../core/runs/run.js";
 import type { Context } from "../context.js";
 import { readFile } from "../fs/index.js";
+import { mayBeAlive } from "../process/liveness.js";
 import { type Op, sys } from "../sys/index.js";
 import { controlFolderOf, processesRecordPath } from "./control.js";
 
@@ -31,9 +32,7 @@ export function* deadWorkerOf(store: Context, run: StoredRun): Op<number | undef
 export function* livingWorkerOf(run: CheckedRun): Op<number | undefined> {
   const pid = workerOf(run);
   if (pid === undefined || pid === (yield* sys.self()).identity.pid) return undefined;
-  const { state, startedAt = -Infinity } = yield* sys.probe(pid);
-  // A process that started well after the run's last write has only inherited the pid.
-  return state === "dead" || startedAt > run.updatedAt + LEASE_MS ? undefined : pid;
+  return (yield* mayBeAlive(pid, run.updatedAt)) ? pid : undefined;
 }
 
 /** A run file that has changed under its log may be in the hands of taskflow, which knows nothing of claims. */

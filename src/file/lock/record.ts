@@ -44,6 +44,7 @@ export function hasToken({ bytes }: Content, { token }: Owner): boolean {
 }
 
 const text = (value: unknown): string | undefined => (typeof value === "string" ? value : undefined);
+const time = (value: unknown): number | undefined => (isFiniteNumber(value) ? value : undefined);
 
 function parseOwner({ bytes }: Content): Owner | undefined {
   const record = parseRecord(bytes);
@@ -53,8 +54,9 @@ function parseOwner({ bytes }: Content): Owner | undefined {
   const token = text(record.token) ?? "";
   if (typeof host !== "string" || !Number.isSafeInteger(thread)) return { pid, ts, token };
   const [boot, pidNamespace, start] = [text(record.boot), text(record.pidNamespace), text(record.start)];
-  const startedAt = isFiniteNumber(record.startedAt) ? record.startedAt : undefined;
-  return { pid, ts, token, identity: { pid, host, boot, pidNamespace, start, startedAt, thread: thread as number } };
+  const [bootedAt, startedAt] = [time(record.bootedAt), time(record.startedAt)];
+  const identity = { pid, host, boot, bootedAt, pidNamespace, start, startedAt, thread: thread as number };
+  return { pid, ts, token, identity };
 }
 
 /** Undefined if there is no lock. Throws if there is one that cannot be read. */

@@ -1,6 +1,6 @@
 // One listing of the machine's processes, shared by the decisions of a pass for as long as it is fresh.
 
-import { type Identity, type Op, type Probe, type ProcessInfo, SysError, sys, tolerate } from "../sys/index.js";
+import { type Op, type ProcessInfo, SysError, sys, tolerate } from "../sys/index.js";
 
 /** Bounds what the mark cannot tell: another process that changed its working directory. */
 const FRESH_MS = 100;
@@ -34,18 +34,4 @@ export class ProcessSnapshot {
     this.last = mark === undefined ? undefined : { listing, mark, withPaths, at: yield* sys.monotonic() };
     return listing;
   }
-}
-
-/** Where a recorded process ran, as seen from here. Only a pid from `here` can be probed. */
-export type Machine = "here" | "earlier-boot" | "elsewhere";
-
-export function machineOf(other: Omit<Identity, "thread">, self: Identity): Machine {
-  if (other.host !== self.host) return "elsewhere";
-  if (other.boot !== self.boot) return other.boot && self.boot ? "earlier-boot" : "elsewhere";
-  return other.pidNamespace === self.pidNamespace ? "here" : "elsewhere";
-}
-
-/** Whether the process that had this start time is proven gone, even if its pid now belongs to another. */
-export function hasEnded(start: string | undefined, probe: Probe): boolean {
-  return probe.state === "dead" || (start !== undefined && probe.start !== undefined && probe.start !== start);
 }

@@ -43,6 +43,8 @@ export interface Identity {
   readonly pid: number;
   readonly host: string;
   readonly boot?: string;
+  /** On macOS and the BSDs, which have no `boot`: when the machine started, by the wall clock. */
+  readonly bootedAt?: number;
   readonly pidNamespace?: string;
   /** The process's start time, in the platform's own unit. Only good for comparing. */
   readonly start?: string;
@@ -141,7 +143,13 @@ export interface Calls {
   renameOddNames(path: string, prefix: string): void;
 
   self(): Self;
-  probe(pid: number, thread?: number): Probe;
+  /**
+   * Starts no program, so only Linux gives a start time. `thread` and `start` are from the process's own `Identity`; the
+   * answer repeats that `start` if it is the same moment in another time namespace.
+   */
+  probe(pid: number, thread?: number, start?: string): Probe;
+  /** `probe`, and then `ps` or PowerShell for the start time, if they may be run. It can take a second. */
+  identify(pid: number): Probe;
   /** Every process that can be seen, zombies aside. Fails rather than give a part; with ENOSYS on Windows. */
   processes(withPaths: boolean): ProcessInfo[];
   /** Changes when this process changes its working directory, and on Linux when any process starts. */

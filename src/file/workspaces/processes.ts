@@ -56,7 +56,7 @@ export function* stopProcesses(
     }
     for (const { pid, start } of targets) {
       const request = `${name} ${pid} ${start}`;
-      if (asked.has(request) || (yield* sys.probe(pid)).start !== start) continue;
+      if (asked.has(request) || (yield* sys.identify(pid)).start !== start) continue;
       asked.add(request);
       yield* tolerate(["ESRCH", "EPERM"], sys.signal(pid, name));
     }

@@ -9,7 +9,8 @@
 import { isFiniteNumber, isRecord } from "../../core/data/json.js";
 import { isPid, keyOf, quote, type RunId } from "../../core/index.js";
 import type { Context } from "../context.js";
-import { listProcesses, type Machine, machineOf, type ProcessListing } from "../process/snapshot.js";
+import { type Machine, machineOf, mayBeAlive } from "../process/liveness.js";
+import { listProcesses, type ProcessListing } from "../process/snapshot.js";
 import { findDescendants, type Member, type ProcessTree } from "../process/tree.js";
 import { resourcePath } from "../resources.js";
 import { type Identity, type Op, type Probe, sys } from "../sys/index.js";
@@ -17,7 +18,7 @@ import { type FolderPaths, type LiveProcesses, uses } from "./can-remove.js";
 import { readPrivate, readSidecar, removePrivate, writePrivate, writeSidecar } from "./sidecars.js";
 
 /** One user's processes among one set of pids. */
-interface Tracker extends Pick<Identity, "host" | "boot" | "pidNamespace"> {
+interface Tracker extends Pick<Identity, "host" | "boot" | "bootedAt" | "pidNamespace"> {
   readonly token: string;
 }
 
@@ -49,16 +50,17 @@ function isPrivateRecord(value: unknown): value is PrivateRecord {
   return isTracker(value) && "members" in value && Array.isArray(value.members) && value.members.every(isMember);
 }
 
-const trackerHere = ({ host, boot, pidNamespace }: Identity, token: string): Tracker => ({
+const trackerHere = ({ host, boot, bootedAt, pidNamespace }: Identity, token: string): Tracker => ({
   token,
   host,
   boot,
+  bootedAt,
   pidNamespace,
 });
 
 export function* readTracked(store: Context, id: RunId): Op<Tracked> {
   const { identity } = yield* sys.self();
-  const where = (keeper: Tracker): Machine => machineOf({ ...keeper, pid: 0 }, identity);
+  const where = (keeper: Tracker): Machine => machineOf(keeper, identity);
   const marker = yield* readSidecar(store, "tracked", id);
   const record = yield* readPrivate(store, recordName(id));
   const rolls = Array.isArray(record?.rolls) ? record.rolls.filter(isPrivateRecord) : [];
@@ -99,7 +101,10 @@ function* findTree(
   const readable = new Set(processes?.flatMap(({ pid, start }) => (start === undefined ? [] : pid)));
   // A listing leaves out what is hidden from us, and what has started since.
   const probes = new Map<number, Probe>();
-  for (const { pid } of members) if (!readable.has(pid)) probes.set(pid, yield* sys.probe(pid));
+  for (const { pid, start, seenAt } of members.filter((member) => !readable.has(member.pid))) {
+    if (start !== undefined) probes.set(pid, yield* sys.identify(pid));
+    else probes.set(pid, { state: (yield* mayBeAlive(pid, seenAt)) ? "unknown" : "dead" });
+  }
   const now = yield* sys.realNow();
   const family = findDescendants(members, {
     processes,
@@ -113,8 +118,9 @@ function* findTree(
 
 export function* track(store: Context, id: RunId, pid: number): Op<void> {
   const tracked = yield* readTracked(store, id);
-  const { start } = yield* sys.probe(pid);
   const listing = yield* listProcesses(false);
+  // Without a listing no process is ever signalled, so its start time is not worth a slow query.
+  const { start } = yield* listing.state === "listed" ? sys.identify(pid) : sys.probe(pid);
   const group = listing.state === "listed" ? listing.processes.find((each) => each.pid === pid)?.group : undefined;
   const earlier = tracked.own?.members.filter((member) => member.pid !== pid) ?? [];
   const family = yield* findTree(

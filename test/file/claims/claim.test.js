@@ -14,7 +14,7 @@ afterEach(() => vi.restoreAllMocks());
 /** Makes a claim look as if it had been made on another host and left without a heartbeat. */
 function moveAbroad(store, runId, quietMs) {
   const file = store.at(".runstore", "live", `${runId}.claim`);
-  backdate(put(file, JSON.stringify({ ...readJson(file), host: "elsewhere" })), quietMs);
+  backdate(put(file, JSON.stringify({ ...readJson(file), host: "elsewhere", boot: "another" })), quietMs);
 }
 
 function startOwner(store, body = "") {

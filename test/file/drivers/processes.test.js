@@ -2,6 +2,7 @@ import fs from "node:fs";
 import path from "node:path";
 import { describe, expect, test } from "vitest";
 import { runAsync } from "../../../src/file/drivers/async.ts";
+import { parseFileTime } from "../../../src/file/drivers/probe.ts";
 import { listWithTools, parseLsof, parsePs } from "../../../src/file/drivers/processes.ts";
 import { runSync } from "../../../src/file/drivers/sync.ts";
 import { sys } from "../../../src/file/sys/op.ts";
@@ -59,4 +60,9 @@ test("what macOS prints is understood, and a date that is not leaves the start u
   ]);
   const lsof = "p9\nfcwd\nn/Users/a\nftxt\nn/bin/zsh\np10\nfcwd\nn/proc/10/cwd (readlink: Permission denied)\n";
   expect([...parseLsof(lsof)]).toEqual([[9, ["/Users/a", "/bin/zsh"]]]);
+});
+
+test("what PowerShell prints is understood, and anything else leaves the start unknown", () => {
+  expect(parseFileTime("135380163011234567\r\n").startedAt).toBe(1_893_542_701_123);
+  for (const output of ["", "0\r\n", "Access denied"]) expect(parseFileTime(output)).toBeUndefined();
 });

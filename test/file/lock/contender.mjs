@@ -13,6 +13,12 @@ if (job === "hold") {
     say("holding");
     return new Promise((resolve) => setTimeout(resolve, 120_000));
   });
+} else if (job === "try") {
+  try {
+    await locked(lock, () => console.log("got it"), { timeoutMs: 0 });
+  } catch (error) {
+    console.log(error.message);
+  }
 } else {
   const name = crypto.randomUUID();
   say("started");
@@ -23,4 +29,4 @@ if (job === "hold") {
     });
   }
 }
-if (isMainThread) process.disconnect();
+if (isMainThread) process.disconnect?.();

@@ -1,5 +1,5 @@
 // Locks between real processes and threads, with real signals.
-import { fork } from "node:child_process";
+import { fork, spawnSync } from "node:child_process";
 import { once } from "node:events";
 import fs from "node:fs";
 import path from "node:path";
@@ -67,6 +67,23 @@ onLinux("a worker thread keeps its lock from its own process until it is termina
   expect(() => tryOnce(lock)).toThrow("which is alive");
   await worker.terminate();
   expect(await withLock(lock, () => "got it")).toBe("got it");
+});
+
+/** Node, with its clock since the boot moved. Only root may make a time namespace. */
+const shifted = (seconds) => ["--time", `--boottime=${seconds}`, "--fork", "--kill-child", process.execPath];
+const canShift = spawnSync("unshare", [...shifted(1), "--version"]).status === 0;
+
+test.runIf(canShift).each([
+  [1000, 0],
+  [0, 1000],
+  [1000, -5],
+])("an owner %i s into a time namespace keeps its lock from a waiter %i s into another", async (own, other) => {
+  const { lock } = places();
+  const owner = fork(CONTENDER, ["hold", "async", lock], { execPath: "unshare", execArgv: shifted(own) });
+  onTestFinished(() => owner.kill("SIGKILL"));
+  await once(owner, "message");
+  const attempt = spawnSync("unshare", [...shifted(other), CONTENDER, "try", "sync", backdate(lock, DAY)]);
+  expect(String(attempt.stdout)).toMatch(/which is alive/);
 });
 
 test("worker threads exclude each other", async () => {
