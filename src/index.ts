@@ -11,7 +11,6 @@ export type {
 export { type CopyOptions, type CopyResult, copyRuns } from "./copy/copy.js";
 export type { ClaimOptions, RecoverOptions, RunOwner } from "./core/claims/rules.js";
 export { type ErrorCode, RunStoreError } from "./core/errors.js";
-export type { EventRecord, ReadEventsOptions } from "./core/events.js";
 export { newRunId } from "./core/ids.js";
 export type { WaitOptions } from "./core/options.js";
 export type { FollowOutputOptions, OutputChunk } from "./core/outputs/follow.js";
@@ -24,6 +23,7 @@ export type { Page, Query, RunChange } from "./core/runs/query.js";
 export type { Run, RunInput, SaveOptions, Status, UpdateOptions } from "./core/runs/run.js";
 export type { RunSummary } from "./core/runs/summary.js";
 export type { RunUsage } from "./core/runs/usage.js";
+export type { EventRecord, ReadEventsOptions } from "./core/trace/reader.js";
 export type { Finding, VerifyOptions, VerifyResult } from "./core/verify.js";
 export { openStore, openStoreSync } from "./file/open.js";
 export { type LockOptions, withLock, withLockSync } from "./file/with-lock.js";

@@ -1,5 +1,6 @@
 import { checkOptions, checkRunId, publicError, type WaitOptions } from "../core/index.js";
 import { checkOutputName, isStream } from "../core/outputs/rules.js";
+import { AppendGroups } from "./append-groups.js";
 import type { AsyncBackend } from "./backend.js";
 import { openSession, sharedMethods } from "./facade.js";
 import { followOutput } from "./follow-output.js";
@@ -11,8 +12,13 @@ import { scanRuns, streamEvents, waitForRun, watchRuns } from "./watch.js";
 
 /** The store that `openStore` and `openPostgresStore` return. */
 export function asyncStore(backend: AsyncBackend, lifetime: Lifetime): RunStore {
-  const { call } = lifetime;
-  const shared = sharedMethods<"async">(backend, call);
+  const appends = new AppendGroups(backend);
+  const call: Lifetime["call"] = (operation, runId, start) => {
+    if (operation !== "appendEvents") appends.seal(runId);
+    return lifetime.call(operation, runId, start);
+  };
+  const appendEvents: AsyncBackend["appendEvents"] = (id, lines, wait) => appends.add(id, lines(), wait);
+  const shared = sharedMethods<"async">({ ...backend, appendEvents }, call);
   let closing: Promise<void> | undefined;
 
   function close(): Promise<void> {

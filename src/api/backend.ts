@@ -3,7 +3,6 @@
 import type { ClaimedRun } from "../core/claims/claimed-run.js";
 import type { ClaimRequest, RecoverOptions, RunOwner } from "../core/claims/rules.js";
 import type { Reads } from "../core/data/range-reads.js";
-import type { EventReader, EventRecord } from "../core/events.js";
 import type { RunId, WaitOptions } from "../core/index.js";
 import type { AppendPart, OutputInfo, OutputLimits, OutputName, OutputResult } from "../core/outputs/rules.js";
 import type { Edit } from "../core/outputs/truncate.js";
@@ -14,6 +13,8 @@ import type { Page, RunChange, Selection } from "../core/runs/query.js";
 import type { CheckedRun, SaveRequest, UpdateOptions } from "../core/runs/run.js";
 import type { RunSummary } from "../core/runs/summary.js";
 import type { RunUsage } from "../core/runs/usage.js";
+import type { EventReader, EventRecord } from "../core/trace/reader.js";
+import type { Condition } from "../core/trace/trace.js";
 import type { VerifyOptions, VerifyResult } from "../core/verify.js";
 
 interface Results<T> {
@@ -51,7 +52,11 @@ export interface Backend<M extends Mode> {
   listOutputs(id: RunId, wait: WaitOptions): Result<M, OutputInfo[]>;
   deleteOutput(id: RunId, name: OutputName, wait: WaitOptions): Result<M, Removal>;
 
-  appendEvents(id: RunId, lines: Buffer, wait: WaitOptions): Result<M, void>;
+  /** Asks for the lines only once it has the run's lock, so that more can join them until then. */
+  appendEvents(id: RunId, lines: () => Buffer, wait: WaitOptions): Result<M, void>;
+  /** Returns the cursor of the last line. */
+  appendEventsAfter(id: RunId, condition: Condition, lines: Buffer, wait: WaitOptions): Result<M, string>;
+  dropEvents(id: RunId, through: string, wait: WaitOptions): Result<M, void>;
   /** The reader's next page. */
   readEvents(id: RunId, reader: EventReader, wait: WaitOptions): Result<M, EventRecord[]>;
 

@@ -8,6 +8,7 @@ import {
   type RunOwner,
 } from "../core/claims/rules.js";
 import { isRecord } from "../core/data/json.js";
+import { invalid } from "../core/errors.js";
 import { encodeEvents } from "../core/events.js";
 import {
   checkFlag,
@@ -34,6 +35,7 @@ import type { Removal } from "../core/retention/refusals.js";
 import { checkQuery, PAGE_SIZE, type Page, type Query } from "../core/runs/query.js";
 import { type CheckedRun, type SaveOptions, saveRequest, type UpdateOptions } from "../core/runs/run.js";
 import type { RunUsage } from "../core/runs/usage.js";
+import { checkCursor } from "../core/trace/trace.js";
 import { checkVerifyOptions, type VerifyOptions, type VerifyResult } from "../core/verify.js";
 import type { Backend, Mode, Result } from "./backend.js";
 
@@ -111,7 +113,21 @@ export function sharedMethods<M extends Mode>(backend: Backend<M>, call: Caller<
       ),
 
     appendEvents: (runId: string, events: unknown, options?: WaitOptions) =>
-      onRun<void>("appendEvents", runId, (id) => backend.appendEvents(id, encodeEvents(events), checkWait(options))),
+      onRun<void>("appendEvents", runId, (id) => {
+        const lines = encodeEvents(events);
+        return backend.appendEvents(id, () => lines, checkWait(options));
+      }),
+    appendEventsAfter: (runId: string, cursor: unknown, events: unknown, options?: WaitOptions) =>
+      onRun<string>("appendEventsAfter", runId, (id) => {
+        const after = cursor === undefined ? undefined : checkCursor("cursor", cursor);
+        const lines = encodeEvents(events);
+        if (lines.length === 0) throw invalid("the number of events", "1 or more", 0);
+        return backend.appendEventsAfter(id, { after }, lines, checkWait(options));
+      }),
+    dropEvents: (runId: string, through: unknown, options?: WaitOptions) =>
+      onRun<void>("dropEvents", runId, (id) =>
+        backend.dropEvents(id, checkCursor("through", through), checkWait(options)),
+      ),
 
     getRetention: (options?: WaitOptions) =>
       call<Retention | undefined>("getRetention", undefined, () => backend.getRetention(checkWait(options))),

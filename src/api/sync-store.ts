@@ -1,8 +1,8 @@
 import type { ClaimOptions } from "../core/claims/rules.js";
-import { EventReader, type ReadEventsOptions } from "../core/events.js";
 import { callSync, checkRunId, invalid, storeClosed, waitOf } from "../core/index.js";
 import type { Query } from "../core/runs/query.js";
 import { summaryOf } from "../core/runs/summary.js";
+import { EventReader, type ReadEventsOptions } from "../core/trace/reader.js";
 import type { Backend } from "./backend.js";
 import { type Caller, openSession, sharedMethods, takeSnapshot } from "./facade.js";
 import { liveRunSync } from "./live-run.js";

@@ -1,6 +1,5 @@
 import type { Readable } from "node:stream";
 import type { ClaimOptions, RecoverOptions, RunOwner } from "../core/claims/rules.js";
-import type { EventRecord, ReadEventsOptions } from "../core/events.js";
 import type { Problem, WaitOptions } from "../core/index.js";
 import type { FollowOutputOptions, OutputChunk } from "../core/outputs/follow.js";
 import type { OutputPage, ReadOutputOptions } from "../core/outputs/paging.js";
@@ -11,6 +10,7 @@ import type { Page, Query, RunChange } from "../core/runs/query.js";
 import type { Run, RunInput, SaveOptions, Status, UpdateOptions } from "../core/runs/run.js";
 import type { RunSummary } from "../core/runs/summary.js";
 import type { RunUsage } from "../core/runs/usage.js";
+import type { EventRecord, ReadEventsOptions } from "../core/trace/reader.js";
 import type { VerifyOptions, VerifyResult } from "../core/verify.js";
 
 export interface StoreOptions {
@@ -89,6 +89,18 @@ export interface RunStore<R extends Run = Run> extends AsyncDisposable {
   /** Removes one output, and frees its share of the quota. */
   deleteOutput(runId: string, name: string, options?: WaitOptions): Promise<Removal>;
   appendEvents(runId: string, events: readonly object[], options?: WaitOptions): Promise<void>;
+  /**
+   * Appends only if `cursor` is that of the run's newest event, or is undefined and the run has none. Otherwise throws
+   * CONDITION_FAILED. Returns the cursor of the last event that it appended.
+   */
+  appendEventsAfter(
+    runId: string,
+    cursor: string | undefined,
+    events: readonly object[],
+    options?: WaitOptions,
+  ): Promise<string>;
+  /** Removes the event that came with this cursor and all before it. The later ones keep their cursors. */
+  dropEvents(runId: string, through: string, options?: WaitOptions): Promise<void>;
   /** The run's events, oldest first, each with the cursor to resume after it. */
   readEvents(runId: string, options?: ReadEventsOptions): AsyncIterable<EventRecord>;
 

@@ -1,10 +1,10 @@
 // The calls that scan, follow or wait, for any asynchronous store.
 
 import { monotonic, nextTurn } from "../core/async/clock.js";
-import { EventReader, type EventRecord, type ReadEventsOptions } from "../core/events.js";
 import { aborted, checkRunId, checkWait, POLL_MS, publicError, quote, type WaitOptions } from "../core/index.js";
 import { checkQuery, type Query, type RunChange } from "../core/runs/query.js";
 import { type RunSummary, summaryOf } from "../core/runs/summary.js";
+import { EventReader, type EventRecord, type ReadEventsOptions } from "../core/trace/reader.js";
 import type { AsyncBackend } from "./backend.js";
 import { takeSnapshot } from "./facade.js";
 import type { Lifetime } from "./lifetime.js";

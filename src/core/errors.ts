@@ -4,6 +4,7 @@ export type ErrorCode =
   | "CANCELLED"
   | "CLAIM_LOST"
   | "CLOSED"
+  | "CONDITION_FAILED"
   | "CONFIG_INVALID"
   | "DISK_FULL"
   | "DRIVER_MISSING"

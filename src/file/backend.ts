@@ -3,7 +3,9 @@ import type { Backend, Mode, Result, Session } from "../api/backend.js";
 import { claimRun, requestCancel } from "./claims/claim.js";
 import { getOwner, recoverRuns } from "./claims/recover.js";
 import type { FileSession } from "./claims/session.js";
-import { appendEvents, readEvents } from "./events/events.js";
+import { appendEvents, appendEventsAfter } from "./events/append.js";
+import { dropEvents } from "./events/drop.js";
+import { readEvents } from "./events/read.js";
 import { appendOutput, deleteOutput, listOutputs, readOutput, writeOutput } from "./outputs/outputs.js";
 import { resourcePath } from "./resources.js";
 import { getRetention, setRetention } from "./retention/config.js";
@@ -77,6 +79,8 @@ export function fileBackend<M extends Mode>(store: Store, driver: Driver<M>): Ba
     listOutputs: bind(listOutputs),
     deleteOutput: bind(deleteOutput),
     appendEvents: bind(appendEvents),
+    appendEventsAfter: bind(appendEventsAfter),
+    dropEvents: bind(dropEvents),
     readEvents: bind(readEvents),
     getRetention: bind(getRetention),
     setRetention: bind(setRetention),

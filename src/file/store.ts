@@ -13,11 +13,13 @@ export interface Store extends Context {
   /** The journal's size at which a write next considers a compaction. */
   compactAtBytes: number;
   hasWritten: boolean;
+  /** The traces whose names this store has synced, each with its stamp after our last append. */
+  readonly syncedTraces: Map<string, string>;
 }
 
 const DEFAULTS = checkSettings({});
 
 export function createStore(root: string, settings: Partial<Settings> & { mirror?: Mirror } = {}): Store {
   const store = { ...DEFAULTS, ...settings, root: resolve(root), compactAtBytes: 0, hasWritten: false };
-  return Object.assign(store, { index: new RunIndex(store) });
+  return Object.assign(store, { index: new RunIndex(store), syncedTraces: new Map() });
 }

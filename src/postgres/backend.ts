@@ -1,7 +1,7 @@
 // The PostgreSQL back end.
 import type { AsyncBackend } from "../api/backend.js";
 import { claimRun, getOwner, recoverRuns, requestCancel } from "./claims/claims.js";
-import { appendEvents, readEvents } from "./events.js";
+import { appendEvents, appendEventsAfter, dropEvents, readEvents } from "./events.js";
 import { deleteOutput, listOutputs, openOutput, outputKey, pollOutput, withOutput } from "./outputs/outputs.js";
 import { OutputWriter } from "./outputs/writer.js";
 import { getRetention, setRetention } from "./retention/config.js";
@@ -44,6 +44,8 @@ export function postgresBackend(store: Store): AsyncBackend {
     pollOutput: bind(pollOutput),
     deleteOutput: bind(deleteOutput),
     appendEvents: bind(appendEvents),
+    appendEventsAfter: bind(appendEventsAfter),
+    dropEvents: bind(dropEvents),
     readEvents: bind(readEvents),
     getRetention: (wait) => getRetention(db, wait),
     setRetention: bind(setRetention),

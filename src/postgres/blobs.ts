@@ -70,6 +70,21 @@ export class Blobs {
     return step.value;
   }
 
+  /** Makes a new blob of `head` and the bytes from `offset` on, in place of this one. Whole pieces are not copied. */
+  async replaceStart(old: Blob, offset: number, head: Buffer): Promise<void> {
+    const { sql, schema } = this;
+    const next = await this.create(old.kind, old.name);
+    await sql(
+      `UPDATE ${schema}.pieces SET blob = $2, start = greatest(start - $3, 0) + $4,
+         data = CASE WHEN start < $3 THEN substring(data FROM ($3 - start + 1)::integer) ELSE data END
+       WHERE blob = $1 AND start > $3::bigint - ${PIECE_BYTES} AND start + length(data) > $3`,
+      [old.blob, next.blob, offset, head.length],
+    );
+    await sql(`INSERT INTO ${schema}.pieces (blob, start, data) VALUES ($1, 0, $2)`, [next.blob, head]);
+    await sql(`UPDATE ${schema}.blobs SET size = $2 WHERE blob = $1`, [next.blob, head.length + old.size - offset]);
+    await sql(`DELETE FROM ${schema}.blobs WHERE blob = $1`, [old.blob]);
+  }
+
   async edit({ blob, size }: Blob, { keep, add }: Pick<Edit, "keep" | "add">): Promise<void> {
     const { sql, schema } = this;
     const cut = keep < size;

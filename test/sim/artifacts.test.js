@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
-import { EventReader } from "../../src/core/events.ts";
 import { checkOutputLimits } from "../../src/core/outputs/rules.ts";
-import { readEvents } from "../../src/file/events/events.ts";
+import { EventReader } from "../../src/core/trace/reader.ts";
+import { readEvents } from "../../src/file/events/read.ts";
 import { withOutputLocked } from "../../src/file/outputs/outputs.ts";
 import { advanceUpload, beginUpload, endUpload } from "../../src/file/outputs/upload.ts";
 import { client, ROOT, unless } from "../races/store-kit.js";

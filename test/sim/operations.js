@@ -30,6 +30,7 @@ const operations = new Proxy(
 export const { saveRun, loadRun, updateRun, deleteRun, listRuns, countRuns, getUsage } = operations;
 export const { getOwner, requestCancel, recoverRuns, getRetention, setRetention, prune, verify } = operations;
 export const { writeOutput, appendOutput, readOutput, listOutputs, deleteOutput, appendEvents } = operations;
+export const { appendEventsAfter, dropEvents } = operations;
 export const { scratchDir, workspaceDir, removeWorkspace, trackProcess } = operations;
 
 /** Gives the back end's `Session`. */

@@ -43,10 +43,11 @@ export function* closing<T>(file: File, use: Op<T>): Op<T> {
   }
 }
 
-/** Copies the first `length` bytes of `path`, and closes it again: Windows cannot replace a file that is open. */
-export function* copyStart(path: string, length: number, to: File): Op<void> {
+/** Copies the first `length` bytes of `path`, less `skip`, and closes it: Windows cannot replace an open file. */
+export function* copyStart(path: string, length: number, to: File, skip = 0): Op<void> {
   function* copy(from: File): Op<void> {
-    for (let at = 0; at < length; at += MIB) yield* writeAll(to, yield* readAt(from, at, Math.min(MIB, length - at)));
+    for (let at = skip; at < length; at += MIB)
+      yield* writeAll(to, yield* readAt(from, at, Math.min(MIB, length - at)));
   }
   const file = yield* sys.open(path, "read");
   yield* closing(file, copy(file));

@@ -1,9 +1,9 @@
 // Reading every run file, and the events beside it.
 
 import { NEWLINE } from "../../core/data/range-reads.js";
-import { EventReader } from "../../core/events.js";
 import { checkNotAborted, FLAT, type FlowDir, quote, type RunId } from "../../core/index.js";
 import { whyInvalid } from "../../core/runs/run.js";
+import { EventReader } from "../../core/trace/reader.js";
 import { closing, type OpenFile, openRegular, readAt, readWith } from "../fs/index.js";
 import { entryOf } from "../index/entry.js";
 import { runPath, tracePath } from "../layout.js";

@@ -104,3 +104,20 @@ test("the tail of a long trace is found without reading the rest", async () => {
   expect(events).toEqual([{ n: 1 }]);
   expect(bytes).toBeLessThan(300_000);
 });
+
+test("appends in flight together share one write, and are stored before the store closes", async () => {
+  const store = await withTrace(asyncStore, "");
+  const writes = vi.spyOn(fs, "writeSync");
+  const events = Array.from({ length: 100 }, (_, n) => ({ n }));
+  await Promise.all([...events.map((event) => store.appendEvents("r", [event])), store.close()]);
+  const count = writes.mock.calls.filter(([, data]) => Buffer.from(data).includes('{"n":')).length;
+  writes.mockRestore();
+  expect(count).toBeLessThanOrEqual(1);
+  expect(await eventsOf(syncStore(store.dir))).toEqual(events);
+});
+
+test("an event that looks like the header of a shortened trace stays an event", async () => {
+  const store = await withTrace(asyncStore, "");
+  await store.appendEvents("r", [{ droppedBytes: 5 }]);
+  expect(await eventsOf(store)).toEqual([{ droppedBytes: 5 }]);
+});
