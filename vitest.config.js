@@ -22,6 +22,14 @@ const ISOLATED = fs
   .filter((file) => file.endsWith(".test.js") && fs.readFileSync(file, "utf8").includes("vi.mock("))
   .concat("test/taskflow/warn.test.js");
 
+const scheduleCounter = {
+  onTestRunEnd(files) {
+    const tests = files.flatMap((file) => [...file.children.allTests()]);
+    const count = tests.reduce((sum, test) => sum + (test.meta().schedules ?? 0), 0);
+    if (count > 0) console.log(`  Simulated  ${count.toLocaleString("en")} schedules\n`);
+  },
+};
+
 const project = (name, test) => ({ extends: true, test: { name, ...test } });
 
 export default defineConfig({
@@ -31,6 +39,7 @@ export default defineConfig({
     testTimeout: 120_000,
     hookTimeout: 120_000,
     maxWorkers: "100%",
+    reporters: ["default", scheduleCounter],
     projects: [
       // Loading and warming up the source takes longer than most files' tests, so each worker does it once.
       project("real", {

@@ -144,6 +144,23 @@ export class Disk {
 
   // What follows is for tests: it acts at once, outside any schedule, and what it makes is durable.
 
+  copyFrom(other) {
+    const copies = new Map();
+    const copyOf = (node) => {
+      if (copies.has(node)) return copies.get(node);
+      const copy = { ...node };
+      copies.set(node, copy);
+      copy.parent = copyOf(node.parent);
+      if (!node.entries) return copy;
+      copy.entries = new Map();
+      for (const [key, entry] of node.entries) copy.entries.set(key, { name: entry.name, node: copyOf(entry.node) });
+      return copy;
+    };
+    this.root = copyOf(other.root);
+    this.#freeInodes = [...other.#freeInodes];
+    [this.#lastInode, this.#lastMount, this.#births] = [other.#lastInode, other.#lastMount, other.#births];
+  }
+
   /** The node with this name, without following a link at the end. */
   find(path, process) {
     try {

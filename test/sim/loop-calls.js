@@ -11,6 +11,11 @@ const hex = (roll) =>
     .toString(16)
     .padStart(6, "0");
 
+function readClock(world) {
+  world.clockReads++;
+  return world.monotonic;
+}
+
 function waitFor(task, ms, signal, onTimeout) {
   task.wait = { until: task.world.monotonic + ms, signal: task.blocking ? undefined : signal, onTimeout };
   return WAITS;
@@ -19,10 +24,10 @@ function waitFor(task, ms, signal, onTimeout) {
 export const loopCalls = {
   self: ({ process, blocking }) => (blocking ? process.selves.blocking : process.selves.waiting),
   agentDir: () => "/home/user/.pi/agent",
-  now: ({ world }) => Math.floor(world.now()),
-  realNow: ({ world }) => Math.floor(world.now()),
-  monotonic: ({ world }) => world.monotonic,
-  random: ({ world: { roll } }) => hex(roll) + hex(roll) + hex(roll) + hex(roll),
+  now: ({ world }) => Math.floor(readClock(world) + world.wallOffset),
+  realNow: ({ world }) => Math.floor(readClock(world) + world.wallOffset),
+  monotonic: ({ world }) => readClock(world),
+  random: ({ process: { roll } }) => hex(roll) + hex(roll) + hex(roll) + hex(roll),
   sleep: (task, ms, signal) => waitFor(task, ms, signal),
   yieldToLoop: (task) => (task.blocking ? undefined : waitFor(task, 0)),
   all(task, ops) {

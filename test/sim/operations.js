@@ -15,7 +15,14 @@ export function backendOf(store) {
   return backends.get(store);
 }
 
-const methodsOf = (store) => ({ ...sharedMethods(backendOf(store), call), ...workspaceMethods(store, asItIs, call) });
+const methods = new WeakMap();
+
+function methodsOf(store) {
+  if (!methods.has(store)) {
+    methods.set(store, { ...sharedMethods(backendOf(store), call), ...workspaceMethods(store, asItIs, call) });
+  }
+  return methods.get(store);
+}
 
 const operations = new Proxy(
   {},

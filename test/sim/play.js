@@ -10,8 +10,8 @@ function isOfKind(call, kind) {
   return kind === "any" || kind === call.name || (kind === "change" && CHANGES.has(call.name));
 }
 
-/** Returns the task that moved last: a task that waits for its own `all` moves through its lanes. */
-function advance(world, first, { stopAt, count, skip, after }) {
+/** Yields the task for each step, and returns the last: a task that waits for its own `all` moves through its lanes. */
+function* advance(world, first, { stopAt, count, skip, after }) {
   let [task, matches, skipped, naps] = [first, 0, 0, 0];
   for (;;) {
     if (task.state !== "running" || task.readyAt === Infinity) {
@@ -25,15 +25,17 @@ function advance(world, first, { stopAt, count, skip, after }) {
       (matches === count || (isOfKind(task.call, stopAt) && ++matches === count)) &&
       skipped++ === skip
     ) {
-      if (after) task.step();
+      if (after) yield task;
       return task;
     }
-    task.step();
+    yield task;
   }
 }
 
-function strike(world, task, event) {
+/** An event may also be a test's own `{ act(world, task) }`. */
+export function strike(world, task, event) {
   const { process } = task;
+  world.events.push(event);
   if (event.powerCut !== undefined) world.powerCut(event.powerCut);
   else if (event.jumpMs) {
     world.wallOffset += event.jumpMs;
@@ -49,8 +51,7 @@ function strike(world, task, event) {
   else task.fault = { code: event.fail, times: event.times };
 }
 
-/** An event may also be a test's own `{ act(world, task) }`. */
-export function play(world, { moves, seed }) {
+function* playMoves(world, moves) {
   for (const move of moves) {
     world.fireTimers();
     const movable = world.tasks.filter((task) => task.readyAt < Infinity);
@@ -58,20 +59,26 @@ export function play(world, { moves, seed }) {
     // Mostly the others get to act on a suspension before its victim goes on.
     const others = movable.filter(({ process }) => process.resumeAt <= world.monotonic);
     const choice = others.length > 0 && move.task < 9 ? others : movable;
-    const task = advance(world, choice[move.task % choice.length], move);
+    const task = yield* advance(world, choice[move.task % choice.length], move);
     if (move.event) strike(world, task, move.event);
   }
-  // With seed 0 the oldest task runs until it waits. Other seeds switch tasks, from at every step to hardly ever.
+}
+
+/** With seed 0 the oldest task runs until it waits. Other seeds switch tasks, from at every step to hardly ever. */
+function chooserOf(seed) {
   const roll = dice(seed);
   const stint = [400, 2, 8, 40][seed % 4];
   let current;
-  world.runWhile(
-    () => world.tasks.some((task) => !task.background || !task.wait),
-    undefined,
-    (awake) => {
-      if (seed === 0) return awake[0];
-      if (!awake.includes(current) || roll(stint) === 0) current = awake[roll(awake.length)];
-      return current;
-    },
-  );
+  return (awake) => {
+    if (seed === 0) return awake[0];
+    if (!awake.includes(current) || roll(stint) === 0) current = awake[roll(awake.length)];
+    return current;
+  };
+}
+
+export function play(world, { moves, seed, choose = chooserOf(seed), end }) {
+  const steps = playMoves(world, moves);
+  world.drive(() => steps.next().value);
+  world.runWhile(() => world.tasks.some((task) => !task.background || !task.wait), undefined, choose);
+  end?.();
 }

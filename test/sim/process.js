@@ -1,4 +1,5 @@
 // One thread of one process: its identity, its descriptors, and the tasks on its event loop.
+import { dice } from "./dice.js";
 import { Task } from "./task.js";
 
 export class Process {
@@ -25,6 +26,8 @@ export class Process {
     Object.assign(this, { world, options, blocking, host, pidNamespace, hidden, spared, leader: leader ?? this });
     this.pid = leader?.pid ?? options.pid ?? world.freePid(this);
     this.name = options.name ?? `p${serial}`;
+    // Its own, so that its tokens are the same in whatever order the processes run.
+    this.roll = dice(world.options.seed + Math.imul(serial, 0x2545f491));
     this.cwd = world.disk.folder(options.cwd ?? "/");
     this.parent = options.parent;
     this.group = options.group ?? this.parent?.group ?? this.pid;

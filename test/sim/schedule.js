@@ -7,6 +7,12 @@ const oneOf = (...values) => below(values.length).map((index) => values[index]);
 const rarely = oneOf(false, false, false, true);
 const seeds = below(2 ** 30);
 
+/** Single events, for `explore`. A process that oversleeps is suspended for longer than a lease. */
+export const KILL = { kill: "gone" };
+export const OVERSLEEP = { suspendMs: 31_000 };
+export const FAULT = { fail: "EIO", times: 1 };
+export const POWER_CUT = { powerCut: 0 };
+
 export const KILLS = fc.record({ kill: oneOf("gone", "zombie", "replaced") }, { noNullPrototype: true });
 export const SUSPENSIONS = oneOf(50, 2500, 31_000, 31_000, 61_000).map((suspendMs) => ({ suspendMs }));
 export const CLOCK_JUMPS = oneOf(-1000, 40_000, -40_000, 3_600_000, -3_600_000).map((jumpMs) => ({ jumpMs }));
@@ -60,6 +66,7 @@ export function worlds(fixed = {}) {
     zeroInodes: rarely,
     noLinks: rarely,
     shortIo: rarely,
+    inPlace: oneOf(true, true, true, false),
     tickMs: oneOf(0, 4, 10),
     seed: seeds,
   };

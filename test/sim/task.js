@@ -1,7 +1,13 @@
 // One running protocol. It moves in half steps: a call takes effect, and later the protocol gets the answer.
+//
+// In a world with `inPlace`, a call is answered where it is made, as the drivers do it, for as long as the schedule
+// stays with this task. The protocol yields only to let another task move, so one that runs alone never does.
 import { isFault } from "../../src/file/sys/failure.ts";
+import { answerInPlace, LATER } from "../../src/file/sys/op.ts";
 import { FAILURES, performBadly } from "./faults.js";
 import { loopCalls, WAITS } from "./loop-calls.js";
+
+const nobody = () => undefined;
 
 export class Task {
   /** "running", "done", "failed" or "killed". */
@@ -19,7 +25,7 @@ export class Task {
   #thrown = undefined;
 
   constructor(process, op, { blocking, background = false, parent, onEnd }) {
-    Object.assign(this, { process, world: process.world, blocking, background, root: parent?.root ?? this });
+    Object.assign(this, { process, world: process.world, blocking, background, parent, root: parent?.root ?? this });
     this.name = `${process.name}.${++process.world.lastTask}`;
     this.#op = op;
     this.#onEnd = onEnd;
@@ -44,16 +50,22 @@ export class Task {
     this.#thrown = thrown;
   }
 
+  /** Makes a half step, and more while `next` picks this task again. Returns the task that `next` picked last. */
+  step(next = nobody) {
+    this.#begin();
+    if (!this.call) return this.#resume(next);
+    this.#perform();
+    return next();
+  }
+
   /** Moves the clock on if the task is asleep. */
-  step() {
+  #begin() {
     this.world.tick(this.readyAt);
     if (this.blocking) this.process.blockedBy = this.root;
     if (this.wait) {
       this.wait.onTimeout?.();
       this.wake(undefined);
     }
-    if (this.call) this.#perform();
-    else this.#resume();
   }
 
   #perform() {
@@ -71,25 +83,64 @@ export class Task {
     world.record({ task: this, call, result: this.#answer, error: this.#thrown });
   }
 
-  #resume() {
-    let next;
+  /** Takes a call from the protocol. True if it is one that is answered at once. */
+  #accept(call) {
+    const own = loopCalls[call.name];
+    if (!own) {
+      this.call = call;
+      return false;
+    }
+    const answer = own(this, ...call.args);
+    if (answer === WAITS) return false;
+    this.world.tick(0);
+    this.wake(answer);
+    return true;
+  }
+
+  /** Takes a call through its half steps. Gives `{ successor }` if the schedule leaves this task before the last. */
+  #carryOut(call, next) {
+    if (this.#accept(call)) return undefined;
+    for (;;) {
+      let successor = next();
+      while (this.blocking && successor?.parent === this) successor = successor.step(next);
+      if (successor !== this) return { successor };
+      this.#begin();
+      if (!this.call) return undefined;
+      this.#perform();
+    }
+  }
+
+  #resume(next) {
+    let pause;
+    const inPlace = (call) => {
+      try {
+        pause = this.#carryOut(call, next);
+      } catch (error) {
+        // The protocol's `catch` and `finally` blocks must not see a failure of the test.
+        pause = { error };
+      }
+      if (pause) return LATER;
+      if (this.#thrown) throw this.#thrown;
+      return this.#answer;
+    };
+    const outer = answerInPlace(this.world.options.inPlace ? inPlace : undefined);
     try {
-      next = this.#thrown ? this.#op.throw(this.#thrown) : this.#op.next(this.#answer);
-      while (!next.done && next.value.name in loopCalls) {
-        const answer = loopCalls[next.value.name](this, ...next.value.args);
-        if (answer === WAITS) return;
-        this.world.tick(0);
-        next = this.#op.next(answer);
+      let step;
+      do step = this.#thrown ? this.#op.throw(this.#thrown) : this.#op.next(this.#answer);
+      while (!step.done && !pause && this.#accept(step.value));
+      if (step.done) {
+        this.value = step.value;
+        this.end("done");
       }
     } catch (error) {
       if (!isFault(error)) throw error;
       this.error = error;
-      return this.end("failed");
+      this.end("failed");
+    } finally {
+      answerInPlace(outer);
     }
-    if (next.done) {
-      this.value = next.value;
-      this.end("done");
-    } else this.call = next.value;
+    if (pause?.error) throw pause.error;
+    return pause ? pause.successor : next();
   }
 
   end(state) {
@@ -102,9 +153,9 @@ export class Task {
 
   /** Runs this task's thread alone, until the task is about to make a call that `isWanted`. False if it ends first. */
   runUntil(isWanted) {
-    const arrived = () => this.world.tasks.some((task) => task.root === this && task.call && isWanted(task.call));
+    const hasArrived = (task) => task.root === this && task.call && isWanted(task.call);
     this.world.runWhile(
-      () => this.state === "running" && !arrived(),
+      () => this.state === "running" && !this.world.tasks.some(hasArrived),
       (task) => task.root === this || (task.process === this.process && (task.background || this.readyAt === Infinity)),
     );
     return this.state === "running";

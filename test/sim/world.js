@@ -16,6 +16,8 @@ const STEP_MS = 0.005;
 const PATIENT_SLEEPS = 24;
 const LONGEST_OVERSLEEP_MS = 1000;
 
+const endStates = new WeakMap();
+
 export class World {
   monotonic = 0;
   /** Add to it to make the wall clock jump. */
@@ -26,18 +28,21 @@ export class World {
   tasks = [];
   timers = [];
   trace = [];
+  /** The events of the schedule that have struck so far. */
+  events = [];
   lastSerial = 0;
   lastTask = 0;
   steps = 0;
+  clockReads = 0;
   #watchers = [];
   #idleRounds = 0;
 
   /**
    * Options: `platform` ("linux", "darwin", "win32"), `caseBlind`, `zeroInodes`, `noLinks`, `shortIo`, `tickMs` (the
-   * grain of file times), `seed`, and `maxSteps`, past which the case counts as hung.
+   * grain of file times), `inPlace` (see task.js), `seed`, and `maxSteps`, past which the case counts as hung.
    */
   constructor(options = {}) {
-    this.options = { platform: "linux", seed: 0, maxSteps: 200_000, ...options };
+    this.options = { platform: "linux", inPlace: true, seed: 0, maxSteps: 200_000, ...options };
     this.isWindows = this.options.platform === "win32";
     this.roll = dice(this.options.seed);
     this.disk = new Disk(this.options, () => this.now());
@@ -45,6 +50,25 @@ export class World {
 
   now() {
     return this.wallOffset + this.monotonic;
+  }
+
+  /**
+   * Gives a new world the disk and the clocks that `setUp(world)` leaves, with all synced and every process gone.
+   * For the same function and options that is worked out once. Returns what `setUp` did.
+   */
+  startFrom(setUp) {
+    const key = JSON.stringify(this.options);
+    if (endStates.get(setUp)?.key !== key) {
+      const world = new World(this.options);
+      const value = setUp(world);
+      for (const process of world.living()) process.kill();
+      endStates.set(setUp, { key, world, value });
+    }
+    const { world, value } = endStates.get(setUp);
+    const { monotonic, wallOffset, boots, lastSerial } = world;
+    Object.assign(this, { monotonic, wallOffset, boots, lastSerial });
+    this.disk.copyFrom(world.disk);
+    return value;
   }
 
   /** See `Process` for the options. */
@@ -109,6 +133,9 @@ export class World {
     for (const watcher of this.#watchers) watcher(event);
   }
 
+  /** Says that a named window was reached. See windows.js. */
+  reach(_name) {}
+
   note(text) {
     this.trace.push(text);
   }
@@ -132,15 +159,26 @@ export class World {
     }
   }
 
-  /** Steps the tasks that `mayRun`; `choose` picks among those that are awake. Time passes when none is. */
+  /** Steps the tasks that `next` gives, until it gives none. */
+  drive(next) {
+    for (let task = next(); task; ) task = task.step(next);
+  }
+
+  /**
+   * Steps the tasks that `mayRun`. `choose` picks among those that are awake, and is asked again if it picks none.
+   * Time passes when none is awake.
+   */
   runWhile(goesOn, mayRun = () => true, choose = (awake) => awake[0]) {
+    const isAwake = (task) => task.readyAt <= this.monotonic && mayRun(task);
     this.#idleRounds = 0;
-    while (goesOn()) {
-      this.fireTimers();
-      const awake = this.tasks.filter((task) => task.readyAt <= this.monotonic && mayRun(task));
-      if (awake.length > 0) choose(awake).step();
-      else this.#idle(this.tasks.filter(mayRun));
-    }
+    this.drive(() => {
+      while (goesOn()) {
+        this.fireTimers();
+        const awake = this.tasks.filter(isAwake);
+        const task = awake.length > 0 ? choose(awake) : this.#idle(this.tasks.filter(mayRun));
+        if (task) return task;
+      }
+    });
   }
 
   #idle(tasks) {
@@ -151,7 +189,7 @@ export class World {
     this.tick(Math.min(timerAt, wakeAt + (polls > 0 ? Math.min(2 ** polls, LONGEST_OVERSLEEP_MS) : 0)));
   }
 
-  /** Plays a schedule from `schedules()`, and then runs every task to its end. */
+  /** Plays a schedule from `schedules()` or `explore`, and then runs every task to its end. */
   play(schedule = { moves: [], seed: 0 }) {
     play(this, schedule);
   }

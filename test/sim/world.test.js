@@ -1,5 +1,5 @@
 import fc from "fast-check";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { readFile } from "../../src/file/fs/read.ts";
 import { replaceFile } from "../../src/file/fs/write.ts";
 import { underLock } from "../../src/file/lock/take.ts";
@@ -10,19 +10,38 @@ import { FAULTS, KILLS, POWER_CUTS, schedules, simulate, World, worlds } from ".
 const WAIT = { timeoutMs: 45_000, leaseMs: 30_000 };
 const replace = (text, durable) => replaceFile("/data/note", Buffer.from(text), { durable });
 
-test("the same schedule gives the same calls", () => {
+test("the same schedule gives the same calls, whether they are yielded or answered in place", () => {
   const traceOf = (options, schedule) => {
     const world = new World(options);
     for (const text of "abc") world.spawn().start(underLock("/data/lock", WAIT, () => replace(text)));
     world.play(schedule);
-    return world.describeTrace();
+    return [world.describeTrace(), world.trace.length, world.monotonic];
   };
   fc.assert(
     fc.property(worlds(), schedules({ events: [KILLS, FAULTS] }), (options, schedule) => {
-      expect(traceOf(options, schedule)).toBe(traceOf(options, schedule));
+      expect(traceOf({ ...options, inPlace: true }, schedule)).toEqual(
+        traceOf({ ...options, inPlace: false }, schedule),
+      );
     }),
     cases(30),
   );
+});
+
+test("a blocking task that runs alone never yields, as under the synchronous driver", () => {
+  const op = underLock("/data/lock", WAIT, () => all([sys.sleep(5), replace("new")]));
+  const resume = vi.spyOn(op, "next");
+  const world = new World();
+  world.run(op);
+  expect([world.disk.text("/data/note"), resume.mock.calls.length]).toEqual(["new", 1]);
+});
+
+test("worlds that start from one set-up share nothing", () => {
+  const setUp = vi.fn((world) => world.run(underLock("/data/lock", WAIT, () => replace("old"))));
+  const [one, other] = [new World(), new World()];
+  for (const world of [one, other]) world.startFrom(setUp);
+  one.run(replace("new"));
+  expect([one, other].map(({ disk }) => disk.text("/data/note"))).toEqual(["new", "old"]);
+  expect(setUp).toHaveBeenCalledOnce();
 });
 
 test("a durable replacement leaves the old content or the new, and the new once it has returned", () => {

@@ -3,9 +3,15 @@ import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
 import fc from "fast-check";
-import { afterAll, vi } from "vitest";
+import { afterAll, afterEach, vi } from "vitest";
+import { tally } from "../sim/tally.js";
 
 fc.configureGlobal({ seed: Number(process.env.RUNSTORE_TEST_SEED ?? 20_261_225) });
+
+afterEach(({ task }) => {
+  task.meta.schedules = tally.schedules;
+  tally.schedules = 0;
+});
 
 const agentDir = fs.mkdtempSync(path.join(os.tmpdir(), "runstore-agent-"));
 process.env.TASKFLOW_AGENT_DIR = agentDir;
