@@ -41,7 +41,9 @@ export function asyncStore(backend: AsyncBackend, lifetime: Lifetime): RunStore 
     watchRuns: (query = {}) => watchRuns(backend, lifetime, query),
     waitForRun: (runId, options = {}) => call("waitForRun", runId, () => waitForRun(backend, lifetime, runId, options)),
     claimRun: (runId, options) =>
-      call("claimRun", runId, async () => liveRun(await openSession<"async">(backend, runId, options), lifetime)),
+      call("claimRun", runId, async () =>
+        liveRun(await openSession<"async">(backend, runId, options), lifetime, backend.warn),
+      ),
     writeOutput: (runId, name, data, options) =>
       isStream(data)
         ? call("writeOutput", runId, () => writeStream(target(runId, name, options), data))

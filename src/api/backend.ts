@@ -3,7 +3,7 @@
 import type { ClaimedRun } from "../core/claims/claimed-run.js";
 import type { ClaimRequest, RecoverOptions, RunOwner } from "../core/claims/rules.js";
 import type { Reads } from "../core/data/range-reads.js";
-import type { RunId, WaitOptions } from "../core/index.js";
+import type { RunId, WaitOptions, Warn } from "../core/index.js";
 import type { AppendPart, OutputInfo, OutputLimits, OutputName, OutputResult } from "../core/outputs/rules.js";
 import type { Edit } from "../core/outputs/truncate.js";
 import type { DeleteOptions, PruneOptions, PruneResult, Retention } from "../core/retention/policy.js";
@@ -27,6 +27,7 @@ export type Result<M extends Mode, T> = Results<T>[M];
 
 export interface Backend<M extends Mode> {
   readonly outputLimits: OutputLimits;
+  readonly warn: Warn;
 
   /** Encodes the run before it first waits, so that the caller may go on changing its objects. */
   saveRun(request: SaveRequest, wait: WaitOptions): Result<M, CheckedRun>;

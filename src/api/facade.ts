@@ -7,6 +7,7 @@ import {
   type RecoverOptions,
   type RunOwner,
 } from "../core/claims/rules.js";
+import { warnOfLoss } from "../core/data/encode.js";
 import { isRecord } from "../core/data/json.js";
 import { invalid } from "../core/errors.js";
 import { encodeEvents } from "../core/events.js";
@@ -114,13 +115,13 @@ export function sharedMethods<M extends Mode>(backend: Backend<M>, call: Caller<
 
     appendEvents: (runId: string, events: unknown, options?: WaitOptions) =>
       onRun<void>("appendEvents", runId, (id) => {
-        const lines = encodeEvents(events);
+        const lines = encodeEvents(events, warnOfLoss(backend.warn, id));
         return backend.appendEvents(id, () => lines, checkWait(options));
       }),
     appendEventsAfter: (runId: string, cursor: unknown, events: unknown, options?: WaitOptions) =>
       onRun<string>("appendEventsAfter", runId, (id) => {
         const after = cursor === undefined ? undefined : checkCursor("cursor", cursor);
-        const lines = encodeEvents(events);
+        const lines = encodeEvents(events, warnOfLoss(backend.warn, id));
         if (lines.length === 0) throw invalid("the number of events", "1 or more", 0);
         return backend.appendEventsAfter(id, { after }, lines, checkWait(options));
       }),
@@ -144,7 +145,7 @@ export function sharedMethods<M extends Mode>(backend: Backend<M>, call: Caller<
 
 export function openSession<M extends Mode>(backend: Backend<M>, runId: unknown, options: ClaimOptions = {}) {
   const [id, wait] = [checkRunId(runId), checkWait(options, ["create"])];
-  return backend.claimRun(id, claimRequest(id, options), wait);
+  return backend.claimRun(id, claimRequest(id, options, warnOfLoss(backend.warn, id)), wait);
 }
 
 export function takeSnapshot<M extends Mode>(backend: Backend<M>, query: Query = {}) {

@@ -2,19 +2,21 @@
 
 import type { ClaimedRun } from "../core/claims/claimed-run.js";
 import { checkFinalStatus } from "../core/claims/rules.js";
-import { callSync, checkWait, publicError, type WaitOptions } from "../core/index.js";
+import { type OnLoss, warnOfLoss } from "../core/data/encode.js";
+import { callSync, checkWait, publicError, type WaitOptions, type Warn } from "../core/index.js";
 import { encodePatch, type Patch } from "../core/runs/patch.js";
 import type { Session } from "./backend.js";
 import { Batcher } from "./batcher.js";
 import type { Lifetime } from "./lifetime.js";
 import type { LiveRun, LiveRunSync } from "./types.js";
 
-function finalPatches({ fixed }: ClaimedRun, status: unknown, patch: unknown = {}): Patch[] {
-  return [encodePatch(patch, fixed), encodePatch({ status: checkFinalStatus(status) }, fixed)];
+function finalPatches({ fixed }: ClaimedRun, onLoss: OnLoss, status: unknown, patch: unknown = {}): Patch[] {
+  return [encodePatch(patch, fixed, onLoss), encodePatch({ status: checkFinalStatus(status) }, fixed)];
 }
 
-export function liveRun(session: Session<"async">, { call }: Lifetime): LiveRun {
+export function liveRun(session: Session<"async">, { call }: Lifetime, warn: Warn): LiveRun {
   const { claimed } = session;
+  const onLoss = warnOfLoss(warn, claimed.id);
   const batcher = new Batcher<Patch>((patches, wait) => session.checkpoint(patches, wait));
   // Not a call of the store's, since it must go on working after `close`.
   const release = async (options?: WaitOptions): Promise<void> => {
@@ -30,10 +32,10 @@ export function liveRun(session: Session<"async">, { call }: Lifetime): LiveRun 
     },
     signal: claimed.controller.signal,
     checkpoint: (patch, options) =>
-      call("checkpoint", claimed.id, () => batcher.add(encodePatch(patch, claimed.fixed), checkWait(options))),
+      call("checkpoint", claimed.id, () => batcher.add(encodePatch(patch, claimed.fixed, onLoss), checkWait(options))),
     finish: (status, patch, options) =>
       call("finish", claimed.id, () => {
-        const [patches, wait] = [finalPatches(claimed, status, patch), checkWait(options)];
+        const [patches, wait] = [finalPatches(claimed, onLoss, status, patch), checkWait(options)];
         return batcher.after(() => session.finish(patches, wait), wait);
       }),
     release,
@@ -41,8 +43,9 @@ export function liveRun(session: Session<"async">, { call }: Lifetime): LiveRun 
   };
 }
 
-export function liveRunSync(session: Session<"sync">): LiveRunSync {
+export function liveRunSync(session: Session<"sync">, warn: Warn): LiveRunSync {
   const { claimed } = session;
+  const onLoss = warnOfLoss(warn, claimed.id);
   const release = (options?: WaitOptions) => callSync("release", claimed.id, () => session.release(checkWait(options)));
   return {
     get run() {
@@ -54,10 +57,12 @@ export function liveRunSync(session: Session<"sync">): LiveRunSync {
     },
     checkpoint: (patch, options) =>
       callSync("checkpoint", claimed.id, () =>
-        session.checkpoint([encodePatch(patch, claimed.fixed)], checkWait(options)),
+        session.checkpoint([encodePatch(patch, claimed.fixed, onLoss)], checkWait(options)),
       ),
     finish: (status, patch, options) =>
-      callSync("finish", claimed.id, () => session.finish(finalPatches(claimed, status, patch), checkWait(options))),
+      callSync("finish", claimed.id, () =>
+        session.finish(finalPatches(claimed, onLoss, status, patch), checkWait(options)),
+      ),
     release,
     [Symbol.dispose]: () => release(),
   };

@@ -38,7 +38,7 @@ export function syncStore(backend: Backend<"sync">) {
       while (!reader.caughtUp);
     },
     claimRun: (runId: string, options?: ClaimOptions) =>
-      call("claimRun", runId, () => liveRunSync(openSession(backend, runId, options))),
+      call("claimRun", runId, () => liveRunSync(openSession(backend, runId, options), backend.warn)),
     close,
     [Symbol.dispose]: close,
   };

@@ -4,8 +4,11 @@ export const MIB = 1024 * KIB;
 /** Half of the longest string that V8 can hold, and 32 times the largest run seen in use. */
 export const MAX_RUN_BYTES = 256 * MIB;
 
-/** How much larger indenting is taken to make JSON, at most. */
-export const INDENTING_ALLOWANCE = 16;
+/** A claimed run stays this far below the limit, so that there is always room for the status and error that end it. */
+export const ENDING_BYTES = 16 * KIB;
+
+/** `JSON.stringify` fills Node's stack at about 4,000 levels. The rest is left to whoever must write the run again. */
+export const MAX_DEPTH = 2500;
 
 /** Taskflow's limit. With our longest suffix a file name still fits in 255 bytes. */
 export const MAX_RUN_ID_LENGTH = 160;

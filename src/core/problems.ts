@@ -13,6 +13,7 @@ export type ProblemCode =
   | "LOCK_HELD"
   | "LOCK_STOLEN"
   | "LOG_MISMATCH"
+  | "LOSSY_VALUE"
   | "NOT_RECOVERED"
   | "ORPHAN"
   | "RETENTION_FAILED"

@@ -61,6 +61,7 @@ export function fileBackend<M extends Mode>(store: Store, driver: Driver<M>): Ba
 
   return {
     outputLimits: store.outputs,
+    warn: store.warn,
     saveRun: bind(saveRun),
     loadRun: bind(loadRun),
     updateRun: bind(updateRun),

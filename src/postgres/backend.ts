@@ -22,6 +22,7 @@ export function postgresBackend(store: Store): AsyncBackend {
 
   return {
     outputLimits: db.settings.outputs,
+    warn: db.settings.warn,
     saveRun: bind(saveRun),
     loadRun: (id, wait) => db.read(wait, (sql) => readRun(db, sql, id)),
     updateRun: bind(updateRun),

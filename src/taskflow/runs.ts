@@ -1,6 +1,6 @@
 import { isRecord } from "../core/data/json.js";
 import { invalid, isRunId, quote, RUN_ID_RULE } from "../core/index.js";
-import { type CheckedRun, copyOfRun } from "../core/runs/run.js";
+import { type CheckedRun, copyOfRun, errorField } from "../core/runs/run.js";
 import { describeDamage, findAndReport } from "../file/runs/read.js";
 import { saveRun as saveToStore } from "../file/runs/save.js";
 import { isFault, type Op, sys } from "../file/sys/index.js";
@@ -22,6 +22,7 @@ function* save(state: RunState, cleanup: CleanupOptions | undefined): Op<void> {
   if (isRunId(state.runId)) {
     // Taskflow's hosts are promised that nothing is checked or added beyond what the layout needs.
     const run = { ...copyOfRun(state), updatedAt: yield* sys.now() } as CheckedRun;
+    if (run.error !== undefined) run.error = errorField(run.error) as string;
     yield* saveToStore(yield* storeFor(state.cwd), { run }, {}, chooseRetention(cleanup));
   } else {
     const message = `the run ${quote(state.runId)} was not saved, because an id must be ${RUN_ID_RULE}`;

@@ -18,9 +18,11 @@ export class ClaimedRun {
   ended?: "released" | "lost";
   /** A write failed half way, so the store may hold more than was acknowledged. */
   unsure = false;
-  /** The size of the run when it was last written whole. */
+  /** The indented size of the run when it was last written whole. */
   runBytes = 0;
   private unapplied: Applicable[] = [];
+  /** What indenting adds to the patches that have been appended since. */
+  private padding = 0;
   private updatedAt = 0;
   private listed: Listed = {};
 
@@ -47,11 +49,16 @@ export class ClaimedRun {
 
   /** Whether the patches may go into a log that then has this size. If not, the run must be written whole. */
   mayAppend(patches: readonly Patch[], logBytes: number): boolean {
-    return !this.unsure && !changesListing(patches, this.listed) && logHasRoom(logBytes, this.runBytes);
+    let { padding } = this;
+    for (const patch of patches) padding += patch.padding;
+    return !this.unsure && !changesListing(patches, this.listed) && logHasRoom(logBytes, padding, this.runBytes);
   }
 
   appended(patches: readonly Patch[], time: number): void {
-    for (const { change } of patches) this.unapplied.push(change);
+    for (const { change, padding } of patches) {
+      this.unapplied.push(change);
+      this.padding += padding;
+    }
     this.updatedAt = time;
     this.unsure = false;
   }
@@ -72,6 +79,7 @@ export class ClaimedRun {
     this.unapplied = [];
     this.updatedAt = run.updatedAt;
     this.runBytes = bytes;
+    this.padding = 0;
     this.listed = listedIn(run);
     this.unsure = false;
   }

@@ -1,11 +1,12 @@
 // The rules of a claimed run's life, whatever stores it.
 
+import { capture, type OnLoss } from "../data/encode.js";
 import { isRecord } from "../data/json.js";
 import { invalid, quote, RunStoreError } from "../errors.js";
 import type { RunId } from "../ids.js";
-import { INDENTING_ALLOWANCE, MAX_RUN_BYTES, MIB } from "../limits.js";
+import { MIB } from "../limits.js";
 import type { WaitOptions } from "../options.js";
-import { encodeRun } from "../runs/encode.js";
+import { CLAIMED_RUN, GIVEN_RUN } from "../runs/encode.js";
 import {
   asData,
   type CheckedRun,
@@ -44,13 +45,13 @@ export interface ClaimRequest {
   readonly create?: SaveRequest;
 }
 
-export function claimRequest(id: RunId, options: { create?: unknown }): ClaimRequest {
+export function claimRequest(id: RunId, options: { create?: unknown }, onLoss?: OnLoss): ClaimRequest {
   if (options.create === undefined) return {};
   const create = asData(options.create);
   if (!isRecord(create)) throw invalid("create", "an object", create);
   if (create.runId !== undefined && create.runId !== id) throw invalid("create.runId", quote(id), create.runId);
   const request = saveRequest(Object.assign({ runId: id, ...create }, { runId: id, status: "running" }), {});
-  return { create: { ...request, run: JSON.parse(encodeRun(request.run).toString()) } };
+  return { create: { ...request, run: capture(request.run, GIVEN_RUN, onLoss).data as CheckedRun } };
 }
 
 /** The state that a claim starts from. An `error` belongs to the attempt that has ended. */
@@ -67,9 +68,10 @@ export function resumed(run: CheckedRun, now: number): CheckedRun {
 /**
  * Whether patches of this size may wait beside the run. They are folded in once they outgrow both it and 1 MiB, which
  * keeps the bytes written linear. Near the size limit every checkpoint folds, so that the limit refuses it in time.
+ * `runBytes` is the run's indented size, and `padding` what indenting adds to the patches.
  */
-export function logHasRoom(logBytes: number, runBytes: number): boolean {
-  return logBytes <= Math.max(MIB, runBytes) && runBytes + logBytes * INDENTING_ALLOWANCE <= MAX_RUN_BYTES;
+export function logHasRoom(logBytes: number, padding: number, runBytes: number): boolean {
+  return logBytes <= Math.max(MIB, runBytes) && runBytes + logBytes + padding <= CLAIMED_RUN.maxBytes;
 }
 
 export function recovered(run: CheckedRun, owner: string, now: number): CheckedRun {

@@ -30,3 +30,9 @@ export function parseRecord(source: string | Uint8Array): Record<string, unknown
 export function isFiniteNumber(value: unknown): value is number {
   return Number.isFinite(value);
 }
+
+/** Sets an own field, as `JSON.parse` does, even one named `__proto__`. */
+export function assign(target: Record<string, unknown>, key: string, value: unknown): void {
+  if (key !== "__proto__") target[key] = value;
+  else Object.defineProperty(target, key, { value, enumerable: true, writable: true, configurable: true });
+}

@@ -1,30 +1,20 @@
 // A run as JSON text, within the size limit.
-import { messageOf, overLimit, RunStoreError } from "../errors.js";
-import { MAX_RUN_BYTES, MIB } from "../limits.js";
+import { type JsonTerms, measure, type OnLoss, toJson, tooLarge } from "../data/encode.js";
+import { ENDING_BYTES, MAX_RUN_BYTES } from "../limits.js";
 import type { CheckedRun, StoredRun } from "./run.js";
 
-function tooLarge(): RunStoreError {
-  return overLimit(`the run would take over ${MAX_RUN_BYTES / MIB} MiB; keep large data in outputs`);
-}
-
-export function toJson(value: unknown, indent?: number): string {
-  let text: string;
-  try {
-    text = JSON.stringify(value, null, indent);
-  } catch (cause) {
-    if (!(cause instanceof RangeError)) {
-      throw new RunStoreError("INVALID_ARGUMENT", `the value cannot be stored as JSON: ${messageOf(cause)}`, { cause });
-    }
-    throw cause.message.includes("string length") ? tooLarge() : overLimit("the value is nested too deeply for JSON");
-  }
-  if (text.length > MAX_RUN_BYTES) throw tooLarge();
-  return text;
-}
+/** A run from a caller. On every back end the limit is on the indented text, so that any run can be copied to files. */
+export const GIVEN_RUN: JsonTerms = { what: "the run", maxBytes: MAX_RUN_BYTES, indented: true };
+/** A run that the store writes again. Another program may have nested it deeper than a caller may. */
+export const STORED_RUN: JsonTerms = { ...GIVEN_RUN, maxDepth: Infinity };
+/** The same, while it has an owner. */
+export const CLAIMED_RUN: JsonTerms = { ...STORED_RUN, what: "a claimed run", maxBytes: MAX_RUN_BYTES - ENDING_BYTES };
 
 /** The content of a run's file: indented JSON, as taskflow writes it. */
-export function encodeRun(run: StoredRun): Buffer {
-  const bytes = Buffer.from(toJson(run, 2));
-  if (bytes.length > MAX_RUN_BYTES) throw tooLarge();
+export function encodeRun(run: StoredRun, terms = STORED_RUN, onLoss?: OnLoss): Buffer {
+  const bytes = Buffer.from(toJson(measure(run, terms, onLoss).data, 2));
+  // A getter can give JSON more than it showed when it was measured.
+  if (bytes.length > terms.maxBytes) throw tooLarge(terms);
   return bytes;
 }
 

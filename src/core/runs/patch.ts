@@ -1,9 +1,10 @@
 // A checkpoint's change to a run: fields replace, `phases` merges by key, and `undefined` removes.
 
-import { isRecord } from "../data/json.js";
-import { copyPlain } from "../data/plain-copy.js";
+import { capture, type JsonTerms, type OnLoss, toJson } from "../data/encode.js";
+import { isError } from "../data/error-data.js";
+import { assign, isRecord } from "../data/json.js";
 import { invalid, RunStoreError } from "../errors.js";
-import { toJson } from "./encode.js";
+import { GIVEN_RUN } from "./encode.js";
 import { asData, type CheckedRun, checkStatus, normalizeOptionalFields, type Run, type StoredRun } from "./run.js";
 import { SUMMARY_FIELDS } from "./summary.js";
 
@@ -14,10 +15,12 @@ type Change = [fields: Record<string, unknown>, unset: string[], unsetPhases: st
 export type Applicable = Change | string;
 
 export interface Patch {
+  /** Shares no object with what the caller gave. */
+  readonly change: Change;
   /** The change as JSON. */
   readonly text: string;
-  /** The same, in the form that is cheapest to apply. */
-  readonly change: Applicable;
+  /** With the size of `text`, this bounds what the patch adds to the run's indented text. */
+  readonly padding: number;
   /** The listed fields that it sets or removes. */
   readonly listed: Listed;
 }
@@ -44,12 +47,15 @@ function undefinedKeys(record: Record<string, unknown>): string[] {
   return Object.keys(record).filter((key) => record[key] === undefined);
 }
 
+const PATCH: JsonTerms = { ...GIVEN_RUN, what: "the patch" };
+
 /** Checks a patch and captures it, so that the caller may go on changing its objects. */
-export function encodePatch(given: unknown, run: Pick<Run, (typeof FIXED)[number]>): Patch {
+export function encodePatch(given: unknown, run: Pick<Run, (typeof FIXED)[number]>, onLoss?: OnLoss): Patch {
   const data = asData(given);
   if (!isRecord(data) || data instanceof Map || typeof data.toJSON === "function")
     throw invalid("a patch", "a plain object", data);
-  const patch = { ...data };
+  const patch: Record<string, unknown> = { ...data };
+  if (data.constructor !== Object && isError(data)) patch.error = data;
   for (const field of FIXED) {
     if (field in patch && patch[field] !== run[field]) {
       throw new RunStoreError("INVALID_ARGUMENT", `a claimed run's ${field} cannot be changed`);
@@ -62,15 +68,9 @@ export function encodePatch(given: unknown, run: Pick<Run, (typeof FIXED)[number
   // An undefined `phases` merges nothing. It does not throw away finished work.
   const unset = undefinedKeys(patch).filter((field) => field !== "phases");
   const unsetPhases = phases ? undefinedKeys(phases) : [];
-  const fields = copyPlain(patch);
-  const change: Change = [fields ?? patch, unset, unsetPhases];
-  const text = toJson(change);
-  return { text, change: fields ? change : text, listed: listedIn(patch) };
-}
-
-function assign(target: Record<string, unknown>, key: string, value: unknown): void {
-  if (key !== "__proto__") target[key] = value;
-  else Object.defineProperty(target, key, { value, enumerable: true, writable: true, configurable: true });
+  const { data: fields, padding } = capture(patch, PATCH, onLoss);
+  const change = [fields, unset, unsetPhases] as Change;
+  return { change, text: toJson(change), padding, listed: listedIn(patch) };
 }
 
 /** Up to this many phases, a copy costs about as much as the checkpoint before it. */

@@ -1,3 +1,4 @@
+import { errorText, isError } from "../data/error-data.js";
 import { isFiniteNumber, isRecord } from "../data/json.js";
 import { invalid, overLimit, quote, RunStoreError } from "../errors.js";
 import { checkRunId, type FlowDir, newRunId, type RunId, safeFlowDirName } from "../ids.js";
@@ -101,8 +102,12 @@ export function normalizeOptionalFields(fields: Record<string, unknown>): void {
   checkText("parentRunId", parentRunId ?? "");
   // JSON would make `{}` of these two.
   if (phases instanceof Map) throw invalid("phases", "a plain object", phases);
-  if (error instanceof Error && !("toJSON" in error)) fields.error = error.message;
+  if (error !== undefined) fields.error = errorField(error);
 }
+
+/** A run's `error` is text, unless the error's class says otherwise. */
+export const errorField = (error: unknown): unknown =>
+  isError(error) && !("toJSON" in error) ? errorText(error) : error;
 
 /** Returns a copy, without the labels that are undefined. */
 function checkLabels(given: unknown): unknown {

@@ -6,7 +6,7 @@
 
 import type { ClaimedRun } from "../../core/claims/claimed-run.js";
 import { claimLost, KIB, POLL_MS, type RunStoreError, refreshIntervalMs, type WaitOptions } from "../../core/index.js";
-import { encodeRun } from "../../core/runs/encode.js";
+import { CLAIMED_RUN, encodeRun, STORED_RUN } from "../../core/runs/encode.js";
 import type { Patch } from "../../core/runs/patch.js";
 import { type CheckedRun, checkFlowName } from "../../core/runs/run.js";
 import { writeAll } from "../fs/index.js";
@@ -164,7 +164,7 @@ export class FileSession {
   }
 
   private *write(held: LockedRun, run: CheckedRun, last: boolean): Op<Written> {
-    const bytes = encodeRun(run);
+    const bytes = encodeRun(run, last ? STORED_RUN : CLAIMED_RUN);
     this.claimed.unsure = true;
     yield* this.closeLog();
     const written = yield* writeRun(

@@ -1,7 +1,8 @@
+import { warnOfLoss } from "../../core/data/encode.js";
 import { isFiniteNumber } from "../../core/data/json.js";
 import { type RunId, runNotFound, type WaitOptions } from "../../core/index.js";
 import type { PolicyChoice } from "../../core/retention/policy.js";
-import { type EncodedRun, encodeRun, restamp } from "../../core/runs/encode.js";
+import { type EncodedRun, encodeRun, GIVEN_RUN, restamp } from "../../core/runs/encode.js";
 import {
   applyChange,
   type CheckedRun,
@@ -27,7 +28,7 @@ export function* saveRun(
   retention?: PolicyChoice | false,
 ): Op<CheckedRun> {
   const { run } = request;
-  const encoded = { run, bytes: encodeRun(run) };
+  const encoded = { run, bytes: encodeRun(run, GIVEN_RUN, warnOfLoss(store.warn, run.runId)) };
   const intent = { target: checkFlowName(run.flowName) };
   const written = yield* withRunLocked(store, run.runId, wait, intent, (held) => saveLocked(held, encoded, request));
   yield* afterWrite(store, run.runId, written, retention);
@@ -68,7 +69,8 @@ export function* updateRun(
     const next = applyChange(current, change, yield* sys.now(), keepUpdatedAt);
     const relock = held.relockFor(next.flowName);
     if (relock) return relock;
-    const result = yield* writeRun(held, { run: next, bytes: encodeRun(next) });
+    const bytes = encodeRun(next, GIVEN_RUN, warnOfLoss(store.warn, id));
+    const result = yield* writeRun(held, { run: next, bytes });
     // A dead owner's run that is still running keeps its nameless claim, by which recovery finds it.
     if (held.hasClaim && next.status !== "running") yield* removeClaim(store, id, held.lock);
     return [next, result] as const;

@@ -11,6 +11,7 @@ import {
   resumed,
 } from "../../core/claims/rules.js";
 import { isStoreError, quote, type RunId, runNotFound, type WaitOptions } from "../../core/index.js";
+import { CLAIMED_RUN } from "../../core/runs/encode.js";
 import { expiryIn, IS_HELD } from "../connection/sql-text.js";
 import { encodeRow } from "../runs/rows.js";
 import { readRun, type Store, withRunLocked, writeRun } from "../store.js";
@@ -29,7 +30,7 @@ export async function claimRun(
     const stored = await readRun(db, sql, id);
     const from = stored ?? create?.run;
     if (!from) throw runNotFound(id);
-    const row = encodeRow(resumed(from, Date.now()));
+    const row = encodeRow(resumed(from, Date.now()), CLAIMED_RUN);
     await writeRun(db, sql, row, { inheritCreatedAt: !stored && create?.inheritCreatedAt });
     const renewedAt = monotonic();
     const [lease] = await sql<[string]>(

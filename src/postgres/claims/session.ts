@@ -5,6 +5,7 @@ import type { Session } from "../../api/backend.js";
 import { ClaimedRun } from "../../core/claims/claimed-run.js";
 import { parseJson } from "../../core/data/json.js";
 import { cancelled, claimLost, isStoreError, type RunId, type WaitOptions } from "../../core/index.js";
+import { CLAIMED_RUN, STORED_RUN } from "../../core/runs/encode.js";
 import type { Patch } from "../../core/runs/patch.js";
 import type { CheckedRun } from "../../core/runs/run.js";
 import type { Sql } from "../connection/connection.js";
@@ -16,32 +17,32 @@ export class PostgresSession implements Session<"async">, LeaseHolder {
   readonly id: RunId;
   readonly claimed: ClaimedRun;
   private readonly unregister: () => void;
-  private patchesLength = 0;
+  private patchesBytes = 0;
   /** The write that gives the lease up is under way, so its absence is no loss. */
   private ending = false;
 
   constructor(
     private readonly store: Store,
-    { run, bodyLength }: EncodedRow,
+    { run, fileBytes }: EncodedRow,
     readonly fence: string,
     public renewedAt: number,
   ) {
     this.id = run.runId;
     this.claimed = new ClaimedRun(run);
-    this.claimed.written(run, bodyLength);
+    this.claimed.written(run, fileBytes);
     this.unregister = store.leases.register(this);
   }
 
   checkpoint(patches: readonly Patch[], wait: WaitOptions): Promise<void> {
     return this.write(wait, async (left) => {
       const lines = patches.map(({ text }) => text).join("\n");
-      const length = this.patchesLength + lines.length;
-      if (!this.claimed.mayAppend(patches, length)) return this.fold(patches, false, left);
+      const bytes = this.patchesBytes + Buffer.byteLength(lines);
+      if (!this.claimed.mayAppend(patches, bytes)) return this.fold(patches, false, left);
       this.claimed.appended(
         patches,
         Number(await this.store.db.call(left, "add_patches", [this.id, this.fence, lines])),
       );
-      this.patchesLength = length;
+      this.patchesBytes = bytes;
     });
   }
 
@@ -101,15 +102,15 @@ export class PostgresSession implements Session<"async">, LeaseHolder {
     const { claimed, store } = this;
     const { db } = store;
     const save = async (stored: CheckedRun | undefined, via: Sql | WaitOptions): Promise<EncodedRow> => {
-      const row = encodeRow(claimed.folded(patches, last, stored));
+      const row = encodeRow(claimed.folded(patches, last, stored), last ? STORED_RUN : CLAIMED_RUN);
       await writeRun(db, via, row, { fence: this.fence, keepLease: !last });
       return row;
     };
-    const { run, bodyLength } = claimed.unsure
+    const { run, fileBytes } = claimed.unsure
       ? await db.transaction(left, async (sql) => save(await readRun(db, sql, this.id), sql))
       : await save(undefined, left);
-    claimed.written(run, bodyLength);
-    this.patchesLength = 0;
+    claimed.written(run, fileBytes);
+    this.patchesBytes = 0;
   }
 
   private end(how: "released" | "lost"): void {

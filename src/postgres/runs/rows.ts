@@ -1,9 +1,10 @@
 // A run as a row, and back. The columns hold the true times: those in `body` only keep their keys' places.
 
+import { measure, type OnLoss, toJson, tooLarge } from "../../core/data/encode.js";
 import { digest } from "../../core/data/hash.js";
 import { isRecord, parseJson, parseRecord } from "../../core/data/json.js";
-import { INDENTING_ALLOWANCE, MAX_RUN_BYTES, quote, type RunId, RunStoreError } from "../../core/index.js";
-import { encodeRun, toJson } from "../../core/runs/encode.js";
+import { quote, type RunId, RunStoreError } from "../../core/index.js";
+import { STORED_RUN } from "../../core/runs/encode.js";
 import { applyPatches } from "../../core/runs/patch.js";
 import { type CheckedRun, type Status, whyInvalid } from "../../core/runs/run.js";
 import { type RunSummary, textUpTo, withOptionalFields } from "../../core/runs/summary.js";
@@ -23,7 +24,8 @@ export interface EncodedRow {
   readonly run: CheckedRun;
   /** The first arguments of `save_run`. */
   readonly columns: readonly unknown[];
-  readonly bodyLength: number;
+  /** What the run would take as a file. */
+  readonly fileBytes: number;
 }
 
 /** What queries and listings read of a run: `run_id`, `flow`, `status`, `parent`, `labels` and `summary`. */
@@ -41,11 +43,12 @@ export function listedColumns(run: CheckedRun): unknown[] {
   ];
 }
 
-export function encodeRow(run: CheckedRun): EncodedRow {
-  const body = toJson(run);
-  // The limit is the file store's, which indents, so that every run can be copied back there.
-  if (body.length * INDENTING_ALLOWANCE > MAX_RUN_BYTES) encodeRun(run);
-  return { run, columns: [...listedColumns(run), body], bodyLength: body.length };
+export function encodeRow(run: CheckedRun, terms = STORED_RUN, onLoss?: OnLoss): EncodedRow {
+  const { data, padding } = measure(run, terms, onLoss);
+  const body = toJson(data);
+  const fileBytes = Buffer.byteLength(body) + padding;
+  if (fileBytes > terms.maxBytes) throw tooLarge(terms);
+  return { run, columns: [...listedColumns(run), body], fileBytes };
 }
 
 export const SUMMARY_COLUMNS = "run_id, status, created_at, updated_at, summary";

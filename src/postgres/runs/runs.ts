@@ -1,12 +1,14 @@
 // Saving, loading and updating one run.
 
+import { warnOfLoss } from "../../core/data/encode.js";
 import { type RunId, runNotFound, type WaitOptions } from "../../core/index.js";
+import { GIVEN_RUN } from "../../core/runs/encode.js";
 import { applyChange, type CheckedRun, type SaveRequest, type UpdateOptions } from "../../core/runs/run.js";
 import { inTurn, readRun, type Store, withRunLocked, writeRun } from "../store.js";
 import { encodeRow } from "./rows.js";
 
 export async function saveRun(store: Store, request: SaveRequest, wait: WaitOptions): Promise<CheckedRun> {
-  const row = encodeRow(request.run);
+  const row = encodeRow(request.run, GIVEN_RUN, warnOfLoss(store.db.settings.warn, request.run.runId));
   const run = await inTurn(store, row.run.runId, wait, (left) => writeRun(store.db, left, row, request));
   await store.maintenance.afterWrite(store, run.runId);
   return run;
@@ -35,8 +37,9 @@ export async function updateRun(
     const current = await readRun(db, sql, id);
     if (!current) throw runNotFound(id);
     const next = applyChange(current, change, Date.now(), keepUpdatedAt);
+    const row = encodeRow(next, GIVEN_RUN, warnOfLoss(db.settings.warn, id));
     // A dead owner's run that is still running keeps its lease, by which recovery finds it.
-    return writeRun(db, sql, encodeRow(next), { keepUpdatedAt, keepLease: next.status === "running" });
+    return writeRun(db, sql, row, { keepUpdatedAt, keepLease: next.status === "running" });
   });
   // Pinning one run must not sweep away the one that is about to be pinned next.
   if (keepUpdatedAt) store.notifications.announce("run", id);
