@@ -21,6 +21,7 @@ export type { DeleteOptions, Progress, PruneOptions, PruneResult, Retention } fr
 export type { KeepReason, Removal } from "./core/retention/refusals.js";
 export type { Page, Query, RunChange } from "./core/runs/query.js";
 export type { Run, RunInput, SaveOptions, Status, UpdateOptions } from "./core/runs/run.js";
+export type { SearchHit } from "./core/runs/search.js";
 export type { RunSummary } from "./core/runs/summary.js";
 export type { RunUsage } from "./core/runs/usage.js";
 export type { EventRecord, ReadEventsOptions } from "./core/trace/reader.js";

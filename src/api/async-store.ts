@@ -7,6 +7,7 @@ import { followOutput } from "./follow-output.js";
 import type { Lifetime } from "./lifetime.js";
 import { liveRun } from "./live-run.js";
 import { appendStream, type OutputTarget, readStream, writeStream } from "./output-streams.js";
+import { searchRuns } from "./search.js";
 import type { RunStore } from "./types.js";
 import { scanRuns, streamEvents, waitForRun, watchRuns } from "./watch.js";
 
@@ -38,6 +39,7 @@ export function asyncStore(backend: AsyncBackend, lifetime: Lifetime): RunStore 
   return {
     ...shared,
     scanRuns: (query) => scanRuns(backend, lifetime, query),
+    searchRuns: (text, query) => searchRuns(backend, call, text, query),
     watchRuns: (query = {}) => watchRuns(backend, lifetime, query),
     waitForRun: (runId, options = {}) => call("waitForRun", runId, () => waitForRun(backend, lifetime, runId, options)),
     claimRun: (runId, options) =>

@@ -11,6 +11,7 @@ import type { Removal } from "../core/retention/refusals.js";
 import type { Patch } from "../core/runs/patch.js";
 import type { Page, RunChange, Selection } from "../core/runs/query.js";
 import type { CheckedRun, SaveRequest, UpdateOptions } from "../core/runs/run.js";
+import type { Search, SearchHit } from "../core/runs/search.js";
 import type { RunSummary } from "../core/runs/summary.js";
 import type { RunUsage } from "../core/runs/usage.js";
 import type { EventReader, EventRecord } from "../core/trace/reader.js";
@@ -40,6 +41,8 @@ export interface Backend<M extends Mode> {
   snapshotRuns(selection: Selection, wait: WaitOptions): Result<M, Iterable<RunSummary>>;
   countRuns(selection: Selection, wait: WaitOptions): Result<M, number>;
   getUsage(selection: Selection, wait: WaitOptions): Result<M, RunUsage[]>;
+  /** Returns a function that gives the hits among the next few runs, and undefined after the last. */
+  searchRuns(search: Search, selection: Selection, wait: WaitOptions): () => Result<M, SearchHit[] | undefined>;
 
   claimRun(id: RunId, request: ClaimRequest, wait: WaitOptions): Result<M, Session<M>>;
   getOwner(id: RunId, wait: WaitOptions): Result<M, RunOwner | undefined>;

@@ -6,6 +6,7 @@ import { EventReader, type ReadEventsOptions } from "../core/trace/reader.js";
 import type { Backend } from "./backend.js";
 import { type Caller, openSession, sharedMethods, takeSnapshot } from "./facade.js";
 import { liveRunSync } from "./live-run.js";
+import { searchRunsSync } from "./search.js";
 
 /** The methods of `openStoreSync` that need no folder, and the function that runs them. */
 export function syncStore(backend: Backend<"sync">) {
@@ -29,6 +30,7 @@ export function syncStore(backend: Backend<"sync">) {
     *scanRuns(query?: Query) {
       for (const run of call("scanRuns", undefined, () => takeSnapshot(backend, query))) yield summaryOf(run);
     },
+    searchRuns: (text: string, query?: Query) => searchRunsSync(backend, call, text, query),
     *readEvents(runId: string, options: ReadEventsOptions = {}) {
       const [id, reader] = call("readEvents", runId, () => {
         if (options?.follow === true) throw invalid("follow", "absent, since a synchronous store cannot wait", true);

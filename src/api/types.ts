@@ -8,6 +8,7 @@ import type { DeleteOptions, PruneOptions, PruneResult, Retention } from "../cor
 import type { Removal } from "../core/retention/refusals.js";
 import type { Page, Query, RunChange } from "../core/runs/query.js";
 import type { Run, RunInput, SaveOptions, Status, UpdateOptions } from "../core/runs/run.js";
+import type { SearchHit } from "../core/runs/search.js";
 import type { RunSummary } from "../core/runs/summary.js";
 import type { RunUsage } from "../core/runs/usage.js";
 import type { EventRecord, ReadEventsOptions } from "../core/trace/reader.js";
@@ -61,6 +62,8 @@ export interface RunStore<R extends Run = Run> extends AsyncDisposable {
   listRuns(query?: Query): Promise<Page>;
   /** Every matching summary, newest first. */
   scanRuns(query?: Query): AsyncIterable<RunSummary>;
+  /** The matching runs that have this text in a value, in any letter case, newest first. `limit` counts hits. */
+  searchRuns(text: string, query?: Query): AsyncIterable<SearchHit>;
   countRuns(query?: Query): Promise<number>;
   /** How many runs match and how much room they take, in order of flow and status. `limit` plays no part. */
   getUsage(query?: Query): Promise<RunUsage[]>;
@@ -151,10 +154,14 @@ type AsyncOnly = "waitForRun" | "watchRuns" | "openOutput" | "followOutput" | ty
 
 export interface FileRunStoreSync<R extends Run = Run>
   extends Synchronous<
-      Omit<FileRunStore<R>, AsyncOnly | "scanRuns" | "claimRun" | "writeOutput" | "appendOutput" | "readEvents">
+      Omit<
+        FileRunStore<R>,
+        AsyncOnly | "scanRuns" | "searchRuns" | "claimRun" | "writeOutput" | "appendOutput" | "readEvents"
+      >
     >,
     Disposable {
   scanRuns(query?: Query): Iterable<RunSummary>;
+  searchRuns(text: string, query?: Query): Iterable<SearchHit>;
   writeOutput(runId: string, name: string, data: string | Uint8Array, options?: WaitOptions): OutputResult;
   appendOutput(runId: string, name: string, data: string | Uint8Array, options?: WaitOptions): OutputResult;
   readEvents(runId: string, options?: Omit<ReadEventsOptions, "follow">): Iterable<EventRecord>;

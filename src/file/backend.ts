@@ -13,6 +13,7 @@ import { deleteRun, prune } from "./retention/prune.js";
 import { countRuns, getUsage, listRuns, loadRun, snapshotRuns } from "./runs/list.js";
 import { beforeClose } from "./runs/maintenance.js";
 import { saveRun, updateRun } from "./runs/save.js";
+import { FileSearch } from "./runs/search.js";
 import type { Store } from "./store.js";
 import { type Fault, faultOf, type Op } from "./sys/index.js";
 import { verify } from "./verify/verify.js";
@@ -70,6 +71,10 @@ export function fileBackend<M extends Mode>(store: Store, driver: Driver<M>): Ba
     snapshotRuns: bind(snapshotRuns),
     countRuns: bind(countRuns),
     getUsage: bind(getUsage),
+    searchRuns(...args) {
+      const search = new FileSearch(store, ...args);
+      return () => run(search.next());
+    },
     claimRun: (id, request, wait) => run(register(claimRun(store, id, request, wait))),
     getOwner: bind(getOwner),
     requestCancel: bind(requestCancel),

@@ -10,6 +10,7 @@ import { prune } from "./retention/sweep.js";
 import { SnapshotFeed } from "./runs/feed.js";
 import { countRuns, getUsage, listRuns, snapshotRuns } from "./runs/list.js";
 import { loadIfStopped, saveRun, updateRun } from "./runs/runs.js";
+import { RowSearch } from "./runs/search.js";
 import { readRun, type Store } from "./store.js";
 import { verify } from "./verify.js";
 
@@ -31,6 +32,10 @@ export function postgresBackend(store: Store): AsyncBackend {
     snapshotRuns: bind(snapshotRuns),
     countRuns: bind(countRuns),
     getUsage: bind(getUsage),
+    searchRuns(...args) {
+      const search = new RowSearch(store, ...args);
+      return () => search.next();
+    },
     claimRun: bind(claimRun),
     getOwner: bind(getOwner),
     requestCancel: bind(requestCancel),

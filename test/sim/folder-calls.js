@@ -35,6 +35,7 @@ function lstat(process, path) {
 export const folderCalls = {
   lstat,
   lstatAll: (process, paths) => paths.map((path) => lstat(process, path)),
+  testFiles: (_, paths) => paths.map(() => undefined),
   realpath(process, path) {
     if (existing(process, path, true).node.nlink === 0) refuse("ENOENT");
     return process.world.disk.resolve(path, process, true);

@@ -20,6 +20,7 @@ import { agentDir, hasProc } from "./identity.js";
 import { ask, errnoOf, fromCallback, fsFunctions, IS_WINDOWS, isAbsence, runProgram } from "./native.js";
 import { identifyProcess, probeProcess } from "./probe.js";
 import { listProcesses, processMark, signal } from "./processes.js";
+import { testFiles } from "./test-files.js";
 
 const { O_RDONLY, O_WRONLY, O_RDWR, O_CREAT, O_EXCL, O_APPEND, O_NOFOLLOW, O_NONBLOCK, O_DIRECTORY } = fs.constants;
 const GUARDED = O_NOFOLLOW | O_NONBLOCK;
@@ -143,6 +144,7 @@ const IO_CALLS: Table<Exclude<keyof Calls, Scheduling | Instant>> = {
 
   lstat: (path) => ({ slow: false, inPlace: () => lstatInPlace(path), inPool: () => lstatInPool(path) }),
   lstatAll: (paths) => (paths.length > LSTATS_AT_ONCE ? lstatMany(paths) : lstatFew(paths)),
+  testFiles,
   realpath: (path) => ({
     slow: false,
     inPlace: () => fs.realpathSync.native(path),

@@ -3,8 +3,9 @@
 import type { RunId, WaitOptions } from "../../core/index.js";
 import { type Page, pageOf, type Selection } from "../../core/runs/query.js";
 import type { CheckedRun } from "../../core/runs/run.js";
-import { type RunSummary, summaryOf } from "../../core/runs/summary.js";
+import { summaryOf } from "../../core/runs/summary.js";
 import { byFlowAndStatus, type RunUsage } from "../../core/runs/usage.js";
+import type { Entry } from "../index/entry.js";
 import { measureRuns } from "../retention/sizes.js";
 import type { Store } from "../store.js";
 import type { Op } from "../sys/index.js";
@@ -19,7 +20,7 @@ export function* listRuns(store: Store, selection: Selection, wait: WaitOptions)
   return pageOf((yield* store.index.select(selection, selection.limit + 1, wait)).map(summaryOf), selection);
 }
 
-export function* snapshotRuns(store: Store, selection: Selection, wait: WaitOptions): Op<readonly RunSummary[]> {
+export function* snapshotRuns(store: Store, selection: Selection, wait: WaitOptions): Op<readonly Entry[]> {
   store.index.beginListing();
   return yield* store.index.select(selection, selection.limit, wait);
 }

@@ -121,6 +121,11 @@ export interface Calls {
   /** Undefined where the path leads nowhere: ENOENT, ENOTDIR, or a loop of links on the way. */
   lstat(path: string): Stat | undefined;
   lstatAll(paths: readonly string[]): (Stat | undefined)[];
+  /**
+   * What `test` says of each file's content, which it may not keep. Undefined for one that is large or cannot be read,
+   * and wherever the driver would gain nothing over `open` and `read`.
+   */
+  testFiles(paths: readonly string[], test: (content: Buffer) => boolean): (boolean | undefined)[];
   realpath(path: string): string;
   readdir(path: string): string[];
   /** The names in a folder that are real folders, not links to them. */

@@ -38,7 +38,7 @@ function calls<N extends keyof Calls>(...names: N[]): Pick<Sys, N> {
 export const sys: Sys = {
   ...calls("native", "open", "close", "read", "write", "fsync", "fstat", "fchmod", "truncate"),
   ...calls("lstat", "lstatAll", "realpath", "readdir", "subfolders", "mkdir", "rmdir", "unlink", "rename", "link"),
-  ...calls("touch", "syncFolder", "openFolder", "closeFolder", "unlockFolder", "renameOddNames"),
+  ...calls("touch", "syncFolder", "openFolder", "closeFolder", "unlockFolder", "renameOddNames", "testFiles"),
   ...calls("self", "probe", "identify", "processes", "processMark", "signal", "git", "agentDir"),
   ...calls("now", "realNow", "monotonic", "random", "sleep", "yieldToLoop", "all", "every", "lockKey"),
 };
