@@ -9,10 +9,10 @@ import { describeLoadFailure } from "../utilities.js";
 import { warn } from "../warn.js";
 import * as drafts from "./define-file.js";
 import * as find from "./find.js";
-import { type FlowFolder, flowPath, type Scope, sidecarNextTo } from "./names.js";
+import { type FlowFolder, type Scope, sidecarNextTo } from "./names.js";
 import { type LoadFailure, missing } from "./read.js";
 import * as save from "./save.js";
-import { countReuse, readSidecar, readSidecarNextTo } from "./sidecar.js";
+import { countReuse, readSidecar, readSidecarNextTo, sidecarFor } from "./sidecar.js";
 
 type Definition = { name: string; [key: string]: Loose };
 
@@ -38,7 +38,7 @@ function saveIn(operation: string, cwd: string, scope: Scope, def: unknown, meta
   return call(operation, save.saveFlow(call(operation, folderOf(cwd, scope)), def, writing(), meta));
 }
 
-/** Throws NAME_CONFLICT instead of overwriting another flow whose name leads to the same file. */
+/** If another flow has the file that the name leads to, this one gets a file of its own. */
 export function saveFlow(cwd: string, def: Definition, scope: SavedFlow["scope"] = "project"): { filePath: string } {
   return { filePath: saveIn("saveFlow", cwd, scope, def) };
 }
@@ -79,7 +79,7 @@ export function getFlowDiagnosed(cwd: string, name: string): LoadResult<SavedFlo
 }
 
 export function sidecarPathFor(cwd: string, name: string, scope: SavedFlow["scope"] = "project"): string {
-  return sidecarNextTo(flowPath(call("sidecarPathFor", folderOf(cwd, scope)), name));
+  return call("sidecarPathFor", sidecarFor(call("sidecarPathFor", folderOf(cwd, scope)), name));
 }
 
 export function readMeta(cwd: string, name: string): LoadResult<Loose> {

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { quote } from "../../core/index.js";
 import { namesIn } from "../../file/fs/index.js";
 import type { Op } from "../../file/sys/index.js";
-import { type FlowFolder, flowPath, isFlowFile, isFlowName, type Scope } from "./names.js";
+import { type FlowFolder, flowPaths, isFlowFile, isFlowName, type Scope } from "./names.js";
 import { diagnosed, type Loaded, type LoadFailure, missing, readObject, unparseable } from "./read.js";
 
 export interface Flow {
@@ -28,11 +28,13 @@ function* readFlow(filePath: string, scope: Scope): Op<Loaded<Flow>> {
 
 function* flowsIn(folder: FlowFolder, skipped: Skipped): Op<Loaded<Map<string, Flow>>> {
   const flows = new Map<string, Flow>();
+  const rank = ({ name, filePath }: Flow): number => flowPaths(folder, name).reverse().indexOf(filePath);
   for (const file of (yield* namesIn(folder.path)).filter(isFlowFile).sort()) {
     const read = yield* readFlow(join(folder.path, file), folder.scope);
     if (read.ok) {
       const { name } = read.value;
-      if (flows.get(name)?.filePath !== flowPath(folder, name)) flows.set(name, read.value);
+      const rival = flows.get(name);
+      if (!rival || rank(read.value) >= rank(rival)) flows.set(name, read.value);
     } else if (read.reason === "unparseable") skipped(read);
   }
   return { ok: true, value: flows };
@@ -49,23 +51,30 @@ export function* listFlows(folders: readonly FlowFolder[], skipped: Skipped): Op
   return [...flows.values()].sort((a, b) => a.name.localeCompare(b.name));
 }
 
-/** What is in the file that a save of `name` would write. It may be another flow. */
-export function* readHome(folder: FlowFolder, name: string): Op<Loaded<Flow>> {
-  const path = flowPath(folder, name);
-  return isFlowFile(path) ? yield* readFlow(path, folder.scope) : missing(path, "it would be a sidecar");
+/** What is in the files that a save of `name` may write. They may hold other flows. */
+function* readHomes(folder: FlowFolder, name: string): Op<Loaded<Flow>[]> {
+  const homes: Loaded<Flow>[] = [];
+  for (const path of flowPaths(folder, name)) {
+    const home = yield* readFlow(path, folder.scope);
+    if (home.ok && home.value.name === name) return [home];
+    homes.push(home);
+  }
+  return homes;
 }
 
 /** Stops at a broken file where the flow should be, so that a namesake is not run in its place. */
 export function* diagnoseFlow(folders: readonly FlowFolder[], name: string, skipped: Skipped): Op<Loaded<Flow>> {
   let detail = "no saved flow has that name";
   for (const folder of folders) {
-    const home = yield* readHome(folder, name);
-    if (home.ok ? home.value.name === name : home.reason === "unparseable") return home;
+    const homes = yield* readHomes(folder, name);
+    const own = homes.findLast((home) => (home.ok ? home.value.name === name : home.reason === "unparseable"));
+    if (own) return own;
     const all = yield* diagnosed(folder.path, flowsIn(folder, skipped));
     if (!all.ok) return all;
     const flow = all.value.get(name);
     if (flow) return { ok: true, value: flow };
-    if (home.ok) detail += `; the name inside ${quote(home.value.filePath)} is ${quote(home.value.name)}`;
+    const [home] = homes;
+    if (home?.ok) detail += `; the name inside ${quote(home.value.filePath)} is ${quote(home.value.name)}`;
   }
   return missing(name, detail);
 }

@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import { digest } from "../../core/data/hash.js";
 import { MAX_NAME_BYTES, quote, RunStoreError, safeFlowDirName } from "../../core/index.js";
 
 export type Scope = "project" | "user";
@@ -13,9 +14,18 @@ const SIDECAR = ".meta.json";
 /** Leaves room for the longest suffix that a flow's files get, which is that of a damaged sidecar. */
 const MAX_STEM_LENGTH = MAX_NAME_BYTES - `${SIDECAR}.01234567.bad`.length;
 
-/** Where a save puts the flow. People may keep it in a file of another name, since the name inside counts. */
-export function flowPath(folder: FlowFolder, name: string): string {
-  return join(folder.path, `${safeFlowDirName(name)}.json`);
+const HASH_LENGTH = 12;
+
+/**
+ * The files that a save may write, best first: taskflow's, which many names lead to, and one that is this name's alone.
+ * People may also keep a flow in a file of any other name, since the name inside counts.
+ */
+export function flowPaths(folder: FlowFolder, name: string): string[] {
+  const stem = safeFlowDirName(name);
+  // No stem has a "~". JSON keeps apart the lone surrogates that UTF-8 would merge.
+  const hash = `~${digest(JSON.stringify(name)).slice(0, HASH_LENGTH)}`;
+  const files = [`${stem}.json`, `${stem.slice(0, MAX_STEM_LENGTH - hash.length)}${hash}.json`];
+  return files.filter((file) => isFlowFile(file.toLowerCase())).map((file) => join(folder.path, file));
 }
 
 export function sidecarNextTo(flowFile: string): string {
@@ -41,10 +51,6 @@ export function checkFlowName(name: unknown): string {
   if (stem.length > MAX_STEM_LENGTH) {
     const message = `the flow name ${quote(name)} is too long for a file name; the limit is ${MAX_STEM_LENGTH} characters`;
     throw new RunStoreError("LIMIT_EXCEEDED", message);
-  }
-  if (!isFlowFile(`${stem.toLowerCase()}.json`)) {
-    const message = `the file of a flow named ${quote(name)} would be taken for a sidecar; drop ".meta" from the name`;
-    throw new RunStoreError("NAME_CONFLICT", message);
   }
   return name;
 }

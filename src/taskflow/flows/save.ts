@@ -1,9 +1,10 @@
 // Saving a definition, with or without its sidecar:
 //
 // 1. Encode both, so that a refusal comes before anything is touched.
-// 2. Take `<file>.lock`, and check that the file is not another flow's.
-// 3. Replace the definition by a rename. This is the commit.
-// 4. Replace the sidecar in the same way.
+// 2. Take `<file>.lock` for taskflow's file of that name, and choose a file that is not another flow's.
+// 3. If the choice is another file, take its lock too.
+// 4. Replace the definition by a rename. This is the commit.
+// 5. Replace the sidecar in the same way.
 //
 // A crash leaves each file whole, at worst the new definition with the old sidecar, and perhaps one temp file.
 
@@ -14,7 +15,7 @@ import { permissionsOf, syncFolder } from "../../file/fs/index.js";
 import { assertHeld, commit, type LockHandle, type LockWait, underLock } from "../../file/lock/index.js";
 import { ABSENT, type Op, type Stat, sys, tolerate } from "../../file/sys/index.js";
 import { encodeObject } from "./encode.js";
-import { checkFlowName, type FlowFolder, flowPath, isFlowName, shareFile, sidecarNextTo } from "./names.js";
+import { checkFlowName, type FlowFolder, flowPaths, isFlowName, shareFile, sidecarNextTo } from "./names.js";
 import { parseObject, readBytes } from "./read.js";
 
 export interface Writing {
@@ -27,15 +28,14 @@ export interface Writing {
 /** `meta` is wrapped, so that a sidecar of `undefined` is an error and not a save without one. */
 export function* saveFlow(folder: FlowFolder, def: unknown, writing: Writing, meta?: { value: unknown }): Op<string> {
   const name = checkFlowName((def as { name?: unknown } | undefined)?.name);
-  const path = flowPath(folder, name);
-  const metaPath = sidecarNextTo(path);
-  const bytes = encodeObject("the flow", def, path);
-  const metaBytes = meta && encodeObject("the sidecar", meta.value, metaPath);
+  const [first] = flowPaths(folder, name) as [string];
+  const bytes = encodeObject("the flow", def, first);
+  const metaBytes = meta && encodeObject("the sidecar", meta.value, sidecarNextTo(first));
 
-  yield* underLock(`${path}.lock`, writing.wait, function* (lock) {
+  function* write(lock: LockHandle, path: string): Op<string> {
+    const metaPath = sidecarNextTo(path);
     const stat = yield* statReplaceable(path);
     if (metaBytes) yield* statReplaceable(metaPath);
-    yield* checkNotTaken(path, name);
 
     const target = stat?.kind === "link" && folder.scope === "user" ? yield* fileBehind(path) : undefined;
     if (target === undefined && stat && stat.kind !== "file") {
@@ -47,8 +47,15 @@ export function* saveFlow(folder: FlowFolder, def: unknown, writing: Writing, me
     }
     if (writing.durable) yield* syncFolder(dirname(target ?? path));
     if (metaBytes) yield* writeSidecar(lock, metaPath, metaBytes, writing.durable);
+    return path;
+  }
+
+  return yield* underLock(`${first}.lock`, writing.wait, function* (lock) {
+    const path = yield* chooseFile(folder, name);
+    return yield* path === first
+      ? write(lock, path)
+      : underLock(`${path}.lock`, writing.wait, (own) => write(own, path));
   });
-  return path;
 }
 
 export function* writeSidecar(lock: LockHandle, path: string, bytes: Uint8Array, durable: boolean): Op<void> {
@@ -67,16 +74,28 @@ function* fileBehind(link: string): Op<string | undefined> {
   return target !== undefined && (yield* sys.lstat(target))?.kind === "file" ? target : undefined;
 }
 
-function* checkNotTaken(path: string, name: string): Op<void> {
-  const bytes = yield* readBytes(path);
-  if (!bytes.ok) return;
-  const parsed = parseObject(path, bytes.value);
-  const holder = parsed.ok ? parsed.value.name : nameInBrokenFile(bytes.value.toString(), name);
-  if (!isFlowName(holder) || holder === name) return;
-  const message =
-    `the flow ${quote(name)} would overwrite ${quote(holder)}, which is kept in ${quote(path)}; ` +
-    "rename that file, or choose a name that differs in its ASCII letters or digits";
+/** The file that has the flow already, or else the first that is free. So a flow stays beside its sidecar. */
+export function* chooseFile(folder: FlowFolder, name: string): Op<string> {
+  const free: string[] = [];
+  let taken = { path: "", holder: "" };
+  for (const [slot, path] of flowPaths(folder, name).entries()) {
+    const bytes = yield* readBytes(path);
+    const holder = bytes.ok ? nameIn(path, bytes.value, name) : undefined;
+    // A file with this name's hash is this flow's, however broken it is.
+    if (holder === name || (slot > 0 && bytes.ok && holder === undefined)) return path;
+    if (holder === undefined) free.push(path);
+    else taken = { path, holder };
+  }
+  if (free[0] !== undefined) return free[0];
+  const { path, holder } = taken;
+  const message = `the flow ${quote(name)} would overwrite ${quote(holder)}, which is kept in ${quote(path)}; rename that file`;
   throw new RunStoreError("NAME_CONFLICT", message, { path });
+}
+
+function nameIn(path: string, bytes: Buffer, wanted: string): string | undefined {
+  const parsed = parseObject(path, bytes);
+  const name = parsed.ok ? parsed.value.name : nameInBrokenFile(bytes.toString(), wanted);
+  return isFlowName(name) ? name : undefined;
 }
 
 /** A save may mend its own broken file, but a typing slip must not cost another flow its definition. */

@@ -3,12 +3,12 @@
 import { quote } from "../../core/index.js";
 import { rename } from "../../file/fs/index.js";
 import { underLock } from "../../file/lock/index.js";
-import { type Op, sys } from "../../file/sys/index.js";
+import { isFault, type Op, sys } from "../../file/sys/index.js";
 import { encodeObject } from "./encode.js";
-import { type Flow, findFlow, readHome, type Skipped } from "./find.js";
-import { type FlowFolder, flowPath, sidecarNextTo } from "./names.js";
+import { type Flow, findFlow, type Skipped } from "./find.js";
+import { type FlowFolder, flowPaths, sidecarNextTo } from "./names.js";
 import { diagnosed, type Loaded, missing, readObject } from "./read.js";
-import { statReplaceable, type Writing, writeSidecar } from "./save.js";
+import { chooseFile, statReplaceable, type Writing, writeSidecar } from "./save.js";
 
 type Sidecar = Record<string, unknown>;
 
@@ -17,14 +17,24 @@ export function readSidecarNextTo(flowFile: string): Op<Loaded<Sidecar>> {
   return diagnosed(path, readObject(path));
 }
 
-/** Looks beside the file that holds the flow, then under the flow's own name unless that file is another flow's. */
+/** Beside the file that a save would write. If that cannot be told, beside the one that no other name leads to. */
+export function* sidecarFor(folder: FlowFolder, name: string): Op<string> {
+  try {
+    return sidecarNextTo(yield* chooseFile(folder, name));
+  } catch (error) {
+    if (!isFault(error)) throw error;
+    return sidecarNextTo(flowPaths(folder, name).at(-1) as string);
+  }
+}
+
+/** Looks beside the file that holds the flow, and then where a save would put it. */
 export function* readSidecar(folders: readonly FlowFolder[], name: string, skipped: Skipped): Op<Loaded<Sidecar>> {
   for (const folder of folders) {
     const flow = yield* findFlow([folder], name, skipped);
     const beside = flow && (yield* readSidecarNextTo(flow.filePath));
     if (beside && isThere(beside)) return beside;
-    if ((yield* readHome(folder, name)).ok) continue;
-    const byName = yield* readSidecarNextTo(flowPath(folder, name));
+    const path = yield* sidecarFor(folder, name);
+    const byName = yield* diagnosed(path, readObject(path));
     if (isThere(byName)) return byName;
   }
   return missing(name, "the flow has no sidecar");

@@ -2,11 +2,14 @@ import fs from "node:fs";
 import fc from "fast-check";
 import { describe, expect, onTestFinished, test } from "vitest";
 import {
+  bumpReuseInSidecar,
   getFlow,
   getFlowDiagnosed,
   listFlows,
+  readMeta,
   saveFlow,
   saveFlowWithMeta,
+  sidecarPathFor,
   withLock,
 } from "../../../src/taskflow/index.js";
 import { cases, codeOf, put } from "../../support/kit.js";
@@ -69,7 +72,7 @@ test("whatever the names, every accepted save can be read back and none harms an
       for (const [turn, each] of names.entries()) {
         const code = codeOf(() => saveFlowWithMeta(cwd, aFlow(each, turn), {}));
         if (code === "nothing was thrown") accepted.set(each, aFlow(each, turn));
-        else expect(["NAME_CONFLICT", "LIMIT_EXCEEDED", "INVALID_ARGUMENT"]).toContain(code);
+        else expect(["LIMIT_EXCEEDED", "INVALID_ARGUMENT"]).toContain(code);
       }
       expect(new Map(listFlows(cwd).map((flow) => [flow.name, flow.def]))).toEqual(accepted);
       for (const [each, def] of accepted) expect(getFlowDiagnosed(cwd, each).value.def).toEqual(def);
@@ -78,14 +81,52 @@ test("whatever the names, every accepted save can be read back and none harms an
   );
 });
 
-test("a name that leads to another flow's file is refused, even while that file has a typing slip", () => {
+test.each([
+  [["发布", "检查", "сборка", "_"]],
+  [["a b", "a/b", "a_b"]],
+  [["\ud800", "\ud801", "\ud802"]],
+  [["a", "a.meta", "a.META"]],
+  [["部", "测"].map((last) => "n".repeat(231) + last)],
+])("names that lead to one file each keep their own flow and sidecar (%#)", (names) => {
+  const { cwd, inFlows } = aProject();
+  const saveAll = (turn) => names.map((name) => saveFlowWithMeta(cwd, aFlow(name, turn), { name }));
+  const saved = saveAll(1);
+  expect(saveAll(2)).toEqual(saved);
+  expect(fs.readdirSync(inFlows())).toHaveLength(2 * names.length);
+  for (const [slot, name] of names.entries()) {
+    expect(getFlow(cwd, name)).toMatchObject({ filePath: saved[slot].filePath, def: aFlow(name, 2) });
+    expect([sidecarPathFor(cwd, name), bumpReuseInSidecar(cwd, name)]).toEqual([saved[slot].metaPath, 1]);
+    expect(readMeta(cwd, name).value).toMatchObject({ name, reuseCount: 1 });
+  }
+});
+
+test("a typing slip in one of two such flows is its own, and costs neither its file", () => {
   const { cwd } = aProject();
-  const { filePath } = saveFlow(cwd, aFlow("发布"));
-  expect(() => saveFlow(cwd, aFlow("检查"))).toThrow(/"检查" would overwrite "发布"/);
-  fs.appendFileSync(filePath, "oops");
-  expect(codeOf(() => saveFlow(cwd, aFlow("检查")))).toBe("NAME_CONFLICT");
-  saveFlow(cwd, aFlow("发布", "mended"));
-  expect(getFlow(cwd, "发布").def).toEqual(aFlow("发布", "mended"));
+  const first = saveFlow(cwd, aFlow("发布")).filePath;
+  fs.appendFileSync(first, "oops");
+  const second = saveFlow(cwd, aFlow("检查")).filePath;
+  expect([getFlowDiagnosed(cwd, "发布").path, getFlowDiagnosed(cwd, "检查").ok]).toEqual([first, true]);
+  put(second, "oops");
+  expect(getFlowDiagnosed(cwd, "检查")).toMatchObject({ reason: "unparseable", path: second });
+  expect(["检查", "发布"].map((name) => saveFlow(cwd, aFlow(name)).filePath)).toEqual([second, first]);
+});
+
+test("a flow keeps its own file when the shared one is freed, until taskflow saves it there", () => {
+  const { cwd } = aProject();
+  const [shared, own] = ["发布", "检查"].map((name) => saveFlow(cwd, aFlow(name)).filePath);
+  fs.rmSync(shared);
+  expect(saveFlow(cwd, aFlow("检查")).filePath).toBe(own);
+  put(shared, aFlow("检查", "newer"));
+  expect([getFlow(cwd, "检查"), ...listFlows(cwd)].map((flow) => flow.filePath)).toEqual([shared, shared]);
+  expect(saveFlow(cwd, aFlow("检查")).filePath).toBe(shared);
+});
+
+test("a flow's own file is written under its own lock, and not once another flow was put into it", () => {
+  const { cwd } = aProject();
+  const [, own] = ["发布", "检查"].map((name) => saveFlow(cwd, aFlow(name)).filePath);
+  expect(withLock(`${own}.lock`, () => codeOf(() => saveFlow(cwd, aFlow("检查"))))).toBe("LOCK_DEADLOCK");
+  put(own, aFlow("renamed"));
+  expect(() => saveFlow(cwd, aFlow("检查"))).toThrow(/"检查" would overwrite "renamed"/);
 });
 
 test("a file that cannot be read is not overwritten", () => {
