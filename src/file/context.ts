@@ -15,6 +15,7 @@ import {
   type StatCache,
   syncFolder,
 } from "./fs/index.js";
+import { ignoreInGit } from "./gitignore.js";
 import { META_FOLDER, metaPath, type Root } from "./layout.js";
 import type { LockWait } from "./lock/index.js";
 import { ABSENT, type Op, type Stat, sys, tolerate } from "./sys/index.js";
@@ -29,6 +30,8 @@ export interface Context extends Root, Settings {
   format?: { readonly stat: Stat; readonly version: number };
   /** Whether the folders above the root have been synced since the root was last made. */
   ancestorsSynced?: boolean;
+  /** Whether the `.gitignore` files have been seen to since the format file was last made. */
+  gitIgnored?: boolean;
 }
 
 export interface RootListing extends StatCache {
@@ -85,7 +88,9 @@ export function* prepareToWrite(store: Context): Op<RootListing> {
   }
   if ((yield* formatOf(store)) === undefined) {
     yield* tolerate("EEXIST", createFile(metaPath(store, "format"), formatRecord(1)));
+    store.gitIgnored = false;
   }
+  store.gitIgnored ||= yield* ignoreInGit(store);
   return listing;
 }
 

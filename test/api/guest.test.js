@@ -114,7 +114,8 @@ test("a watcher writes nothing into a store that is being removed", async () => 
   const store = await asyncStore(writer.dir);
   const changes = store.watchRuns();
   await Promise.all([changes.next(), changes.next()]);
-  for (const name of [".runstore", "index.json", "flow/a.json"]) fs.rmSync(store.at(name), { recursive: true });
+  for (const name of [".runstore", ".gitignore", "index.json", "flow/a.json"])
+    fs.rmSync(store.at(name), { recursive: true });
   expect((await changes.next()).value).toMatchObject({ type: "removed", run: { runId: "a" } });
   expect(fs.readdirSync(store.dir)).toEqual(["flow"]);
 });

@@ -16,6 +16,7 @@ import { quote, type RunId, RunStoreError } from "../../core/index.js";
 import { type Refusal, refusal } from "../../core/retention/refusals.js";
 import type { Context } from "../context.js";
 import { ensureFolder, namesIn, notAFolder, syncFolder } from "../fs/index.js";
+import { ignoreWorkspaces } from "../gitignore.js";
 import { ProcessSnapshot } from "../process/snapshot.js";
 import { emptyTrash, type FolderSnapshot, moveToTrash, type RetryOptions, saysInUse } from "../retention/trash.js";
 import { faultOf, isFault, type Op, succeeds, sys } from "../sys/index.js";
@@ -98,6 +99,7 @@ function* makeFolder(store: Context, id: RunId, workspace: Workspace): Op<Folder
   const path = workspacePath(store, workspace);
   const parents = [store.root + sep + WORKSPACES, join(path, "..")];
   for (const parent of parents) yield* ensureFolder(parent);
+  yield* faultOf(ignoreWorkspaces(store));
   // What is known of an earlier folder of this name must not pass to the new one.
   if (!(yield* sys.lstat(path))) yield* forgetWorktree(store, workspace);
   yield* addToListed(store, id, workspace);
