@@ -47,5 +47,5 @@ jobs:
       - run: npm ci
       - run: npm run lint
       - run: npm run typecheck
-      - run: sudo apt-get update && sudo apt-get install --yes postgresql
+      - run: sudo apt-get update && sudo apt-get install --yes postgresql pgbouncer
       - run: npm run test:postgres

@@ -16,10 +16,12 @@ import type { Store } from "./store.js";
 export interface PostgresStoreOptions extends StoreOptions, WaitOptions {
   /** The schema that holds the store, taken letter for letter. It is made if it is missing. The default is `runstore`. */
   schema?: string;
+  /** Behind a pooler: a way to the same database on which LISTEN works, being direct or pooled by session. */
+  listenOn?: string | PostgresPool;
 }
 
 async function open(urlOrPool: unknown, options: PostgresStoreOptions): Promise<Store> {
-  checkOptions(options, [...SETTINGS, "schema"]);
+  checkOptions(options, [...SETTINGS, "schema", "listenOn"]);
   const settings = checkSettings(options);
   if (settings.leaseMs === 0 || settings.leaseMs > MAX_TIMER_MS) {
     throw invalid(
@@ -30,7 +32,7 @@ async function open(urlOrPool: unknown, options: PostgresStoreOptions): Promise<
   }
   const { schema = "runstore" } = options;
   const name = checkSchemaName(schema);
-  const db = new Database(await Source.open(urlOrPool), name, settings);
+  const db = new Database(await Source.open(urlOrPool, options.listenOn), name, settings);
   try {
     await db.open(options);
   } catch (error) {

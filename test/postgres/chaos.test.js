@@ -10,6 +10,7 @@ import { createDice } from "../soak/dice.mjs";
 import { aRun, cases, tempDir } from "../support/kit.js";
 import { PG_URL, postgresStore, sql } from "../support/postgres.js";
 import { collect } from "../support/stores.js";
+import { startPooler } from "./pooler.mjs";
 import { startProxy } from "./proxy.js";
 import { startServer } from "./server.mjs";
 
@@ -65,12 +66,16 @@ async function checkWrites(store, records) {
   expect(of("error").filter(({ code }) => code !== "RUN_CLAIMED" && code !== "CLAIM_LOST")).toEqual([]);
 }
 
-const PROMISE = "no acknowledged write is lost or repeated, no run has two owners, and watchers catch up";
-test.skipIf(!PG_URL)(PROMISE, { timeout: 120_000 * ROUNDS }, async () => {
+const ROUTES = ["directly", "through PgBouncer"];
+const PROMISE = "%s, no acknowledged write is lost or repeated, no run has two owners, and watchers catch up";
+test.skipIf(!PG_URL).for(ROUTES)(PROMISE, { timeout: 120_000 * ROUNDS }, async (route) => {
   const server = await startServer();
   onTestFinished(server.remove);
   const proxy = await startProxy(server.url);
-  const store = await postgresStore("runstore", {}, proxy.url);
+  const pooler = route === "directly" ? undefined : await startPooler(proxy.url);
+  if (pooler) onTestFinished(pooler.remove);
+  const { url } = pooler ?? proxy;
+  const store = await postgresStore("runstore", {}, url);
   for (const id of PLAN.shared) await store.saveRun(aRun(id, { tokens: [] }));
   const [watched, followed] = [new Map(), []];
   const observers = [
@@ -86,7 +91,7 @@ test.skipIf(!PG_URL)(PROMISE, { timeout: 120_000 * ROUNDS }, async () => {
   ];
 
   const roll = createDice(SEED);
-  const { workers, hire, records } = crew(proxy.url);
+  const { workers, hire, records } = crew(url);
   const faults = {
     async kill() {
       const slot = roll(WORKERS);

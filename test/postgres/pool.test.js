@@ -86,6 +86,17 @@ describe.skipIf(!PG_URL)("on a caller's pool", () => {
     expect(pool.listenerCount("error")).toBe(1);
   });
 
+  test("one that asks for binary results serves the store, and goes on giving them to its owner", async () => {
+    const { store, pool } = await setUp({ binary: true });
+    const live = await store.claimRun("job", CREATE);
+    await live.checkpoint({ phases: { a: "é" } });
+    await store.writeOutput("job", "log", "\0é");
+    await Promise.all([once(live.signal, "abort"), store.requestCancel("job")]);
+    expect(await live.finish("failed")).toEqual(await store.loadRun("job"));
+    expect([await store.countRuns(), (await store.readOutput("job", "log")).text]).toEqual([1, "\0é"]);
+    expect((await pool.query("SELECT $1::integer", [1])).fields[0].format).toBe("binary");
+  });
+
   test("calls that share a signal put one listener on it, and leave none", async () => {
     const { store } = await setUp();
     const { signal } = new AbortController();

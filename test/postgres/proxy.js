@@ -16,6 +16,8 @@ export async function startProxy(target = PG_URL) {
   const proxy = {
     /** `up`, `down` to close each new connection, or `silent` to swallow all that is sent. */
     state: "up",
+    /** The last of what the server has sent. */
+    heard: "",
     cutAll() {
       for (const socket of sockets) socket.destroy();
     },
@@ -52,7 +54,10 @@ export async function startProxy(target = PG_URL) {
       socket.on("error", () => socket.destroy());
       socket.on("close", () => sockets.delete(socket) && other.end());
     }
-    upstream.on("data", (bytes) => client.write(bytes));
+    upstream.on("data", (bytes) => {
+      proxy.heard = proxy.heard.slice(-4096) + bytes.toString("latin1");
+      client.write(bytes);
+    });
     client.on("data", (bytes) => {
       if (proxy.state === "silent") return;
       if (!trap || !bytes.includes(trap.text)) return upstream.write(bytes);

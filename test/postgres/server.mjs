@@ -26,14 +26,14 @@ function findPrograms() {
   );
 }
 
-/** PostgreSQL refuses to run as root. */
-function serverUser() {
+/** PostgreSQL and PgBouncer refuse to run as root. */
+export function serverUser() {
   if (process.getuid?.() !== 0) return {};
   const id = (flag) => Number(execFileSync("id", [flag, "nobody"], { encoding: "utf8" }));
   return { uid: id("-u"), gid: id("-g") };
 }
 
-async function freePort() {
+export async function freePort() {
   const probe = net.createServer().listen(0, "127.0.0.1");
   await once(probe, "listening");
   const { port } = probe.address();
@@ -41,7 +41,7 @@ async function freePort() {
   return port;
 }
 
-async function answers(url) {
+export async function answers(url) {
   const client = new pg.Client(url);
   try {
     await client.connect();

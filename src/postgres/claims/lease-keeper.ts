@@ -97,7 +97,10 @@ export class LeaseKeeper {
 
   private async subscribe(sql: Sql, client: Client): Promise<void> {
     if (client === this.listening) return;
+    // A pooler may lend the session to others, who would inherit the LISTEN and get its notifications.
+    const isOurs = this.db.source.listenOn || (await sql("SELECT pg_backend_pid()"))[0]?.[0] === `${client.processID}`;
     this.listening = client;
+    if (!isOurs) return;
     client.on("notification", ({ payload }) => this.notifications.receive(payload));
     // A standby refuses, and then polling does the work.
     if (await succeeds(sql(`LISTEN ${this.notifications.channel}`))) this.notifications.receive();

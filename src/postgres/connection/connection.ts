@@ -46,9 +46,13 @@ export class Connection {
     const { client } = this;
     // The statement under way fails too, but an event without a listener would end the process.
     client.on("error", ignore);
+    // A query cannot ask for text if its client is set to binary.
+    const { binary } = client;
+    client.binary = false;
     try {
       return await body(this.sql);
     } finally {
+      client.binary = binary;
       client.release(this.broken);
       client.off("error", ignore);
     }

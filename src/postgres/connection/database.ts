@@ -50,6 +50,10 @@ export class Database {
   }
 
   async open(options: WaitOptions): Promise<void> {
+    // Later a mistake in it would only slow the store down, and nobody would be told.
+    if (this.source.listenOn) {
+      await this.withRetries(options, ({ connection }) => connection.use(this.source.side, (sql) => sql("SELECT")));
+    }
     this.found = await this.withRetries(options, ({ connection, lockMs }) =>
       connection.use(this.source.pool, async (sql) => {
         const found = await inspect(sql, this.schemaName);

@@ -25,7 +25,19 @@ const CODES: readonly (readonly [RegExp, ErrorCode])[] = [
   [/^57014$/, "TIMEOUT"],
 ];
 /** The session has ended, or the server takes none for now. */
-const SESSION_ENDED = /^(08(?!P01)...|57P0.|25P0[34]|53300)$/;
+const SESSION_ENDED = /^(08...|57P0.|25P0[34]|53300)$/;
+/** PgBouncer has this one code for all of its own failures, so only its words tell which of them will not pass. */
+const POOLER_STATE = "08P01";
+const POOLER_REFUSALS: readonly (readonly [RegExp, ErrorCode])[] = [
+  [/authentication failed|no such user|login rejected|bouncer config error/, "PERMISSION_DENIED"],
+  [/no such database|database ".*" does not exist/, "INVALID_ARGUMENT"],
+  [/unsupported startup parameter|(SSL|TLS .*) required|not allowed in statement pooling/, "CONFIG_INVALID"],
+];
+/** For failures of TLS, which come without a SQLSTATE. */
+const ADVICE: readonly (readonly [RegExp, string])[] = [
+  [/does not support SSL/, "; to connect without TLS, set sslmode=disable"],
+  [/certificate/, "; check sslmode, the host's name, and the authority that sslrootcert names"],
+];
 /** A lock's time limit, a deadlock, or a conflict with another transaction. */
 const CONTENDED = /^(55P03|40P01|40001)$/;
 
@@ -41,8 +53,13 @@ export function translate(
   const details = { cause: Object.assign(new Error(text), { code }) };
   const state = severity !== undefined && typeof code === "string" ? code : undefined;
 
-  if (state === undefined || SESSION_ENDED.test(state)) {
-    const message = `${connected ? "lost the connection" : "cannot connect"} to PostgreSQL: ${text}`;
+  const refusal = state === POOLER_STATE ? POOLER_REFUSALS.find(([words]) => words.test(raw))?.[1] : undefined;
+  if (refusal) return new RunStoreError(refusal, `the server or its pooler says: ${text}`, details);
+  // Whatever the code, a session that ends may have committed first. A pooler can pass on a refused login this late.
+  const ended = connected && (severity === "FATAL" || severity === "PANIC") && !/^(28|3D)/.test(state ?? "");
+  if (state === undefined || ended || SESSION_ENDED.test(state)) {
+    const advice = ADVICE.find(([words]) => words.test(raw))?.[1] ?? "";
+    const message = `${connected ? "lost the connection" : "cannot connect"} to PostgreSQL: ${text}${advice}`;
     const kind = connected || state !== undefined ? "broken" : "unreachable";
     return new RetryableError(kind, new RunStoreError("UNAVAILABLE", message, details));
   }

@@ -2,6 +2,7 @@
 
 import { isRecord } from "../../core/data/json.js";
 import { invalid, RunStoreError } from "../../core/index.js";
+import { checkUrl, secretsOf } from "./url.js";
 
 /** A `Pool` of the `pg` package. Only its outline is spelt out, so that these types need no `@types/pg`. */
 export interface PostgresPool {
@@ -10,6 +11,9 @@ export interface PostgresPool {
 }
 
 export interface Client {
+  /** The session's pid, as it was given at login. A pooler makes one up. */
+  readonly processID?: number;
+  binary?: boolean;
   query(config: object): Promise<{ rows: unknown[] } | { rows: unknown[] }[]>;
   /** With `true`, the connection is closed instead of being used again. */
   release(destroy: boolean): void;
@@ -51,30 +55,17 @@ async function loadDriver(): Promise<PoolClass> {
   }
 }
 
-/** No message quotes the URL, since any part of a malformed one may be the password. */
-function checkUrl(text: string): string {
-  const url = text.trim();
-  const rest = /^postgres(?:ql)?:\/\/[^/?#]*(.*)$/is.exec(url)?.[1];
-  if (rest === undefined) throw new RunStoreError("INVALID_ARGUMENT", "the URL must start with postgres://");
-  if (/#|^[^=]*@/.test(rest) || !URL.canParse(url.replace("@/", "@host/"))) {
-    const message = "the URL is malformed; check its port, and write / ? # @ in a password as %2F %3F %23 %40";
-    throw new RunStoreError("INVALID_ARGUMENT", message);
-  }
-  return url;
-}
-
-function secretsOf({ connectionString, password }: Pool["options"]): string[] {
-  const url = typeof connectionString === "string" ? connectionString : "";
-  const written = [/^[^/]*\/\/[^:/]*:([^/]*)@/.exec(url)?.[1], /[?&]password=([^&]*)/.exec(url)?.[1]];
-  const { unescape: decode } = process.getBuiltinModule("node:querystring");
-  const all = [...written, ...written.map((text) => text && decode(text)), password, process.env.PGPASSWORD];
-  return all.filter((secret): secret is string => typeof secret === "string" && secret !== "");
-}
-
 /** One listener serves all the stores on a pool, since Node prints a warning at the eleventh. */
 const users = new WeakMap<Pool, Set<Source>>();
 function onIdleError(this: Pool): void {
   for (const source of users.get(this) ?? []) source.losses++;
+}
+
+function checkTarget(what: string, urlOrPool: unknown): Pool | string {
+  if (typeof urlOrPool === "string") return checkUrl(urlOrPool);
+  const isPool = isRecord(urlOrPool) && typeof urlOrPool.totalCount === "number" && isRecord(urlOrPool.options);
+  if (isPool) return urlOrPool as unknown as Pool;
+  throw invalid(what, "a postgres:// URL as a string, or a pg.Pool", urlOrPool);
 }
 
 export class Source {
@@ -87,35 +78,36 @@ export class Source {
     readonly pool: Pool,
     private readonly owned: boolean,
     private readonly PoolClass: PoolClass,
+    /** Has the settings for `side`, if they are not the pool's. The caller vouches that its sessions are not shared. */
+    readonly listenOn?: Pool,
   ) {
-    this.secrets = secretsOf(pool.options);
+    this.secrets = [pool, listenOn].flatMap((each) => (each ? secretsOf(each.options) : []));
     // Without a listener, an idle connection that breaks ends the process.
     if (!users.get(pool)?.size) pool.on("error", onIdleError);
     users.set(pool, (users.get(pool) ?? new Set<Source>()).add(this));
   }
 
-  static async open(urlOrPool: unknown): Promise<Source> {
-    if (typeof urlOrPool === "string") {
-      const connectionString = checkUrl(urlOrPool);
-      const PoolClass = await loadDriver();
-      return new Source(new PoolClass({ ...OWN_OPTIONS, connectionString }), true, PoolClass);
-    }
-    if (!isRecord(urlOrPool) || typeof urlOrPool.totalCount !== "number" || !isRecord(urlOrPool.options)) {
-      throw invalid("the first argument", "a postgres:// URL as a string, or a pg.Pool", urlOrPool);
-    }
-    return new Source(urlOrPool as unknown as Pool, false, await loadDriver());
+  static async open(urlOrPool: unknown, listenOn?: unknown): Promise<Source> {
+    const main = checkTarget("the first argument", urlOrPool);
+    const other = listenOn === undefined ? undefined : checkTarget("listenOn", listenOn);
+    const PoolClass = await loadDriver();
+    // A pool holds nothing until it is first asked for a connection.
+    const poolOf = (target: Pool | string): Pool =>
+      typeof target === "string" ? new PoolClass({ ...OWN_OPTIONS, connectionString: target }) : target;
+    return new Source(poolOf(main), typeof main === "string", PoolClass, other === undefined ? other : poolOf(other));
   }
 
   /** One more connection with the pool's settings. A busy pool cannot starve it, and its LISTEN reaches no one else. */
   get side(): Pool {
     if (this.spare) return this.spare;
-    const { options, Client } = this.pool;
+    const model = this.listenOn ?? this.pool;
+    const { options, Client } = model;
     // The pool hides its password from a spread.
     const hidden = "password" in options ? { password: options.password } : {};
     const single = { max: 1, min: 0, idleTimeoutMillis: 10_000 };
     this.spare = new this.PoolClass({ ...options, ...hidden, ...OWN_OPTIONS, ...single, Client });
     this.spare.on("error", () => this.losses++);
-    for (const prepare of this.pool.listeners("connect")) this.spare.on("connect", prepare);
+    for (const prepare of model.listeners("connect")) this.spare.on("connect", prepare);
     return this.spare;
   }
 

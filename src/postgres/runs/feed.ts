@@ -17,6 +17,13 @@ import { decodeSummary, SUMMARY_COLUMNS, type SummaryRow } from "./rows.js";
 /** How long a deletion is kept on record. A watcher that was away for half of it compares everything instead. */
 export const REMOVALS_KEPT_MS = 3_600_000;
 
+/**
+ * Changes when the server restarts, which behind a pooler need break no connection of ours. A recovery from a crash keeps
+ * the postmaster, but replaces the background processes.
+ */
+const EPOCH = `concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()),
+  (SELECT min(pid) FROM pg_stat_get_activity(NULL) WHERE datid IS NULL AND usesysid IS NULL))`;
+
 type Version = RunSummary & { readonly changed: unknown };
 
 /** The rows here are a summary and then `changed`. */
@@ -25,7 +32,7 @@ const versionOf = (row: SummaryRow): Version => Object.assign(decodeSummary(row)
 interface Mark {
   /** As the server spells it: the oldest transaction, the first that had not begun, and those under way. */
   readonly snapshot: string;
-  readonly losses: number;
+  readonly epoch: string;
   readonly at: number;
 }
 
@@ -43,12 +50,12 @@ export class SnapshotFeed implements Feed {
   async refresh(signal: AbortSignal): Promise<void> {
     const { db, mark } = this;
     this.mark = await db.snapshot({ signal, timeoutMs: Infinity }, async (sql) => {
-      const [[snapshot, standby] = []] = await sql<[string, string]>(
-        "SELECT pg_current_snapshot(), pg_is_in_recovery()",
+      const [[snapshot, standby, epoch = ""] = []] = await sql<[string, string, string]>(
+        `SELECT pg_current_snapshot(), pg_is_in_recovery(), ${EPOCH}`,
       );
-      const now = { losses: db.source.losses, at: realNow() };
+      const now = { epoch: `${db.source.losses} ${epoch}`, at: realNow() };
       // A server that has crashed or taken over may use a transaction's number again.
-      const unbroken = mark?.losses === now.losses && now.at - mark.at < REMOVALS_KEPT_MS / 2;
+      const unbroken = mark?.epoch === now.epoch && now.at - mark.at < REMOVALS_KEPT_MS / 2;
       if (!unbroken || !snapshot) await this.compareAll(sql);
       else if (snapshot !== mark.snapshot) await this.readChanges(sql, mark.snapshot, snapshot);
       if (!snapshot) return undefined;
