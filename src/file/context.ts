@@ -2,7 +2,8 @@
 
 import { dirname, sep } from "node:path";
 import { parseRecord } from "../core/data/json.js";
-import { type FlowDir, isFlowDir, KIB, quote, RunStoreError, type Settings, type WaitOptions } from "../core/index.js";
+import { quote, RunStoreError } from "../core/errors.js";
+import { FLAT, type FlowDir, isFlowDir, KIB, type Settings, type WaitOptions } from "../core/index.js";
 import {
   cacheStat,
   createFile,
@@ -16,6 +17,7 @@ import {
   syncFolder,
 } from "./fs/index.js";
 import { ignoreInGit } from "./gitignore.js";
+import type { KnownRuns } from "./known-runs.js";
 import { META_FOLDER, metaPath, type Root } from "./layout.js";
 import type { LockWait } from "./lock/index.js";
 import { ABSENT, type Op, type Stat, sys, tolerate } from "./sys/index.js";
@@ -25,7 +27,10 @@ const FORMAT_VERSION = 2;
 export const formatRecord = (version: number): Buffer => Buffer.from(`${JSON.stringify({ version })}\n`);
 
 export interface Context extends Root, Settings {
+  readonly known: KnownRuns;
   listing?: RootListing;
+  /** The inode of each folder in `.runstore` whose name is known to be durable. */
+  readonly syncedFolders: Map<string, number>;
   /** The format file as it was when last accepted. */
   format?: { readonly stat: Stat; readonly version: number };
   /** Whether the folders above the root have been synced since the root was last made. */
@@ -38,6 +43,8 @@ export interface RootListing extends StatCache {
   readonly exists: boolean;
   /** Real folders only, sorted. */
   readonly flowDirs: readonly FlowDir[];
+  /** The same, and the root itself. */
+  readonly realDirs: ReadonlySet<FlowDir>;
   /** Whether `.runstore` is a real folder. */
   readonly hasMeta: boolean;
   synced?: boolean;
@@ -46,6 +53,7 @@ export interface RootListing extends StatCache {
 const NO_ROOT: RootListing = {
   exists: false,
   flowDirs: [],
+  realDirs: new Set(),
   hasMeta: false,
   stat: undefined,
   firstSeenAt: 0,
@@ -65,9 +73,11 @@ export function* listRoot(store: Context): Op<RootListing> {
   const { firstSeenAt, settled } = yield* cacheStat(known, stat);
   const names = yield* tolerate(ABSENT, sys.subfolders(store.root));
   if (!names) return NO_ROOT;
+  const flowDirs = names.filter(isFlowDir).sort();
   store.listing = {
     exists: true,
-    flowDirs: names.filter(isFlowDir).sort(),
+    flowDirs,
+    realDirs: new Set([...flowDirs, FLAT]),
     hasMeta: names.includes(META_FOLDER),
     stat,
     firstSeenAt,
@@ -76,12 +86,14 @@ export function* listRoot(store: Context): Op<RootListing> {
   return store.listing;
 }
 
-/** Makes the root and `.runstore`, and refuses a store that must not be written to. */
-export function* prepareToWrite(store: Context): Op<RootListing> {
+/** Makes the root and `.runstore`, and refuses a store that must not be written to. `beforeMaking` may refuse too. */
+export function* prepareToWrite(store: Context, beforeMaking?: () => Op<void>): Op<RootListing> {
   if (store.readOnly) throw new RunStoreError("READ_ONLY", "the store was opened with readOnly", { path: store.root });
   let listing = yield* listRoot(store);
   if (!listing.hasMeta) {
+    if (beforeMaking) yield* beforeMaking();
     store.ancestorsSynced = false;
+    store.syncedFolders.clear();
     yield* makeFolders(store.root);
     yield* ensureFolder(metaPath(store));
     listing = yield* listRoot(store);
@@ -120,6 +132,16 @@ export function* ensureMetaFolder(store: Context, name: string, permissions?: nu
   const path = metaPath(store, name);
   yield* ensureFolder(path, permissions);
   return path;
+}
+
+/** `ensureMetaFolder`, and in "power" mode a sync of its name. Whoever made it may have died before that. */
+export function* ensureDurableFolder(store: Context, name: string, permissions?: number): Op<Stat | undefined> {
+  const stat = yield* sys.lstat(metaPath(store, name));
+  if (stat?.kind === "folder" && (!store.durable || store.syncedFolders.get(name) === stat.ino)) return stat;
+  yield* ensureMetaFolder(store, name, permissions);
+  if (store.durable) yield* syncFolder(metaPath(store));
+  if (stat) store.syncedFolders.set(name, stat.ino);
+  return stat;
 }
 
 /** Whether a folder in `.runstore` exists and can be reached without following a link. */

@@ -10,7 +10,7 @@ import { fileBackend } from "./backend.js";
 import { listRoot } from "./context.js";
 import { runAsync, runInPool } from "./drivers/async.js";
 import { watchFile } from "./drivers/change-notifier.js";
-import { betweenCalls, runSync } from "./drivers/sync.js";
+import { betweenCalls, noteSyncStore, runSync } from "./drivers/sync.js";
 import { namesIn } from "./fs/index.js";
 import { RunIndex } from "./index/run-index.js";
 import { INDEX_NAME } from "./layout.js";
@@ -52,6 +52,7 @@ export async function openStore<R extends Run = Run>(
 /** Opens the store in `runsDir`. Its calls return their results, and block the thread while they wait for a lock. */
 export function openStoreSync<R extends Run = Run>(runsDir: string, options: StoreOptions = {}): FileRunStoreSync<R> {
   const store = callSync("openStoreSync", undefined, () => runSync(open(runsDir, options)));
+  noteSyncStore();
   const { methods, call } = syncStore(fileBackend<"sync">(store, { run: runSync, watchFile }));
   const all: FileRunStoreSync = { ...methods, ...workspaceMethods<"sync">(store, runSync, call), dir: store.root };
   return all as unknown as FileRunStoreSync<R>;

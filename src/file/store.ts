@@ -3,6 +3,7 @@ import { checkSettings, type Settings } from "../core/index.js";
 import type { Context } from "./context.js";
 import { RunIndex } from "./index/run-index.js";
 import type { Mirror } from "./interop/index.js";
+import { KnownRuns } from "./known-runs.js";
 
 /** An open store: what the operations in this folder act on. It holds no descriptor and no timer. */
 export interface Store extends Context {
@@ -20,6 +21,14 @@ export interface Store extends Context {
 const DEFAULTS = checkSettings({});
 
 export function createStore(root: string, settings: Partial<Settings> & { mirror?: Mirror } = {}): Store {
-  const store = { ...DEFAULTS, ...settings, root: resolve(root), compactAtBytes: 0, hasWritten: false };
+  const store = {
+    ...DEFAULTS,
+    ...settings,
+    root: resolve(root),
+    known: new KnownRuns(),
+    syncedFolders: new Map(),
+    compactAtBytes: 0,
+    hasWritten: false,
+  };
   return Object.assign(store, { index: new RunIndex(store), syncedTraces: new Map() });
 }

@@ -73,10 +73,33 @@ export interface WriteTerms extends Omit<SaveRequest, "run"> {
   /** Given by an owner. Without it, a run that has a living owner is refused. */
   readonly fence?: string;
   readonly keepLease?: boolean;
+  /** Whether an owner that knew of a cancel request ends the run. */
+  readonly servesCancel?: boolean;
 }
 
 /** Writes a whole run, within the caller's transaction or else as one of its own. Returns it with its stored times. */
 export async function writeRun(
+  db: Database,
+  via: Sql | WaitOptions,
+  row: EncodedRow,
+  terms: WriteTerms,
+): Promise<CheckedRun> {
+  const { runId, status } = row.run;
+  if (status === "running" || status === "completed" || terms.servesCancel || terms.ifAbsent)
+    return save(db, via, row, terms);
+  // `save_run` removes the request of any run that it stops, so one that is not served is put back.
+  async function keepingCancel(sql: Sql): Promise<CheckedRun> {
+    const cancels = `${db.schema}.cancels`;
+    if (sql !== via) await db.callIn(sql, "lock_run", [runId]);
+    const [request] = await sql(`SELECT cancels FROM ${cancels} WHERE run_id = $1`, [runId]);
+    const run = await save(db, sql, row, terms);
+    if (request) await sql(`INSERT INTO ${cancels} SELECT ($1::${cancels}).* ON CONFLICT DO NOTHING`, request);
+    return run;
+  }
+  return typeof via === "function" ? keepingCancel(via) : db.transaction(via, keepingCancel);
+}
+
+async function save(
   db: Database,
   via: Sql | WaitOptions,
   { run, columns }: EncodedRow,

@@ -4,11 +4,10 @@ import { EVERY_RUN } from "../core/runs/query.js";
 import type { StoredRun } from "../core/runs/run.js";
 import { listRoot } from "../file/context.js";
 import type { Entry } from "../file/index/entry.js";
-import { UNREADABLE } from "../file/index/view.js";
 import { runPath } from "../file/layout.js";
 import { findRun, type Reading, readCopy } from "../file/runs/read.js";
 import type { Store } from "../file/store.js";
-import { type Op, tolerate } from "../file/sys/index.js";
+import { type Op, tolerate, UNREADABLE } from "../file/sys/index.js";
 
 /** The newest whole runs. One that cannot be read, or has no numeric `updatedAt`, uses no slot. */
 export function* listWholeRuns(store: Store, limit: number): Op<StoredRun[]> {

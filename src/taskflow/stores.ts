@@ -1,6 +1,7 @@
 // Taskflow's calls name a folder and not a store, so what a store has read of its index is kept here between them.
 
 import type { Warn } from "../core/index.js";
+import { noteSyncStore } from "../file/drivers/sync.js";
 import { Mirror, runsFolder } from "../file/interop/index.js";
 import { createStore, type Store } from "../file/store.js";
 import type { Op } from "../file/sys/index.js";
@@ -19,6 +20,7 @@ const warnOfFaults: Warn = (problem) => (problem.code === "RUN_REMOVED" ? undefi
 export function* storeFor(cwd: string): Op<Store> {
   const root = yield* runsFolder(cwd);
   const durable = isDurable();
+  noteSyncStore();
   const known = stores.get(root);
   const store =
     known?.durable === durable

@@ -124,8 +124,9 @@ test("waiting for one run costs nothing when others are saved", async () => {
   const writer = syncStore();
   writer.saveRun(aRun("job", { status: "running" }));
   const store = await asyncStore(writer.dir);
-  const lstat = vi.spyOn(fs, "lstatSync");
-  const looks = () => lstat.mock.calls.filter(([path]) => path === store.at("flow", "job.json")).length;
+  const spies = [vi.spyOn(fs, "lstat"), vi.spyOn(fs, "lstatSync")];
+  const looks = () =>
+    spies.flatMap((spy) => spy.mock.calls).filter(([path]) => path === store.at("flow", "job.json")).length;
   const began = performance.now();
   const waiting = store.waitForRun("job");
   await eventually(() => expect(looks()).toBeGreaterThan(0));

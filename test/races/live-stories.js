@@ -164,7 +164,8 @@ export function noCheckpointIsLost({ events, kinds = [], durable = false, large 
           expectListingToMatchLoading(reader, [ID], fillers);
         }
         const staying = promises.owners.filter(({ writing, process }) => writing && process.state === "alive");
-        expect(world.openDescriptors().length, "open descriptors").toBeLessThanOrEqual(staying.length);
+        // An owner keeps its claim and its log open.
+        expect(world.openDescriptors().length, "open descriptors").toBeLessThanOrEqual(2 * staying.length);
       }
       expectRecovery(world, promises, durable);
       expectRepairable(world);

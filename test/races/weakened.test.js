@@ -102,13 +102,18 @@ test("a checkpoint that is not synced is caught", () => {
 test("an owner that does not notice what a takeover did to its log is caught", () => {
   function prepare(world) {
     // A log that is open for appending seems to hold only what was written through that descriptor.
-    const sizes = new WeakMap();
-    world.intercept(({ name, args: [first, second] }, _, perform) => {
+    const logs = new WeakMap();
+    world.intercept(({ name, args: [first, second] }, { process }, perform) => {
       const result = perform();
-      if (name === "open" && second === "extend") sizes.set(result, Buffer.byteLength(world.disk.text(first)));
-      if (!sizes.has(first)) return result;
-      if (name === "write") sizes.set(first, sizes.get(first) + result);
-      return name === "fstat" ? { ...result, size: sizes.get(first), nlink: 1 } : result;
+      if (name === "open" && second === "append" && first.endsWith(".tmp"))
+        logs.set(process, { fd: result.fd, size: 0 });
+      const log = logs.get(process);
+      if (!log) return result;
+      if (name === "close" && first.fd === log.fd) logs.delete(process);
+      if (name === "write" && first.fd === log.fd) log.size += result;
+      if (name === "fstat" && first.fd === log.fd) log.stat = result;
+      const isLog = name === "fstat" ? first.fd === log.fd : name === "lstat" && first.endsWith(".log") && log.stat;
+      return isLog ? { ...log.stat, size: log.size, nlink: 1 } : result;
     });
   }
   expectCaught(noCheckpointIsLost({ events: [SUSPENSIONS], kinds: FAR, prepare }), /is lost|is gone|was displaced/);

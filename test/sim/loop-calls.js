@@ -48,6 +48,7 @@ export const loopCalls = {
     );
     return waitFor(task, Infinity);
   },
+  background: (task, op) => loopCalls.all(task, [op]),
   every({ world, process, blocking }, ms, tick) {
     const timer = { process, blocking, ms, tick, due: world.monotonic + ms, task: undefined };
     world.timers.push(timer);

@@ -1,27 +1,35 @@
-// Cancel requests. Ours lie in the store, so that any user in any folder reaches the owner. Taskflow's are written too.
+// Cancel requests. They lie in the store, so that any user in any folder reaches the owner. One stays until it is
+// served: by the run's completion, or by an owner that ends the run with its signal aborted. Under the run's lock:
+//
+// 1. Before a write that stops the run, mark the request `delivered` if the write serves it, and unmark it if not.
+// 2. Write the run. This is the commit: a request that is marked, on a run that is not running, has been served.
+// 3. Remove a request that is served.
 
 import { parseRecord } from "../../core/data/json.js";
 import { KIB, type RunId } from "../../core/index.js";
-import type { StoredRun } from "../../core/runs/run.js";
-import { type Context, ensureMetaFolder, hasMetaFolder } from "../context.js";
+import type { CheckedRun, StoredRun } from "../../core/runs/run.js";
+import { textUpTo } from "../../core/runs/summary.js";
+import { type Context, ensureDurableFolder, hasMetaFolder } from "../context.js";
 import { readFile, removeFile, replaceFile, syncFolder } from "../fs/index.js";
 import { controlCancelPath } from "../interop/index.js";
 import { metaPath } from "../layout.js";
-import { resourcePath } from "../resources.js";
-import { DENIED, type Op, sys, tolerate } from "../sys/index.js";
+import { RESOURCES, resourcePath } from "../resources.js";
+import { DENIED, faultOf, type Op, sys, tolerate } from "../sys/index.js";
 
 export interface CancelRequest {
   readonly reason?: string;
-  /** Whether the run has been running since. If it is not now, the request was served and only a crash left it here. */
   readonly delivered?: boolean;
 }
 
 const MAX_REQUEST_BYTES = 64 * KIB;
 
-export function* writeCancel(store: Context, id: RunId, { reason, delivered }: CancelRequest): Op<void> {
-  yield* ensureMetaFolder(store, "cancel");
-  if (store.durable) yield* syncFolder(metaPath(store));
-  const record = JSON.stringify({ requestedAt: yield* sys.now(), reason, delivered });
+export function isServed({ delivered }: CancelRequest, status: unknown): boolean {
+  return status === "completed" || (delivered === true && status !== "running");
+}
+
+export function* writeCancel(store: Context, id: RunId, request: CancelRequest): Op<void> {
+  yield* ensureDurableFolder(store, RESOURCES.cancel.folder);
+  const record = JSON.stringify({ requestedAt: yield* sys.now(), ...request });
   yield* replaceFile(resourcePath(store, "cancel", id), Buffer.from(record), { durable: store.durable });
 }
 
@@ -31,20 +39,37 @@ export function* readRequest(path: string): Op<CancelRequest | undefined> {
   const content = yield* tolerate(DENIED, readFile(path, MAX_REQUEST_BYTES));
   if (content === "missing") return undefined;
   const record = typeof content === "object" ? parseRecord(content.bytes) : undefined;
-  return {
-    reason: typeof record?.reason === "string" ? record.reason : undefined,
-    delivered: record?.delivered === true,
-  };
+  return { reason: textUpTo(Infinity, record?.reason), delivered: record?.delivered === true };
 }
 
 export function* readCancel(store: Context, id: RunId): Op<CancelRequest | undefined> {
   const request = yield* readRequest(resourcePath(store, "cancel", id));
-  return request && (yield* hasMetaFolder(store, "cancel")) ? request : undefined;
+  return request && (yield* hasMetaFolder(store, RESOURCES.cancel.folder)) ? request : undefined;
+}
+
+/** Step 1. Returns whether there may be a request to remove after the write. */
+export function* prepareCancel(
+  store: Context,
+  next: CheckedRun,
+  terms: { was: unknown; servesCancel?: boolean },
+): Op<boolean> {
+  if (next.status === "completed") return true;
+  const { was, servesCancel = false } = terms;
+  const request = yield* readCancel(store, next.runId);
+  if (!request || isServed(request, was)) return servesCancel || request !== undefined;
+  const marking = writeCancel(store, next.runId, { ...request, delivered: servesCancel });
+  // Without the mark, a crash before step 3 only has the next attempt cancelled too.
+  if (request.delivered !== servesCancel) yield* servesCancel ? faultOf(marking) : marking;
+  return servesCancel;
 }
 
 /** Ours goes last: while it is there, a later call knows that there is something to clear. */
-export function* consumeCancel(store: Context, run: StoredRun): Op<void> {
+export function* consumeCancel(store: Context, run: StoredRun, hadOwner = true): Op<void> {
+  const ours = yield* readCancel(store, run.runId);
+  if (!ours && !hadOwner) return;
   const theirs = yield* controlCancelPath(store, run.runId, run);
   if (theirs && (yield* sys.lstat(theirs))) yield* removeFile(theirs);
-  if (yield* readCancel(store, run.runId)) yield* removeFile(resourcePath(store, "cancel", run.runId));
+  if (!ours) return;
+  yield* removeFile(resourcePath(store, "cancel", run.runId));
+  if (store.durable) yield* syncFolder(metaPath(store, RESOURCES.cancel.folder));
 }

@@ -7,25 +7,31 @@
 //    ahead of the closing record, and kept, or behind it, and refused.
 // 2. Replace the claim with one that names nobody.
 
-import { quote, type RunId, RunStoreError } from "../../core/index.js";
-import { type Context, ensureMetaFolder, hasMetaFolder } from "../context.js";
-import { appendRecord, createFile, NOT_A_FILE, removeFile, retryOnBusy, syncFolder } from "../fs/index.js";
+import { parseRecord } from "../../core/data/json.js";
+import { assert, quote, type RunId, RunStoreError } from "../../core/index.js";
+import { type Context, ensureDurableFolder, hasMetaFolder } from "../context.js";
+import { appendRecord, NOT_A_FILE, removeFile, retryOnBusy, syncFolder, writeAll } from "../fs/index.js";
 import { metaPath } from "../layout.js";
 import {
   assertHeld,
+  closeHandle,
   commit,
   commitWith,
+  createOpen,
   describeOwner,
+  encodeOwner,
   type LockHandle,
+  type LockSnapshot,
   newOwner,
   type Owner,
   readLock,
   type Verdict,
   verdictOn,
-  writeOwner,
+  writeRecord,
 } from "../lock/index.js";
-import { resourcePath } from "../resources.js";
-import { ABSENT, type File, faultOf, type Op, sys, tolerate } from "../sys/index.js";
+import { machineOf } from "../process/liveness.js";
+import { RESOURCES, resourcePath } from "../resources.js";
+import { ABSENT, type File, faultOf, type Op, type Stat, sys, tolerate } from "../sys/index.js";
 import { baseRecord, closedRecord } from "./log.js";
 
 export interface ClaimState {
@@ -36,13 +42,27 @@ export interface ClaimState {
 const NOBODY: ClaimState = { owner: undefined, verdict: { ownerIsGone: true, because: "is gone" } };
 
 /** Undefined if the run has neither a claim nor a log. `verdict.ownerIsGone` means that its owner is gone. */
-export function* claimOn(store: Context, id: RunId): Op<ClaimState | undefined> {
-  const [claim, log] = yield* sys.lstatAll([resourcePath(store, "claim", id), resourcePath(store, "log", id)]);
-  if ((!claim && !log) || !(yield* hasMetaFolder(store, "live"))) return undefined;
-  const sighting = yield* readLock(resourcePath(store, "claim", id));
-  // A claim is never seen half written, so one without a name has no owner to wait for.
-  return sighting?.owner ? { owner: sighting.owner, verdict: yield* verdictOn(sighting, store.leaseMs) } : NOBODY;
+export function* claimOn(store: Context, id: RunId, hasNoLog = false): Op<ClaimState | undefined> {
+  const path = resourcePath(store, "claim", id);
+  const exists = (yield* sys.lstat(path)) ?? (!hasNoLog && (yield* sys.lstat(resourcePath(store, "log", id))));
+  if (!exists || !(yield* hasMetaFolder(store, RESOURCES.claim.folder))) return undefined;
+  return yield* judgeClaim(store, yield* readLock(path));
 }
+
+export function* judgeClaim(store: Context, snapshot: LockSnapshot | undefined): Op<ClaimState> {
+  // A claim is never seen half written, so one without a name has no owner to wait for.
+  if (!snapshot?.owner) return NOBODY;
+  const { owner, record, stat } = snapshot;
+  const isHere = owner.identity && machineOf(owner.identity, (yield* sys.self()).identity) === "here";
+  // From another machine inode numbers mean nothing. There a copy is never renewed, and its lease runs out.
+  const isCopy = isHere && typeof record?.file === "string" && record.file !== fileId(stat, record.file.includes(":"));
+  if (isCopy) return { owner, verdict: { ownerIsGone: true, because: "never held this copy of its claim" } };
+  return { owner, verdict: yield* verdictOn(snapshot, store.leaseMs) };
+}
+
+/** Tells a file from a copy of it. A restored file often gets its old inode number again, but not its birth time. */
+const fileId = ({ ino, birthtimeMs }: Stat, withBirth: boolean): string =>
+  withBirth ? `${ino}:${birthtimeMs}` : `${ino}`;
 
 export function claimed(id: RunId, { owner, verdict }: ClaimState): RunStoreError {
   const message = `the run ${quote(id)} is claimed by ${describeOwner(owner)}, which ${verdict.because}`;
@@ -68,67 +88,83 @@ export function* appendToLog(store: Context, id: RunId, record: Buffer): Op<void
   }
 }
 
-function* syncLiveFolder(store: Context): Op<void> {
+export function* syncLiveFolder(store: Context): Op<void> {
   if (store.durable) yield* syncFolder(metaPath(store, "live"));
 }
 
-/** The caller must end the claim with `removeClaim` or `abandonClaim`. */
-export function* writeClaim(store: Context, id: RunId, lock: LockHandle): Op<LockHandle> {
-  yield* ensureMetaFolder(store, "live");
-  if (store.durable) yield* syncFolder(metaPath(store));
-  const owner = yield* newOwner();
-  const path = resourcePath(store, "claim", id);
-  const stat = yield* commitWith(lock, path, (stage) => writeOwner(stage, owner, store.durable));
-  const claim = { path, owner, stat, stage: lock.stage };
-  (yield* sys.self()).held.add(owner.token);
-  const fault = yield* faultOf(syncLiveFolder(store));
-  if (!fault) return claim;
-  yield* abandonClaim(claim);
-  throw fault;
-}
+/** Its content is not synced: after a power cut an empty claim says as much. The caller must end with `abandonClaim`. */
+export function* writeClaim(store: Context, id: RunId, lock: LockHandle, extra?: object): Op<LockHandle> {
+  const folder = yield* ensureDurableFolder(store, RESOURCES.claim.folder);
+  const [owner, { held, platform }] = [yield* newOwner(), yield* sys.self()];
+  // Elsewhere a rename or a renewal can change the birth time.
+  const withBirth = platform === "linux" && Boolean(folder?.birthtimeMs) && folder?.birthtimeMs !== folder?.ctimeMs;
+  const encode = (file?: string) => Buffer.from(JSON.stringify({ ...parseRecord(encodeOwner(owner)), ...extra, file }));
 
-/** Replaces the log with an empty one that extends the run file with this hash. */
-export function* startLog(store: Context, id: RunId, lock: LockHandle, hash: string, time: number): Op<OpenLog> {
-  const record = baseRecord(hash, time);
-  // The first checkpoint's sync covers the content. A log that a power cut empties holds no checkpoint to lose.
-  yield* commitWith(lock, resourcePath(store, "log", id), (stage) => createFile(stage, record));
-  yield* syncLiveFolder(store);
-  const file = yield* sys.open(resourcePath(store, "log", id), "extend");
-  const fault = yield* faultOf(assertHeld(lock));
-  if (!fault) return { file, bytes: record.length };
-  // What we opened may be a successor's log.
-  yield* faultOf(sys.close(file));
-  throw fault;
+  function* fill(file: File): Op<Stat> {
+    const empty = yield* sys.fstat(file);
+    const stat = yield* writeRecord(file, encode(fileId(empty, withBirth)));
+    // On FAT a file gets its number with its first byte.
+    if (stat.ino === empty.ino) return stat;
+    yield* sys.truncate(file, 0);
+    return yield* writeRecord(file, encode());
+  }
+
+  const path = resourcePath(store, "claim", id);
+  let claim: LockHandle | undefined;
+  held.add(owner.token);
+  try {
+    yield* commitWith(lock, path, function* (stage) {
+      claim = { path, owner, stage, ...(yield* createOpen(stage, fill)) };
+    });
+    yield* syncLiveFolder(store);
+  } catch (error) {
+    held.delete(owner.token);
+    if (claim) yield* abandonClaim(claim);
+    throw error;
+  }
+  assert(claim, "a claim that was committed was made");
+  return claim;
 }
 
 export interface OpenLog {
   readonly file: File;
   bytes: number;
+  /** Known from the first checkpoint on, which in "power" mode also syncs the log's name. */
+  ino?: number;
+}
+
+/** Replaces the log with an empty one that extends the run file with this hash. */
+export function* startLog(store: Context, id: RunId, lock: LockHandle, hash: string, time: number): Op<OpenLog> {
+  const [path, record] = [resourcePath(store, "log", id), baseRecord(hash, time)];
+  // The run's own commit has just used the stage, so nothing else has that name.
+  const file = yield* sys.open(lock.stage, "append");
+  try {
+    yield* commitWith(lock, path, () => writeAll(file, record));
+  } catch (error) {
+    yield* faultOf(sys.close(file));
+    throw error;
+  }
+  return { file: { ...file, path }, bytes: record.length };
 }
 
 export function* removeLog(store: Context, id: RunId, lock: LockHandle): Op<void> {
   yield* assertHeld(lock);
   yield* removeFile(resourcePath(store, "log", id));
-  yield* syncLiveFolder(store);
 }
 
+/** Its sync also covers the removal of the log. */
 export function* removeClaim(store: Context, id: RunId, lock: LockHandle): Op<void> {
   yield* assertHeld(lock);
   yield* removeFile(resourcePath(store, "claim", id));
   yield* syncLiveFolder(store);
 }
 
-/** Gives a claim up when the run cannot be written. Emptying a file takes no space, and leaves the run to recovery. */
+/**
+ * Empties the claim's file, wherever it now is: it may have moved with its store, or have a second name in a backup.
+ * That takes no space, and leaves a run that could not be written to recovery.
+ */
 export function* abandonClaim(claim: LockHandle): Op<void> {
-  yield* faultOf(emptyIfOwned(claim));
+  if (claim.file) yield* faultOf(sys.truncate(claim.file, 0));
+  yield* closeHandle(claim);
   (yield* sys.self()).held.delete(claim.owner.token);
-}
-
-function* emptyIfOwned({ path, owner }: LockHandle): Op<void> {
-  const file = yield* sys.open(path, "update");
-  try {
-    if ((yield* sys.read(file, 0, 256)).includes(owner.token)) yield* sys.truncate(file, 0);
-  } finally {
-    yield* sys.close(file);
-  }
 }

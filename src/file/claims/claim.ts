@@ -12,13 +12,14 @@ import { quote, type RunId, RunStoreError, runNotFound, type WaitOptions } from 
 import { checkFlowName } from "../../core/runs/run.js";
 import { ensureMetaFolder } from "../context.js";
 import { controlCancelPath, livingWorkerOf, writeControlCancel } from "../interop/index.js";
+import { RESOURCES } from "../resources.js";
 import { withRunLocked } from "../runs/locking.js";
 import { afterWrite } from "../runs/maintenance.js";
 import { checkedRun, findRun } from "../runs/read.js";
 import { admitWriter } from "../runs/write.js";
 import type { Store } from "../store.js";
-import { faultOf, type Op, sys } from "../sys/index.js";
-import { consumeCancel, readCancel, writeCancel } from "./cancel.js";
+import { type Op, sys } from "../sys/index.js";
+import { consumeCancel, isServed, readCancel, writeCancel } from "./cancel.js";
 import { writeClaim } from "./claim-file.js";
 import { Heartbeat } from "./heartbeat.js";
 import { FileSession } from "./session.js";
@@ -28,7 +29,7 @@ export function* claimRun(store: Store, id: RunId, { create }: ClaimRequest, wai
   const intent = first ? { target: checkFlowName(first.flowName) } : { mustExist: true };
   const [session, written] = yield* withRunLocked(store, id, wait, intent, function* (held) {
     yield* admitWriter(held);
-    const stored = checkedRun(id, yield* findRun(store, id));
+    const stored = checkedRun(id, yield* held.read());
     const worker = stored && (yield* livingWorkerOf(stored));
     if (worker !== undefined) {
       throw new RunStoreError("RUN_CLAIMED", `the run ${quote(id)} is driven by a detached worker with pid ${worker}`);
@@ -39,16 +40,13 @@ export function* claimRun(store: Store, id: RunId, { create }: ClaimRequest, wai
     const relock = held.relockFor(run.flowName);
     if (relock) return relock;
     const request = yield* readCancel(store, id);
-    if (request?.delivered && stored?.status !== "running") yield* consumeCancel(store, run);
+    if (request && isServed(request, stored?.status)) yield* consumeCancel(store, run);
     const controlCancel = yield* controlCancelPath(store, id, run);
     // Made now, so that the owner can watch it.
-    yield* ensureMetaFolder(store, "cancel");
+    yield* ensureMetaFolder(store, RESOURCES.cancel.folder);
     const claim = yield* writeClaim(store, id, held.lock);
     const started = new FileSession(store, new Heartbeat(store, new ClaimedRun(run), claim, controlCancel));
-    const result = yield* started.begin(held);
-    // Without this note, a crash just after the run's end would have the next attempt cancelled too.
-    if (request && !request.delivered) yield* faultOf(writeCancel(store, id, { ...request, delivered: true }));
-    return [started, result] as const;
+    return [started, yield* started.begin(held)] as const;
   });
   yield* afterWrite(store, id, written);
   return session;
@@ -60,7 +58,7 @@ export function* requestCancel(store: Store, id: RunId, text: string | undefined
     const reading = yield* findRun(store, id);
     const run = reading.state === "found" ? reading.run : undefined;
     if (!canBeCancelled(run)) return;
-    yield* writeCancel(store, id, { reason: text, delivered: run?.status === "running" });
+    yield* writeCancel(store, id, { reason: text });
     const theirs = yield* controlCancelPath(store, id, run);
     if (theirs) yield* writeControlCancel(theirs, text);
   });

@@ -10,7 +10,7 @@ import { readCancel, readRequest } from "./cancel.js";
 export class Heartbeat {
   /** Set once a renewal has found the claim in other hands. */
   displaced = false;
-  private renewedAt = -Infinity;
+  private renewedAt?: number;
   beatAt = -Infinity;
 
   constructor(
@@ -24,6 +24,7 @@ export class Heartbeat {
   *beat(): Op<void> {
     const now = yield* sys.monotonic();
     this.beatAt = now;
+    this.renewedAt ??= now;
     if (now - this.renewedAt >= refreshIntervalMs(this.store.leaseMs) && !(yield* faultOf(this.renew()))) {
       this.renewedAt = now;
     }

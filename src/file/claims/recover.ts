@@ -69,12 +69,15 @@ export function* recoverLocked(held: LockedRun): Op<{ failed: boolean; written: 
   if (relock) return relock;
   yield* admitWriter(held);
   // An owner whose lease ran out may have got one more checkpoint in before its log was closed.
-  const reading = yield* findRun(store, id);
+  const reading = yield* held.read();
   const run = checkedRun(id, reading);
   let outcome: { failed: boolean; written: Written } | undefined;
   if (run && (finding.act === "fail" || (reading.state === "found" && reading.log?.state === "applied"))) {
     const next = finding.act === "fail" ? recovered(run, finding.owner, yield* sys.now()) : run;
-    outcome = { failed: finding.act === "fail", written: yield* writeRun(held, { run: next, bytes: encodeRun(next) }) };
+    outcome = {
+      failed: finding.act === "fail",
+      written: yield* writeRun(held, { run: next, bytes: encodeRun(next) }, { was: run.status }),
+    };
   } else if (held.hasClaim) yield* removeLog(store, id, held.lock);
   if (held.hasClaim) yield* removeClaim(store, id, held.lock);
   return outcome;

@@ -1,26 +1,32 @@
 // A claimed run in its owner's process.
 //
-// A checkpoint appends its patch to the log, syncs it in "power" mode, and then checks that the log has exactly the
-// size that our own appends gave it. Whoever takes the claim away appends first, so that one `fstat` is the fence.
-// A fold is an ordinary write of the whole run, which starts a new log.
+// A checkpoint:
+//
+// 1. Appends its patch to the log, and in "power" mode syncs it.
+// 2. Checks that the log is still at its path, with exactly the size that our own appends gave it. Whoever takes the
+//    claim away appends first, so this is the fence.
+// 3. Checks that the run's file is still the one that the log extends. If so, the checkpoint is acknowledged.
+//
+// Otherwise it folds: an ordinary write of the whole run, which starts a new log or finds the claim lost.
 
 import type { ClaimedRun } from "../../core/claims/claimed-run.js";
-import { claimLost, KIB, POLL_MS, type RunStoreError, refreshIntervalMs, type WaitOptions } from "../../core/index.js";
+import { claimLost, quote, type RunStoreError } from "../../core/errors.js";
+import { KIB, POLL_MS, refreshIntervalMs, type WaitOptions } from "../../core/index.js";
 import { CLAIMED_RUN, encodeRun, STORED_RUN } from "../../core/runs/encode.js";
 import type { Patch } from "../../core/runs/patch.js";
 import { type CheckedRun, checkFlowName } from "../../core/runs/run.js";
-import { writeAll } from "../fs/index.js";
+import { isSameVersion, writeAll } from "../fs/index.js";
 import { type LockHandle, stillOwns } from "../lock/index.js";
 import type { LockedRun } from "../runs/locked-run.js";
 import { withRunLocked } from "../runs/locking.js";
 import { afterWrite } from "../runs/maintenance.js";
-import { findRun } from "../runs/read.js";
-import { type Written, writeRun } from "../runs/write.js";
+import { quarantineCopy } from "../runs/quarantine.js";
+import { type WriteTerms, type Written, writeRun } from "../runs/write.js";
 import type { Store } from "../store.js";
-import { faultOf, type Op, sys } from "../sys/index.js";
-import { abandonClaim, type OpenLog, removeClaim, startLog } from "./claim-file.js";
+import { faultOf, type Op, type Stat, sys } from "../sys/index.js";
+import { abandonClaim, type OpenLog, removeClaim, startLog, syncLiveFolder } from "./claim-file.js";
 import type { Heartbeat } from "./heartbeat.js";
-import { patchRecord } from "./log.js";
+import { contentHash, patchRecord } from "./log.js";
 
 /** A heartbeat costs as much as a third of a checkpoint, so a burst of checkpoints shares one. */
 const BLOCKING_BEAT_MS = 0.25;
@@ -33,6 +39,11 @@ export class FileSession {
   /** Called once, when the claim ends for any reason. */
   onEnd?: () => void;
   private log?: OpenLog;
+  private logIsEmpty = false;
+  /** The run's file as we wrote it. */
+  private file?: { readonly path: string; readonly stat: Stat | undefined };
+  /** The hashes of what the run's file can hold by our doing: our last write, and those that have failed since. */
+  private readonly hashes = new Set<string>();
   private unfoldedSince?: number;
   private readonly timers: (() => void)[] = [];
 
@@ -46,7 +57,7 @@ export class FileSession {
   /** Writes the first state under the locks that the claim was made under. On failure the claim is given up. */
   *begin(held: LockedRun): Op<Written> {
     try {
-      const written = yield* this.write(held, this.claimed.run, false);
+      const written = yield* this.write(held, this.claimed.run, { was: undefined }, false);
       yield* this.heartbeat.beat();
       const beatMs = Math.min(POLL_MS, refreshIntervalMs(this.store.leaseMs) / 2);
       // Two timers, so that a slow fold cannot hold up the heartbeat.
@@ -66,14 +77,15 @@ export class FileSession {
   }
 
   *finish(patches: readonly Patch[], wait: WaitOptions = {}): Op<CheckedRun> {
-    yield* this.inTurn(this.fold(patches, true, wait));
+    yield* this.inTurn(this.fold(patches, true, wait, this.claimed.controller.signal.aborted));
     return this.claimed.run;
   }
 
   *release(wait: WaitOptions = {}): Op<void> {
+    const servesCancel = this.claimed.controller.signal.aborted;
     const leave = yield* sys.lockKey(this, Infinity);
     try {
-      const fault = this.claimed.ended ? undefined : yield* faultOf(this.fold([], true, wait));
+      const fault = this.claimed.ended ? undefined : yield* faultOf(this.fold([], true, wait, servesCancel));
       if (fault && this.claimed.ended !== "lost") throw fault;
     } finally {
       yield* this.end("released");
@@ -92,9 +104,21 @@ export class FileSession {
 
   /** A fold that fails loses nothing, and the next checkpoint reports the cause. */
   private *foldIfStale(): Op<void> {
-    const { unfoldedSince = Infinity } = this;
-    if (this.claimed.runBytes >= FRESH_FILE_BYTES || (yield* sys.monotonic()) - unfoldedSince < FRESH_AFTER_MS) return;
-    yield* faultOf(this.inTurn(this.fold([], false, { timeoutMs: 0 }, true)));
+    if (this.unfoldedSince === undefined) return;
+    const isSmall = this.claimed.runBytes < FRESH_FILE_BYTES;
+    const isDue = isSmall && (yield* sys.monotonic()) - this.unfoldedSince >= FRESH_AFTER_MS;
+    yield* faultOf(this.inTurn(this.foldInBackground(isDue)));
+  }
+
+  /** Checkpoints that were acknowledged depend on the run's file, so one that has changed is written again at once. */
+  private *foldInBackground(isDue: boolean): Op<void> {
+    if (!isDue && (yield* this.fileIsOurs())) return;
+    const folding = this.underLock({ timeoutMs: 0 }, (held) => this.foldLocked(held, [], false, { keepTime: true }));
+    yield* sys.background(folding);
+  }
+
+  private *fileIsOurs(): Op<boolean> {
+    return this.file?.stat !== undefined && isSameVersion(yield* sys.lstat(this.file.path), this.file.stat);
   }
 
   private *inTurn(work: Op<void>): Op<void> {
@@ -125,10 +149,14 @@ export class FileSession {
     if (!claimed.mayAppend(patches, size)) return false;
 
     claimed.unsure = true;
+    this.logIsEmpty = false;
     yield* writeAll(log.file, bytes);
     if (this.store.durable) yield* sys.fsync(log.file);
-    const stat = yield* sys.fstat(log.file);
-    if (stat.size !== size || stat.nlink === 0) return false;
+    if (log.ino === undefined) yield* syncLiveFolder(this.store);
+    log.ino ??= (yield* sys.fstat(log.file)).ino;
+    // Where files have no inode numbers, only the descriptor can tell ours from a successor's.
+    const stat = yield* log.ino === 0 ? sys.fstat(log.file) : sys.lstat(log.file.path);
+    if (stat?.size !== size || stat.ino !== log.ino || stat.nlink === 0 || !(yield* this.fileIsOurs())) return false;
 
     log.bytes = size;
     claimed.appended(patches, now);
@@ -136,25 +164,31 @@ export class FileSession {
     return true;
   }
 
-  private *fold(patches: readonly Patch[], last: boolean, wait: WaitOptions, keepTime = false): Op<void> {
-    const { store, claimed } = this;
-    const intent = { target: checkFlowName(claimed.fixed.flowName) };
-    if (!(yield* stillOwns(this.heartbeat.claim))) throw yield* this.lose();
-    const written = yield* withRunLocked(store, claimed.id, wait, intent, (held) =>
-      this.foldLocked(held, patches, last, keepTime),
-    );
-    yield* afterWrite(store, claimed.id, written);
+  private *fold(patches: readonly Patch[], last: boolean, wait: WaitOptions, servesCancel = false): Op<void> {
+    const written = yield* this.underLock(wait, (held) => this.foldLocked(held, patches, last, { servesCancel }));
+    yield* afterWrite(this.store, this.claimed.id, written);
   }
 
-  private *foldLocked(held: LockedRun, patches: readonly Patch[], last: boolean, keepTime: boolean): Op<Written> {
+  private *underLock<T>(wait: WaitOptions, body: (held: LockedRun) => Op<T>): Op<T> {
+    const { store, claimed, heartbeat } = this;
+    // Taking the lock would bring back a store that has been removed or renamed.
+    if (!(yield* stillOwns(heartbeat.claim))) throw yield* this.lose();
+    return yield* withRunLocked(store, claimed.id, wait, { target: checkFlowName(claimed.fixed.flowName) }, body);
+  }
+
+  private *foldLocked(
+    held: LockedRun,
+    patches: readonly Patch[],
+    last: boolean,
+    how: { keepTime?: boolean; servesCancel?: boolean },
+  ): Op<Written> {
     const { store, claimed } = this;
     if (!(yield* stillOwns(this.heartbeat.claim))) throw yield* this.lose();
     held.hasClaim = true;
-    const reading = claimed.unsure ? yield* findRun(store, claimed.id) : undefined;
-    const isUsable = reading?.state === "found" && reading.log?.state !== "mismatched";
-    const next = claimed.folded(patches, last, isUsable ? (reading.run as CheckedRun) : undefined);
-    if (!keepTime) next.updatedAt = yield* sys.now();
-    const written = yield* this.write(held, next, last);
+    const stored = yield* this.storedState(held);
+    const next = claimed.folded(patches, last, stored);
+    if (!how.keepTime) next.updatedAt = yield* sys.now();
+    const written = yield* this.write(held, next, { was: claimed.run.status, servesCancel: how.servesCancel }, last);
     if (last) {
       // The run is finished either way. A claim that cannot be removed is emptied, and cleared by recovery.
       yield* faultOf(removeClaim(store, claimed.id, held.lock));
@@ -163,22 +197,42 @@ export class FileSession {
     return written;
   }
 
-  private *write(held: LockedRun, run: CheckedRun, last: boolean): Op<Written> {
+  /** What a failed write of ours may have left. What another program has written is kept aside instead. */
+  private *storedState(held: LockedRun): Op<CheckedRun | undefined> {
+    const [only, second] = held.copies;
+    if (!this.claimed.unsure && !second && isSameVersion(only?.stat, this.file?.stat)) return undefined;
+    const reading = yield* held.read();
+    const { path = this.file?.path ?? this.store.root } = reading.state === "missing" ? {} : reading;
+    const message = `another program changed or removed ${quote(path)} while the run was claimed, so its owner wrote it again`;
+    const problem = { code: "LOG_MISMATCH", message, path, runId: held.id } as const;
+    if (reading.state === "missing") this.store.warn(problem);
+    if (reading.state !== "found") return undefined;
+    if (!this.hashes.has(contentHash(reading.bytes))) yield* quarantineCopy(this.store, problem, reading.bytes);
+    else if (this.claimed.unsure && reading.log?.state !== "mismatched") return reading.run as CheckedRun;
+    return undefined;
+  }
+
+  private *write(held: LockedRun, run: CheckedRun, terms: WriteTerms, last: boolean): Op<Written> {
     const bytes = encodeRun(run, last ? STORED_RUN : CLAIMED_RUN);
+    const [hash, logIsEmpty] = [contentHash(bytes), this.logIsEmpty];
+    this.hashes.add(hash);
     this.claimed.unsure = true;
     yield* this.closeLog();
-    const written = yield* writeRun(
-      held,
-      { run, bytes },
-      last ? undefined : (hash, lock) => this.open(run, hash, lock),
-    );
+    const startLog = last ? undefined : (lock: LockHandle) => this.open(held, run, hash, lock);
+    const written = yield* writeRun(held, { run, bytes }, { ...terms, hash, logIsEmpty, startLog });
     this.claimed.written(run, bytes.length);
+    this.file = written;
+    this.hashes.clear();
+    this.hashes.add(hash);
     this.unfoldedSince = undefined;
     return written;
   }
 
-  private *open(run: CheckedRun, hash: string, lock: LockHandle): Op<number> {
+  private *open({ hasClaim }: LockedRun, run: CheckedRun, hash: string, lock: LockHandle): Op<number> {
     this.log = yield* startLog(this.store, run.runId, lock, hash, run.updatedAt);
+    // A power cut must not bring back the log that this one has replaced.
+    if (hasClaim) yield* syncLiveFolder(this.store);
+    this.logIsEmpty = true;
     return this.log.bytes;
   }
 

@@ -9,6 +9,7 @@ import { answerInPlace, type Call, type Calls, LATER, type Native, type Op, type
 import { describeSelf } from "./identity.js";
 import { paced } from "./pacing.js";
 import { Permit } from "./semaphore.js";
+import { HAS_SYNC_STORE, runSync } from "./sync.js";
 import { answerWith, INSTANT_CALLS, type Scheduling, toSysError } from "./table.js";
 
 /** Enough to keep Node's thread pool busy, and few enough to leave the host its descriptors. */
@@ -19,7 +20,7 @@ type Awaitable<Name extends keyof Calls> = {
 };
 
 /** The calls that may wait for something other than the disk. */
-const WAITS = new Set<Call["name"]>(["sleep", "lockKey", "all"]);
+const WAITS = new Set<Call["name"]>(["sleep", "lockKey", "all", "background"]);
 
 let self: Self | undefined;
 
@@ -38,6 +39,7 @@ function driver(makeNative: (request: Native<unknown>) => unknown): <T>(op: Op<T
       await forEachLimit(ops.slice(0, OPS_AT_ONCE), OPS_AT_ONCE, () => run(work(), new Permit(true)));
       return results;
     },
+    background: (op) => (describeSelf(false).held.has(HAS_SYNC_STORE) ? runSync(op) : run(op, new Permit(true))),
     every(ms, tick) {
       let busy = false;
       return every(ms, async () => {

@@ -3,8 +3,8 @@
 // those that hold one always get done.
 import { Queue } from "../../core/async/queue.js";
 
-/** Several times what Node's thread pool can serve. An operation has up to three files open. */
-const PERMITS = 32;
+/** Several times what Node's thread pool can serve. An operation has up to five files open, its locks among them. */
+const PERMITS = 16;
 
 let free = PERMITS;
 const newcomers = new Queue<() => void>();

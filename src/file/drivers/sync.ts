@@ -15,6 +15,7 @@ const scheduling: Pick<Calls, Scheduling> = {
   sleep: (ms) => void Atomics.wait(neverSignalled, 0, 0, ms),
   yieldToLoop: nothing,
   all: (ops) => ops.map(runSync),
+  background: runSync,
   every: (ms, tick) => every(ms, () => runSync(tick())),
   lockKey: () => nothing,
 };
@@ -22,6 +23,13 @@ const scheduling: Pick<Calls, Scheduling> = {
 const own = { ...INSTANT_CALLS, ...scheduling };
 const make = (request: Native<unknown> | Op<unknown>) => ("next" in request ? runSync(request) : request.inPlace());
 const answer = (call: Call): unknown => answerWith(own, make, call);
+
+/** Stands among the thread's held tokens, which all copies of the module share, once it has a synchronous store. */
+export const HAS_SYNC_STORE = "a synchronous store";
+
+export function noteSyncStore(): void {
+  scheduling.self().held.add(HAS_SYNC_STORE);
+}
 
 let depth = 0;
 const postponed: (() => void)[] = [];

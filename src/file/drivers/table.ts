@@ -54,9 +54,9 @@ const KINDS: Record<number, Stat["kind"]> = {
   [fs.constants.S_IFLNK]: "link",
 };
 
-function toStat({ dev, ino, nlink, mode, uid, size, mtimeMs, ctimeMs }: fs.Stats): Stat {
+function toStat({ dev, ino, nlink, mode, uid, size, mtimeMs, ctimeMs, birthtimeMs }: fs.Stats): Stat {
   const kind = KINDS[mode & fs.constants.S_IFMT] ?? "other";
-  return { kind, dev, ino, nlink, mode: mode & 0o7777, uid, size, mtimeMs, ctimeMs };
+  return { kind, dev, ino, nlink, mode: mode & 0o7777, uid, size, mtimeMs, ctimeMs, birthtimeMs };
 }
 
 const QUIET = { throwIfNoEntry: false } as const;
@@ -120,7 +120,7 @@ type Table<N extends keyof Calls> = {
 };
 
 /** The calls about waiting, in which the drivers differ. */
-export type Scheduling = "self" | "sleep" | "yieldToLoop" | "all" | "every" | "lockKey";
+export type Scheduling = "self" | "sleep" | "yieldToLoop" | "all" | "background" | "every" | "lockKey";
 type Instant = "now" | "realNow" | "monotonic" | "random" | "agentDir" | "probe" | "processMark" | "signal";
 
 const IO_CALLS: Table<Exclude<keyof Calls, Scheduling | Instant>> = {
@@ -246,10 +246,12 @@ export function answerWith(
 
 type Handlers = Record<string, ((...args: unknown[]) => unknown) | undefined>;
 
+const RUN_OTHER_CODE = ["all", "background", "native"];
+
 /** Turns what Node threw into what a protocol expects. */
 export function toSysError(error: unknown, { name, args: [target] }: Call): unknown {
   const code = errnoOf(error);
-  if (code === undefined || error instanceof SysError || name === "all" || name === "native") return error;
+  if (code === undefined || error instanceof SysError || RUN_OTHER_CODE.includes(name)) return error;
   const named = typeof target === "string" ? target : (target as File | undefined)?.path;
   return new SysError(code, name, named ?? (error as NodeJS.ErrnoException).path, error);
 }

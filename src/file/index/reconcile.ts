@@ -9,11 +9,11 @@ import { visitAll } from "../names.js";
 import { runsWith } from "../resources.js";
 import { type Copy, countMoves, locateIn } from "../runs/locate.js";
 import { findRun, type Reading, readBest } from "../runs/read.js";
-import { all, DENIED, failedWith, type Op, sys, tolerate } from "../sys/index.js";
+import { all, DENIED, failedWith, type Op, sys, tolerate, UNREADABLE } from "../sys/index.js";
 import { describes, type Entry } from "./entry.js";
 import { STRIDE } from "./order.js";
 import { filesOf, type IndexState, refreshEntry, reread } from "./reread.js";
-import { areSame, type Names, UNREADABLE } from "./view.js";
+import { areSame, type Names } from "./view.js";
 
 const BATCH = 256;
 /** From this many run files read, saving the result costs less than the next process would spend on them. */
@@ -138,6 +138,7 @@ function* check(state: IndexState, batch: [RunId, FlowDir[]][], earlier: Depth["
   for (const [slot, copies] of (yield* copiesOf(store, batch)).entries()) {
     const [id, dirs] = batch[slot] as [RunId, FlowDir[]];
     const only = copies?.length === 1 ? copies[0] : undefined;
+    if (copies && copies.length > 1) store.known.locations?.dirs.delete(id);
     const known = only && [view.table.entries.get(id), earlier?.get(id)].find((e) => describes(e, only.dir, only.stat));
     const odd = damage.get(id);
     if (known) view.set(id, known);

@@ -10,9 +10,9 @@ import { readLock, verdictOn } from "../lock/index.js";
 import { resourcePath } from "../resources.js";
 import { type Copy, locate } from "../runs/locate.js";
 import { describeDamage, findRun, type Reading } from "../runs/read.js";
-import { failedWith, type Op, sys, tolerate } from "../sys/index.js";
+import { failedWith, type Op, sys, tolerate, UNREADABLE } from "../sys/index.js";
 import { describes, type Entry, entryOf } from "./entry.js";
-import { type PendingWrite, UNREADABLE, type View } from "./view.js";
+import type { PendingWrite, View } from "./view.js";
 
 /** What a process remembers of runs that are damaged, unreadable or stored twice, so as to read and warn only once. */
 export type DamageCache = Map<RunId, { files: string; entry: Entry | undefined }>;

@@ -19,6 +19,8 @@ import { follow, openView, readSnapshot, type View } from "./view.js";
 /** A large store is checked against its files once a minute, or less often so as to take under 0.2% of the time. */
 const RECONCILE_MS = 60_000;
 const RECONCILE_MS_PER_RUN = 6;
+/** With a watcher's poll on top, an edit in a small store shows within two seconds. */
+const SMALL_RECONCILE_MS = 1200;
 /** Holds a page of 50 ordinary entries. */
 const FIRST_PIECE_BYTES = 24 * KIB;
 const RETRY_SAVING_MS = 5000;
@@ -30,7 +32,8 @@ export class RunIndex {
   readonly listeners = new Set<Listener>();
   private view?: View;
   private readonly damage: DamageCache = new Map();
-  private hasLookedForEdits = false;
+  /** When the files of a small store were last checked for edits. */
+  private checkedAt = -Infinity;
   private hasListed = false;
   private idleAt = -Infinity;
   private saveFailedAt = -Infinity;
@@ -62,7 +65,7 @@ export class RunIndex {
 
   /** Call before a listing. The first shows edited files, even if a sweep or a recovery has looked for them before. */
   beginListing(): void {
-    this.hasLookedForEdits &&= this.hasListed;
+    if (!this.hasListed) this.checkedAt = -Infinity;
     this.hasListed = true;
   }
 
@@ -113,10 +116,15 @@ export class RunIndex {
       const state = { store, view, damage };
       if (view.pending.size > 0) yield* resolvePending(state);
       const small = !hasMore(view.reader) && view.table.entries.size <= SMALL_STORE_RUNS;
-      const facts = { suspect: view.suspect, small, checkIsDue: isDue || (small && !this.hasLookedForEdits) };
+      const now = yield* sys.monotonic();
+      const facts = {
+        suspect: view.suspect,
+        small,
+        checkIsDue: isDue || (small && now - this.checkedAt > SMALL_RECONCILE_MS),
+      };
       const { check } = planRefresh(need, facts);
       if (check !== "none") yield* reconcile(state, { edits: check === "files", earlier: earlier?.table.entries });
-      this.hasLookedForEdits ||= check === "files";
+      if (check === "files") this.checkedAt = now;
       view.unsaved ||= planRefresh(need, { ...facts, small: view.table.entries.size <= SMALL_STORE_RUNS }).save;
       if (view.table.live.size > 0) yield* followLogs(state);
       return state;

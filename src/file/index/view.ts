@@ -5,15 +5,12 @@ import type { FlowDir, RunId } from "../../core/index.js";
 import { type Context, listRoot } from "../context.js";
 import { cacheStat, isSameVersion, isUnchanged, namesIn, type StatCache, stampOf, withFile } from "../fs/index.js";
 import { indexPath } from "../layout.js";
-import { type Op, type Stat, sys, tolerate } from "../sys/index.js";
+import { type Op, type Stat, sys, tolerate, UNREADABLE } from "../sys/index.js";
 import type { Entry } from "./entry.js";
 import { type Change, closedPath, closingPath, journalPath, newCursor, readChanges } from "./journal.js";
 import { type Manifest, readManifest } from "./manifest.js";
 import { hasMore, newReader, readEntries } from "./snapshot.js";
 import { Table } from "./table.js";
-
-/** Failures that concern one file. Others, such as EMFILE, say nothing about it and fail the call. */
-export const UNREADABLE = ["EACCES", "EPERM", "EIO", "EBUSY"] as const;
 
 /** A run whose entry may be wrong until the write under the lock in `dir` has ended. */
 export interface PendingWrite {

@@ -1,7 +1,7 @@
 // Creating a lock file, and proving that it is still ours.
 
 import { MAX_LOCK_BYTES } from "../../core/index.js";
-import { createWith, discard, IN_USE, readFile, tempPath, writeAll } from "../fs/index.js";
+import { discard, IN_USE, readFile, tempPath, writeAll } from "../fs/index.js";
 import { type File, failedWith, faultOf, type Op, type Stat, sys, tolerate } from "../sys/index.js";
 import { beginLease, isInDoubt, type Lease, renew } from "./lease.js";
 import { encodeOwner, hasToken, newOwner, type Owner } from "./record.js";
@@ -12,6 +12,10 @@ export interface LockHandle {
   readonly stat: Stat;
   /** The temp file that a stealer removes. */
   readonly stage: string;
+  /** While the file is open its inode number is not reused, and an `lstat` can prove that it is still ours. */
+  file?: File;
+  /** Set once the file is seen to have grown, which is how a waiter asks for its turn. */
+  wanted?: boolean;
 }
 
 export interface LeasedLock extends LockHandle {
@@ -21,32 +25,52 @@ export interface LeasedLock extends LockHandle {
 /** How exFAT, SMB, Android and others say that they have no hard links. */
 const NO_LINKS = ["EPERM", "EACCES", "ENOTSUP", "EOPNOTSUPP", "ENOSYS", "EISDIR", "EXDEV", "EMLINK"];
 
-export function writeOwner(path: string, owner: Owner, durable = false): Op<Stat> {
-  return createWith(path, (file) => fillOwner(file, owner, durable));
+/** Creates a file that `fill` writes, and leaves it open. Leaves nothing behind on failure. */
+export function* createOpen(path: string, fill: (file: File) => Op<Stat>): Op<{ file: File; stat: Stat }> {
+  const file = yield* sys.open(path, "create");
+  try {
+    return { file, stat: yield* fill(file) };
+  } catch (error) {
+    yield* faultOf(sys.close(file));
+    yield* discard(path);
+    throw error;
+  }
 }
 
-function* fillOwner(file: File, owner: Owner, durable: boolean): Op<Stat> {
-  yield* writeAll(file, encodeOwner(owner));
-  if (durable) yield* sys.fsync(file);
+export function* writeRecord(file: File, record: Uint8Array): Op<Stat> {
+  yield* writeAll(file, record, 0);
   return yield* sys.fstat(file);
+}
+
+export function* closeHandle(handle: LockHandle): Op<void> {
+  const { file } = handle;
+  handle.file = undefined;
+  if (file) yield* faultOf(sys.close(file));
 }
 
 /** Gives up a lock that was made but cannot be trusted. */
 type Release = (lock: LeasedLock) => Op<void>;
 
-/** Links a finished record to the lock's name, so that no kill leaves an empty lock. Undefined if the name is taken. */
-export function* tryHold(path: string, leaseMs: number, release: Release): Op<LeasedLock | undefined> {
+/**
+ * Links a finished record to the lock's name, so that no kill leaves an empty lock. Undefined if the name is taken.
+ * A `brief` lock keeps its file open, which makes it cheaper to check.
+ */
+export function* tryHold(path: string, leaseMs: number, release: Release, brief = false): Op<LeasedLock | undefined> {
   const lease = yield* beginLease(leaseMs);
   const owner = yield* newOwner();
-  const { held } = yield* sys.self();
+  const { held, platform } = yield* sys.self();
   const stage = tempPath(path, owner.pid, owner.token);
-  const lock = { path, owner, stage, lease, stat: yield* writeOwner(stage, owner) };
+  const { file, stat } = yield* createOpen(stage, (created) => writeRecord(created, encodeOwner(owner)));
+  const lock: LeasedLock = { path, owner, stage, lease, stat, file };
+  // On Windows the stage's name could not be used again while its file is open.
+  if (!brief || platform === "win32") yield* closeHandle(lock);
   let result: LeasedLock | undefined;
   held.add(owner.token);
   try {
     yield* sys.link(stage, path);
     result = lock;
   } catch (error) {
+    yield* closeHandle(lock);
     if (failedWith(error, NO_LINKS)) result = yield* holdWithoutLinks(lock, release);
     else if (!failedWith(error, ["EEXIST", "EBUSY"])) throw error;
   } finally {
@@ -81,10 +105,18 @@ function* holdWithoutLinks(wanted: LeasedLock, release: Release): Op<LeasedLock 
   }
 }
 
-export function* stillOwns({ path, owner, stat }: LockHandle): Op<boolean> {
+export function* stillOwns(handle: LockHandle): Op<boolean> {
+  const { path, owner, stat, file } = handle;
+  if (file && stat.ino !== 0 && Number.isSafeInteger(stat.ino)) {
+    const now = yield* sys.lstat(path);
+    if (now?.ino !== stat.ino) return false;
+    if (now.size === stat.size && now.mtimeMs === stat.mtimeMs) return true;
+  }
   const content = yield* readFile(path, MAX_LOCK_BYTES);
   // Inode numbers are reused at once on ext4, so only the token proves that this lock is ours.
-  return typeof content === "object" && content.stat.ino === stat.ino && hasToken(content, owner);
+  if (typeof content === "string" || content.stat.ino !== stat.ino || !hasToken(content, owner)) return false;
+  handle.wanted = content.stat.size > stat.size;
+  return true;
 }
 
 /** Renews the lease. A failure is left to the next renewal; a lost lock shows at the next commit. */

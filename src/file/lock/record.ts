@@ -19,6 +19,8 @@ export interface LockSnapshot {
   /** Undefined if the file is empty, malformed or no regular file. */
   readonly owner: Owner | undefined;
   readonly stat: Stat;
+  /** All that the file says. A claim has fields beyond a lock's. */
+  readonly record?: Record<string, unknown>;
 }
 
 export function* newOwner(): Op<Owner> {
@@ -46,8 +48,7 @@ export function hasToken({ bytes }: Content, { token }: Owner): boolean {
 const text = (value: unknown): string | undefined => (typeof value === "string" ? value : undefined);
 const time = (value: unknown): number | undefined => (isFiniteNumber(value) ? value : undefined);
 
-function parseOwner({ bytes }: Content): Owner | undefined {
-  const record = parseRecord(bytes);
+function parseOwner(record: LockSnapshot["record"]): Owner | undefined {
   if (!record) return undefined;
   const { pid, ts, host, thread } = record;
   if (!isPid(pid) || !isFiniteNumber(ts)) return undefined;
@@ -62,7 +63,10 @@ function parseOwner({ bytes }: Content): Owner | undefined {
 /** Undefined if there is no lock. Throws if there is one that cannot be read. */
 export function* readLock(path: string): Op<LockSnapshot | undefined> {
   const content = yield* readFile(path, MAX_LOCK_BYTES);
-  if (typeof content !== "string") return { owner: parseOwner(content), stat: content.stat };
+  if (typeof content !== "string") {
+    const record = parseRecord(content.bytes);
+    return { owner: parseOwner(record), stat: content.stat, record };
+  }
   const stat = content === "missing" ? undefined : yield* sys.lstat(path);
   return stat && { owner: undefined, stat };
 }

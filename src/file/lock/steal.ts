@@ -11,7 +11,7 @@
 import type { Warn } from "../../core/index.js";
 import { removeFile, rename, tempPath } from "../fs/index.js";
 import { ABSENT, type Fault, isFault, type Op, sys, tolerate } from "../sys/index.js";
-import { type LeasedLock, stillOwns, tryHold } from "./hold.js";
+import { closeHandle, type LeasedLock, stillOwns, tryHold } from "./hold.js";
 import { isInDoubt } from "./lease.js";
 import { generationOf, type LockSnapshot, readLock, stagePath, stealClaimPath } from "./record.js";
 import { type Verdict, verdictOn } from "./verdict.js";
@@ -96,6 +96,7 @@ export function* releaseLock(lock: LeasedLock, warn?: Warn): Op<void> {
     outcome = yield* tryRelease(lock);
   }
   (yield* sys.self()).held.delete(lock.owner.token);
+  yield* closeHandle(lock);
   if (outcome === true) return;
   if (outcome)
     warn?.({ code: "LEFTOVER", message: `a lock could not be released: ${outcome.message}`, path: lock.path });

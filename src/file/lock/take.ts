@@ -4,6 +4,7 @@ import { dirname } from "node:path";
 import { checkNotAborted, isStoreError, quote, RunStoreError, refreshIntervalMs, type Warn } from "../../core/index.js";
 import { makeFolders } from "../fs/index.js";
 import { type Fault, failedWith, type Op, SysError, sys } from "../sys/index.js";
+import { askForTurn, giveTurn, oweTurn } from "./fairness.js";
 import { type LeasedLock, type LockHandle, refresh, tryHold } from "./hold.js";
 import { type LockSnapshot, readLock } from "./record.js";
 import { releaseLock, steal } from "./steal.js";
@@ -17,6 +18,8 @@ export interface LockWait {
   readonly leaseMs: number;
   readonly signal?: AbortSignal;
   readonly warn?: Warn;
+  /** Whether it is held for one write of the store's own, and may use a descriptor meanwhile. */
+  readonly brief?: boolean;
 }
 
 export interface HeldLock extends LockHandle {
@@ -25,6 +28,8 @@ export interface HeldLock extends LockHandle {
   keepRenewing(): Op<() => void>;
 }
 
+/** A waiter that has waited this long asks for its turn. */
+const PATIENCE_MS = 2;
 const FIRST_PAUSE_MS = 0.25;
 const LONGEST_PAUSE_MS = 16;
 /** Enough rounds without a pause to clear a dead lock under a few dead claims. */
@@ -36,14 +41,14 @@ export function* takeLock(path: string, wait: LockWait): Op<HeldLock> {
   const began = yield* sys.monotonic();
   const leave = yield* sys.lockKey(path, wait.timeoutMs, wait.signal);
   try {
+    yield* giveTurn(path, began + wait.timeoutMs);
     // Without a turn the time is already up, and one read of the lock names its holder.
     const { statedMs = wait.timeoutMs } = wait;
     const lock = yield* contend(path, leave ? wait : { ...wait, timeoutMs: 0 }, began, statedMs);
     const { blocking } = yield* sys.self();
     const keepRenewing = () => sys.every(refreshIntervalMs(wait.leaseMs), () => refresh(lock));
     const stop = blocking ? undefined : yield* keepRenewing();
-    const { owner, stat, stage } = lock;
-    return { path, owner, stat, stage, keepRenewing, release: () => release(lock, wait, stop, leave) };
+    return Object.assign(lock, { keepRenewing, release: () => release(lock, wait, stop, leave) });
   } catch (error) {
     leave?.();
     throw error;
@@ -54,6 +59,7 @@ function* release(lock: LeasedLock, wait: LockWait, stopRefreshing?: () => void,
   stopRefreshing?.();
   try {
     yield* releaseLock(lock, wait.warn);
+    if (lock.wanted) yield* oweTurn(lock.path, (yield* sys.monotonic()) - lock.lease.renewed.monotonic);
   } finally {
     leave?.();
   }
@@ -82,9 +88,10 @@ function* contend(path: string, wait: LockWait, began: number, statedMs: number)
   for (let freeRounds = FREE_ROUNDS; ; ) {
     checkNotAborted(wait.signal);
     if (!blocker) {
-      const lock = yield* holdInFolder(path, wait.leaseMs);
+      const lock = yield* holdInFolder(path, wait);
       if (lock) return lock;
     }
+    const earlier = blocker?.snapshot?.owner?.token;
     blocker = yield* inspectOrSteal(path, wait, blocker);
     if (!blocker && freeRounds-- > 0) continue;
     if (blocker?.verdict.ownThread && (yield* sys.self()).blocking) {
@@ -93,6 +100,9 @@ function* contend(path: string, wait: LockWait, began: number, statedMs: number)
     }
     const leftMs = began + wait.timeoutMs - (yield* sys.monotonic());
     if (leftMs <= 0) throw timedOut(path, statedMs, blocker, yield* sys.realNow());
+    // A lock that changes hands is free now and then, and is worth a quick poll.
+    if (blocker?.snapshot?.owner?.token !== earlier) pauseMs = Math.min(pauseMs, 1);
+    if (blocker?.snapshot && (yield* sys.monotonic()) - began >= PATIENCE_MS) yield* askForTurn(path, blocker.snapshot);
     const jitter = 0.5 + Number.parseInt((yield* sys.random()).slice(-2), 16) / 256;
     yield* sys.sleep(Math.min(pauseMs * jitter, leftMs), wait.signal);
     pauseMs = Math.min(pauseMs * 2, LONGEST_PAUSE_MS);
@@ -101,10 +111,10 @@ function* contend(path: string, wait: LockWait, began: number, statedMs: number)
 }
 
 /** An empty flow folder may be removed at any moment, so making it once is not enough. */
-function* holdInFolder(path: string, leaseMs: number): Op<LeasedLock | undefined> {
+function* holdInFolder(path: string, { leaseMs, brief }: LockWait): Op<LeasedLock | undefined> {
   for (let attempt = 0; ; attempt++) {
     try {
-      return yield* tryHold(path, leaseMs, releaseLock);
+      return yield* tryHold(path, leaseMs, releaseLock, brief);
     } catch (error) {
       if (!failedWith(error, "ENOENT") || attempt === FREE_ROUNDS) throw error;
       yield* makeFolders(dirname(path));

@@ -1,30 +1,32 @@
 // Outputs and events belong to a run that exists. It need not be readable, and it may be claimed by anyone.
 
 import { type RunId, runNotFound, type WaitOptions } from "../../core/index.js";
+import { listRoot } from "../context.js";
 import type { Store } from "../store.js";
 import type { Op } from "../sys/index.js";
-import { type Copy, countMoves, locate } from "./locate.js";
+import { type Copy, countMoves, currentLocations, lookUp } from "./locate.js";
 import type { LockedRun } from "./locked-run.js";
 import { withRunLocked } from "./locking.js";
-import { damageOf } from "./quarantine.js";
+import { otherRunIn } from "./quarantine.js";
 
 /** On a case-blind disk the file of "job" answers to "Job" too. */
-function* ownCopies(id: RunId, copies: readonly Copy[]): Op<Copy[]> {
+function* ownCopies(store: Store, id: RunId, copies: readonly Copy[]): Op<Copy[]> {
   const own: Copy[] = [];
-  for (const copy of copies) if ((yield* damageOf(id, copy))?.cause !== "other-id") own.push(copy);
+  for (const copy of copies)
+    if (store.known.soundFile(id, copy.stat) || (yield* otherRunIn(id, copy)) === undefined) own.push(copy);
   return own;
 }
 
 /** The run's files, without a lock. Throws if it has none. */
 export function* requireRun(store: Store, id: RunId): Op<Copy[]> {
-  for (let movesBefore = 0; ; ) {
-    const { copies, denied } = yield* locate(store, id);
-    const own = yield* ownCopies(id, copies);
+  for (;;) {
+    const listing = yield* listRoot(store);
+    const locations = yield* currentLocations(store, listing);
+    const { copies, denied } = yield* lookUp(store, id, listing, locations);
+    const own = yield* ownCopies(store, id, copies);
     if (own.length > 0) return own;
     if (denied) throw denied;
-    const moves = yield* countMoves(store);
-    if (moves === movesBefore) throw runNotFound(id);
-    movesBefore = moves;
+    if ((yield* countMoves(store)) === locations.moves) throw runNotFound(id);
   }
 }
 
@@ -36,7 +38,7 @@ export function withExistingRun<T>(
   body: (held: LockedRun, copies: readonly Copy[]) => Op<T>,
 ): Op<T> {
   return withRunLocked(store, id, options, { mustExist: true }, function* (held) {
-    const own = yield* ownCopies(id, held.copies);
+    const own = yield* ownCopies(store, id, held.copies);
     return yield* body(held, own.length > 0 ? own : yield* requireRun(store, id));
   });
 }

@@ -1,9 +1,12 @@
 import { assert, type FlowDir, type RunId } from "../../core/index.js";
 import { checkFlowName } from "../../core/runs/run.js";
+import { readLog } from "../claims/log.js";
+import type { Locations, SoundFile } from "../known-runs.js";
 import type { HeldLock } from "../lock/index.js";
 import type { Store } from "../store.js";
 import type { Op } from "../sys/index.js";
 import type { Copy } from "./locate.js";
+import { type Reading, readBest } from "./read.js";
 
 /** A run whose locks we hold. */
 export class LockedRun {
@@ -14,12 +17,29 @@ export class LockedRun {
   target?: { wanted: FlowDir; dir: FlowDir };
   /** Whether the run has a claim or a log that a write must take care of. */
   hasClaim = false;
+  /** Where to remember the run's folder once it is written. */
+  locations?: Locations;
   readonly idLock?: HeldLock;
 
   constructor(
     readonly store: Store,
     readonly id: RunId,
   ) {}
+
+  /** The run as it is stored. Call `admitWriter` first, which learns whether it has a log. */
+  *read(): Op<Reading> {
+    const { store, id } = this;
+    return yield* readBest(store, id, this.copies, this.hasClaim ? yield* readLog(store, id) : undefined);
+  }
+
+  /** The same for a caller that needs only these fields, and does not read a file that is known. */
+  *facts(): Op<Pick<SoundFile, "status" | "createdAt"> | undefined> {
+    const [only, second] = this.copies;
+    const sound = second || this.hasClaim ? undefined : this.store.known.soundFile(this.id, only?.stat);
+    if (sound || !only) return sound;
+    const reading = yield* this.read();
+    return reading.state === "found" ? { status: reading.run.status, createdAt: reading.run.createdAt } : undefined;
+  }
 
   /** The lock that fences changes to the run's claim and other resources. */
   get lock(): HeldLock {

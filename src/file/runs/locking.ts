@@ -5,7 +5,7 @@
 // folder involved, in name order, and look the run up again. The index lock is never taken while any of these is held.
 
 import { checkNotAborted, FLAT, type FlowDir, type RunId, runNotFound, type WaitOptions } from "../../core/index.js";
-import { listRoot, lockWait, prepareToWrite } from "../context.js";
+import { listRoot, lockWait, prepareToWrite, type RootListing } from "../context.js";
 import { ensureFolder } from "../fs/index.js";
 import { flowPath, idLockPath, runLockPath, runPath } from "../layout.js";
 import { type HeldLock, type LockWait, takeLock } from "../lock/index.js";
@@ -14,7 +14,7 @@ import { DeleteContext } from "../retention/remove-resources.js";
 import { emptyTrash } from "../retention/trash.js";
 import type { Store } from "../store.js";
 import { type Op, sys } from "../sys/index.js";
-import { locate } from "./locate.js";
+import { currentLocations, locate, lookUp, rememberedDir, search } from "./locate.js";
 import { type ExclusiveRun, LockedRun, Relock } from "./locked-run.js";
 
 export interface Intent {
@@ -75,12 +75,10 @@ function* inTurn<T>(
 }
 
 function* lockRun<T>(store: Store, id: RunId, intent: Intent, take: Take, body: (held: LockedRun) => Op<T>): Op<T> {
-  const isNew = intent.mustExist && !store.readOnly && !(yield* listRoot(store)).hasMeta;
-  if (isNew && (yield* locate(store, id)).copies.length === 0) throw runNotFound(id);
-  const { flowDirs } = yield* prepareToWrite(store);
+  const listing = yield* prepareToWrite(store, intent.mustExist ? () => requireCopy(store, id) : undefined);
   const inPlace = new LockedRun(store, id);
   try {
-    if (yield* lockInPlace(inPlace, intent.target, flowDirs, take)) return yield* body(inPlace);
+    if (yield* lockInPlace(inPlace, intent.target, listing, take)) return yield* body(inPlace);
   } finally {
     yield* inPlace.releaseRunLocks();
   }
@@ -90,6 +88,10 @@ function* lockRun<T>(store: Store, id: RunId, intent: Intent, take: Take, body: 
   } finally {
     yield* emptyTrash(store, deleting.trash);
   }
+}
+
+function* requireCopy(store: Store, id: RunId): Op<void> {
+  if ((yield* locate(store, id)).copies.length === 0) throw runNotFound(id);
 }
 
 /** A new run must inherit nothing from one with the same id whose deletion was cut short. */
@@ -128,16 +130,19 @@ function* takeBy(
   { timeoutMs: statedMs, leaseMs, signal, warn }: LockWait,
 ): Op<HeldLock> {
   const timeoutMs = Math.max(0, deadline - (yield* sys.monotonic()));
-  return yield* takeLock(path, { timeoutMs, statedMs, leaseMs, signal, warn });
+  return yield* takeLock(path, { timeoutMs, statedMs, leaseMs, signal, warn, brief: true });
 }
 
-function* lockInPlace(held: LockedRun, target: FlowDir | undefined, dirs: readonly FlowDir[], take: Take): Op<boolean> {
+function* lockInPlace(held: LockedRun, target: FlowDir | undefined, listing: RootListing, take: Take): Op<boolean> {
   const { store, id } = held;
-  const dir = target ?? (yield* locate(store, id)).copies[0]?.dir;
-  if (dir === undefined || !dirs.includes(dir)) return false;
-  if (target !== undefined && !(yield* sys.lstat(runPath(store, dir, id)))) return false;
+  const guess = rememberedDir(id, listing, store.known.locations);
+  const dir = target ?? guess ?? (yield* search(store, id, yield* currentLocations(store, listing))).copies[0]?.dir;
+  if (dir === undefined || dir === FLAT || !listing.realDirs.has(dir)) return false;
+  if (target !== undefined && target !== guess && !(yield* sys.lstat(runPath(store, dir, id)))) return false;
+
   held.locks.set(dir, yield* take(runLockPath(store, dir, id)));
-  held.copies = (yield* locate(store, id)).copies;
+  held.locations = yield* currentLocations(store, listing);
+  held.copies = (yield* lookUp(store, id, listing, held.locations)).copies;
   held.target = { wanted: dir, dir };
   return held.copies.length === 1 && held.copies[0]?.dir === dir;
 }
@@ -145,9 +150,13 @@ function* lockInPlace(held: LockedRun, target: FlowDir | undefined, dirs: readon
 function* lockCopies(held: ExclusiveRun, wanted: FlowDir | undefined, take: Take): Op<void> {
   const { store, id } = held;
 
-  if (wanted !== undefined) held.target = { wanted, dir: yield* makeFlowFolder(store, wanted) };
+  const listing = yield* listRoot(store);
+  if (wanted !== undefined) held.target = { wanted, dir: yield* makeFlowFolder(store, listing, wanted) };
+  held.locations = yield* currentLocations(store, listing);
+  // A run that is to be written is most likely new, and the search under its lock is then the only one.
+  if (!held.target) held.copies = (yield* locate(store, id)).copies;
   // Taskflow does not take the id's lock, so it can add a copy until we hold the lock in that copy's folder.
-  for (held.copies = (yield* locate(store, id)).copies; ; ) {
+  for (;;) {
     const dirs = new Set(held.copies.map((copy) => copy.dir));
     if (held.target) dirs.add(held.target.dir);
     for (const dir of [...dirs].sort()) held.locks.set(dir, yield* take(runLockPath(store, dir, id)));
@@ -160,8 +169,8 @@ function* lockCopies(held: ExclusiveRun, wanted: FlowDir | undefined, take: Take
 }
 
 /** On a case-blind disk the folder may exist under another spelling, and is then known by that one. */
-function* makeFlowFolder(store: Store, wanted: FlowDir): Op<FlowDir> {
-  if ((yield* listRoot(store)).flowDirs.includes(wanted)) return wanted;
+function* makeFlowFolder(store: Store, listing: RootListing, wanted: FlowDir): Op<FlowDir> {
+  if (listing.realDirs.has(wanted)) return wanted;
   yield* ensureFolder(flowPath(store, wanted));
   const { flowDirs } = yield* listRoot(store);
   if (flowDirs.includes(wanted)) return wanted;

@@ -8,12 +8,11 @@ import type { Entry } from "../index/entry.js";
 import { journalPath } from "../index/journal.js";
 import { readManifest } from "../index/manifest.js";
 import { RunIndex, warnNotWritten } from "../index/run-index.js";
-import { UNREADABLE } from "../index/view.js";
 import { indexPath } from "../layout.js";
 import { isBusy } from "../lock/index.js";
 import { sweepIfDue } from "../retention/sweep/in-save.js";
 import type { Store } from "../store.js";
-import { faultOf, type Op, sys, tolerate } from "../sys/index.js";
+import { faultOf, type Op, sys, tolerate, UNREADABLE } from "../sys/index.js";
 import { releaseAfterEnd } from "../workspaces/scratch.js";
 import type { Written } from "./write.js";
 

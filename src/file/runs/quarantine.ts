@@ -5,7 +5,7 @@ import { KIB, type Problem, quote, type RunId } from "../../core/index.js";
 import { fieldText } from "../../core/runs/encode.js";
 import { type Context, ensureMetaFolder } from "../context.js";
 import { createFile, readAt, rename, withFile, withSuffix } from "../fs/index.js";
-import { ABSENT, type File, type Op, succeeds, sys } from "../sys/index.js";
+import { ABSENT, type Op, succeeds, sys } from "../sys/index.js";
 import type { Copy } from "./locate.js";
 import { type Damaged, readCopy } from "./read.js";
 
@@ -31,16 +31,18 @@ export function* quarantine(store: Context, problem: Problem & { path: string })
   }
 }
 
-/** Why a copy is not this run's to overwrite or remove, if it is not. Mostly a glance at both ends settles it. */
-export function* damageOf(id: RunId, copy: Copy): Op<Damaged | undefined> {
-  if ((yield* withFile(copy.path, (file, { size }) => looksIntact(id, file, size))) === true) return undefined;
+/** The id of another run that this file holds. Mostly its first bytes settle that. */
+export function* otherRunIn(id: RunId, copy: Copy): Op<string | undefined> {
+  const head = yield* withFile(copy.path, (file, { size }) => readAt(file, 0, Math.min(size, GLANCE_BYTES)));
+  if (typeof head !== "string" && head.includes(fieldText("runId", id))) return undefined;
   const reading = yield* readCopy(id, copy);
-  return reading.state === "damaged" ? reading : undefined;
+  return reading.state === "damaged" ? reading.otherId : undefined;
 }
 
-function* looksIntact(id: RunId, file: File, size: number): Op<boolean> {
-  const head = yield* readAt(file, 0, Math.min(size, GLANCE_BYTES));
-  if (!head.includes(fieldText("runId", id))) return false;
-  const tail = size === head.length ? head : yield* readAt(file, size - 2, 2);
-  return tail.toString("latin1", tail.length - 2) === "\n}";
+/** Why a copy is not this run's to overwrite or remove, if it is not. Unless it is known to be sound, it is parsed. */
+export function* damageOf(store: Context, id: RunId, copy: Copy): Op<Damaged | undefined> {
+  if (store.known.soundFile(id, copy.stat)) return undefined;
+  const reading = yield* readCopy(id, copy);
+  if (reading.state === "found") store.known.noteSound(reading.run, reading.stat);
+  return reading.state === "damaged" ? reading : undefined;
 }

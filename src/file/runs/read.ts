@@ -5,11 +5,12 @@ import { quote, RunStoreError } from "../../core/errors.js";
 import { FLAT, type FlowDir, MAX_RUN_BYTES, MIB, type Problem, type RunId } from "../../core/index.js";
 import { type CheckedRun, type StoredRun, whyInvalid } from "../../core/runs/run.js";
 import { applyLog, type Log, type LogState, readLog } from "../claims/log.js";
-import type { Context } from "../context.js";
+import { type Context, listRoot } from "../context.js";
 import { type Content, type NoContent, readFile } from "../fs/index.js";
+import { runPath } from "../layout.js";
 import { resourcePath } from "../resources.js";
 import type { Op, Stat } from "../sys/index.js";
-import { type Copy, countMoves, locate } from "./locate.js";
+import { type Copy, countMoves, currentLocations, rememberedDir, search } from "./locate.js";
 
 export interface Found {
   readonly state: "found";
@@ -80,6 +81,11 @@ export function* readBest(
   }
   if (!best) return damaged ?? MISSING;
   if (damaged) store.warn({ code: "DAMAGED_RUN", message: describeDamage(damaged), path: damaged.path, runId: id });
+  return withLog(store, best, log);
+}
+
+function withLog(store: Context, best: Found, log: Log | undefined): Found {
+  store.known.noteSound(best.run, best.stat);
   if (!log) return best;
   const { run, state } = applyLog(best.run, best.bytes, log);
   return { ...best, run, log: { state, bytes: log.bytes } };
@@ -87,15 +93,20 @@ export function* readBest(
 
 /** The run's latest acknowledged state. Takes no lock and writes nothing. */
 export function* findRun(store: Context, id: RunId): Op<Reading> {
-  for (let movesBefore: number | undefined; ; ) {
+  for (;;) {
+    const listing = yield* listRoot(store);
+    if (!listing.exists) return MISSING;
+    const locations = yield* currentLocations(store, listing);
     const log = yield* readLog(store, id);
-    const { copies, denied } = yield* locate(store, id);
+    const dir = rememberedDir(id, listing, locations);
+    const remembered = dir === undefined ? MISSING : yield* readCopy(id, { dir, path: runPath(store, dir, id) });
+    if (remembered.state === "found") return withLog(store, remembered, log);
+
+    const { copies, denied } = yield* search(store, id, locations);
     const reading = yield* readBest(store, id, copies, log);
     if (reading.state !== "missing") return reading;
     if (denied) throw denied;
-    const moves = yield* countMoves(store);
-    if (moves === (movesBefore ?? 0)) return reading;
-    movesBefore = moves;
+    if ((yield* countMoves(store)) === locations.moves) return reading;
   }
 }
 

@@ -11,13 +11,13 @@ import {
   type SaveRequest,
   type UpdateOptions,
 } from "../../core/runs/run.js";
-import { removeClaim } from "../claims/claim-file.js";
+import { removeClaim, syncLiveFolder } from "../claims/claim-file.js";
 import type { Store } from "../store.js";
 import { type Op, sys } from "../sys/index.js";
 import { type LockedRun, Relock } from "./locked-run.js";
 import { withRunLocked } from "./locking.js";
 import { afterWrite } from "./maintenance.js";
-import { checkedRun, findRun } from "./read.js";
+import { checkedRun } from "./read.js";
 import { admitWriter, type Written, writeRun } from "./write.js";
 
 /** `retention` is the drop-in's choice of a policy, and false for none. */
@@ -38,16 +38,17 @@ export function* saveRun(
 function* saveLocked(held: LockedRun, encoded: EncodedRun, request: SaveRequest): Op<Written> {
   const { store, id } = held;
   const { ifAbsent, keepUpdatedAt, inheritCreatedAt } = request;
-  const old = held.copies.length > 0 && (ifAbsent || inheritCreatedAt) ? yield* findRun(store, id) : undefined;
-  if (ifAbsent && old && old.state !== "missing") throw runExists(id, old.path);
+  const old = held.copies.length > 0 && ifAbsent ? yield* held.read() : undefined;
+  if (old && old.state !== "missing") throw runExists(id, old.path);
   yield* admitWriter(held);
+  const facts = yield* held.facts();
 
   if (!keepUpdatedAt) restamp(encoded, "updatedAt", yield* sys.now());
   if (inheritCreatedAt) {
-    const earlier = old?.state === "found" ? old.run.createdAt : undefined;
+    const earlier = facts?.createdAt;
     restamp(encoded, "createdAt", isFiniteNumber(earlier) ? earlier : encoded.run.updatedAt);
   }
-  const written = yield* writeRun(held, encoded);
+  const written = yield* writeRun(held, encoded, { was: facts?.status });
   // Whoever saves a whole run has taken charge of it, so recovery must not fail it for its last owner's death.
   if (held.hasClaim) yield* removeClaim(store, id, held.lock);
   return written;
@@ -62,7 +63,8 @@ export function* updateRun(
   const { keepUpdatedAt } = options;
   const [run, written] = yield* withRunLocked(store, id, options, { mustExist: true }, function* (held) {
     yield* admitWriter(held);
-    const current = checkedRun(id, yield* findRun(store, id));
+    const current = checkedRun(id, yield* held.read());
+    const was = current?.status;
     if (!current) throw runNotFound(id);
     // Spares calling `change` twice for a run that lies outside its flow's folder.
     if (!held.target) return new Relock(checkFlowName(current.flowName));
@@ -70,9 +72,9 @@ export function* updateRun(
     const relock = held.relockFor(next.flowName);
     if (relock) return relock;
     const bytes = encodeRun(next, GIVEN_RUN, warnOfLoss(store.warn, id));
-    const result = yield* writeRun(held, { run: next, bytes });
+    const result = yield* writeRun(held, { run: next, bytes }, { was });
     // A dead owner's run that is still running keeps its nameless claim, by which recovery finds it.
-    if (held.hasClaim && next.status !== "running") yield* removeClaim(store, id, held.lock);
+    if (held.hasClaim) yield* next.status === "running" ? syncLiveFolder(store) : removeClaim(store, id, held.lock);
     return [next, result] as const;
   });
   // Pinning one run must not sweep away the one that is about to be pinned next.

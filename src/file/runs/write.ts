@@ -1,11 +1,11 @@
 // Writing a run's file, with its locks held:
 //
 // 1. Set aside a file at that name that cannot be read. Refuse if it holds another run.
-// 2. If the run has a log, note there which content is about to replace it.
-// 3. Announce the write in the journal.
+// 2. Note in a cancel request whether this write serves it, and in the log which content is about to replace it.
+// 3. Announce the write in the journal. If the run has copies in other folders, count a move.
 // 4. Stage the file and rename it into place. This is the commit. In "power" mode, sync the file and then its folder.
-// 5. If the run has copies in other folders, count a move, bring the trace along, and remove them.
-// 6. Start a new log or remove the old one, and consume a cancel request if the run has stopped running.
+// 5. For each other copy, count a move again, bring the trace along, and remove the copy.
+// 6. Start a new log or remove the old one, and remove a cancel request that is served.
 // 7. Confirm in the journal.
 //
 // A crash after 3 leaves an announcement, so readers look at the file. One during 5 leaves two copies: the newer wins,
@@ -13,7 +13,7 @@
 
 import { assert, type FlowDir, quote, RunStoreError } from "../../core/index.js";
 import type { EncodedRun } from "../../core/runs/encode.js";
-import { consumeCancel } from "../claims/cancel.js";
+import { consumeCancel, prepareCancel } from "../claims/cancel.js";
 import { appendToLog, claimed, claimOn, evict, removeLog } from "../claims/claim-file.js";
 import { contentHash, foldedRecord } from "../claims/log.js";
 import { syncRoot } from "../context.js";
@@ -22,65 +22,84 @@ import { type Entry, entryOf } from "../index/entry.js";
 import { announce, confirm, endAnnouncement } from "../index/journal.js";
 import { flowPath, runPath, tracePath } from "../layout.js";
 import { assertHeld, commitWith, type HeldLock } from "../lock/index.js";
-import { resourcePath } from "../resources.js";
-import { ABSENT, faultOf, type Op, sys, tolerate } from "../sys/index.js";
+import { ABSENT, faultOf, type Op, type Stat, sys, tolerate } from "../sys/index.js";
 import { type Copy, noteMove } from "./locate.js";
 import type { LockedRun } from "./locked-run.js";
 import { damageOf, quarantine } from "./quarantine.js";
-import { type Damaged, describeDamage, findRun, logMismatch, type Reading } from "./read.js";
+import { type Damaged, describeDamage, logMismatch } from "./read.js";
 
 /** Throws RUN_CLAIMED if the run has a living owner. A dead one's claim is taken away, and its checkpoints stay. */
 export function* admitWriter(held: LockedRun): Op<void> {
-  const { store, id } = held;
-  const state = yield* claimOn(store, id);
+  const { store, id, copies } = held;
+  // A log is started only after the file has been rewritten.
+  const hasNoLog = copies.length === 1 && store.known.soundFile(id, copies[0]?.stat)?.plain;
+  const state = yield* claimOn(store, id, hasNoLog);
   if (!state) return;
   if (!state.verdict.ownerIsGone) throw claimed(id, state);
   yield* evict(store, id, held.lock, state);
   held.hasClaim = true;
-  yield* keepMismatchedLog(held, yield* findRun(store, id));
-}
-
-function* keepMismatchedLog({ store, id }: LockedRun, reading: Reading): Op<void> {
-  if (reading.state === "found" && reading.log?.state !== "mismatched") return;
-  yield* quarantine(store, logMismatch(store, id));
+  const reading = yield* held.read();
+  if (reading.state !== "found" || reading.log?.state === "mismatched")
+    yield* quarantine(store, logMismatch(store, id));
 }
 
 export interface Written {
   readonly entry: Entry | undefined;
+  readonly path: string;
+  readonly stat: Stat | undefined;
   readonly journalBytes: number;
 }
 
-/** Starts the log that will extend the new file, and returns its size. */
-export type StartLog = (hash: string, lock: HeldLock) => Op<number>;
+export interface WriteTerms {
+  /** The run's status until now. */
+  readonly was: unknown;
+  /** Whether an owner that knew of a cancel request ends the run. */
+  readonly servesCancel?: boolean;
+  /** The `contentHash` of the new file, if the caller has it. */
+  readonly hash?: string;
+  /** An empty log needs no record of what replaces it. */
+  readonly logIsEmpty?: boolean;
+  /** Starts the log that will extend the new file, and returns its size. */
+  readonly startLog?: (lock: HeldLock) => Op<number>;
+}
 
-export function* writeRun(held: LockedRun, { run, bytes }: EncodedRun, startLog?: StartLog): Op<Written> {
-  const { store, id } = held;
+/** The caller removes the claim, if it is to go. */
+export function* writeRun(held: LockedRun, { run, bytes }: EncodedRun, terms: WriteTerms): Op<Written> {
+  const { store, id, copies } = held;
+  const { startLog } = terms;
   assert(held.target && !held.relockFor(run.flowName), "a run is written only with its flow's folder locked");
   const { dir } = held.target;
   const lock = held.lockIn(dir);
   const path = runPath(store, dir, id);
-  const replaced = held.copies.find((copy) => copy.dir === dir);
+  const replaced = copies.find((copy) => copy.dir === dir);
+  const others = copies.filter((copy) => copy !== replaced);
   if (replaced) yield* checkReplaceable(held, replaced);
-  const stopsRunning = run.status !== "running" && (held.hasClaim || (yield* isRunningWithCancel(held)));
 
-  const hash = held.hasClaim || startLog ? contentHash(bytes) : "";
-  if (held.hasClaim) yield* appendToLog(store, id, foldedRecord(hash));
+  const mayStop = run.status !== "running" && (held.hasClaim || terms.was !== run.status);
+  const serves = mayStop && (yield* prepareCancel(store, run, terms));
+  if (held.hasClaim && !terms.logIsEmpty) yield* appendToLog(store, id, foldedRecord(terms.hash ?? contentHash(bytes)));
   const announcement = yield* announce(store, id, dir);
   try {
+    if (others.length > 0) yield* noteMove(store);
     yield* commitWith(lock, path, (stage) => stageRun(held, stage, bytes));
     store.hasWritten = true;
     if (store.durable) {
       yield* syncFolder(flowPath(store, dir));
-      yield* syncRoot(store);
+      // A folder that held the run before is no newer than the last sync of the root.
+      if (!replaced || !store.listing?.synced) yield* syncRoot(store);
     }
-    for (const copy of held.copies) if (copy.dir !== dir) yield* removeOldCopy(held, copy, dir);
-    const logBytes = startLog && (yield* startLog(hash, lock));
+    for (const copy of others) yield* removeOldCopy(held, copy, dir);
+
+    const logBytes = startLog && (yield* startLog(lock));
     if (held.hasClaim && !startLog) yield* removeLog(store, id, lock);
-    // The run is saved, and a request that stays is recognised as served when the run is next claimed.
-    if (stopsRunning) yield* faultOf(consumeCancel(store, run));
-    const entry = entryOf(run, dir, yield* tolerate("EIO", sys.lstat(path)), logBytes);
+    // The run is saved, and a request that stays is recognised as served.
+    if (serves) yield* faultOf(consumeCancel(store, run, held.hasClaim));
+    const stat = yield* tolerate("EIO", sys.lstat(path));
+    if (stat?.size === bytes.length) store.known.noteSound(run, stat, !startLog && !held.hasClaim);
+    if (others.length === 0) held.locations?.set(id, dir);
+    const entry = entryOf(run, dir, stat, logBytes);
     yield* confirm(announcement, entry);
-    return { entry, journalBytes: announcement.journalBytes };
+    return { entry, path, stat, journalBytes: announcement.journalBytes };
   } finally {
     yield* endAnnouncement(announcement);
   }
@@ -92,18 +111,12 @@ function* stageRun({ store, copies }: LockedRun, stage: string, bytes: Buffer): 
   yield* bumpMtime(stage, replaced);
 }
 
-function* isRunningWithCancel({ store, id }: LockedRun): Op<boolean> {
-  if (!(yield* sys.lstat(resourcePath(store, "cancel", id)))) return false;
-  const reading = yield* findRun(store, id);
-  return reading.state === "found" && reading.run.status === "running";
-}
-
 function quarantineDamaged({ store, id }: LockedRun, damage: Damaged): Op<void> {
   return quarantine(store, { code: "DAMAGED_RUN", message: describeDamage(damage), path: damage.path, runId: id });
 }
 
 function* checkReplaceable(held: LockedRun, copy: Copy): Op<void> {
-  const damage = yield* damageOf(held.id, copy);
+  const damage = yield* damageOf(held.store, held.id, copy);
   if (damage?.cause === "other-id") {
     const message = `${quote(copy.path)} holds the run ${quote(damage.otherId)}; move that file or use another id`;
     throw new RunStoreError("NAME_CONFLICT", message, { path: copy.path });
@@ -114,10 +127,11 @@ function* checkReplaceable(held: LockedRun, copy: Copy): Op<void> {
 /** Removes a copy that has lost to the one in `newDir`. */
 export function* removeOldCopy(held: LockedRun, copy: Copy, newDir: FlowDir): Op<void> {
   const { store, id } = held;
-  const damage = yield* damageOf(id, copy);
+  const damage = yield* damageOf(store, id, copy);
   if (damage?.cause === "other-id") return;
   yield* noteMove(store);
   yield* assertHeld(held.lockIn(copy.dir));
+
   const [from, to] = [tracePath(store, copy.dir, id), tracePath(store, newDir, id)];
   if (yield* sys.lstat(from)) {
     const message = `the run ${quote(id)} has a trace in two folders`;

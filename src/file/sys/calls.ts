@@ -24,6 +24,8 @@ export interface Stat {
   readonly size: number;
   readonly mtimeMs: number;
   readonly ctimeMs: number;
+  /** 0, or the change time, where the file system keeps no birth time. */
+  readonly birthtimeMs?: number;
 }
 
 /** An open folder. On Linux, names below `path` reach this folder even after its own name was swapped. */
@@ -179,6 +181,11 @@ export interface Calls {
   yieldToLoop(): void;
   /** Runs the operations, perhaps several at a time. If one throws, the call throws after all have ended. */
   all(ops: readonly Generator<Call, unknown, unknown>[]): unknown[];
+  /**
+   * Runs work that no caller waits for and that takes locks. A synchronous call cannot wait for its own thread, so on a
+   * thread that makes such calls this blocks until the work is done.
+   */
+  background(op: Generator<Call, unknown, unknown>): unknown;
   /** Runs `tick` every `ms` without keeping the process alive, until the returned function is called. */
   every(ms: number, tick: () => Generator<Call, void, unknown>): () => void;
   /**

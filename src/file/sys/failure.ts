@@ -79,3 +79,6 @@ export function* faultOf(op: Op<unknown>): Op<Fault | undefined> {
 }
 
 export const DENIED = ["EACCES", "EPERM"];
+
+/** Failures that concern one file. Others, such as EMFILE, say nothing about it and fail the call. */
+export const UNREADABLE = ["EACCES", "EPERM", "EIO", "EBUSY"] as const;

@@ -40,7 +40,7 @@ export const sys: Sys = {
   ...calls("lstat", "lstatAll", "realpath", "readdir", "subfolders", "mkdir", "rmdir", "unlink", "rename", "link"),
   ...calls("touch", "syncFolder", "openFolder", "closeFolder", "unlockFolder", "renameOddNames", "testFiles"),
   ...calls("self", "probe", "identify", "processes", "processMark", "signal", "git", "agentDir"),
-  ...calls("now", "realNow", "monotonic", "random", "sleep", "yieldToLoop", "all", "every", "lockKey"),
+  ...calls("now", "realNow", "monotonic", "random", "sleep", "yieldToLoop", "all", "background", "every", "lockKey"),
 };
 
 /** `sys.all`, with its types. */

@@ -12,7 +12,7 @@ import { createFile, ensureFolder, inside, namesIn, removeFile, syncFolder, with
 import { flowPath, META_FOLDER, metaPath, runIdOfFile } from "../layout.js";
 import { atParent } from "../retention/trash.js";
 import { locate } from "../runs/locate.js";
-import { damageOf } from "../runs/quarantine.js";
+import { otherRunIn } from "../runs/quarantine.js";
 import { findRun } from "../runs/read.js";
 import { ABSENT, type Op, succeeds, tolerate } from "../sys/index.js";
 import { isWorkspaceName, WORKSPACE_FOLDER_LENGTH, type Workspace, workspaceFolderOf } from "./names.js";
@@ -103,7 +103,7 @@ export function* collidingRun(store: Context, id: RunId): Op<RunId | undefined> 
   }
   // On a case-blind disk, looking for this run also finds those that are spelt with other capitals.
   for (const copy of (yield* locate(store, id)).copies) {
-    const otherId = (yield* damageOf(id, copy))?.otherId;
+    const otherId = yield* otherRunIn(id, copy);
     if (isRunId(otherId) && otherId.toLowerCase() === id.toLowerCase()) return otherId;
   }
   const collisions = candidates.filter((each) => each !== id);

@@ -47,10 +47,11 @@ export class PostgresSession implements Session<"async">, LeaseHolder {
   }
 
   async finish(patches: readonly Patch[], wait: WaitOptions): Promise<CheckedRun> {
+    const servesCancel = this.claimed.controller.signal.aborted;
     await this.write(wait, async (left) => {
       this.ending = true;
       try {
-        await this.fold(patches, true, left);
+        await this.fold(patches, true, left, servesCancel);
         this.end("released");
       } finally {
         this.ending = false;
@@ -98,12 +99,12 @@ export class PostgresSession implements Session<"async">, LeaseHolder {
     }
   }
 
-  private async fold(patches: readonly Patch[], last: boolean, left: WaitOptions): Promise<void> {
+  private async fold(patches: readonly Patch[], last: boolean, left: WaitOptions, servesCancel = false): Promise<void> {
     const { claimed, store } = this;
     const { db } = store;
     const save = async (stored: CheckedRun | undefined, via: Sql | WaitOptions): Promise<EncodedRow> => {
       const row = encodeRow(claimed.folded(patches, last, stored), last ? STORED_RUN : CLAIMED_RUN);
-      await writeRun(db, via, row, { fence: this.fence, keepLease: !last });
+      await writeRun(db, via, row, { fence: this.fence, keepLease: !last, servesCancel });
       return row;
     };
     const { run, fileBytes } = claimed.unsure

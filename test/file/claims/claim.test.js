@@ -224,15 +224,6 @@ describe.each(BOTH)("%s", (_, open) => {
     expect(early.phases).toEqual({});
   });
 
-  test("a plain save that ends a run consumes its cancel too", async () => {
-    const store = await open();
-    await store.saveRun(aRun("job", { status: "running" }));
-    await store.requestCancel("job");
-    await store.saveRun(aRun("job", { status: "paused" }));
-    await store.saveRun(aRun("job", { status: "running" }));
-    expect((await store.claimRun("job")).signal.aborted).toBe(false);
-  });
-
   test("taskflow's own cancel record stops an owner, even an unreadable one", async () => {
     const store = await open();
     const { signal } = await store.claimRun("job", { create });

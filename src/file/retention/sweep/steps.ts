@@ -2,7 +2,7 @@
 
 import type { RunId } from "../../../core/index.js";
 import type { StoredRun } from "../../../core/runs/run.js";
-import { consumeCancel, readCancel } from "../../claims/cancel.js";
+import { consumeCancel, isServed, readCancel } from "../../claims/cancel.js";
 import { namesIn } from "../../fs/index.js";
 import { metaPath, type PathSegments } from "../../layout.js";
 import { metaNames } from "../../names.js";
@@ -70,8 +70,9 @@ function* clearLeftovers(sweep: Sweep): Op<void> {
 
 /** The run, if it has a cancel request that only a crash kept from being removed once it was served. */
 export function* withServedCancel(store: Store, id: RunId): Op<StoredRun | undefined> {
-  const reading = (yield* readCancel(store, id))?.delivered ? yield* findRun(store, id) : undefined;
-  return reading?.state === "found" && reading.run.status !== "running" ? reading.run : undefined;
+  const request = yield* readCancel(store, id);
+  const reading = request && (yield* findRun(store, id));
+  return request && reading?.state === "found" && isServed(request, reading.run.status) ? reading.run : undefined;
 }
 
 export function clearServedCancel(sweep: Sweep, id: RunId): Op<void> {

@@ -1,0 +1,55 @@
+// What a process remembers of run files, to spare calls. `runs/locate.ts` decides for how long a location holds.
+import type { FlowDir, RunId } from "../core/index.js";
+import type { StoredRun } from "../core/runs/run.js";
+import { isSameVersion } from "./fs/index.js";
+import type { Stat } from "./sys/index.js";
+
+/** Past these the memory starts again. A location takes about 60 bytes, and a sound file about 250. */
+export const MAX_LOCATIONS = 200_000;
+const MAX_SOUND_FILES = 4096;
+
+/** One version of a run file that was written here, or read whole. */
+export interface SoundFile {
+  readonly stat: Stat;
+  readonly status: unknown;
+  readonly createdAt: unknown;
+  /** Whether it was written here, and without a claim. */
+  readonly plain?: boolean;
+}
+
+/** The runs that had exactly one file at some time since the store had counted this many `moves`. */
+export class Locations {
+  readonly dirs = new Map<RunId, FlowDir>();
+  /** The `lstat` calls spent on runs that were not in `dirs`. */
+  searchCost = 0;
+
+  constructor(
+    readonly moves: number,
+    readonly since: number,
+  ) {}
+
+  set(id: RunId, dir: FlowDir): void {
+    if (this.dirs.size >= MAX_LOCATIONS) this.dirs.clear();
+    this.dirs.set(id, dir);
+  }
+}
+
+export class KnownRuns {
+  locations?: Locations;
+  /** The listing of the root, the index's snapshot and its last check, as they were when `locations` was validated. */
+  validated?: { readonly listing: object; readonly snapshot: Stat | undefined; readonly checkedAt?: number };
+  /** About how many runs the store has. */
+  runCount = 0;
+  private readonly sound = new Map<RunId, SoundFile>();
+
+  noteSound({ runId, status, createdAt }: StoredRun, stat: Stat, plain?: boolean): void {
+    if (!plain && this.soundFile(runId, stat)) return;
+    if (this.sound.size >= MAX_SOUND_FILES) this.sound.clear();
+    this.sound.set(runId, { stat, status, createdAt, plain });
+  }
+
+  soundFile(id: RunId, stat: Stat | undefined): SoundFile | undefined {
+    const file = this.sound.get(id);
+    return file && isSameVersion(file.stat, stat) ? file : undefined;
+  }
+}

@@ -1,0 +1,49 @@
+// A process that takes a lock again at once would overtake a polling waiter for as long as it likes. So:
+//
+// 1. A waiter that has waited a while appends a space to the lock, which leaves its record as it was.
+// 2. The holder sees the new size when it checks the lock to release it.
+// 3. Before that thread takes the lock again, it waits until another has it, or the waiter has had time to poll.
+//
+// No promise depends on these steps. A failure, or a space that lands in the next holder's lock, costs a short wait.
+
+import { closing, isSameVersion, openRegular } from "../fs/index.js";
+import { faultOf, type Op, type Stat, sys } from "../sys/index.js";
+import { encodeOwner, type LockSnapshot } from "./record.js";
+
+/** A waiter's pauses double, so it polls again within about the time for which the lock was held. */
+const MIN_YIELD_MS = 4;
+const MAX_YIELD_MS = 30;
+/** The append renews the lock's lease, which must not keep a dead owner's lock for much longer. */
+const MAX_LOCK_AGE_MS = 1000;
+
+/** For each thread, the locks that it owes a waiter, and until when. */
+const debts = new WeakMap<object, Map<string, number>>();
+
+export function* askForTurn(path: string, { owner, stat }: LockSnapshot): Op<void> {
+  if (!owner?.identity || stat.size !== encodeOwner(owner).length) return;
+  if (Math.abs((yield* sys.realNow()) - stat.mtimeMs) < MAX_LOCK_AGE_MS) yield* faultOf(appendSpace(path, stat));
+}
+
+function* appendSpace(path: string, seen: Stat): Op<void> {
+  const opened = yield* openRegular(path, "extend");
+  if (!opened) return;
+  const { file, stat } = opened;
+  // A second name could lie outside the store.
+  if (isSameVersion(stat, seen) && stat.nlink === 1) yield* closing(file, sys.write(file, Buffer.from(" ")));
+  else yield* sys.close(file);
+}
+
+export function* oweTurn(path: string, heldMs: number): Op<void> {
+  const [{ held }, now] = [yield* sys.self(), yield* sys.monotonic()];
+  const owed = debts.get(held) ?? new Map<string, number>();
+  for (const [other, until] of owed) if (until < now) owed.delete(other);
+  debts.set(held, owed.set(path, now + Math.min(MAX_YIELD_MS, MIN_YIELD_MS + 2 * heldMs)));
+}
+
+export function* giveTurn(path: string, deadline: number): Op<void> {
+  const owed = debts.get((yield* sys.self()).held);
+  const until = owed?.get(path);
+  if (until === undefined) return;
+  owed?.delete(path);
+  while ((yield* sys.monotonic()) < Math.min(until, deadline) && !(yield* sys.lstat(path))) yield* sys.sleep(0.25);
+}
