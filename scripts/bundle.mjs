@@ -3,11 +3,14 @@ import fs from "node:fs";
 import path from "node:path";
 import { build } from "esbuild";
 
-const entryPoints = {
-  index: "src/index.ts",
-  taskflow: "src/taskflow/index.ts",
-  postgres: "src/postgres/index.ts",
-};
+const manifest = JSON.parse(fs.readFileSync("package.json", "utf8"));
+
+/** "exports" is the one list of entry points. `runstore/<name>` is built from `src/<name>/index.ts`. */
+const entryPoints = Object.fromEntries(
+  Object.keys(manifest.exports)
+    .filter((subpath) => subpath !== "./package.json")
+    .map((subpath) => [subpath.slice(2) || "index", path.join("src", subpath, "index.ts")]),
+);
 const shared = {
   outdir: "dist",
   bundle: true,
@@ -37,6 +40,6 @@ await build({ ...shared, entryPoints, splitting: true, plugins: [renaming(/^json
 await build({
   ...shared,
   entryPoints: { cli: "src/cli/index.ts" },
-  define: { RUNSTORE_VERSION: JSON.stringify(JSON.parse(fs.readFileSync("package.json", "utf8")).version) },
+  define: { RUNSTORE_VERSION: JSON.stringify(manifest.version) },
   plugins: [renaming(/index\.js$/, builtEntry)],
 });

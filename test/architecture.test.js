@@ -58,6 +58,7 @@ const PLANTED_TEXT = `
     process.kill(process.pid, 0);
     setTimeout(() => process.nextTick(() => performance.now()), 1);
     process.getBuiltinModule("node:timers/promises");
+    if (structuredClone(crypto.randomUUID()) instanceof Map) AbortSignal.any([]);
     sys.unlink("a statement");
     maybe() ?? sys.unlink("an operand");
     if (sys.lstat("a condition")) yield* sys.yieldToLoop();
@@ -184,6 +185,23 @@ test("the library takes its timers from core/async/clock, which fake timers do n
     }
     if (ts.isPropertyAccessExpression(node)) return FAKED_MEMBER.test(node.getText());
     return /^(node:)?(timers|perf_hooks)/.test(moduleOf(node) ?? "");
+  });
+  expect(source).toEqual([]);
+  expect(planted).toHaveLength(4);
+});
+
+const MISSING_GLOBAL = /^(crypto|structuredClone|Text(En|De)coder|fetch)$/;
+const isGlobal = (node) =>
+  checker.getSymbolAtLocation(node)?.declarations?.every((each) => each.getSourceFile().isDeclarationFile);
+
+// A value from a `vm` context has classes of its own, and a DOM for tests takes some of Node's globals away.
+test("the library tests no value against a built-in class, and needs no global that a host may lack", () => {
+  const { source, planted } = offences((node, folder) => {
+    if (folder === "cli") return false;
+    if (ts.isPropertyAccessExpression(node)) return node.getText() === "AbortSignal.any";
+    if (!ts.isIdentifier(node) || node.parent.name === node) return false;
+    const isClassTested = node.parent.right === node && node.parent.operatorToken?.getText() === "instanceof";
+    return (isClassTested || MISSING_GLOBAL.test(node.text)) && isGlobal(node);
   });
   expect(source).toEqual([]);
   expect(planted).toHaveLength(4);

@@ -37,13 +37,6 @@ const LANES = 8;
 /** A save is stamped a moment before it can be seen. */
 const STAMP_LEAD_MS = 1000;
 
-/** Every lane listens, and Node takes more than ten listeners on one signal for a leak. */
-function forManyListeners(signal: AbortSignal): AbortSignal {
-  const own = AbortSignal.any([signal]);
-  process.getBuiltinModule("node:events").setMaxListeners(0, own);
-  return own;
-}
-
 async function identify(what: string, store: RunStore): Promise<unknown> {
   if (typeof store?.waitForRun !== "function") throw invalid(what, "an asynchronous store", store);
   const dir = folderOf(store);
@@ -122,7 +115,7 @@ export async function copyRuns<R extends Run>(
     const { timeoutMs, onProgress } = options;
     if (onProgress !== undefined) checkFunction("onProgress", onProgress);
     checkNotAborted(options.signal);
-    const signal = options.signal && forManyListeners(options.signal);
+    const { signal } = options;
     const route = { from, to, wait: { signal, timeoutMs } } as unknown as Route;
     await checkRoute(route, checkFlag("allowRetention", options.allowRetention));
     return await copyAll(route, onProgress);

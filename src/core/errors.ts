@@ -1,3 +1,6 @@
+import { types } from "node:util";
+import { isError } from "./data/error-data.js";
+
 /** Why a call failed. The codes are stable; the messages are not. */
 export type ErrorCode =
   | "ABORTED"
@@ -55,6 +58,13 @@ export class RunStoreError extends Error {
     this.path = details.path;
     this.runId = details.runId;
   }
+
+  /** An error from another copy of the package, in another bundle or `vm` context, counts too. */
+  static override [Symbol.hasInstance](value: unknown): boolean {
+    // biome-ignore lint/complexity/noThisInStatic: a caller's subclass inherits this method, and must not match all.
+    const [isInstance, isBase] = [super[Symbol.hasInstance](value), this === RunStoreError];
+    return isInstance || (isBase && types.isNativeError(value) && value.name === "RunStoreError");
+  }
 }
 
 /** A back end's own kind of failure, which says what a caller is to be told. */
@@ -89,8 +99,8 @@ export function quote(value: unknown): string {
     return escapeControls(text);
   }
   if (Array.isArray(value)) return "an array";
-  if (value instanceof Date) return "a Date";
-  if (value instanceof Map) return "a Map";
+  if (types.isDate(value)) return "a Date";
+  if (types.isMap(value)) return "a Map";
   if (typeof value === "function") return "a function";
   return typeof value === "object" && value !== null ? "an object" : String(value);
 }
@@ -120,7 +130,7 @@ export function checkNotAborted(signal: AbortSignal | undefined): void {
 }
 
 export function messageOf(error: unknown): string {
-  return error instanceof Error ? error.message : String(error);
+  return isError(error) ? error.message : String(error);
 }
 
 export function cancelled(runId: string, reason: string | undefined): RunStoreError {

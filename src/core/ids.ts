@@ -1,3 +1,4 @@
+import { nodeCrypto } from "./data/hash.js";
 import { invalid } from "./errors.js";
 import { MAX_NAME_BYTES, MAX_RUN_ID_LENGTH } from "./limits.js";
 
@@ -37,7 +38,7 @@ export function newRunId(flowName: string): string {
     .replace(UNSAFE_STRETCH, "_")
     .replace(/\.{2,}/g, "_")
     .slice(0, 24);
-  const random = Buffer.from(crypto.getRandomValues(new Uint8Array(3))).toString("hex");
+  const random = nodeCrypto().randomBytes(3).toString("hex");
   return `${prefix}-${Date.now().toString(36)}-${random}`;
 }
 

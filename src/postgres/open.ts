@@ -1,6 +1,7 @@
 import { asyncStore } from "../api/async-store.js";
 import { Lifetime } from "../api/lifetime.js";
 import type { RunStore, StoreOptions } from "../api/types.js";
+import { nodeCrypto } from "../core/data/hash.js";
 import { checkOptions, checkSettings, invalid, MAX_TIMER_MS, SETTINGS, type WaitOptions } from "../core/index.js";
 import type { Run } from "../core/runs/run.js";
 import { postgresBackend } from "./backend.js";
@@ -41,7 +42,7 @@ async function open(urlOrPool: unknown, options: PostgresStoreOptions): Promise<
   }
   const notifications = new Notifications(db);
   return {
-    key: crypto.randomUUID(),
+    key: nodeCrypto().randomUUID(),
     db,
     notifications,
     leases: new LeaseKeeper(db, notifications),

@@ -1,4 +1,5 @@
 import { dirname, resolve } from "node:path";
+import { types } from "node:util";
 import { digest } from "../core/data/hash.js";
 import { checkFunction, checkPath, invalid, isRunId } from "../core/index.js";
 import { probeBySignal } from "../file/drivers/probe.js";
@@ -28,7 +29,7 @@ export function writeFileAtomic(filePath: string, text: string): void {
 function* replace(filePath: string, text: unknown): Op<void> {
   const path = resolve(checkPath("the file's path", filePath));
   const data = typeof text === "string" ? Buffer.from(text) : text;
-  if (!(data instanceof Uint8Array)) throw invalid("the text", "a string", text);
+  if (!types.isUint8Array(data)) throw invalid("the text", "a string", text);
   const old = yield* sys.lstat(path);
   if (!old) yield* makeFolders(dirname(path));
   yield* replaceFile(path, data, { durable: isDurable(), permissions: permissionsOf(old) });

@@ -22,6 +22,9 @@ const tarball = path.join(home, `runstore-${manifest.version}.tgz`);
 const COMMONJS_NAMES = `import { createRequire } from "node:module";
 const require = createRequire(import.meta.url), __filename = import.meta.filename;`;
 
+/** The files to compile under each setting of `module`. Under node16, CommonJS may not import an ES module's types. */
+const TYPED = { node16: ["typed.mts", "typed.cts"], nodenext: ["typed.mts", "typed.cts"], preserve: ["typed.ts"] };
+
 const attempt = (cwd, program, ...args) => spawnSync(program, args, { cwd, env, encoding: "utf8" });
 
 function run(cwd, program, ...args) {
@@ -58,8 +61,7 @@ after(() => fs.rmSync(home, { recursive: true, force: true, maxRetries: 5 }));
 
 test("publint finds nothing", () => void tool("publint", "run", tarball, "--strict"));
 
-// That rule is about Node before 20.19, which cannot require an ES module. required.cjs shows that ours can.
-test("attw finds nothing", () => void tool("attw", tarball, "--ignore-rules", "cjs-resolves-to-esm"));
+test("attw finds nothing", () => void tool("attw", tarball));
 
 for (const [way, source] of [
   ["tarball", tarball],
@@ -104,7 +106,7 @@ for (const [way, source] of [
       install(project, asInDevelopment("@types/node"));
       for (const end of ["mts", "cts"])
         fs.copyFileSync(path.join(project, "typed.ts"), path.join(project, `typed.${end}`));
-      for (const [module, files] of Object.entries({ nodenext: ["typed.mts", "typed.cts"], preserve: ["typed.ts"] })) {
+      for (const [module, files] of Object.entries(TYPED)) {
         const compilerOptions = { module, target: "es2022", strict: true, noEmit: true, types: ["node"] };
         fs.writeFileSync(path.join(project, "tsconfig.json"), JSON.stringify({ compilerOptions, files }));
         tool("tsc", "--project", project);
@@ -161,3 +163,35 @@ for (const [way, source] of [
     });
   });
 }
+
+describe("inside a host", () => {
+  const project = newFolder("hosts");
+  const jest = (...args) => npm(project, "exec", "--no", "--", "jest", ...args);
+  before(() => {
+    fs.cpSync(HOST, project, { recursive: true });
+    fs.writeFileSync(path.join(project, "package.json"), '{ "name": "host", "private": true }');
+    install(project, tarball, asInDevelopment("pg"), "jest@30", "jest-environment-jsdom@30");
+  });
+
+  test("it works under Jest's default configuration, with and without fake timers", () => void jest("jest-host"));
+
+  test("it works among the globals of Jest's jsdom", () => void jest("jest-host", "--env=jsdom"));
+
+  test("it works under Vitest's fake timers", () =>
+    void tool("vitest", "run", "--root", project, "--globals", "vitest-host"));
+
+  for (const when of ["before", "after"]) {
+    test(`it works under Node's fake timers, enabled ${when} it is loaded`, () =>
+      void node(project, "mock-timers.mjs", when));
+  }
+
+  test("it works when the host has replaced or removed globals", () => void node(project, "other-globals.cjs"));
+
+  test("two bundled copies, one in a vm context, share their locks and recognise each other's errors", () => {
+    const stdin = { contents: 'export * from "runstore";', resolveDir: project };
+    for (const copy of ["one.cjs", "two.cjs"]) {
+      buildSync({ stdin, outfile: path.join(project, copy), bundle: true, platform: "node", minify: true });
+    }
+    node(project, "two-copies.cjs");
+  });
+});

@@ -1,11 +1,13 @@
 // Both modules are loaded on first use: a process that only lists runs should not wait for OpenSSL to start.
-let crypto: typeof import("node:crypto") | undefined;
+let loadedCrypto: typeof import("node:crypto") | undefined;
 let zlib: typeof import("node:zlib") | undefined;
+
+export const nodeCrypto = (): typeof import("node:crypto") =>
+  (loadedCrypto ??= process.getBuiltinModule("node:crypto"));
 
 /** SHA-256 in hex over the parts joined by NUL, the way taskflow derives its names. */
 export function digest(...parts: (string | number)[]): string {
-  crypto ??= process.getBuiltinModule("node:crypto");
-  return crypto.hash("sha256", parts.join("\0"));
+  return nodeCrypto().hash("sha256", parts.join("\0"));
 }
 
 /** CRC-32. It detects accidents, not forgeries. */

@@ -1,3 +1,4 @@
+import { TextDecoder } from "node:util";
 import { escapeControls, messageOf } from "../errors.js";
 
 const utf8 = new TextDecoder("utf-8", { fatal: true });

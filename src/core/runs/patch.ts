@@ -1,5 +1,6 @@
 // A checkpoint's change to a run: fields replace, `phases` merges by key, and `undefined` removes.
 
+import { types } from "node:util";
 import { capture, type JsonTerms, type OnLoss, toJson } from "../data/encode.js";
 import { isError } from "../data/error-data.js";
 import { assign, isRecord } from "../data/json.js";
@@ -52,7 +53,7 @@ const PATCH: JsonTerms = { ...GIVEN_RUN, what: "the patch" };
 /** Checks a patch and captures it, so that the caller may go on changing its objects. */
 export function encodePatch(given: unknown, run: Pick<Run, (typeof FIXED)[number]>, onLoss?: OnLoss): Patch {
   const data = asData(given);
-  if (!isRecord(data) || data instanceof Map || typeof data.toJSON === "function")
+  if (!isRecord(data) || types.isMap(data) || typeof data.toJSON === "function")
     throw invalid("a patch", "a plain object", data);
   const patch: Record<string, unknown> = { ...data };
   if (data.constructor !== Object && isError(data)) patch.error = data;

@@ -1,3 +1,4 @@
+import { types } from "node:util";
 import { errorText, isError } from "../data/error-data.js";
 import { isFiniteNumber, isRecord } from "../data/json.js";
 import { invalid, overLimit, quote, RunStoreError } from "../errors.js";
@@ -81,7 +82,7 @@ export function checkFlowName(value: unknown): FlowDir {
 
 /** What is wrong with a run's labels, if anything. */
 export function labelsError(labels: unknown): RunStoreError | undefined {
-  if (!isRecord(labels) || labels instanceof Map) return invalid("labels", "a plain object of strings", labels);
+  if (!isRecord(labels) || types.isMap(labels)) return invalid("labels", "a plain object of strings", labels);
   const entries = Object.entries(labels);
   if (entries.length > MAX_LABELS) return overLimit(`there are ${entries.length} labels; the limit is ${MAX_LABELS}`);
   let bytes = 0;
@@ -101,7 +102,7 @@ export function normalizeOptionalFields(fields: Record<string, unknown>): void {
   checkFlag("pinned", pinned ?? undefined);
   checkText("parentRunId", parentRunId ?? "");
   // JSON would make `{}` of these two.
-  if (phases instanceof Map) throw invalid("phases", "a plain object", phases);
+  if (types.isMap(phases)) throw invalid("phases", "a plain object", phases);
   if (error !== undefined) fields.error = errorField(error);
 }
 
@@ -111,7 +112,7 @@ export const errorField = (error: unknown): unknown =>
 
 /** Returns a copy, without the labels that are undefined. */
 function checkLabels(given: unknown): unknown {
-  const isPlain = isRecord(given) && !(given instanceof Map);
+  const isPlain = isRecord(given) && !types.isMap(given);
   const labels = isPlain ? Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined)) : given;
   const fault = labelsError(labels);
   if (fault) throw fault;

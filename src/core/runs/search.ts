@@ -34,7 +34,7 @@ function excerptOf(value: string, start: number, end: number): string {
   const after = value.slice(end, end + CONTEXT_LENGTH).replace(/\p{Cs}$/u, "");
   const [opening, closing] = [start > before.length ? "…" : "", end + after.length < value.length ? "…" : ""];
   // A copy, since a slice would keep the whole value in memory.
-  return structuredClone(opening + before + value.slice(start, end) + after + closing);
+  return Buffer.from(opening + before + value.slice(start, end) + after + closing, "utf16le").toString("utf16le");
 }
 
 /** An object or an array that is being walked. */

@@ -1,4 +1,4 @@
-import { BackendError, type ErrorCode, escapeControls, RunStoreError } from "../../core/index.js";
+import { BackendError, type ErrorCode, escapeControls, messageOf, RunStoreError } from "../../core/index.js";
 import type { Op } from "./op.js";
 
 const PUBLIC_CODES: Record<string, ErrorCode> = {
@@ -19,7 +19,7 @@ export class SysError extends BackendError {
     cause?: unknown,
   ) {
     // Node's own message starts "ENOSPC: no space left on device, write".
-    const meaning = cause instanceof Error ? /^\w+: ([^,]+),/.exec(cause.message)?.[1] : undefined;
+    const meaning = /^\w+: ([^,]+),/.exec(messageOf(cause))?.[1];
     const target = path === undefined ? call : `${call} ${escapeControls(path)}`;
     super(`${target} failed with ${code}${meaning ? ` (${meaning})` : ""}`, { cause });
   }

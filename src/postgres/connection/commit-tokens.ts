@@ -6,6 +6,8 @@
 //
 // Voiding and signing both lock the row. So either the number is the commit token's, and the write has committed, or it never
 // will, not even if its packets are still on their way. Only then is it sent again.
+
+import { nodeCrypto } from "../../core/data/hash.js";
 import type { Sql } from "./connection.js";
 
 export interface CommitToken {
@@ -23,7 +25,7 @@ export class CommitTokens {
   constructor(private readonly schema: string) {}
 
   take(): CommitToken {
-    const { writer = crypto.randomUUID(), number = 0 } = this.free.pop() ?? {};
+    const { writer = nodeCrypto().randomUUID(), number = 0 } = this.free.pop() ?? {};
     return { writer, number: number + 1, sent: false };
   }
 

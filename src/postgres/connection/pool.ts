@@ -49,7 +49,7 @@ async function loadDriver(): Promise<PoolClass> {
     // @ts-expect-error: `pg` has no types of its own.
     return (await import("pg")).default.Pool as unknown as PoolClass;
   } catch (cause) {
-    if ((cause as { code?: string }).code !== "ERR_MODULE_NOT_FOUND") throw cause;
+    if (!/^(ERR_)?MODULE_NOT_FOUND$/.test((cause as { code?: string }).code ?? "")) throw cause;
     const message = 'runstore/postgres needs the package "pg", which is not installed; run `npm install pg`';
     throw new RunStoreError("DRIVER_MISSING", message, { cause });
   }
