@@ -35,6 +35,7 @@ import {
 import type { Removal } from "../core/retention/refusals.js";
 import { checkQuery, PAGE_SIZE, type Page, type Query } from "../core/runs/query.js";
 import { type CheckedRun, type SaveOptions, saveRequest, type UpdateOptions } from "../core/runs/run.js";
+import { warnOfTimeUnit } from "../core/runs/time-units.js";
 import type { RunUsage } from "../core/runs/usage.js";
 import { checkCursor } from "../core/trace/trace.js";
 import { checkVerifyOptions, type VerifyOptions, type VerifyResult } from "../core/verify.js";
@@ -51,7 +52,9 @@ export function sharedMethods<M extends Mode>(backend: Backend<M>, call: Caller<
     saveRun: (run: unknown, options?: SaveOptions) =>
       call<CheckedRun>("saveRun", isRecord(run) && run.runId, () => {
         const wait = checkWait(options, ["ifAbsent", "keepUpdatedAt"]);
-        return backend.saveRun(saveRequest(run, options ?? {}), wait);
+        const request = saveRequest(run, options ?? {});
+        warnOfTimeUnit(request.run, backend.warn);
+        return backend.saveRun(request, wait);
       }),
     loadRun: (runId: string, options?: WaitOptions) =>
       onRun<CheckedRun | undefined>("loadRun", runId, (id) => backend.loadRun(id, checkWait(options))),
@@ -145,7 +148,9 @@ export function sharedMethods<M extends Mode>(backend: Backend<M>, call: Caller<
 
 export function openSession<M extends Mode>(backend: Backend<M>, runId: unknown, options: ClaimOptions = {}) {
   const [id, wait] = [checkRunId(runId), checkWait(options, ["create"])];
-  return backend.claimRun(id, claimRequest(id, options, warnOfLoss(backend.warn, id)), wait);
+  const request = claimRequest(id, options, warnOfLoss(backend.warn, id));
+  if (request.create) warnOfTimeUnit(request.create.run, backend.warn);
+  return backend.claimRun(id, request, wait);
 }
 
 export function takeSnapshot<M extends Mode>(backend: Backend<M>, query: Query = {}) {

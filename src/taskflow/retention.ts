@@ -1,7 +1,9 @@
 // The policy that the drop-in's saves follow: arguments win over a stored policy, which wins over taskflow's defaults.
 
-import { isStoreError } from "../core/index.js";
-import { checkRetention, type PolicyChoice, type Retention } from "../core/retention/policy.js";
+import { FLAT, isStoreError } from "../core/index.js";
+import { checkRetention, type Retention } from "../core/retention/policy.js";
+import type { Entry } from "../file/index/entry.js";
+import type { PolicyChoice } from "../file/retention/sweep/sweep.js";
 import { warn } from "./warn.js";
 
 export const DEFAULT_KEPT_RUNS = 100;
@@ -27,5 +29,8 @@ export function chooseRetention(cleanup: CleanupOptions | undefined): PolicyChoi
     return false;
   }
   if (given.maxKeep === 0 && given.maxAgeDays === 0) return false;
-  return (stored) => ({ ...TASKFLOW_RULES, ...(stored ?? DEFAULT_LIMITS), ...given });
+  // Taskflow removes only what its index names. A host that gives limits wants them to hold in the flow folders.
+  const hasLimits = Object.keys(given).length > 0;
+  const spares = ({ unlisted, dir }: Entry): boolean => unlisted === true && (dir === FLAT || !hasLimits);
+  return (stored) => ({ ...TASKFLOW_RULES, ...(stored ?? { ...DEFAULT_LIMITS, spares }), ...given });
 }

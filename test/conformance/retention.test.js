@@ -49,6 +49,76 @@ describe.each(BACKENDS)("$name", ({ open, place }) => {
     expect(usage.flatMap(({ runs, bytes }) => [runs, Math.floor(bytes / 10_000)])).toEqual([1, 1, 1, 1]);
   });
 
+  /** Ten small runs, s0 the newest, and what `fill` gives 30 KB of output. */
+  async function withLargeRuns(fill) {
+    const store = await open();
+    for (let n = 0; n < 10; n++) await saveAged(store, `s${n}`, n + 1, { pad: "x".repeat(1000) });
+    for (const id of await fill(store)) await store.writeOutput(id, "log", "x".repeat(30_000));
+    return store;
+  }
+  const claimed = async (store, id) =>
+    (await store.claimRun(id, { create: { flowName: "f" } })).checkpoint({ status: "failed" });
+  const codesOf = ({ warnings }) => warnings.map(({ code }) => code).filter((code) => code !== "RUN_REMOVED");
+
+  test.each([
+    ["pinned", (store, id) => saveAged(store, id, 99, { pinned: true })],
+    ["running", (store, id) => saveAged(store, id, 0, { status: "running" })],
+    ["paused", (store, id) => saveAged(store, id, 0, { status: "paused" })],
+    ["claimed", claimed],
+  ])("when %s runs are over maxBytes by themselves, it warns, and holds for the rest alone", async (_, save) => {
+    const store = await withLargeRuns(async (into) => {
+      for (const id of ["a", "b", "c"]) await save(into, id);
+      return ["a", "b", "c"];
+    });
+    expect((await store.prune({ policy: { maxBytes: 50_000 } })).removed).toEqual([]);
+    expect(codesOf(store)).toEqual(["LIMIT_UNREACHABLE"]);
+    const policy = { maxBytes: 8500 };
+    const rehearsed = await store.prune({ policy, dryRun: true });
+    expect([rehearsed.removed, await store.prune({ policy })]).toEqual([["s9", "s8", "s7"], rehearsed]);
+  });
+
+  test("a run that is over maxBytes by itself goes, and takes no older run with it", async () => {
+    const store = await withLargeRuns(async (into) => [(await saveAged(into, "large", 0)).runId]);
+    expect(await store.prune({ policy: { maxBytes: 20_000 } })).toEqual({ removed: ["large"], kept: [] });
+    expect(codesOf(store)).toEqual([]);
+  });
+
+  test("the descendants of a running run stay with their outputs, and use no place, until it ends", async () => {
+    const store = await open();
+    const parent = await store.claimRun("parent", { create: { flowName: "flow" } });
+    await saveAged(store, "child", 2, { parentRunId: "parent" });
+    await saveAged(store, "grandchild", 3, { parentRunId: "child" });
+    await saveAged(store, "orphan", 4, { parentRunId: "gone" });
+    await saveAged(store, "own-parent", 5, { parentRunId: "own-parent" });
+    await store.writeOutput("grandchild", "result", "x");
+    expect((await store.prune({ policy: { maxKeep: 1, outputMaxAgeDays: 1 } })).removed).toEqual(["own-parent"]);
+    const { removed, kept } = await store.prune({ policy: { maxAgeDays: 1, minKeep: 0 } });
+    const reason = { reason: "in-use", detail: expect.stringContaining('"parent"') };
+    expect([removed, kept]).toEqual([["orphan"], ["grandchild", "child"].map((runId) => ({ runId, ...reason }))]);
+    expect(await store.listOutputs("grandchild")).toHaveLength(1);
+    await parent.finish("completed");
+    expect((await store.prune({ policy: { maxKeep: 1 } })).removed).toEqual(["grandchild", "child"]);
+  });
+
+  test("a time in another unit gives a warning, is stored as given, and counts as it was meant", async () => {
+    const store = await open();
+    const perMs = { ms: 1, s: 1e-3, us: 1e3, ns: 1e6 };
+    const ids = ["s1", "ms2", "ns3", "s4", "us5", "ms6", "s40", "us50"];
+    for (const id of ids) {
+      const [, unit, days] = /(\D+)(\d+)/.exec(id);
+      const updatedAt = Math.floor((Date.now() - days * DAY) * perMs[unit]);
+      await saveAged(store, id, 0, { updatedAt });
+      expect((await store.loadRun(id)).updatedAt).toBe(updatedAt);
+    }
+    const warned = store.warnings.map(({ code, runId }) => code === "TIME_UNIT" && runId);
+    expect(warned).toEqual(ids.filter((id) => !id.startsWith("ms")));
+    await store.writeOutput("s1", "log", "x");
+    const policy = { maxAgeDays: 30, minKeep: 0, outputMaxAgeDays: 30 };
+    expect((await store.prune({ policy })).removed).toEqual(["us50", "s40"]);
+    expect(await store.listOutputs("s1")).toHaveLength(1);
+    expect((await store.prune({ policy: { maxKeep: 1 } })).removed).toEqual(ids.slice(1, 6).reverse());
+  });
+
   test("old outputs go, and their runs and events stay", async () => {
     const store = await open();
     for (const [id, days, pinned] of [

@@ -1,7 +1,7 @@
 import { spawnSync } from "node:child_process";
 import fs from "node:fs";
 import path from "node:path";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { openStoreSync } from "../../src/index.js";
 import * as store from "../../src/taskflow/index.js";
 import { backdate, DAY, put } from "../support/kit.js";
@@ -62,6 +62,43 @@ test.each([-1, Number.NaN, "soon", 0.5])(
     expect(project.warnings).toEqual([{ code: "INVALID_ARGUMENT", message: expect.stringContaining("maxKeep") }]);
   },
 );
+
+/** Taskflow's index names "listed" and "flat-listed", and not the two others. All four are old. */
+function partlyIndexed() {
+  const project = aProject();
+  const rows = ["flow/listed", "flat-listed", "flow/restored", "flat"].map((name) => {
+    const run = project.state(path.basename(name), daysAgo(40));
+    put(project.inRuns(`${name}.json`), run);
+    return store.extractIndexEntry(run, `${name}.json`);
+  });
+  put(project.inRuns("index.json"), rows.slice(0, 2));
+  return project;
+}
+
+test.each([
+  [undefined, "flat restored"],
+  [{ maxKeep: 100, maxAgeDays: 30 }, "flat"],
+])("with the options %j, of the runs that taskflow's index does not name %s stay, pass after pass", (options, kept) => {
+  const project = partlyIndexed();
+  expect(keptAfterSave(project, options).sort().join(" ")).toBe(kept);
+  // The index is ours by now, and names them.
+  vi.spyOn(Date, "now").mockReturnValue(Date.now() + DAY);
+  store.saveRun(project.state("bait"), KEEP_ALL);
+  vi.spyOn(Date, "now").mockReturnValue(Date.now() + 31 * DAY);
+  expect(keptAfterSave(project, options).sort().join(" ")).toBe(kept);
+});
+
+test("such a run uses no place, and is like any other once it is saved or a policy is stored", () => {
+  const project = partlyIndexed();
+  put(project.inRuns("new.json"), project.state("new"));
+  expect(keptAfterSave(project, { maxKeep: 3, maxAgeDays: 0 })).toHaveLength(5);
+  store.saveRun(project.state("new"), KEEP_ALL);
+  vi.spyOn(Date, "now").mockReturnValue(Date.now() + 31 * DAY);
+  expect(keptAfterSave(project).sort()).toEqual(["flat", "restored"]);
+  put(project.inRuns(".runstore", "config.jsonc"), { retention: { maxAgeDays: 30 } });
+  vi.spyOn(Date, "now").mockReturnValue(Date.now() + DAY);
+  expect(keptAfterSave(project)).toEqual([]);
+});
 
 test("a save with retention off does not use up its turn, and one with it on does", () => {
   const project = threeAges();

@@ -3,7 +3,7 @@
 import { messageOf, overLimit, RunStoreError } from "../errors.js";
 import { KIB, MAX_DEPTH, MIB } from "../limits.js";
 import type { Warn } from "../problems.js";
-import { Refusal, Walk, type WalkMode } from "./walk.js";
+import { Unstorable, Walk, type WalkMode } from "./walk.js";
 
 /** A copy takes several times its text's size, so a larger value is measured before it is copied. */
 const MAX_BLIND_COPY_BYTES = 4 * MIB;
@@ -90,7 +90,7 @@ function walked(mode: WalkMode, maxBytes: number, value: unknown, terms: JsonTer
 }
 
 function failure(cause: unknown, what: string): RunStoreError {
-  if (cause instanceof Refusal) {
+  if (cause instanceof Unstorable) {
     return cause.kind === "too-deep"
       ? overLimit(`${what} is nested over ${MAX_DEPTH} levels deep, at ${cause.detail}`)
       : new RunStoreError("INVALID_ARGUMENT", `${what} cannot be stored as JSON: ${cause.detail}`);

@@ -15,14 +15,14 @@ type Key = string | number;
 type Fields = Record<string, unknown>;
 
 /** Thrown at the first thing that rules the value out. Not an `Error`, since a stack trace costs more than a walk. */
-export class Refusal {
+export class Unstorable {
   constructor(
     readonly kind: "too-large" | "too-deep" | "not-json",
     readonly detail = "",
   ) {}
 }
 
-const TOO_LARGE = new Refusal("too-large");
+const TOO_LARGE = new Unstorable("too-large");
 const { hasOwnProperty: isOwn } = Object.prototype;
 const { isRawJSON } = JSON as { isRawJSON?: (value: unknown) => boolean };
 
@@ -118,7 +118,7 @@ export class Walk {
   private primitive(value: unknown, key: Key, depth: number): unknown {
     if (typeof value === "string") return this.string(value);
     if (typeof value === "number") return this.number(value, key, depth);
-    if (typeof value === "bigint") throw new Refusal("not-json", `${this.path(key, depth)} is a BigInt`);
+    if (typeof value === "bigint") throw new Unstorable("not-json", `${this.path(key, depth)} is a BigInt`);
     if (typeof value !== "boolean" && value !== null) return undefined;
     this.bytes += value === false ? 5 : 4;
     return value;
@@ -188,7 +188,7 @@ export class Walk {
 
   private enter(value: object, key: Key, depth: number): void {
     if (depth >= CIRCLE_CHECK_LEVELS && depth % CIRCLE_CHECK_LEVELS === 0) this.checkCircle(value, key, depth);
-    if (depth >= this.maxDepth) throw new Refusal("too-deep", this.path(key, depth));
+    if (depth >= this.maxDepth) throw new Unstorable("too-deep", this.path(key, depth));
     this.trail[2 * depth] = key;
     this.trail[2 * depth + 1] = value;
   }
@@ -199,7 +199,7 @@ export class Walk {
     let first = 1;
     while (first < depth && trail.indexOf(trail[2 * first + 1]) === 2 * first + 1) first++;
     const path = this.path(first < depth ? (trail[2 * first] as Key) : key, first);
-    throw new Refusal("not-json", `${path} is a circular reference`);
+    throw new Unstorable("not-json", `${path} is a circular reference`);
   }
 
   /** Returns how many fields that makes: one or none. */

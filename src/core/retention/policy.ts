@@ -5,11 +5,12 @@ import { invalid, quote, RunStoreError } from "../errors.js";
 import { checkFlag, checkFunction, checkKeys, checkOptions, checkWait, type WaitOptions, waitOf } from "../options.js";
 import { checkStatus, type Status } from "../runs/run.js";
 import type { RunSummary } from "../runs/summary.js";
+import { inMilliseconds } from "../runs/time-units.js";
 import { type KeepReason, protectionOf } from "./refusals.js";
 
 /** A limit that is 0 or left out is no limit. A run goes if any one limit asks for it. */
 export interface Retention {
-  /** Keeps this many of the newest runs with one of `statuses`. Pinned runs use no place. */
+  /** Keeps this many of the newest runs with one of `statuses`. Those that must stay use no place. */
   maxKeep?: number;
   /** Removes runs that were last updated longer ago than this. */
   maxAgeDays?: number;
@@ -49,9 +50,6 @@ export interface PruneResult {
   /** The runs that are past a limit and stay all the same. */
   kept: { runId: string; reason: KeepReason; detail: string }[];
 }
-
-/** Makes the policy to follow from the stored one. */
-export type PolicyChoice = (stored: Retention | undefined) => Retention | undefined;
 
 export const DAY_MS = 86_400_000;
 /** A cancel request may be for a run that is yet to start. */
@@ -126,12 +124,12 @@ export function covers({ statuses }: Retention, status: string): boolean {
   return ((statuses ?? DEFAULT_STATUSES) as readonly string[]).includes(status);
 }
 
-export type Candidate = Pick<RunSummary, "status" | "updatedAt" | "pinned">;
+export type Candidate = Omit<RunSummary, "runId">;
 
 export function outputsHaveExpired(policy: Retention, run: Candidate, now: number): boolean {
   const { outputMaxAgeDays } = policy;
   if (!outputMaxAgeDays || !covers(policy, run.status) || protectionOf(run)) return false;
-  return now - run.updatedAt > outputMaxAgeDays * DAY_MS;
+  return now - inMilliseconds(run.updatedAt, now) > outputMaxAgeDays * DAY_MS;
 }
 
 export const SWEEP_EVERY_MS = 60_000;

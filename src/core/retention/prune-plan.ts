@@ -1,5 +1,7 @@
 import { quote } from "../errors.js";
 import type { Warn } from "../problems.js";
+import { inMilliseconds, warnOfTimeUnit } from "../runs/time-units.js";
+import { ByteBudget } from "./byte-budget.js";
 import {
   type Candidate,
   covers,
@@ -10,12 +12,22 @@ import {
   type PruneResult,
   type Retention,
 } from "./policy.js";
-import { protectionOf, type Refusal } from "./refusals.js";
+import { neededBy, protectionOf, type Refusal } from "./refusals.js";
 
-/** A run that is past a limit. With `keep` it stays all the same. */
-export interface Expired<T> extends Selected {
+type Limit = "maxKeep" | "maxAgeDays" | "maxBytes";
+
+export interface Planned<T> {
   readonly run: T;
   readonly bytes: number;
+  /** The limit that it is past, whatever the other runs take. */
+  limit?: Limit;
+  /** Why it stays all the same. */
+  keep?: Refusal;
+}
+
+/** A run that is past a limit. */
+export interface Expired<T> extends Planned<T> {
+  readonly limit: Limit;
   /** Its place in the plan. */
   readonly slot: number;
 }
@@ -26,89 +38,134 @@ export interface PruneReport extends Pick<PruneOptions, "dryRun" | "onProgress">
   readonly warn: Warn;
 }
 
-/** The runs that a pass is to remove. It keeps count of the bytes, since a run that stays can bring on more. */
+type Arrival<T> = readonly [run: T, bytes: number, doubtful: boolean];
+
+/**
+ * The runs that a pass is to remove. To use it, `add` every run, `endAdding`, look into the `doubts`, and then `record`
+ * each run that `next` gives. It takes one run at a time, so that the caller can stream them or pause between them.
+ */
 export class PrunePlan<T extends Candidate & { readonly runId: string }> {
   /** Newest first, and worked off from the end. */
-  private queue: { readonly run: T; readonly bytes: number; readonly byRank?: Selected }[] = [];
-  private readonly rank: (run: Candidate) => Selected | undefined;
-  private storedBytes = 0;
+  private readonly queue: Planned<T>[] = [];
+  /** Runs whose time is in another unit, until their turn comes. Once sorted, the newest is last. */
+  private readonly misplaced: Arrival<T>[] = [];
+  private isSorted = true;
+  private readonly budget: ByteBudget<Planned<T>>;
+  private places = 0;
+  private hasWarned = false;
   private progress?: Progress;
 
+  /** `needed` maps each descendant of a run that is under way to that run. */
   constructor(
-    readonly policy: Retention,
-    readonly madeAt: number,
+    private readonly policy: Retention,
+    private readonly now: number,
+    private readonly needed: ReadonlyMap<string, string>,
+    private readonly report: PruneReport,
   ) {
-    this.rank = planByRank(policy, madeAt);
+    this.budget = new ByteBudget(policy.maxBytes || Infinity);
   }
 
-  /** Call for every run, newest first. */
-  add(run: T, bytes: number): void {
-    const byRank = this.rank(run);
-    this.storedBytes += bytes;
-    if (byRank || this.policy.maxBytes) this.queue.push({ run, bytes, byRank });
+  /** First the runs whose time is in seconds, and then the others, newest first. */
+  add(run: T, bytes: number, doubtful: boolean): void {
+    if (this.timeOf(run) === run.updatedAt) {
+      this.placeMisplaced(run.updatedAt);
+      this.place(run, bytes, doubtful);
+      return;
+    }
+    if (this.misplaced.length === 0) warnOfTimeUnit(run, this.report.warn);
+    this.misplaced.push([run, bytes, doubtful]);
+    this.isSorted = false;
+  }
+
+  endAdding(): void {
+    this.placeMisplaced(-Infinity);
+  }
+
+  /** The runs of which it must be known, before any run goes, whether they could. Tell `mustStay` of those that cannot. */
+  *doubts(): Generator<Planned<T>> {
+    yield* this.budget.doubts();
+    this.warnIfUnreachable();
+  }
+
+  mustStay(planned: Planned<T>, keep: Refusal): void {
+    if (keep.reason === "missing") return;
+    planned.keep = keep;
+    this.budget.stays(planned);
   }
 
   /** The oldest `count` runs that are past a limit if each before them goes. The run `spared` is passed over. */
   next(count: number, spared?: string): Expired<T>[] {
+    const { queue, budget } = this;
     const chosen: Expired<T>[] = [];
-    for (let [slot, left] = [this.queue.length - 1, this.storedBytes]; slot >= 0 && chosen.length < count; slot--) {
-      const { run, bytes, byRank } = this.queue[slot] as (typeof this.queue)[number];
-      const selected = byRank ?? this.byBytes(run, left);
-      if (!selected || run.runId === spared) continue;
-      chosen.push({ ...selected, run, bytes, slot });
-      if (!selected.keep) left -= bytes;
+    for (let [slot, excess] = [queue.length - 1, budget.excess]; slot >= 0 && chosen.length < count; slot--) {
+      const planned = queue[slot] as Planned<T>;
+      const limit = planned.limit ?? (excess > 0 || (planned.keep && budget.isUnreachable) ? "maxBytes" : undefined);
+      if (!limit || planned.run.runId === spared) continue;
+      chosen.push({ ...planned, limit, slot });
+      if (!planned.keep) excess -= budget.shareOf(planned);
     }
     return chosen;
   }
 
   /** Call for each run that `next` gave, in order. Without a refusal the run was removed. */
-  record({ run: { runId }, bytes, limit, slot }: Expired<T>, refusal: Refusal | undefined, report: PruneReport): void {
-    const { result, onProgress, dryRun, warn } = report;
+  record(expired: Expired<T>, refusal: Refusal | undefined): void {
+    const { result, onProgress, dryRun, warn } = this.report;
+    const { runId } = expired.run;
     if (onProgress) this.progress ??= { done: 0, total: this.next(Infinity).length };
-    this.queue.length = slot;
-    if (!refusal || refusal.reason === "missing") this.storedBytes -= bytes;
-    else result.kept.push({ runId, reason: refusal.reason, detail: refusal.detail });
+    this.queue.length = expired.slot;
+    if (!refusal || refusal.reason === "missing") this.budget.removed(expired);
+    else {
+      result.kept.push({ runId, reason: refusal.reason, detail: refusal.detail });
+      if (!expired.keep) this.budget.stays(expired);
+      this.warnIfUnreachable();
+    }
     if (!refusal) result.removed.push(runId);
-    if (!refusal && !dryRun) warn({ code: "RUN_REMOVED", message: `the run ${quote(runId)} was past ${limit}`, runId });
+    if (!refusal && !dryRun) {
+      warn({ code: "RUN_REMOVED", message: `the run ${quote(runId)} was past ${expired.limit}`, runId });
+    }
     const { progress } = this;
     if (progress) onProgress?.({ done: ++progress.done, total: Math.max(progress.done, progress.total) });
   }
 
-  /** Forgets all but the oldest `count` runs. */
-  truncate(count: number): void {
-    this.queue = this.queue.slice(-count);
+  private timeOf(run: T): number {
+    return inMilliseconds(run.updatedAt, this.now);
   }
 
-  private byBytes(run: Candidate, storedBytes: number): Selected | undefined {
-    const { policy } = this;
-    if (!policy.maxBytes || storedBytes <= policy.maxBytes) return undefined;
-    const counts = covers(policy, run.status) || run.status === "running";
-    return counts ? { limit: "maxBytes", keep: protectionOf(run) } : undefined;
+  private placeMisplaced(newerThan: number): void {
+    const { misplaced } = this;
+    if (!this.isSorted) misplaced.sort(([a], [b]) => this.timeOf(a) - this.timeOf(b));
+    this.isSorted = true;
+    for (let last = misplaced.at(-1); last && this.timeOf(last[0]) > newerThan; last = misplaced.at(-1)) {
+      this.place(...(misplaced.pop() as Arrival<T>));
+    }
+  }
+
+  private place(run: T, bytes: number, doubtful: boolean): void {
+    const { policy, budget } = this;
+    const isCovered = covers(policy, run.status);
+    const ancestor = this.needed.get(run.runId);
+    const keep = protectionOf(run) ?? (ancestor === undefined ? undefined : neededBy(ancestor));
+    if (keep || !isCovered) budget.fixedBytes += bytes;
+    if (!isCovered && run.status !== "running") return;
+    const byRank = limitByRank(policy, keep ? this.places : this.places++, this.now - this.timeOf(run));
+    if (!byRank && !policy.maxBytes) return;
+    const planned = { run, bytes, keep, limit: byRank ?? (bytes > budget.maxBytes ? "maxBytes" : undefined) };
+    this.queue.push(planned);
+    if (!keep) budget.addRemovable(planned, doubtful);
+  }
+
+  private warnIfUnreachable(): void {
+    const { isUnreachable, fixedBytes, maxBytes } = this.budget;
+    if (!isUnreachable || this.hasWarned) return;
+    this.hasWarned = true;
+    const cause = `the runs that must stay take ${fixedBytes} bytes or more, and maxBytes is ${maxBytes}`;
+    this.report.warn({ code: "LIMIT_UNREACHABLE", message: `${cause}, so it is applied to the other runs alone` });
   }
 }
 
-export type Limit = "maxKeep" | "maxAgeDays" | "maxBytes";
-
-/** A run that is past a limit. With `keep` it stays all the same. */
-export interface Selected {
-  readonly limit: Limit;
-  readonly keep?: Refusal;
-}
-
-/**
- * Returns a function to call once for each run, newest first, which tells whether the run is past `maxKeep` or
- * `maxAgeDays`. It takes one run at a time, so that the caller can stream them or pause between them.
- */
-export function planByRank(policy: Retention, now: number): (run: Candidate) => Selected | undefined {
+/** `rank` is the number of newer runs that use a place. */
+export function limitByRank(policy: Retention, rank: number, ageMs: number): Limit | undefined {
   const { maxKeep, maxAgeDays, minKeep = DEFAULT_MIN_KEEP } = policy;
-  let newer = 0;
-  return (run) => {
-    const covered = covers(policy, run.status);
-    if (!covered && run.status !== "running") return undefined;
-    const keep = protectionOf(run);
-    const rank = keep ? newer : newer++;
-    if (maxKeep && rank >= maxKeep) return { limit: "maxKeep", keep };
-    const old = maxAgeDays && rank >= minKeep && now - run.updatedAt > maxAgeDays * DAY_MS;
-    return old ? { limit: "maxAgeDays", keep } : undefined;
-  };
+  if (maxKeep && rank >= maxKeep) return "maxKeep";
+  return maxAgeDays && rank >= minKeep && ageMs > maxAgeDays * DAY_MS ? "maxAgeDays" : undefined;
 }

@@ -20,6 +20,8 @@ export interface Entry extends RunSummary {
   check: number | undefined;
   /** How much of the run's checkpoint log this entry reflects. Undefined if the run has no log. */
   logBytes: number | undefined;
+  /** The file was found in a folder, and no writer has put it into the index. Taskflow would never remove it. */
+  unlisted?: true;
 }
 
 const MAX_NOTE_LENGTH = 256;
@@ -86,6 +88,7 @@ export function parseEntry(value: unknown): Entry | undefined {
   if (relPath.slice(slash + 1) !== `${runId}.json` || !canLieIn(dir as FlowDir, runId)) return undefined;
   const entry = build(runId, shared(dir as FlowDir), value);
   if (entry && typeof check === "number") entry.check = check;
+  if (entry && value.unlisted === true) entry.unlisted = true;
   return entry;
 }
 
@@ -117,6 +120,7 @@ export function encodeEntry(entry: Entry): string {
     packageVersion,
   };
   for (const field of SUMMARY_FIELDS) line[field] = entry[field];
+  line.unlisted = entry.unlisted;
   line.check = entry.check;
   return JSON.stringify(line);
 }

@@ -149,7 +149,12 @@ function* check(state: IndexState, batch: [RunId, FlowDir[]][], earlier: Depth["
   return reads.length;
 
   function* readAfresh(id: RunId, dir: FlowDir, copies: Copy[] | undefined): Op<void> {
+    const before = view.table.entries.get(id);
     const read = yield* reread(state, id, copies ?? [], readAmong(id, copies));
+    const found = view.table.entries.get(id);
+    // Without an index to go by, the runs in flow folders count as listed, as after a rebuild by taskflow.
+    const wasPassedOver = !view.pending.has(id) && (view.reader.state === "ended" || found?.dir === FLAT);
+    if (found && (before ? before.unlisted : wasPassedOver)) found.unlisted = true;
     if (!read && !view.pending.has(id)) view.pending.set(id, { dir });
   }
 

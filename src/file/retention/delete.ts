@@ -1,6 +1,7 @@
 // Deleting a run, under its id's lock and its run locks:
 //
-// 1. Read it again. Keep it if it is not what was planned, is protected, or has a living owner.
+// 1. Read it again. Keep it if it is not what was planned, is protected, or has a living owner. A policy also keeps
+//    it if an ancestor is under way.
 // 2. Snapshot its folders, and keep it if a process uses one.
 // 3. Write a tombstone, and announce the deletion in the journal.
 // 4. Remove its older copies, and then rename its file into the lock's bin. This is the commit.
@@ -12,6 +13,7 @@
 import { quote, type RunId } from "../../core/index.js";
 import {
   changedSincePlan,
+  lineageOf,
   noSuchRun,
   protectionOf,
   type Refusal,
@@ -63,6 +65,7 @@ function isAsPlanned({ run, dir, stat }: Found, planned: Entry): boolean {
 export function* canDelete(
   store: Store,
   id: RunId,
+  { ancestors }: DeleteContext,
   { planned, force }: DeleteRequest,
 ): Op<Deletable | { refusal: Refusal }> {
   const claim = yield* claimOn(store, id);
@@ -87,21 +90,23 @@ export function* canDelete(
   if (target.damaged[0] && !force) return { refusal: refusal("damaged", describeDamage(target.damaged[0])) };
   if (!current) return target;
 
-  const { status, pinned } = current.run;
+  const lineage = lineageOf(current.run);
   const pid = workerOf(current.run);
   if (pid !== undefined && (yield* sys.probe(pid)).state !== "dead") {
     return { refusal: refusal("claimed", `its detached worker, pid ${pid}, is alive`) };
   }
   // Its owner is proven dead, and nobody has written it since.
   const abandoned = !planned && claim !== undefined && current.log?.state === "applied";
-  const protection = force ? undefined : protectionOf({ pinned, status: abandoned ? undefined : status });
+  const protection = force ? undefined : protectionOf(abandoned ? { pinned: lineage.pinned } : lineage);
   if (protection) return { refusal: protection };
-  return planned && !isAsPlanned(current, planned) ? { refusal: changedSincePlan() } : target;
+  if (planned && !isAsPlanned(current, planned)) return { refusal: changedSincePlan() };
+  const needed = planned && (yield* ancestors.whyNeeded(store, lineage));
+  return needed ? { refusal: needed } : target;
 }
 
 /** What `deleteLocked` would answer. It takes no lock and writes nothing. */
 export function* dryRunDelete(store: Store, id: RunId, deleting: DeleteContext, request: DeleteRequest): Op<Removal> {
-  const { refusal: own } = yield* canDelete(store, id, request);
+  const { refusal: own } = yield* canDelete(store, id, deleting, request);
   if (own) return own;
   return (
     (yield* inspectFolders(store, id, deleting, { lookOnly: true, force: request.force })).refusal ?? { removed: true }
@@ -111,11 +116,11 @@ export function* dryRunDelete(store: Store, id: RunId, deleting: DeleteContext, 
 /** `held` must be exclusive. The caller empties `pass.trash`. */
 export function* deleteLocked(held: ExclusiveRun, deleting: DeleteContext, request: DeleteRequest): Op<Removal> {
   const { store, id } = held;
-  let target = yield* canDelete(store, id, request);
+  let target = yield* canDelete(store, id, deleting, request);
   if (!target.refusal && target.hasClaim) {
     // An owner whose lease ran out may get one more checkpoint in before its log is closed.
     yield* admitWriter(held);
-    target = yield* canDelete(store, id, request);
+    target = yield* canDelete(store, id, deleting, request);
   }
   if (target.refusal) {
     // An announcement that is never confirmed makes every reader correct the entry that led us here.

@@ -15,6 +15,7 @@ import { ABSENT, failedWith, faultOf, isFault, type Op, succeeds, sys, tolerate 
 import { canRemove, NO_PROCESSES } from "../workspaces/can-remove.js";
 import { checkWorkspaces, type Inspection, removeSidecars } from "../workspaces/inspect.js";
 import { WORKSPACES, workspaceFolderOf } from "../workspaces/names.js";
+import { Ancestors } from "./ancestors.js";
 import type { Tombstone } from "./tombstone.js";
 import {
   atParent,
@@ -40,6 +41,7 @@ export const folderSegments = (id: RunId): PathSegments[] => [
 /** What the deletions of one pass share. */
 export class DeleteContext implements RetryOptions {
   readonly processes = new ProcessSnapshot();
+  readonly ancestors = new Ancestors();
   /** The items to remove from the trash once no lock is held. */
   readonly trash: string[] = [];
 

@@ -1,13 +1,13 @@
 // How much room runs take. Walking a workspace is slow, so the size of an ended run's folders is remembered.
 
 import { digest } from "../../core/data/hash.js";
-import { checkNotAborted, MIB } from "../../core/index.js";
+import { checkNotAborted, MIB, type RunId } from "../../core/index.js";
 import { DAY_MS } from "../../core/retention/policy.js";
 import { type Context, listRoot } from "../context.js";
 import { decodeRecord, encodeRecord, readLines, replaceFile, stampOf, withFile } from "../fs/index.js";
 import type { Entry } from "../index/entry.js";
 import { metaPath, type PathSegments, pathOf, runPath, tracePath } from "../layout.js";
-import { resourcePath, resourcesWhere } from "../resources.js";
+import { RESOURCES, resourcePath, resourcesWhere } from "../resources.js";
 import { all, faultOf, type Op, type Stat, sys, tolerate } from "../sys/index.js";
 import { folderSegments } from "./remove-resources.js";
 import { sizeUnder } from "./trash.js";
@@ -43,12 +43,16 @@ function* recall(store: Context, now: number): Op<Memory> {
 
 const bytesOf = (stat: Stat | undefined): number => (stat?.kind === "file" && stat.nlink <= 1 ? stat.size : 0);
 
-/** The bytes of each run with all that belongs to it. A folder that runs share counts for the first of them. */
+/**
+ * The bytes of each run with all that belongs to it. A folder that runs share counts for the first of them. `withWork`
+ * collects the runs that have a folder in which someone may work.
+ */
 export function* measureRuns(
   store: Context,
   runs: readonly Entry[],
   remember: boolean,
   signal?: AbortSignal,
+  withWork?: Set<RunId>,
 ): Op<number[]> {
   const now = yield* sys.now();
   const known = yield* recall(store, now);
@@ -67,6 +71,7 @@ export function* measureRuns(
     const fileBytes = stats.splice(0, files.length).reduce((sum, stat) => sum + bytesOf(stat), 0);
     const folders: PathSegments[] = own.filter((_, slot) => stats[slot]?.kind === "folder");
     if (folders.length === 0) return fileBytes;
+    if (folders.some((segments) => segments[1] !== RESOURCES.outputs.folder)) withWork?.add(runId);
     const print = digest(runId, updatedAt, ...stats.map(stampOf)).slice(0, 24);
     const remembered = status === "running" ? undefined : known.get(print);
     let [bytes, at] = remembered ?? [0, now];

@@ -1,7 +1,6 @@
 // What a write does once it has succeeded and its locks are released. None of it can fail the write.
 
 import { KIB, type RunId } from "../../core/index.js";
-import type { PolicyChoice } from "../../core/retention/policy.js";
 import { hasRunEnded } from "../../core/runs/run.js";
 import { listRoot, lockWait } from "../context.js";
 import type { Entry } from "../index/entry.js";
@@ -11,6 +10,7 @@ import { RunIndex, warnNotWritten } from "../index/run-index.js";
 import { indexPath } from "../layout.js";
 import { isBusy } from "../lock/index.js";
 import { sweepIfDue } from "../retention/sweep/in-save.js";
+import type { PolicyChoice } from "../retention/sweep/sweep.js";
 import type { Store } from "../store.js";
 import { faultOf, type Op, sys, tolerate, UNREADABLE } from "../sys/index.js";
 import { releaseAfterEnd } from "../workspaces/scratch.js";

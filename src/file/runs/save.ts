@@ -1,7 +1,6 @@
 import { warnOfLoss } from "../../core/data/encode.js";
 import { isFiniteNumber } from "../../core/data/json.js";
 import { type RunId, runNotFound, type WaitOptions } from "../../core/index.js";
-import type { PolicyChoice } from "../../core/retention/policy.js";
 import { type EncodedRun, encodeRun, GIVEN_RUN, restamp } from "../../core/runs/encode.js";
 import {
   applyChange,
@@ -11,7 +10,9 @@ import {
   type SaveRequest,
   type UpdateOptions,
 } from "../../core/runs/run.js";
+import { warnOfTimeUnit } from "../../core/runs/time-units.js";
 import { removeClaim, syncLiveFolder } from "../claims/claim-file.js";
+import type { PolicyChoice } from "../retention/sweep/sweep.js";
 import type { Store } from "../store.js";
 import { type Op, sys } from "../sys/index.js";
 import { type LockedRun, Relock } from "./locked-run.js";
@@ -71,6 +72,7 @@ export function* updateRun(
     const next = applyChange(current, change, yield* sys.now(), keepUpdatedAt);
     const relock = held.relockFor(next.flowName);
     if (relock) return relock;
+    warnOfTimeUnit(next, store.warn);
     const bytes = encodeRun(next, GIVEN_RUN, warnOfLoss(store.warn, id));
     const result = yield* writeRun(held, { run: next, bytes }, { was });
     // A dead owner's run that is still running keeps its nameless claim, by which recovery finds it.

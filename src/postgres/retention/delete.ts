@@ -5,6 +5,7 @@ import { quote, type RunId } from "../../core/index.js";
 import type { DeleteOptions } from "../../core/retention/policy.js";
 import {
   changedSincePlan,
+  lineageOf,
   noSuchRun,
   protectionOf,
   type Refusal,
@@ -14,6 +15,7 @@ import {
 import type { Sql } from "../connection/connection.js";
 import { IS_HELD } from "../connection/sql-text.js";
 import { type Store, withRunLocked } from "../store.js";
+import { whyNeeded } from "./ancestors.js";
 
 export interface Target {
   readonly runId: RunId;
@@ -33,7 +35,9 @@ function whyKept({ runId, planned, force }: Target, state: State | undefined): R
   if (!summary) return refusal("damaged", "its row is damaged, so it may be pinned");
   // Its owner's lease has run out, and nobody has written it since.
   const abandoned = planned === undefined && fence !== null;
-  const protection = protectionOf({ pinned: summary.pinned, status: abandoned ? undefined : status });
+  const protection = protectionOf(
+    abandoned ? lineageOf({ pinned: summary.pinned }) : lineageOf({ ...summary, status }),
+  );
   return protection ?? (planned === undefined || planned === changed ? undefined : changedSincePlan());
 }
 
@@ -47,7 +51,10 @@ export async function whyEachKept(sql: Sql, schema: string, targets: readonly Ta
     [ids],
   );
   const states = new Map(rows.map((row) => [row[0], row]));
-  return targets.map((target) => whyKept(target, states.get(target.runId)));
+  const planned = targets.flatMap(({ runId, planned }) => (planned === undefined ? [] : runId));
+  const parents = planned.map((id) => [id, parseRecord(states.get(id)?.[2] ?? "")?.parentRunId] as const);
+  const needed = await whyNeeded(sql, schema, parents);
+  return targets.map((target) => whyKept(target, states.get(target.runId)) ?? needed.get(target.runId));
 }
 
 export async function removeRuns(sql: Sql, schema: string, ids: readonly RunId[]): Promise<void> {

@@ -14,20 +14,22 @@ import {
 import { PrunePlan } from "../../core/retention/prune-plan.js";
 import { type Refusal, refusal } from "../../core/retention/refusals.js";
 import { EVERY_RUN } from "../../core/runs/query.js";
+import { secondsRange } from "../../core/runs/time-units.js";
 import type { Sql } from "../connection/connection.js";
 import type { Database } from "../connection/database.js";
-import { NOW } from "../connection/sql-text.js";
+import { IS_HELD, NOW } from "../connection/sql-text.js";
 import { REMOVALS_KEPT_MS } from "../runs/feed.js";
 import { eachBatch } from "../runs/list.js";
 import { bytesOfRun, decodeSummary, SUMMARY_COLUMNS, type SummaryRow } from "../runs/rows.js";
 import type { Store } from "../store.js";
+import { neededRuns } from "./ancestors.js";
 import { getRetention } from "./config.js";
 import { announceRemoval, removeRuns, type Target, whyEachKept } from "./delete.js";
 
 const BATCH_RUNS = 256;
 const LOCKED = refusal("locked", "another transaction was writing it");
 
-type Planned = Target & Candidate;
+type Listed = Target & Candidate;
 
 export interface SweepOptions extends PruneOptions {
   /** The run whose write began this pass. It stays. */
@@ -60,21 +62,34 @@ export class Sweep {
     return this.result;
   }
 
-  private plan(): Promise<PrunePlan<Planned>> {
-    const { policy, schema } = this;
-    return this.store.db.snapshot(this.wait, async (sql) => {
-      const plan = new PrunePlan<Planned>(policy, await serverTime(sql));
-      await eachBatch(sql, schema, EVERY_RUN, `, changed, ${policy.maxBytes ? bytesOfRun(schema) : 0}`, (rows) => {
-        for (const row of rows)
-          plan.add({ ...decodeSummary(row), runId: row[0] as RunId, planned: row[5] as string }, Number(row[6]));
-      });
+  private plan(): Promise<PrunePlan<Listed>> {
+    const { policy, schema, store, options, result } = this;
+    return store.db.snapshot(this.wait, async (sql) => {
+      const now = await serverTime(sql);
+      const report = { ...options, result, warn: store.db.settings.warn };
+      const plan = new PrunePlan<Listed>(policy, now, await neededRuns(sql, schema), report);
+      const leased = new Set((await sql(`SELECT run_id FROM ${schema}.leases WHERE ${IS_HELD}`)).flat());
+      const columns = `, changed, ${policy.maxBytes ? bytesOfRun(schema) : 0}`;
+      const seconds = secondsRange(now);
+      for (const range of [seconds, { since: seconds.until }, { until: seconds.since }]) {
+        await eachBatch(sql, schema, { ...EVERY_RUN, ...range }, columns, (rows) => {
+          for (const row of rows) {
+            const run = { ...decodeSummary(row), runId: row[0] as RunId, planned: row[5] as string };
+            plan.add(run, Number(row[6]), leased.has(run.runId));
+          }
+        });
+      }
+      plan.endAdding();
+      for (const doubt of plan.doubts()) {
+        const [keep] = await whyEachKept(sql, schema, [doubt.run], false);
+        if (keep) plan.mustStay(doubt, keep);
+      }
       return plan;
     });
   }
 
-  private async carryOut(plan: PrunePlan<Planned>): Promise<void> {
-    const { store, options, result } = this;
-    const report = { ...options, result, warn: store.db.settings.warn };
+  private async carryOut(plan: PrunePlan<Listed>): Promise<void> {
+    const { store, options } = this;
     for (
       let batch = plan.next(BATCH_RUNS, options.saving);
       batch.length > 0;
@@ -85,7 +100,7 @@ export class Sweep {
       for (const expired of batch) {
         const kept = expired.keep ?? refusals.get(expired.run.runId);
         if (!kept && !options.dryRun) announceRemoval(store, expired.run.runId);
-        plan.record(expired, kept, report);
+        plan.record(expired, kept);
       }
     }
   }

@@ -4,6 +4,7 @@ import { warnOfLoss } from "../../core/data/encode.js";
 import { type RunId, runNotFound, type WaitOptions } from "../../core/index.js";
 import { GIVEN_RUN } from "../../core/runs/encode.js";
 import { applyChange, type CheckedRun, type SaveRequest, type UpdateOptions } from "../../core/runs/run.js";
+import { warnOfTimeUnit } from "../../core/runs/time-units.js";
 import { inTurn, readRun, type Store, withRunLocked, writeRun } from "../store.js";
 import { encodeRow } from "./rows.js";
 
@@ -37,6 +38,7 @@ export async function updateRun(
     const current = await readRun(db, sql, id);
     if (!current) throw runNotFound(id);
     const next = applyChange(current, change, Date.now(), keepUpdatedAt);
+    warnOfTimeUnit(next, db.settings.warn);
     const row = encodeRow(next, GIVEN_RUN, warnOfLoss(db.settings.warn, id));
     // A dead owner's run that is still running keeps its lease, by which recovery finds it.
     return writeRun(db, sql, row, { keepUpdatedAt, keepLease: next.status === "running" });

@@ -59,6 +59,18 @@ test.each([
   expect(await made.remove({ force: true })).toEqual(REMOVED);
 });
 
+test("unsaved work that is over maxBytes costs no older run, however it is spread", async () => {
+  const { store, repo, ws } = await withWorktree();
+  await store.saveRun(aRun("other"));
+  for (const folder of [ws, await store.workspaceDir("other", "w", { worktreeOf: repo })]) {
+    put(path.join(folder, "build.bin"), Buffer.alloc(60_000));
+  }
+  await store.saveRun(aRun("history", { updatedAt: 1 }), { keepUpdatedAt: true });
+  const { removed, kept } = await store.prune({ policy: { maxBytes: 100_000 } });
+  expect([removed, kept.map(({ reason }) => reason)]).toEqual([[], ["uncommitted", "uncommitted"]]);
+  expect(store.warnings).toMatchObject([{ code: "LIMIT_UNREACHABLE" }]);
+});
+
 test("ignored files do not keep a worktree, and commits that no branch has outlive it under a ref", async () => {
   const { repo, ws, remove } = await withWorktree({ repo: newRepository({ ".gitignore": "out\n" }) });
   put(path.join(ws, "out", "built"), "x");

@@ -1,14 +1,14 @@
 // The pass that a save makes now and then. Nothing in it can fail the save.
 
 import { isStoreError, type RunId } from "../../../core/index.js";
-import { isActive, type PolicyChoice, type Retention } from "../../../core/retention/policy.js";
+import { isActive, type Retention } from "../../../core/retention/policy.js";
 import { stampOf } from "../../fs/index.js";
 import type { Store } from "../../store.js";
 import { type Fault, faultOf, isFault, type Op, sys } from "../../sys/index.js";
 import { configPath, getRetention } from "../config.js";
 import { isRecent, isThrottled, openThrottle, takeTurn } from "../throttle.js";
 import { runSteps } from "./steps.js";
-import { Sweep } from "./sweep.js";
+import { type PolicyChoice, Sweep } from "./sweep.js";
 
 interface Stored {
   readonly stamp: string;

@@ -1,65 +1,62 @@
 // The steps that follow the policy: removing runs, and removing the outputs of runs that stay.
 
-import { checkNotAborted, keyOf, quote, SMALL_STORE_RUNS } from "../../../core/index.js";
+import { checkNotAborted, keyOf, quote, type RunId } from "../../../core/index.js";
 import { outputsHaveExpired, removesRuns } from "../../../core/retention/policy.js";
 import { PrunePlan } from "../../../core/retention/prune-plan.js";
 import { type Removal, refusal } from "../../../core/retention/refusals.js";
+import { inMilliseconds } from "../../../core/runs/time-units.js";
 import type { Entry } from "../../index/entry.js";
 import { STRIDE } from "../../index/order.js";
 import { isBusy } from "../../lock/index.js";
 import { metaNames, visitAll } from "../../names.js";
 import { RESOURCES, resourceSegments } from "../../resources.js";
-import type { Store } from "../../store.js";
 import { isFault, type Op, sys } from "../../sys/index.js";
-import { canDelete } from "../delete.js";
+import { neededAmong } from "../ancestors.js";
+import { canDelete, dryRunDelete } from "../delete.js";
 import { moveResources } from "../remove-resources.js";
 import { measureRuns } from "../sizes.js";
-import { isRecent } from "../throttle.js";
 import { snapshotFolder } from "../trash.js";
 import type { Sweep } from "./sweep.js";
-
-/** The start of what a save had to leave undone. Planning anew for every 64 runs of a large store would be quadratic. */
-const backlogs = new WeakMap<Store, PrunePlan<Entry>>();
-const MAX_BACKLOG = 4096;
 
 export function* removeExpiredRuns(sweep: Sweep): Op<void> {
   const { store, policy, settings } = sweep;
   if (!removesRuns(policy)) return;
   const runs = yield* sweep.runs();
-  const sizes = policy.maxBytes ? yield* measureRuns(store, runs, !settings.dryRun, sweep.signal) : [];
-  const plan = new PrunePlan<Entry>(policy, yield* sys.now());
-  yield* visitAll(runs.entries(), ([slot, run]) => plan.add(run, sizes[slot] ?? 0));
-  yield* carryOut(sweep, plan, runs.length > SMALL_STORE_RUNS);
+  const withWork = new Set<RunId>();
+  const sizes = policy.maxBytes ? yield* measureRuns(store, runs, !settings.dryRun, sweep.signal, withWork) : [];
+  const now = yield* sys.now();
+  const report = { ...settings, result: sweep.result, warn: store.warn };
+  const plan = new PrunePlan<Entry>(policy, now, yield* neededAmong(runs), report);
+  for (const inSeconds of [true, false]) {
+    yield* visitAll(runs.entries(), ([slot, run]) => {
+      if (inMilliseconds(run.updatedAt, now) > run.updatedAt !== inSeconds || policy.spares?.(run)) return;
+      plan.add(run, sizes[slot] ?? 0, withWork.has(run.runId) || run.logBytes !== undefined);
+    });
+  }
+  plan.endAdding();
+  for (const doubt of plan.doubts()) {
+    const removal = yield* tried(sweep, doubt.run, dryRunDelete(store, doubt.run.runId, sweep, { planned: doubt.run }));
+    if (!removal.removed) plan.mustStay(doubt, removal);
+  }
+  yield* carryOut(sweep, plan);
 }
 
-export function* resumeBacklog(sweep: Sweep): Op<void> {
-  const plan = backlogs.get(sweep.store);
-  backlogs.delete(sweep.store);
-  if (!plan || !sweep.inSave || JSON.stringify(plan.policy) !== JSON.stringify(sweep.policy)) return;
-  if (isRecent(plan.madeAt, yield* sys.now())) yield* carryOut(sweep, plan, true);
-}
-
-function* carryOut(sweep: Sweep, plan: PrunePlan<Entry>, keepsBacklog: boolean): Op<void> {
-  const { store, result, settings } = sweep;
-  const report = { ...settings, result, warn: store.warn };
+function* carryOut(sweep: Sweep, plan: PrunePlan<Entry>): Op<void> {
   for (let done = 1; ; done++) {
-    const [expired] = plan.next(1, settings.saving);
-    if (!expired) return;
-    if (!expired.keep && !sweep.mayDelete()) break;
-    const removal = expired.keep ?? (yield* remove(sweep, expired.run));
+    const [expired] = plan.next(1, sweep.settings.saving);
+    if (!expired || (!expired.keep && !sweep.mayDelete())) return;
+    const { run } = expired;
+    const removal = expired.keep ?? (yield* tried(sweep, run, sweep.deleteRun(run.runId, { planned: run })));
     if (removal.removed) sweep.deletionsLeft--;
-    plan.record(expired, removal.removed ? undefined : removal, report);
+    plan.record(expired, removal.removed ? undefined : removal);
     if (done % 1024 === 0) yield* sys.yieldToLoop();
   }
-  plan.truncate(MAX_BACKLOG);
-  if (keepsBacklog) backlogs.set(store, plan);
 }
 
 /** What is wrong with one run must not keep the others from being removed. */
-function* remove(sweep: Sweep, planned: Entry): Op<Removal> {
-  const { runId } = planned;
+function* tried(sweep: Sweep, { runId }: Entry, removing: Op<Removal>): Op<Removal> {
   try {
-    return yield* sweep.deleteRun(runId, { planned });
+    return yield* removing;
   } catch (error) {
     if (!isFault(error)) throw error;
     checkNotAborted(sweep.signal);
@@ -82,7 +79,7 @@ export function* removeExpiredOutputs(sweep: Sweep): Op<void> {
     if (!outputsHaveExpired(policy, planned, now) || !keys.has(keyOf(id)) || id === sweep.settings.saving) continue;
     if (!sweep.mayDelete()) return;
     const removing = sweep.locked(id, function* (held) {
-      const folder = (yield* canDelete(store, id, { planned })).refusal
+      const folder = (yield* canDelete(store, id, sweep, { planned })).refusal
         ? undefined
         : yield* snapshotFolder(store, resourceSegments("outputs", id));
       if (folder && (yield* moveResources(store, held.idLock, sweep, { files: [], folders: [folder] }))) {

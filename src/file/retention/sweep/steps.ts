@@ -20,7 +20,7 @@ import { forgetRemoved } from "../../workspaces/workspace.js";
 import { checkTransient, findTransients, isLock, uploadsAmong } from "../leftovers.js";
 import { runIdOfTombstone } from "../tombstone.js";
 import { clearOrphans } from "./orphans.js";
-import { removeExpiredOutputs, removeExpiredRuns, resumeBacklog } from "./runs.js";
+import { removeExpiredOutputs, removeExpiredRuns } from "./runs.js";
 import type { Sweep } from "./sweep.js";
 
 /**
@@ -28,7 +28,6 @@ import type { Sweep } from "./sweep.js";
  * thing in `sweep.tidy`. What frees room comes before `removeExpiredRuns`, so that `maxBytes` does not count it.
  */
 const STEPS: readonly ((sweep: Sweep) => Op<void>)[] = [
-  resumeBacklog,
   clearLeftovers,
   finishDeletions,
   clearOrphans,

@@ -9,8 +9,8 @@ import {
   type PruneResult,
   type Retention,
 } from "../../../core/retention/policy.js";
-import { planByRank } from "../../../core/retention/prune-plan.js";
-import type { Removal } from "../../../core/retention/refusals.js";
+import { limitByRank } from "../../../core/retention/prune-plan.js";
+import { protectionOf, type Removal } from "../../../core/retention/refusals.js";
 import { EVERY_RUN } from "../../../core/runs/query.js";
 import { describes, type Entry } from "../../index/entry.js";
 import { RunIndex } from "../../index/run-index.js";
@@ -35,8 +35,16 @@ const SAVE_WAIT_MS = 250;
 const PRUNE_WAIT_MS = 1000;
 const SAVE_SAMPLE = 128;
 
+export interface SweepPolicy extends Retention {
+  /** Runs that the limits neither count nor remove. */
+  readonly spares?: (run: Entry) => boolean;
+}
+
+/** Makes the policy to follow from the stored one. */
+export type PolicyChoice = (stored: Retention | undefined) => SweepPolicy | undefined;
+
 export interface SweepSettings {
-  readonly policy?: Retention;
+  readonly policy?: SweepPolicy;
   /** The run whose save makes this pass. Missing in a pass that was asked for. */
   readonly saving?: RunId;
   readonly dryRun?: boolean;
@@ -47,7 +55,7 @@ export interface SweepSettings {
 }
 
 export class Sweep extends DeleteContext {
-  readonly policy: Retention;
+  readonly policy: SweepPolicy;
   readonly inSave: boolean;
   readonly result: PruneResult = { removed: [], kept: [] };
   /** The folders that may have become empty. */
@@ -163,16 +171,19 @@ export class Sweep extends DeleteContext {
   }
 }
 
-/** The newest runs, by which the others are outranked. None if the policy selects no run. */
-function* newestKept(runs: readonly Entry[], policy: Retention): Op<Entry[]> {
+/** The newest runs, among which are all that outrank the others. None if the policy selects no run. */
+function* newestKept(runs: readonly Entry[], policy: SweepPolicy): Op<Entry[]> {
   const wanted = Math.max(policy.maxKeep ?? 0, policy.minKeep ?? DEFAULT_MIN_KEEP);
-  const rank = planByRank(policy, yield* sys.now());
+  const now = yield* sys.now();
   const kept: Entry[] = [];
-  let selectsAny = false;
+  let [rank, surePlaces, selectsAny] = [0, 0, false];
   yield* visitAll(runs, (run) => {
-    if (kept.length < wanted && covers(policy, run.status) && !run.pinned) kept.push(run);
-    const selected = rank(run);
-    selectsAny ||= selected !== undefined && !selected.keep;
+    if (!covers(policy, run.status) || protectionOf(run) || policy.spares?.(run)) return;
+    selectsAny ||= limitByRank(policy, rank++, now - run.updatedAt) !== undefined;
+    if (surePlaces >= wanted) return;
+    kept.push(run);
+    // A child may turn out to use no place.
+    if (run.parentRunId === undefined) surePlaces++;
   });
   return selectsAny ? kept : [];
 }
