@@ -8,7 +8,7 @@ const SLOW = [
   "test/**/*.slow.test.js",
   "test/file/lock/processes.test.js",
   "test/file/retention/unprivileged.test.js",
-  "test/file/workspaces/worktree.test.js",
+  "test/file/workspaces/{worktree,checkout,submodules,relink}.test.js",
   "test/taskflow/crash.test.js",
   "test/taskflow/surface.test.js",
 ];

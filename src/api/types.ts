@@ -169,8 +169,14 @@ export interface FileRunStoreSync<R extends Run = Run>
 }
 
 export interface WorkspaceOptions extends WaitOptions {
-  /** A folder in a git repository. The workspace is made a worktree of it, detached at its HEAD. */
+  /** A folder in a git repository. The workspace is made a worktree of it, by default detached at its HEAD. */
   worktreeOf?: string;
+  /** The branch, tag or commit that a new worktree starts at. */
+  ref?: string;
+  /** The branch that the worktree is on. A new one starts at `ref`, and one that exists is taken as it is. */
+  branch?: string;
+  /** Lets git run its filters and hooks and use the network, as Git LFS and partial clones need. */
+  trusted?: boolean;
   /** Other runs that are to have the same workspace under this name. If one of them has it already, this run joins. */
   shareWith?: string | readonly string[];
 }

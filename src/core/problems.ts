@@ -1,6 +1,7 @@
 /** What `verify` can find and `onWarning` can report. */
 export type ProblemCode =
   | "ABANDONED_RUN"
+  | "BROKEN_WORKTREE"
   | "CONFIG_INVALID"
   | "DAMAGED_RECORD"
   | "DAMAGED_RUN"

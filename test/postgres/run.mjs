@@ -16,6 +16,6 @@ const pooled = [path.join("test", "postgres", "with-pooler.mjs"), process.execPa
 process.exitCode ||= await withServer(process.execPath, [
   ...pooled,
   "-t",
-  "openPostgresStore",
+  "openPostgresStore|every store",
   ...process.argv.slice(2),
 ]);

@@ -1,7 +1,6 @@
 // How each system call is made on Node. Both drivers work from these two tables, and add only how they wait.
 
 import fs from "node:fs";
-import { parse } from "node:path";
 import { monotonic, realNow } from "../../core/async/clock.js";
 import { KIB } from "../../core/index.js";
 import {
@@ -16,8 +15,9 @@ import {
   SysError,
   sys,
 } from "../sys/index.js";
+import { runGit } from "./git.js";
 import { agentDir, hasProc } from "./identity.js";
-import { ask, errnoOf, fromCallback, fsFunctions, IS_WINDOWS, isAbsence, runProgram } from "./native.js";
+import { ask, errnoOf, fromCallback, fsFunctions, IS_WINDOWS, isAbsence } from "./native.js";
 import { identifyProcess, probeProcess } from "./probe.js";
 import { listProcesses, processMark, signal } from "./processes.js";
 import { testFiles } from "./test-files.js";
@@ -112,9 +112,6 @@ function describeFolder(path: string, stats: fs.BigIntStats, fd?: number, mount 
   return { path, fd, dev: `${dev}`, ino: `${ino}`, born, mount: `${dev}${mount}` };
 }
 
-/** These say where git and the user's own settings are. Any other could redirect it, as inside a git hook. */
-const INHERITED = /^(?!GIT_)|^GIT_(EXEC_PATH|CONFIG_(GLOBAL|SYSTEM|NOSYSTEM))$/i;
-
 type Table<N extends keyof Calls> = {
   [Name in N]: (...args: Parameters<Calls[Name]>) => Native<ReturnType<Calls[Name]>> | Op<ReturnType<Calls[Name]>>;
 };
@@ -199,13 +196,7 @@ const IO_CALLS: Table<Exclude<keyof Calls, Scheduling | Instant>> = {
 
   identify: identifyProcess,
   processes: listProcesses,
-  git(args, timeout) {
-    const inherited = Object.entries(process.env).filter(([name]) => INHERITED.test(name));
-    // A partial clone would fetch what it lacks, through programs that its configuration names.
-    const env = { ...Object.fromEntries(inherited), GIT_ALLOW_PROTOCOL: "", GIT_NO_LAZY_FETCH: "1", LC_ALL: "C" };
-    // The search for a program can include the working directory, which must therefore not be a workspace.
-    return runProgram("git", args, { cwd: parse(process.execPath).root, env, timeout });
-  },
+  git: runGit,
 };
 
 const RANDOM_BYTES = 12;

@@ -163,8 +163,8 @@ export interface Calls {
   processMark(): string;
   /** Signals one process, never a group. Refuses pid 1 and this process. */
   signal(pid: number, name: "SIGTERM" | "SIGKILL"): void;
-  /** Runs git with no shell, no input, no network, and none of the variables that would point it at a repository. */
-  git(args: readonly string[], timeoutMs: number): Exit;
+  /** Runs git with no shell, no input, no variable that points it at a repository, and no network unless `trusted`. */
+  git(args: readonly string[], timeoutMs: number, trusted: boolean): Exit;
   /** Taskflow's per-user folder, read afresh at each call. */
   agentDir(): string;
 

@@ -11,6 +11,7 @@ import { checkLayout, checkOwnLayout } from "./layout.js";
 import { checkLeftovers, checkOrphans, checkSpaces } from "./leftovers.js";
 import { checkCancels, checkClaims, checkConfig, checkSidecars, isFormatKnown } from "./records.js";
 import { checkRuns, checkTraces } from "./runs.js";
+import { checkWorktrees } from "./worktrees.js";
 
 /** In the order in which their findings are mended. The index comes last, because other repairs change runs. */
 const CHECKS: readonly ((audit: Audit) => Op<void>)[] = [
@@ -26,6 +27,7 @@ const CHECKS: readonly ((audit: Audit) => Op<void>)[] = [
   checkTraces,
   checkOrphans,
   checkSpaces,
+  checkWorktrees,
   checkIndex,
 ];
 

@@ -1,14 +1,14 @@
 // What deleting a run needs to know of its scratch folder, its workspaces and its processes.
 
 import { basename } from "node:path";
-import type { RunId } from "../../core/index.js";
+import { quote, type RunId } from "../../core/index.js";
 import type { Refusal } from "../../core/retention/refusals.js";
 import type { Context } from "../context.js";
 import { inside, namesIn, withFolder } from "../fs/index.js";
 import type { ProcessSnapshot } from "../process/snapshot.js";
 import { resourceSegments } from "../resources.js";
 import { atParent, type FolderSnapshot, snapshotFolder } from "../retention/trash.js";
-import type { Op } from "../sys/index.js";
+import { faultOf, type Op } from "../sys/index.js";
 import { type Candidate, canRemove } from "./can-remove.js";
 import {
   collidingRun,
@@ -20,9 +20,12 @@ import {
   sharingOf,
 } from "./holders.js";
 import { WORKSPACES, type Workspace, workspaceFolderOf, workspaceSegments } from "./names.js";
+import { type Located, locateWorktree, RELINK_ADVICE, relink } from "./relink.js";
 import { removeIfEmpty } from "./sidecars.js";
 import { checkTracked, forgetTracked, readTracked } from "./tracked.js";
-import { forgetWorktree, readWorktree, workIn } from "./worktree.js";
+import { unknownWork, workIn } from "./unsaved-work.js";
+import { forgetWorktree } from "./worktree.js";
+import { readWorktree } from "./worktree-record.js";
 
 export type WorkspaceCheck =
   { readonly refusal: Refusal } | { readonly refusal?: undefined; folders: FolderSnapshot[] };
@@ -46,11 +49,24 @@ export function* asCandidate(
   workspace: Workspace,
   folder: FolderSnapshot,
   { other, isMarkedWorktree }: Sharing,
-  force?: boolean,
+  { force, lookOnly }: Inspection,
 ): Op<Candidate> {
-  if (other !== undefined || force) return { ...folder, sharedWith: other };
-  const worktree = yield* readWorktree(store, workspace);
-  return worktree || isMarkedWorktree ? { ...folder, work: yield* workIn(worktree, folder.path) } : folder;
+  if (other !== undefined) return { ...folder, sharedWith: other };
+  const record = yield* readWorktree(store, workspace);
+  if (!record && !isMarkedWorktree) return folder;
+  let located: Located | undefined;
+  function* locate(): Op<void> {
+    located = yield* locateWorktree(store, workspace, folder.realPath);
+    // Once the folder is gone, only an up-to-date record leads to git's entry and the commits in it.
+    if (located?.moved && !lookOnly) yield* relink(store, workspace, located);
+  }
+  const fault = yield* faultOf(locate());
+  if (force || record?.ready === false) return folder;
+  if (located && !fault) return { ...folder, work: yield* workIn(located, folder.path) };
+  const cause = record
+    ? `the repository ${quote(record.commonDir)} no longer lists it`
+    : "this user has no record of its repository";
+  return { ...folder, work: unknownWork(folder.path, fault?.message ?? `${cause}; ${RELINK_ADVICE}`) };
 }
 
 /** Asks `canRemove` about each. Processes are listed last, because asking git takes time. */
@@ -94,7 +110,7 @@ export function* checkWorkspaces(
     if (!folder) continue;
     const sharing = yield* sharingOf(store, workspace, id, collision);
     if (sharing.other === undefined) {
-      candidates.push(yield* asCandidate(store, workspace, folder, sharing, inspection.force));
+      candidates.push(yield* asCandidate(store, workspace, folder, sharing, inspection));
       folders.push(folder);
     } else if (workspace.maker === id) takesSegment = false;
   }

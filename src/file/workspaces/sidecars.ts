@@ -26,16 +26,17 @@ function* read(path: string): Op<Fields | undefined> {
 }
 
 /** The stage has a fixed name, so what a crash leaves goes with the next change. */
-function* write({ durable }: Context, path: string, fields: object, permissions?: number): Op<void> {
+export function* writeStaged({ durable }: Context, path: string, bytes: Buffer, permissions?: number): Op<void> {
   yield* removeFile(path + SIDECAR_STAGE);
-  yield* createFile(path + SIDECAR_STAGE, Buffer.from(`${JSON.stringify(fields, null, 2)}\n`), {
-    durable,
-    permissions,
-  });
+  yield* createFile(path + SIDECAR_STAGE, bytes, { durable, permissions });
   yield* rename(path + SIDECAR_STAGE, path);
   if (!durable) return;
   yield* syncFolder(dirname(path));
   yield* syncFolder(dirname(dirname(path)));
+}
+
+function write(store: Context, path: string, fields: object, permissions?: number): Op<void> {
+  return writeStaged(store, path, Buffer.from(`${JSON.stringify(fields, null, 2)}\n`), permissions);
 }
 
 function* remove(path: string): Op<void> {
@@ -93,9 +94,28 @@ export function* writePrivate(store: Context, name: string, fields: object): Op<
 
 export function* removePrivate(store: Context, name: string): Op<void> {
   const folder = yield* privateFolder(store);
-  if (yield* flawedFolder(folder)) return;
-  yield* remove(folder + sep + name);
-  yield* removeIfEmpty(folder);
+  if (!(yield* flawedFolder(folder))) yield* removePrivateFile(folder + sep + name);
+}
+
+export function* removePrivateFile(file: string): Op<void> {
+  yield* remove(file);
+  yield* removeIfEmpty(dirname(file));
+}
+
+/**
+ * The records of this name that other stores have left behind by moving: the real path in their field `path` is real no
+ * longer. The caller must find out whether one of them is this store's.
+ */
+export function* readStranded(store: Context, name: string): Op<{ fields: Fields; file: string }[]> {
+  const parent = dirname(yield* privateFolder(store));
+  const stranded: { fields: Fields; file: string }[] = [];
+  for (const folder of (yield* tolerate(OUT_OF_REACH, sys.subfolders(parent))) ?? []) {
+    const file = resolve(parent, folder, name);
+    const fields = (yield* flawedFolder(dirname(file))) ? undefined : yield* read(file);
+    if (typeof fields?.path !== "string") continue;
+    if ((yield* tolerate(OUT_OF_REACH, sys.realpath(fields.path))) !== fields.path) stranded.push({ fields, file });
+  }
+  return stranded;
 }
 
 export function removeIfEmpty(folder: string): Op<void> {

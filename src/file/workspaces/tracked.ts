@@ -15,7 +15,16 @@ import { findDescendants, type Member, type ProcessTree } from "../process/tree.
 import { resourcePath } from "../resources.js";
 import { type Identity, type Op, type Probe, sys } from "../sys/index.js";
 import { type FolderPaths, type LiveProcesses, uses } from "./can-remove.js";
-import { readPrivate, readSidecar, removePrivate, writePrivate, writeSidecar } from "./sidecars.js";
+import {
+  type Fields,
+  readPrivate,
+  readSidecar,
+  readStranded,
+  removePrivate,
+  removePrivateFile,
+  writePrivate,
+  writeSidecar,
+} from "./sidecars.js";
 
 /** One user's processes among one set of pids. */
 interface Tracker extends Pick<Identity, "host" | "boot" | "bootedAt" | "pidNamespace"> {
@@ -34,6 +43,8 @@ export interface Tracked {
   readonly keepers?: readonly Tracker[];
   /** Whether either file has entries from before a restart, or a flaw. */
   readonly outdated: boolean;
+  /** The record's file, if it is filed under an earlier path of the store. */
+  readonly strandedAt?: string;
 }
 
 const recordName = (id: RunId): string => `${keyOf(id)}.processes.json`;
@@ -50,6 +61,15 @@ function isPrivateRecord(value: unknown): value is PrivateRecord {
   return isTracker(value) && "members" in value && Array.isArray(value.members) && value.members.every(isMember);
 }
 
+const rollsOf = (record?: Fields): PrivateRecord[] =>
+  Array.isArray(record?.rolls) ? record.rolls.filter(isPrivateRecord) : [];
+
+/** The marker's real path tells a store that was moved from a copy of it, which must not signal these processes. */
+function* writeRolls(store: Context, id: RunId, rolls: readonly PrivateRecord[]): Op<void> {
+  const path = resourcePath({ root: yield* sys.realpath(store.root) }, "tracked", id);
+  yield* writePrivate(store, recordName(id), { path, rolls });
+}
+
 const trackerHere = ({ host, boot, bootedAt, pidNamespace }: Identity, token: string): Tracker => ({
   token,
   host,
@@ -63,33 +83,36 @@ export function* readTracked(store: Context, id: RunId): Op<Tracked> {
   const where = (keeper: Tracker): Machine => machineOf(keeper, identity);
   const marker = yield* readSidecar(store, "tracked", id);
   const record = yield* readPrivate(store, recordName(id));
-  const rolls = Array.isArray(record?.rolls) ? record.rolls.filter(isPrivateRecord) : [];
   // A marker that cannot be understood stands for processes that may live until the next restart.
   const isSound = Array.isArray(marker?.keepers) && marker.keepers.every(isTracker);
   const keepers = isSound ? (marker?.keepers as Tracker[]) : marker && [trackerHere(identity, "unreadable")];
+  const stranded = (keepers && !record ? yield* readStranded(store, recordName(id)) : []).find(({ fields }) =>
+    rollsOf(fields).some((roll) => keepers?.some(({ token }) => token === roll.token)),
+  );
+  const rolls = rollsOf(record ?? stranded?.fields);
   return {
     own: rolls.find((roll) => where(roll) === "here"),
     others: rolls.filter((roll) => where(roll) === "elsewhere"),
     keepers: keepers?.filter((keeper) => where(keeper) !== "earlier-boot"),
     outdated: (marker && !isSound) || [...rolls, ...(keepers ?? [])].some((each) => where(each) === "earlier-boot"),
+    strandedAt: stranded?.file,
   };
 }
 
 function* saveMembers(store: Context, id: RunId, tracked: Tracked, members: readonly Member[]): Op<void> {
-  const { own, others, keepers = [], outdated } = tracked;
+  const { own, others, keepers = [], outdated, strandedAt } = tracked;
   const keeper = trackerHere((yield* sys.self()).identity, own?.token ?? (yield* sys.random()));
   const foreign = keepers.filter(({ token }) => token !== keeper.token);
-  const changed = outdated || JSON.stringify(members) !== JSON.stringify(own?.members ?? []);
+  const changed = outdated || strandedAt || JSON.stringify(members) !== JSON.stringify(own?.members ?? []);
   if (members.length > 0) {
-    if (changed) yield* writePrivate(store, recordName(id), { rolls: [...others, { ...keeper, members }] });
+    if (changed) yield* writeRolls(store, id, [...others, { ...keeper, members }]);
     const isMarked = foreign.length < keepers.length && !outdated;
     if (!isMarked) yield* writeSidecar(store, "tracked", id, { keepers: [...foreign, keeper] });
   } else if (changed) {
     yield* writeSidecar(store, "tracked", id, foreign.length > 0 ? { keepers: foreign } : undefined);
-    yield* others.length > 0
-      ? writePrivate(store, recordName(id), { rolls: others })
-      : removePrivate(store, recordName(id));
+    yield* others.length > 0 ? writeRolls(store, id, others) : removePrivate(store, recordName(id));
   }
+  if (strandedAt) yield* removePrivateFile(strandedAt);
 }
 
 function* findTree(

@@ -20,6 +20,8 @@ import { ignoreWorkspaces } from "../gitignore.js";
 import { ProcessSnapshot } from "../process/snapshot.js";
 import { emptyTrash, type FolderSnapshot, moveToTrash, type RetryOptions, saysInUse } from "../retention/trash.js";
 import { faultOf, isFault, type Op, succeeds, sys } from "../sys/index.js";
+import { chomp, gitIn } from "./git.js";
+import { entryOf } from "./git-links.js";
 import {
   addHolder,
   addToListed,
@@ -32,7 +34,9 @@ import {
 } from "./holders.js";
 import { asCandidate, snapshotExactly, whyFoldersStay } from "./inspect.js";
 import { WORKSPACES, type Workspace, workspaceSegments } from "./names.js";
-import { addWorktree, forgetWorktree, type Repository, readWorktree } from "./worktree.js";
+import { ensureLinked } from "./relink.js";
+import { addWorktree, forgetWorktree, type Repository } from "./worktree.js";
+import { readWorktree, type Worktree, writeWorktree } from "./worktree-record.js";
 
 export const workspacePath = (store: Context, workspace: Workspace): string =>
   join(store.root, ...workspaceSegments(workspace));
@@ -78,7 +82,7 @@ export function* trashWorkspace(
   const folder = yield* snapshotExactly(store, workspaceSegments(workspace));
   if (!folder) return [];
   const standing = yield* sharingOf(store, workspace, id, yield* collidingRun(store, id));
-  const candidate = yield* asCandidate(store, workspace, folder, standing, options.force);
+  const candidate = yield* asCandidate(store, workspace, folder, standing, options);
   return (
     (yield* whyFoldersStay(store, id, [candidate], new ProcessSnapshot(), options)) ??
     (yield* trashFolder(store, folder, options))
@@ -116,6 +120,22 @@ function* makeFolder(store: Context, id: RunId, workspace: Workspace): Op<Folder
   throw kind === "folder" ? conflict(path, "cannot be told apart from another on this disk") : notAFolder(path);
 }
 
+function* reuseWorktree(store: Context, workspace: Workspace, known: Worktree, wanted: Repository): Op<void> {
+  const path = workspacePath(store, workspace);
+  if (known.commonDir !== wanted.commonDir) {
+    throw conflict(path, `is a worktree of another repository, ${quote(known.commonDir)}`);
+  }
+  const { branch, trusted = known.trusted } = wanted;
+  if (branch !== undefined && branch !== known.branch) {
+    const gitDir = yield* entryOf(known);
+    const current = gitDir
+      ? chomp(yield* (yield* gitIn(known.path, { gitDir, trusted }))(["branch", "--show-current"]))
+      : "";
+    if (current.normalize() !== branch.normalize()) throw conflict(path, `is not on the branch ${quote(branch)}`);
+  }
+  if (trusted !== known.trusted) yield* writeWorktree(store, workspace, { ...known, trusted });
+}
+
 /** Returns the run's workspace of this name, and makes it if there is none. */
 export function* provideWorkspace(store: Context, id: RunId, name: string, repository?: Repository): Op<Workspace> {
   let workspace = yield* workspaceCalled(store, id, name);
@@ -134,13 +154,14 @@ export function* provideWorkspace(store: Context, id: RunId, name: string, repos
     yield* addToListed(store, id, workspace);
     yield* addHolder(store, workspace, id);
   }
-  if (!repository) return workspace;
-
-  const known = (yield* readWorktree(store, workspace))?.commonDir;
-  if (known !== undefined && known !== repository.commonDir) {
-    throw conflict(folder.path, `is a worktree of another repository, ${quote(known)}`);
+  if (isMarkedWorktree || (yield* readWorktree(store, workspace))) {
+    const known = yield* ensureLinked(store, workspace, folder.realPath, repository?.commonDir);
+    // Its record had been left behind by a move.
+    if (known?.ready === false) return yield* provideWorkspace(store, id, name, repository);
+    if (known && repository) yield* reuseWorktree(store, workspace, known, repository);
+    return workspace;
   }
-  if (known !== undefined || isMarkedWorktree) return workspace;
+  if (!repository) return workspace;
   if ((yield* namesIn(folder.path)).length > 0) throw conflict(folder.path, "is a plain folder with files in it");
   try {
     yield* addWorktree(store, workspace, folder.realPath, repository);

@@ -4,9 +4,8 @@
 // 2. Under each other run's lock, list it in that run's sidecar.
 // 3. Under the first lock again, add the others to its holders. This is the commit, which no deletion can overtake.
 
-import { resolve } from "node:path";
 import type { RemoveWorkspaceOptions, WorkspaceOptions } from "../../api/types.js";
-import { checkFlag, checkOptions, checkPath, quote, type RunId } from "../../core/index.js";
+import { checkFlag, checkOptions, quote, type RunId } from "../../core/index.js";
 import { type Removal, refusal } from "../../core/retention/refusals.js";
 import { emptyTrash } from "../retention/trash.js";
 import { requireRun, withExistingRun } from "../runs/existing.js";
@@ -17,7 +16,7 @@ import { snapshotExactly } from "./inspect.js";
 import { checkShareWith, checkWorkspaceName, type Workspace, workspaceSegments } from "./names.js";
 import { STOP_MS, stopProcesses } from "./processes.js";
 import { conflict, forgetRemoved, provideWorkspace, trashWorkspace, workspacePath } from "./workspace.js";
-import { findRepository } from "./worktree.js";
+import { checkWorktreeRequest, findRepository } from "./worktree.js";
 
 /** The path of the run's workspace of this name, if it has one. */
 function* existingPath(store: Store, id: RunId, name: string): Op<string | undefined> {
@@ -33,9 +32,8 @@ function* checkMayJoin(store: Store, id: RunId, name: string, path: string): Op<
 
 export function* workspaceDir(store: Store, id: RunId, given: unknown, options: WorkspaceOptions = {}): Op<string> {
   const name = checkWorkspaceName(given);
-  checkOptions(options, ["worktreeOf", "shareWith"]);
-  const { worktreeOf } = options;
-  const source = worktreeOf === undefined ? undefined : resolve(checkPath("worktreeOf", worktreeOf));
+  checkOptions(options, ["worktreeOf", "ref", "branch", "trusted", "shareWith"]);
+  const source = checkWorktreeRequest(options);
   const runs = [...new Set([id, ...checkShareWith(options.shareWith)])];
 
   let host = id;

@@ -1,19 +1,10 @@
 import fs from "node:fs";
 import path from "node:path";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
-import { git, newRepository, ownAgentDir, worktreesOf } from "../../support/children.js";
-import { aRun, put, tempDir } from "../../support/kit.js";
-import { asyncStore, BOTH, failureOf } from "../../support/stores.js";
-
-const REMOVED = { removed: true };
-
-async function withWorktree({ open = asyncStore, repo = newRepository(), name = "w" } = {}) {
-  const agent = ownAgentDir();
-  const store = await open();
-  await store.saveRun(aRun("job"));
-  const ws = await store.workspaceDir("job", name, { worktreeOf: repo });
-  return { agent, store, repo, ws, remove: (options) => store.removeWorkspace("job", name, options) };
-}
+import { git, newRepository, worktreesOf } from "../../support/children.js";
+import { put, tempDir } from "../../support/kit.js";
+import { BOTH, failureOf } from "../../support/stores.js";
+import { REMOVED, touch, tripwire, withWorktree } from "./kit.js";
 
 describe.each(BOTH)("%s", (_, open) => {
   test("a worktree is checked out once, and its removal leaves git and the agent folder as they were", async () => {
@@ -91,16 +82,6 @@ test("a worktree that was deleted by hand is made anew, and another's stale entr
   expect(await remove()).toEqual(REMOVED);
   expect(worktreesOf(repo)).toEqual([unplugged]);
 });
-
-/** A program that leaves a file when it is run. */
-function tripwire() {
-  const dir = tempDir();
-  const program = put(path.join(dir, "program"), `#!/bin/sh\ntouch "${dir}/ran"\ncat\n`);
-  fs.chmodSync(program, 0o755);
-  return { program, hasRun: () => fs.existsSync(path.join(dir, "ran")) };
-}
-
-const touch = (file) => fs.utimesSync(file, 1000, 1000);
 
 test("git runs no hook, filter or monitor, when making a worktree, judging it or removing it", async () => {
   const { program, hasRun } = tripwire();
