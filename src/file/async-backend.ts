@@ -1,10 +1,12 @@
 // What the file back end adds for `openStore`: streams, and waiting for other processes.
+
+import { tmpdir } from "node:os";
 import type { AsyncBackend, Topic } from "../api/backend.js";
 import { monotonic } from "../core/async/clock.js";
 import { runNotFound } from "../core/index.js";
 import { type Driver, fileBackend } from "./backend.js";
 import { ChangeNotifier, watchFile } from "./drivers/change-notifier.js";
-import { readAt } from "./fs/index.js";
+import { detach, readAt } from "./fs/index.js";
 import { IndexFeed } from "./index/feed.js";
 import { filesOf } from "./index/reread.js";
 import { metaPath, tracePath } from "./layout.js";
@@ -42,9 +44,10 @@ export function asyncFileBackend(store: Store, run: Driver<"async">["run"]): Asy
       };
     },
     async openOutput(id, name) {
-      const { file, stat } = await run(openOutputFile(store, id, name));
+      const opened = await run(openOutputFile(store, id, name));
+      const file = await run(detach(opened, tmpdir()));
       const read = (position: number, length: number) => run(readAt(file, position, length));
-      return { size: stat.size, read, close: () => run(sys.close(file)) };
+      return { size: opened.stat.size, read, close: () => run(sys.close(file)) };
     },
     pollOutput: (id, name, read) => run(pollOutput(store, id, name, read)),
     subscribe(topic, notify) {

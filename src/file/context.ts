@@ -47,6 +47,8 @@ export interface RootListing extends StatCache {
   readonly realDirs: ReadonlySet<FlowDir>;
   /** Whether `.runstore` is a real folder. */
   readonly hasMeta: boolean;
+  /** Whether the root is shared with its group. */
+  readonly isShared?: boolean;
   synced?: boolean;
 }
 
@@ -79,6 +81,7 @@ export function* listRoot(store: Context): Op<RootListing> {
     flowDirs,
     realDirs: new Set([...flowDirs, FLAT]),
     hasMeta: names.includes(META_FOLDER),
+    isShared: yield* sys.inheritAccess(store.root, stat),
     stat,
     firstSeenAt,
     settled,
@@ -95,6 +98,7 @@ export function* prepareToWrite(store: Context, beforeMaking?: () => Op<void>): 
     store.ancestorsSynced = false;
     store.syncedFolders.clear();
     yield* makeFolders(store.root);
+    if (!listing.exists) yield* listRoot(store);
     yield* ensureFolder(metaPath(store));
     listing = yield* listRoot(store);
   }
@@ -104,6 +108,12 @@ export function* prepareToWrite(store: Context, beforeMaking?: () => Op<void>): 
   }
   store.gitIgnored ||= yield* ignoreInGit(store);
   return listing;
+}
+
+/** Whether this user only visits the store, as root or a container does. Its owner could not write a visitor's files. */
+export function* isVisitor(store: Context): Op<boolean> {
+  const [{ uid }, { stat, isShared }] = [yield* sys.self(), yield* listRoot(store)];
+  return uid !== undefined && !isShared && ((yield* sys.lstat(metaPath(store))) ?? stat)?.uid !== uid;
 }
 
 /** Undefined if the store has no format file, and 1 if a crash left it empty. Throws if the format is too new. */

@@ -1,4 +1,5 @@
 // The calls on open files. Each gets the calling process, and then the arguments of src/file/sys/calls.ts.
+import { dirname } from "node:path";
 import { refuse } from "./faults.js";
 import { withWrite } from "./unsynced.js";
 
@@ -54,7 +55,11 @@ export const fileCalls = {
     const { node, mode } = process.descriptorOf(file);
     if (node.kind === "other") refuse("EINVAL");
     if (mode === "read" && process.world.isWindows) refuse("EPERM");
-    process.world.disk.unsynced.syncFile(node);
+    const { disk, isWindows } = process.world;
+    disk.unsynced.syncFile(node);
+    // NTFS logs names, and flushing a file flushes the log.
+    const folder = isWindows && disk.find(dirname(file.path), process);
+    if (folder) disk.unsynced.syncFolder(folder);
   },
   fstat: (process, file) => process.world.disk.statOf(process.descriptorOf(file).node),
   fchmod(process, file, permissions) {

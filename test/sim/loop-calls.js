@@ -23,6 +23,8 @@ function waitFor(task, ms, signal, onTimeout) {
 
 export const loopCalls = {
   self: ({ process, blocking }) => (blocking ? process.selves.blocking : process.selves.waiting),
+  // The simulator has one user.
+  inheritAccess: () => false,
   agentDir: () => "/home/user/.pi/agent",
   now: ({ world }) => Math.floor(readClock(world) + world.wallOffset),
   realNow: ({ world }) => Math.floor(readClock(world) + world.wallOffset),

@@ -3,6 +3,7 @@
 import { describe, expect, test } from "vitest";
 import { furnish, OLD, POLICY, SCRATCH, WORKSPACE } from "../races/retention-kit.js";
 import { client, ROOT } from "../races/store-kit.js";
+import { DAY } from "../support/kit.js";
 import { failure, simulate } from "./index.js";
 import { deleteRun, prune, removeWorkspace, saveRun, saveWithPolicy, trackProcess } from "./operations.js";
 
@@ -49,7 +50,7 @@ describe.each(["linux", "darwin"])("on %s", (platform) => {
       expect([stop(), signals]).toEqual([{ removed: true }, []]);
     }));
 
-  test("a failed listing keeps every folder and the run, even by force, until one succeeds", () =>
+  test("a listing that lacks descriptors keeps every folder and the run, even by force, until one succeeds", () =>
     story({ platform }, ({ world, call, tracked, isQuiet, stop, signals }) => {
       const worker = tracked();
       const restore = failing(world, ({ name }) => name === "processes", "EMFILE");
@@ -114,7 +115,39 @@ test("this process, its ancestors and their other children are never signalled",
     expect([stop(), signals]).toEqual([{ removed: true }, [`${worker.pid} SIGTERM`]]);
   }));
 
-test("on Windows scratch stays until the run is deleted, and a refused rename means in use", () =>
+describe.each([
+  ["on Windows", { platform: "win32" }],
+  ["in a sandbox that refuses ps", { platform: "darwin" }, "EPERM"],
+])("%s", (_, options, refusedWith) => {
+  const unlisted = (tell) =>
+    story(options, (kit) => {
+      if (refusedWith) failing(kit.world, ({ name }) => name === "processes", refusedWith);
+      tell(kit);
+    });
+
+  test("scratch is released a day after the run has ended, once its tracked pids are free", () =>
+    unlisted(({ world, call, tracked, isQuiet }) => {
+      const afterADay = () => {
+        world.pass(DAY + 1000);
+        call(prune, { policy: { maxAgeDays: 0 } });
+        return !world.disk.find(SCRATCH);
+      };
+      const worker = tracked();
+      expect([isQuiet(), afterADay()]).toEqual([false, false]);
+      worker.kill();
+      expect([isQuiet(), afterADay()]).toEqual([false, true]);
+    }));
+
+  test("only force deletes a run whose process may be alive, and it signals nothing", () =>
+    unlisted(({ world, call, tracked, signals }) => {
+      tracked();
+      expect(call(deleteRun, "a").removed).toBe(false);
+      expect(call(deleteRun, "a", { force: true })).toEqual({ removed: true });
+      expect([world.disk.find(WORKSPACE), signals]).toEqual([undefined, []]);
+    }));
+});
+
+test("on Windows scratch goes with its run, and a refused rename means in use", () =>
   story({ platform: "win32" }, ({ world, call, isQuiet }) => {
     const user = world.spawn({ cwd: WORKSPACE });
     expect([isQuiet(), call(deleteRun, "a").reason]).toEqual([false, "in-use"]);

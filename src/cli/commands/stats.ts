@@ -17,12 +17,20 @@ const LAYOUT = [
 interface Amount {
   runs: number;
   bytes: number;
+  unmeasured?: number;
 }
 
-const sum = (groups: readonly Amount[]): Amount =>
-  groups.reduce((a, b) => ({ runs: a.runs + b.runs, bytes: a.bytes + b.bytes }), { runs: 0, bytes: 0 });
+function sum(groups: readonly Amount[]): Amount {
+  const total = (field: keyof Amount): number => groups.reduce((sofar, group) => sofar + (group[field] ?? 0), 0);
+  return { runs: total("runs"), bytes: total("bytes"), unmeasured: total("unmeasured") || undefined };
+}
 
-const row = (flow: Cell, status: Cell, { runs, bytes }: Amount): Cell[] => [flow, status, count(runs), size(bytes)];
+const row = (flow: Cell, status: Cell, { runs, bytes, unmeasured }: Amount): Cell[] => [
+  flow,
+  status,
+  count(runs),
+  (unmeasured ? "at least " : "") + size(bytes),
+];
 
 async function stats({ store, place, options }: Context<Filters>): Promise<void> {
   const query = await lenientQueryOf(store, options);

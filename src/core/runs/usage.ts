@@ -7,6 +7,8 @@ export interface RunUsage {
   runs: number;
   /** What these runs take with their outputs, events and folders, counted as `maxBytes` counts it. */
   bytes: number;
+  /** How many of them have parts that this user may not read, and that `bytes` lacks. Left out if none has. */
+  unmeasured?: number;
 }
 
 const compare = (a: string, b: string): number => (a < b ? -1 : Number(a > b));

@@ -10,12 +10,24 @@
 import { parseRecord } from "../../core/data/json.js";
 import { assert, quote, type RunId, RunStoreError } from "../../core/index.js";
 import { type Context, ensureDurableFolder, hasMetaFolder } from "../context.js";
-import { appendRecord, NOT_A_FILE, removeFile, retryOnBusy, syncFolder, writeAll } from "../fs/index.js";
+import {
+  appendRecord,
+  createFile,
+  IN_USE,
+  NOT_A_FILE,
+  onWindows,
+  removeFile,
+  rename,
+  retryOnBusy,
+  syncFolder,
+  syncName,
+  vacate,
+  writeAll,
+} from "../fs/index.js";
 import { metaPath } from "../layout.js";
 import {
   assertHeld,
   closeHandle,
-  commit,
   commitWith,
   createOpen,
   describeOwner,
@@ -31,7 +43,7 @@ import {
 } from "../lock/index.js";
 import { machineOf } from "../process/liveness.js";
 import { RESOURCES, resourcePath } from "../resources.js";
-import { ABSENT, type File, faultOf, type Op, type Stat, sys, tolerate } from "../sys/index.js";
+import { ABSENT, type File, failedWith, faultOf, type Op, type Stat, sys, tolerate } from "../sys/index.js";
 import { baseRecord, closedRecord } from "./log.js";
 
 export interface ClaimState {
@@ -69,10 +81,26 @@ export function claimed(id: RunId, { owner, verdict }: ClaimState): RunStoreErro
   return new RunStoreError("RUN_CLAIMED", message, { runId: id });
 }
 
+/**
+ * An owner whose lease has run out still has its claim and its log open, and Windows replaces no such file. So the name
+ * is free for a moment, which is safe: each of the two marks the run as claimed, and a log goes only once it is folded.
+ */
+function* displace(lock: LockHandle, target: string): Op<void> {
+  try {
+    yield* rename(lock.stage, target);
+  } catch (error) {
+    if (!failedWith(error, IN_USE) || !(yield* onWindows())) throw error;
+    yield* assertHeld(lock);
+    yield* vacate(target);
+    yield* rename(lock.stage, target);
+  }
+}
+
 export function* evict(store: Context, id: RunId, lock: LockHandle, state: ClaimState): Op<void> {
   yield* assertHeld(lock);
   yield* appendToLog(store, id, closedRecord());
-  if (state.owner) yield* commit(lock, resourcePath(store, "claim", id), Buffer.from("{}"));
+  const nobody = (stage: string) => createFile(stage, Buffer.from("{}"));
+  if (state.owner) yield* commitWith(lock, resourcePath(store, "claim", id), nobody, displace);
 }
 
 export function* appendToLog(store: Context, id: RunId, record: Buffer): Op<void> {
@@ -116,7 +144,7 @@ export function* writeClaim(store: Context, id: RunId, lock: LockHandle, extra?:
     yield* commitWith(lock, path, function* (stage) {
       claim = { path, owner, stage, ...(yield* createOpen(stage, fill)) };
     });
-    yield* syncLiveFolder(store);
+    if (store.durable) yield* syncName(path);
   } catch (error) {
     held.delete(owner.token);
     if (claim) yield* abandonClaim(claim);
@@ -139,7 +167,7 @@ export function* startLog(store: Context, id: RunId, lock: LockHandle, hash: str
   // The run's own commit has just used the stage, so nothing else has that name.
   const file = yield* sys.open(lock.stage, "append");
   try {
-    yield* commitWith(lock, path, () => writeAll(file, record));
+    yield* commitWith(lock, path, () => writeAll(file, record), displace);
   } catch (error) {
     yield* faultOf(sys.close(file));
     throw error;
@@ -149,7 +177,7 @@ export function* startLog(store: Context, id: RunId, lock: LockHandle, hash: str
 
 export function* removeLog(store: Context, id: RunId, lock: LockHandle): Op<void> {
   yield* assertHeld(lock);
-  yield* removeFile(resourcePath(store, "log", id));
+  yield* vacate(resourcePath(store, "log", id));
 }
 
 /** Its sync also covers the removal of the log. */

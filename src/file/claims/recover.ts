@@ -6,7 +6,7 @@ import { encodeRun } from "../../core/runs/encode.js";
 import { EVERY_RUN } from "../../core/runs/query.js";
 import type { CheckedRun } from "../../core/runs/run.js";
 import { prepareToWrite } from "../context.js";
-import { deadWorkerOf, otherWriterLives, workerOf } from "../interop/index.js";
+import { deadWorkerOf, otherWriterLives, workerOf, writerLives } from "../interop/index.js";
 import { describeOwner } from "../lock/index.js";
 import { runsWith } from "../resources.js";
 import type { LockedRun, Relock } from "../runs/locked-run.js";
@@ -51,13 +51,13 @@ export function* inspectOwner(store: Store, id: RunId): Op<Recovery | undefined>
   if (claim && !claim.verdict.ownerIsGone) return undefined;
   const reading = yield* findRun(store, id);
   const run = checkedRun(id, reading);
-  if (run?.status !== "running") return claim && { act: "tidy", run };
+  if (reading.state !== "found" || run?.status !== "running") return claim && { act: "tidy", run };
 
-  const rewritten = reading.state === "found" && reading.log?.state !== "applied";
-  if (claim && rewritten && (yield* otherWriterLives(run, claim.owner?.pid))) return undefined;
+  const rewritten = reading.log?.state !== "applied";
+  if (claim && rewritten && (yield* otherWriterLives(reading, claim.owner?.pid))) return undefined;
   if (claim?.owner) return { act: "fail", run, owner: `${describeOwner(claim.owner)} ${claim.verdict.because}` };
   if (claim) return { act: "fail", run, owner: "its claim was abandoned" };
-  const pid = yield* deadWorkerOf(store, run);
+  const pid = yield* deadWorkerOf(store, reading);
   return pid === undefined ? undefined : { act: "fail", run, owner: `the detached worker with pid ${pid} has ended` };
 }
 
@@ -91,7 +91,7 @@ export function* getOwner(store: Store, id: RunId): Op<RunOwner | undefined> {
   }
   // Taskflow's detached workers hold no claim, and leave their pid in the run.
   const reading = yield* findRun(store, id);
-  const pid = reading.state === "found" ? workerOf(reading.run) : undefined;
-  if (pid === undefined) return undefined;
-  return { pid, alive: (yield* sys.probe(pid)).state !== "dead" };
+  if (reading.state !== "found") return undefined;
+  const pid = workerOf(reading.run);
+  return pid === undefined ? undefined : { pid, alive: yield* writerLives(pid, reading) };
 }

@@ -4,11 +4,14 @@ import fs from "node:fs";
 import { basename, dirname } from "node:path";
 import { monotonic } from "../../core/async/clock.js";
 import { POLL_MS } from "../../core/index.js";
+import { IS_WINDOWS } from "./native.js";
 
 /** Calls `notify` when something in the folder changes. Undefined if it cannot be watched. Keeps no process alive. */
 function watchFolder(path: string, notify: (name: string | null) => void): (() => void) | undefined {
   try {
-    const watcher = fs.watch(path, { persistent: false }, (_, name) => notify(name));
+    // On a path with an 8.3 short name, as %TEMP% often has, libuv aborts the process.
+    const watched = IS_WINDOWS ? fs.realpathSync.native(path) : path;
+    const watcher = fs.watch(watched, { persistent: false }, (_, name) => notify(name));
     watcher.on("error", () => watcher.close());
     return () => watcher.close();
   } catch {

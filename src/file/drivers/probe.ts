@@ -3,7 +3,7 @@
 import fs from "node:fs";
 import { join } from "node:path";
 import { isPid } from "../../core/index.js";
-import { type Op, type Probe, SysError } from "../sys/index.js";
+import { type Op, OUT_OF_RESOURCES, type Probe, SysError } from "../sys/index.js";
 import { hasProc } from "./identity.js";
 import { errnoOf, IS_WINDOWS, runProgram } from "./native.js";
 import { clockShift, ownClockShift, parseProcStat, readProc, startTimes } from "./proc.js";
@@ -44,8 +44,6 @@ export function probeProcess(pid: number, thread?: number, recorded?: string): P
 export const PS_ENVIRONMENT = { LC_ALL: "C", TZ: "UTC" };
 /** PowerShell can take several seconds to start on a busy machine. */
 const QUERY_TIMEOUT_MS = 15_000;
-/** These say nothing about whether the program may be run, so they must not put a living owner on a lease. */
-const OUT_OF_RESOURCES = ["EMFILE", "ENFILE", "EAGAIN", "ENOMEM"];
 
 export function* identifyProcess(pid: number): Op<Probe> {
   const probe = probeProcess(pid);
@@ -53,6 +51,7 @@ export function* identifyProcess(pid: number): Op<Probe> {
   try {
     return (yield* IS_WINDOWS ? askPowerShell(pid) : askPs(pid)) ?? probeProcess(pid);
   } catch (error) {
+    // A shortage must not put a living owner on a lease.
     if (error instanceof SysError && !OUT_OF_RESOURCES.includes(error.code)) return probe;
     throw error;
   }

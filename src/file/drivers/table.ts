@@ -1,6 +1,7 @@
 // How each system call is made on Node. Both drivers work from these two tables, and add only how they wait.
 
 import fs from "node:fs";
+import { sep } from "node:path";
 import { monotonic, realNow } from "../../core/async/clock.js";
 import { KIB } from "../../core/index.js";
 import {
@@ -15,6 +16,7 @@ import {
   SysError,
   sys,
 } from "../sys/index.js";
+import { type Access, accessTo, grant, inheritAccess, onceGranted, widen } from "./access.js";
 import { runGit } from "./git.js";
 import { agentDir, hasProc } from "./identity.js";
 import { ask, errnoOf, fromCallback, fsFunctions, IS_WINDOWS, isAbsence } from "./native.js";
@@ -43,7 +45,7 @@ const LSTATS_AT_ONCE = 64;
 
 const node = {
   ...fsFunctions(false, "open", "close", "read", "write", "fstat", "lstat", "fchmod", "chmod", "ftruncate", "readFile"),
-  ...fsFunctions(false, "mkdir", "rmdir", "unlink", "rename", "link", "lutimes"),
+  ...fsFunctions(false, "mkdir", "rmdir", "unlink", "rename", "link", "lutimes", "stat"),
   // Nothing tells how large a folder is before it is read.
   ...fsFunctions(true, "fdatasync", "fsync", "readdir"),
 };
@@ -54,9 +56,9 @@ const KINDS: Record<number, Stat["kind"]> = {
   [fs.constants.S_IFLNK]: "link",
 };
 
-function toStat({ dev, ino, nlink, mode, uid, size, mtimeMs, ctimeMs, birthtimeMs }: fs.Stats): Stat {
+function toStat({ dev, ino, nlink, mode, uid, gid, size, mtimeMs, ctimeMs, birthtimeMs }: fs.Stats): Stat {
   const kind = KINDS[mode & fs.constants.S_IFMT] ?? "other";
-  return { kind, dev, ino, nlink, mode: mode & 0o7777, uid, size, mtimeMs, ctimeMs, birthtimeMs };
+  return { kind, dev, ino, nlink, mode: mode & 0o7777, uid, gid, size, mtimeMs, ctimeMs, birthtimeMs };
 }
 
 const QUIET = { throwIfNoEntry: false } as const;
@@ -66,16 +68,20 @@ function unlessAbsent(error: unknown): undefined {
   if (!isAbsence(error)) throw error;
 }
 
+/** A path that ends in a dot leads through a link. On Windows, Node drops the dot before the system sees it. */
+const losesDot = (path: string): boolean => IS_WINDOWS && path.endsWith(`${sep}.`);
+const lstatOf = (path: string) => (losesDot(path) ? node.stat : node.lstat);
+
 function lstatInPlace(path: string): Stat | undefined {
   try {
-    const stats = fs.lstatSync(path, QUIET);
+    const stats = losesDot(path) ? fs.statSync(path, QUIET) : fs.lstatSync(path, QUIET);
     return stats && toStat(stats);
   } catch (error) {
     return unlessAbsent(error);
   }
 }
 
-const lstatInPool = (path: string) => node.lstat([path], toStat).inPool().catch(unlessAbsent);
+const lstatInPool = (path: string) => lstatOf(path)([path], toStat).inPool().catch(unlessAbsent);
 
 function lstatFew(paths: readonly string[]): Native<(Stat | undefined)[]> {
   return { slow: false, inPlace: () => paths.map(lstatInPlace), inPool: () => Promise.all(paths.map(lstatInPool)) };
@@ -104,6 +110,27 @@ function* withDescriptor<T>(path: string, flags: number, use: (fd: number) => Op
   }
 }
 
+function* openAndGrant(open: Native<File>, access: Access): Op<File> {
+  const file = yield* onceGranted(open);
+  try {
+    yield* grant(file, access);
+    return file;
+  } catch (error) {
+    yield* ask(node.close([file.fd]));
+    throw error;
+  }
+}
+
+function* mkdirAndGrant(path: string, mkdir: Native<void>, access: Access): Op<void> {
+  yield* onceGranted(mkdir);
+  try {
+    yield* withDescriptor(path, FOLDER_FLAGS, (fd) => grant({ fd, path }, access));
+  } catch (error) {
+    // A sweep removes empty folders.
+    unlessAbsent(error);
+  }
+}
+
 function describeFolder(path: string, stats: fs.BigIntStats, fd?: number, mount = ""): Folder {
   if (!stats.isDirectory()) throw new SysError("ENOTDIR", "openFolder", path);
   const { dev, ino, birthtimeNs, ctimeNs } = stats;
@@ -118,12 +145,15 @@ type Table<N extends keyof Calls> = {
 
 /** The calls about waiting, in which the drivers differ. */
 export type Scheduling = "self" | "sleep" | "yieldToLoop" | "all" | "background" | "every" | "lockKey";
-type Instant = "now" | "realNow" | "monotonic" | "random" | "agentDir" | "probe" | "processMark" | "signal";
+type Instant =
+  "now" | "realNow" | "monotonic" | "random" | "agentDir" | "inheritAccess" | "probe" | "processMark" | "signal";
 
 const IO_CALLS: Table<Exclude<keyof Calls, Scheduling | Instant>> = {
   native: (request) => request,
   open(path, mode, permissions = 0o666) {
     const open = node.open([path, OPEN_FLAGS[mode], permissions], (fd: number) => ({ fd, path }));
+    const access = mode === "read" ? undefined : accessTo(path);
+    if (access) return openAndGrant(open, access);
     return IS_WINDOWS && mode !== "create" ? openUnlessLink(path, open) : open;
   },
   close: (file) => node.close([file.fd]),
@@ -136,7 +166,7 @@ const IO_CALLS: Table<Exclude<keyof Calls, Scheduling | Instant>> = {
     node.write<number>([file.fd, data, 0, data.length, position], undefined, data.length > QUICK_BYTES),
   fsync: (file) => node.fdatasync([file.fd]),
   fstat: (file) => node.fstat([file.fd], toStat),
-  fchmod: (file, permissions) => node.fchmod([file.fd, permissions]),
+  fchmod: (file, permissions) => node.fchmod([file.fd, widen(permissions, accessTo(file.path))]),
   truncate: (file, size) => node.ftruncate([file.fd, size]),
 
   lstat: (path) => ({ slow: false, inPlace: () => lstatInPlace(path), inPool: () => lstatInPool(path) }),
@@ -152,7 +182,10 @@ const IO_CALLS: Table<Exclude<keyof Calls, Scheduling | Instant>> = {
     node.readdir([path, { withFileTypes: true }], (entries: fs.Dirent[]) =>
       entries.filter((entry) => entry.isDirectory()).map((entry) => entry.name),
     ),
-  mkdir: (path, permissions = 0o777) => node.mkdir([path, permissions]),
+  mkdir(path, permissions = 0o777, staysOurs = false) {
+    const [mkdir, access] = [node.mkdir<void>([path, permissions]), accessTo(path)];
+    return access ? mkdirAndGrant(path, mkdir, staysOurs ? { ...access, uid: -1 } : access) : mkdir;
+  },
   rmdir: (path) => node.rmdir([path]),
   unlink: (path) => node.unlink([path]),
   rename: (from, to) => node.rename([from, to]),
@@ -163,7 +196,7 @@ const IO_CALLS: Table<Exclude<keyof Calls, Scheduling | Instant>> = {
   },
 
   *openFolder(path) {
-    if (!hasProc()) return describeFolder(path, yield* ask(node.lstat<fs.BigIntStats>([path, BIGINT])));
+    if (!hasProc()) return describeFolder(path, yield* ask(lstatOf(path)<fs.BigIntStats>([path, BIGINT])));
     const fd = yield* ask(node.open<number>([path, FOLDER_FLAGS]));
     try {
       const stats = yield* ask(node.fstat<fs.BigIntStats>([fd, BIGINT]));
@@ -216,6 +249,7 @@ export const INSTANT_CALLS: Pick<Calls, Instant> = {
     return randomPool.toString("hex", randomUsed - RANDOM_BYTES, randomUsed);
   },
   agentDir,
+  inheritAccess,
   probe: probeProcess,
   processMark,
   signal,

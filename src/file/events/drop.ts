@@ -7,7 +7,6 @@
 //
 // A crash leaves the old trace or the new one.
 
-import { dirname } from "node:path";
 import type { RunId, WaitOptions } from "../../core/index.js";
 import { planDrop, type TraceRest } from "../../core/trace/trace.js";
 import {
@@ -17,7 +16,7 @@ import {
   openRegular,
   permissionsOf,
   readWith,
-  syncFolder,
+  syncName,
   writeAll,
 } from "../fs/index.js";
 import { commitWith, type HeldLock, takeLock } from "../lock/index.js";
@@ -33,7 +32,7 @@ export function dropEvents(store: Store, id: RunId, through: string, wait: WaitO
     if (!opened) return void plan.next();
     const remainder = yield* closing(opened.file, readWith(opened.file, plan));
     if (remainder) yield* replaceTrace(trace, opened.stat, remainder);
-    if (store.durable) yield* syncFolder(dirname(trace.path));
+    if (store.durable) yield* syncName(trace.path);
   });
 }
 

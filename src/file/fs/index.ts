@@ -7,4 +7,5 @@ export * from "./records.js";
 export * from "./regular-file.js";
 export * from "./temp.js";
 export * from "./tree.js";
+export * from "./windows.js";
 export * from "./write.js";

@@ -3,7 +3,18 @@
 
 import { sep } from "node:path";
 import { checkNotAborted, quote, RunStoreError } from "../../core/index.js";
-import { ABSENT, all, DENIED, type Fault, failedWith, faultOf, type Op, sys, tolerate } from "../sys/index.js";
+import {
+  ABSENT,
+  all,
+  DENIED,
+  type Fault,
+  failedWith,
+  faultOf,
+  type Op,
+  type SysError,
+  sys,
+  tolerate,
+} from "../sys/index.js";
 import { type FolderHandle, inside, NO_FOLDER, openChild, withRealPaths } from "./folder-handle.js";
 import { namesIn } from "./folders.js";
 
@@ -118,18 +129,32 @@ function* empty(removal: TreeRemoval, folder: FolderHandle, depth: number): Op<v
   }
 }
 
-/** What cannot be reached or read adds nothing to a size. */
-const UNCOUNTED = [...NO_FOLDER, ...DENIED, "ENAMETOOLONG"];
+/** Gives undefined, and tells `onUnmeasured` why, if `op` is refused. What is gone takes no room, and is no fault. */
+export function* unlessUnmeasurable<T>(op: Op<T>, onUnmeasured: (fault: SysError) => void): Op<T | undefined> {
+  try {
+    return yield* tolerate(NO_FOLDER, op);
+  } catch (error) {
+    if (!failedWith(error, [...DENIED, "ENAMETOOLONG"])) throw error;
+    onUnmeasured(error);
+    return undefined;
+  }
+}
 
 /** The bytes that removing this name would free: those of the files below it that have no other name. */
-export function* sizeOfTree(parent: FolderHandle, name: string, signal?: AbortSignal): Op<number> {
+export function* sizeOfTree(
+  parent: FolderHandle,
+  name: string,
+  onUnmeasured: (fault: SysError) => void,
+  signal?: AbortSignal,
+): Op<number> {
   let bytes = 0;
+  const measuring = <T>(folder: FolderHandle, op: Op<T>) => unlessUnmeasurable(withRealPaths(folder, op), onUnmeasured);
   function* subfoldersAmong(folder: FolderHandle, names: readonly string[]): Op<string[]> {
     const subfolders: string[] = [];
     for (let start = 0; start < names.length; start += BATCH) {
       checkNotAborted(signal);
       const batch = names.slice(start, start + BATCH);
-      const stats = yield* tolerate(UNCOUNTED, sys.lstatAll(batch.map((each) => inside(folder, each))));
+      const stats = yield* measuring(folder, sys.lstatAll(batch.map((each) => inside(folder, each))));
       for (const [slot, stat] of (stats ?? []).entries()) {
         if (stat?.kind === "folder") subfolders.push(batch[slot] as string);
         else if (stat?.kind === "file" && stat.nlink <= 1) bytes += stat.size;
@@ -146,20 +171,20 @@ export function* sizeOfTree(parent: FolderHandle, name: string, signal?: AbortSi
       if (next === undefined) {
         if (!above) break;
         if (!above.open) {
-          const reopened = yield* tolerate(UNCOUNTED, sys.openFolder(inside(here.folder, "..")));
+          const reopened = yield* measuring(here.folder, sys.openFolder(inside(here.folder, "..")));
           if (!reopened) break;
-          Object.assign(above, { folder: { ...reopened, shown: parent.shown }, open: true });
+          Object.assign(above, { folder: { ...reopened, shown: above.folder.shown }, open: true });
         }
         stack.pop();
         yield* sys.closeFolder(here.folder);
         continue;
       }
-      const child = yield* tolerate(UNCOUNTED, openChild(here.folder, next));
+      const child = yield* measuring(here.folder, openChild(here.folder, next));
       if (!child) continue;
-      const step = { folder: { ...child, shown: parent.shown }, open: true, todo: [] as string[] };
+      const step = { folder: child, open: true, todo: [] as string[] };
       stack.push(step);
       if (child.mount === parent.mount) {
-        step.todo = yield* subfoldersAmong(child, (yield* tolerate(UNCOUNTED, sys.readdir(child.path))) ?? []);
+        step.todo = yield* subfoldersAmong(child, (yield* measuring(step.folder, sys.readdir(child.path))) ?? []);
       }
       // Deep down, a folder is closed while its children are walked, and found again through "..".
       if (step.todo.length > 0 && stack.length > MAX_OPEN && here.folder.fd !== undefined) {

@@ -100,6 +100,19 @@ export function removeFile(path: string): Op<void> {
   );
 }
 
+/** Makes a file's new name survive a power cut. Windows cannot sync a folder, so there the file is flushed again. */
+export function* syncName(path: string): Op<void> {
+  if ((yield* sys.self()).platform !== "win32") return yield* syncFolder(dirname(path));
+  const opening = retryOnBusy(() => sys.open(path, "update"));
+  const file = yield* tolerate(ABSENT, opening);
+  if (!file) return;
+  try {
+    yield* sys.fsync(file);
+  } finally {
+    yield* sys.close(file);
+  }
+}
+
 /** The permissions that a replacement should carry over from the file that it replaces. */
 export function permissionsOf(stat: Stat | undefined): number | undefined {
   return stat?.kind === "file" ? stat.mode & 0o777 : undefined;
@@ -115,5 +128,5 @@ export function* replaceFile(path: string, data: Uint8Array, options: WriteOptio
     yield* discard(temp);
     throw error;
   }
-  if (options.durable) yield* syncFolder(dirname(path));
+  if (options.durable) yield* syncName(path);
 }

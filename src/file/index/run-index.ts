@@ -3,7 +3,7 @@
 import { aborted, isStoreError, timedOut } from "../../core/errors.js";
 import { KIB, type RunId, SMALL_STORE_RUNS, type WaitOptions } from "../../core/index.js";
 import type { Selection } from "../../core/runs/query.js";
-import { type Context, lockWait, prepareToWrite } from "../context.js";
+import { type Context, isVisitor, lockWait, prepareToWrite } from "../context.js";
 import { indexPath } from "../layout.js";
 import { type LockWait, underLock } from "../lock/index.js";
 import { failedWith, faultOf, type Op, sys } from "../sys/index.js";
@@ -173,7 +173,7 @@ export class RunIndex {
     const { store } = this;
     const now = yield* sys.monotonic();
     const empty = view.table.entries.size === 0 && !view.snapshot;
-    if (store.readOnly || empty || now - this.saveFailedAt < RETRY_SAVING_MS) return;
+    if (store.readOnly || empty || now - this.saveFailedAt < RETRY_SAVING_MS || (yield* isVisitor(store))) return;
     const fault = yield* faultOf(this.compactNow({ read: "all" }, lockWait(store, { timeoutMs: 0 })));
     if (!fault) return;
     const expected =

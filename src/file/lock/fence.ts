@@ -22,12 +22,19 @@ export function* assertHeld(lock: LockHandle): Op<void> {
   if ((yield* sys.lstat(stealClaimPath(lock.path, lock))) || !(yield* stillOwns(lock))) throw lockLost(lock);
 }
 
+const renameStage = (lock: LockHandle, target: string): Op<void> => rename(lock.stage, target);
+
 /** `create` makes the file at the path that it is given. */
-export function* commitWith<T>(lock: LockHandle, target: string, create: (stage: string) => Op<T>): Op<T> {
+export function* commitWith<T>(
+  lock: LockHandle,
+  target: string,
+  create: (stage: string) => Op<T>,
+  publish = renameStage,
+): Op<T> {
   try {
     const result = yield* stageWith(lock, create);
     yield* assertHeld(lock);
-    yield* rename(lock.stage, target);
+    yield* publish(lock, target);
     return result;
   } catch (error) {
     yield* discard(lock.stage);

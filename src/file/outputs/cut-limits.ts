@@ -4,7 +4,7 @@
 import { sep } from "node:path";
 import { KIB } from "../../core/index.js";
 import { parseLimits, withLimit } from "../../core/outputs/truncate.js";
-import { readFile, syncFolder } from "../fs/index.js";
+import { readFile, syncName } from "../fs/index.js";
 import { commit } from "../lock/index.js";
 import type { Op } from "../sys/index.js";
 import { CUT_LIMITS_NAME, type HeldOutput, PRIVATE_FILE } from "./folder.js";
@@ -19,5 +19,5 @@ export function* recordCutLimit({ store, folder, lock }: HeldOutput): Op<void> {
   const text = withLimit(yield* readCutLimits(folder), outputs.maxOutputBytes);
   if (text === undefined) return;
   yield* commit(lock, folder + sep + CUT_LIMITS_NAME, Buffer.from(text), { durable, permissions: PRIVATE_FILE });
-  if (durable) yield* syncFolder(folder);
+  if (durable) yield* syncName(folder + sep + CUT_LIMITS_NAME);
 }

@@ -12,7 +12,7 @@ import { quote, RunStoreError } from "../../core/index.js";
 import type { OutputResult } from "../../core/outputs/rules.js";
 import { type Edit, resultOf } from "../../core/outputs/truncate.js";
 import { lockWait } from "../context.js";
-import { closing, createFile, discard, openRegular, removeFile, rename, syncFolder, writeAll } from "../fs/index.js";
+import { closing, createFile, discard, openRegular, removeFile, rename, syncName, writeAll } from "../fs/index.js";
 import { assertHeld, type HeldLock, takeLock } from "../lock/index.js";
 import { type File, faultOf, type Op, sys } from "../sys/index.js";
 import { recordCutLimit } from "./cut-limits.js";
@@ -54,7 +54,7 @@ export function* advanceUpload(output: HeldOutput, upload: HeldLock, edit: Edit,
     yield* syncOutputParents(store);
     yield* assertHeld(output.lock);
     yield* rename(upload.stage, outputPath(folder, name));
-    if (store.durable) yield* syncFolder(folder);
+    if (store.durable) yield* syncName(outputPath(folder, name));
   }
   return resultOf(edit);
 }

@@ -8,8 +8,8 @@
 
 import { type AppendPart, type OutputResult, outputNotFound } from "../../core/outputs/rules.js";
 import { type Edit, planAppend, resultOf } from "../../core/outputs/truncate.js";
-import { closing, copyStart, createWith, openRegular, readWith, syncFolder, writeAll } from "../fs/index.js";
-import { assertHeld, commitWith, removeUnder } from "../lock/index.js";
+import { closing, copyStart, createWith, openRegular, readWith, syncFolder, syncName, writeAll } from "../fs/index.js";
+import { assertHeld, commitWith, type LockHandle, removeUnder } from "../lock/index.js";
 import { type File, faultOf, type Op, sys } from "../sys/index.js";
 import { recordCutLimit } from "./cut-limits.js";
 import { type HeldOutput, outputPath, PRIVATE_FILE, syncOutputParents } from "./folder.js";
@@ -42,7 +42,7 @@ function* publish({ store, folder, name, lock }: HeldOutput, fill: (stage: File)
   }
   yield* syncOutputParents(store);
   yield* commitWith(lock, outputPath(folder, name), (stage) => createWith(stage, fillAndSync, PRIVATE_FILE));
-  if (store.durable) yield* syncFolder(folder);
+  if (store.durable) yield* syncName(outputPath(folder, name));
 }
 
 export function* extendOutput(output: HeldOutput, data: Buffer, part: AppendPart): Op<OutputResult> {
@@ -73,12 +73,22 @@ export function* extendOutput(output: HeldOutput, data: Buffer, part: AppendPart
   return resultOf(edit);
 }
 
+/** Through a descriptor of its own, since Windows cannot truncate one that appends. */
+function* cutBack(path: string, size: number, lock: LockHandle): Op<void> {
+  function* cut(file: File): Op<void> {
+    yield* assertHeld(lock);
+    yield* sys.truncate(file, size);
+  }
+  const file = yield* sys.open(path, "update");
+  yield* closing(file, cut(file));
+}
+
 function* appendInPlace({ folder, lock }: HeldOutput, file: File, { keep, add }: Edit, sync: boolean): Op<void> {
   yield* assertHeld(lock);
   const fault = yield* faultOf(writeAll(file, add));
   if (fault) {
     // So that the caller can try again without repeating the part that fitted on the disk.
-    if (!(yield* faultOf(assertHeld(lock)))) yield* faultOf(sys.truncate(file, keep));
+    yield* faultOf(cutBack(file.path, keep, lock));
     throw fault;
   }
   if (!sync) return;

@@ -6,7 +6,7 @@ import { NOT_UTF8, parseJsonc } from "../../core/data/jsonc.js";
 import { checkKeys, isStoreError, KIB, quote, RunStoreError, type WaitOptions } from "../../core/index.js";
 import { checkRetention, RETENTION_FIELDS, type Retention } from "../../core/retention/policy.js";
 import { type Context, listRoot, lockWait, prepareToWrite, syncRoot } from "../context.js";
-import { type Content, type NoContent, permissionsOf, readFile, syncFolder } from "../fs/index.js";
+import { type Content, type NoContent, permissionsOf, readFile, syncName } from "../fs/index.js";
 import { metaPath, type Root } from "../layout.js";
 import { commit, underLock } from "../lock/index.js";
 import { quarantine, quarantineCopy } from "../runs/quarantine.js";
@@ -106,7 +106,7 @@ export function* setRetention(store: Context, policy: Retention, options: WaitOp
     const writing = { durable: store.durable, permissions: permissionsOf(old?.stat) };
     yield* commit(lock, path, edited ?? Buffer.from(HEAD + bodyOf(policy)), writing);
     if (store.durable) {
-      yield* syncFolder(metaPath(store));
+      yield* syncName(path);
       yield* syncRoot(store);
     }
   });

@@ -25,7 +25,7 @@ import { readLog } from "../claims/log.js";
 import { discard, syncFolder } from "../fs/index.js";
 import { type Entry, entryOf } from "../index/entry.js";
 import { announce, confirm, endAnnouncement } from "../index/journal.js";
-import { workerOf } from "../interop/index.js";
+import { workerOf, writerLives } from "../interop/index.js";
 import { flowPath } from "../layout.js";
 import { assertHeld, describeOwner, removeUnder } from "../lock/index.js";
 import { locate } from "../runs/locate.js";
@@ -34,7 +34,7 @@ import { quarantine } from "../runs/quarantine.js";
 import { type Damaged, describeDamage, type Found, readBest, readCopy } from "../runs/read.js";
 import { admitWriter } from "../runs/write.js";
 import type { Store } from "../store.js";
-import { faultOf, type Op, sys } from "../sys/index.js";
+import { faultOf, type Op } from "../sys/index.js";
 import { clearDeleted } from "./finish-deletion.js";
 import { type DeleteContext, inspectFolders, tryRenames } from "./remove-resources.js";
 import { tombstonePath, writeTombstone } from "./tombstone.js";
@@ -92,7 +92,7 @@ export function* canDelete(
 
   const lineage = lineageOf(current.run);
   const pid = workerOf(current.run);
-  if (pid !== undefined && (yield* sys.probe(pid)).state !== "dead") {
+  if (pid !== undefined && (yield* writerLives(pid, current))) {
     return { refusal: refusal("claimed", `its detached worker, pid ${pid}, is alive`) };
   }
   // Its owner is proven dead, and nobody has written it since.

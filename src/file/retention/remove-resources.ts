@@ -72,7 +72,7 @@ export function* inspectFolders(
   let { refusal: first } = holdings;
   for (const segments of yield* present(store, plainFolders(id))) {
     const folder = yield* snapshotFolder(store, segments);
-    const verdict = folder && canRemove(folder, yield* processes.take(true), NO_PROCESSES);
+    const verdict = folder && canRemove({ ...folder, needsNoListing: true }, yield* processes.take(true), NO_PROCESSES);
     if (folder && !verdict) folders.push(folder);
     first ??= verdict;
   }

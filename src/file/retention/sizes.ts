@@ -1,14 +1,22 @@
 // How much room runs take. Walking a workspace is slow, so the size of an ended run's folders is remembered.
 
 import { digest } from "../../core/data/hash.js";
-import { checkNotAborted, MIB, type RunId } from "../../core/index.js";
+import { checkNotAborted, MIB, quote, type RunId } from "../../core/index.js";
 import { DAY_MS } from "../../core/retention/policy.js";
 import { type Context, listRoot } from "../context.js";
-import { decodeRecord, encodeRecord, readLines, replaceFile, stampOf, withFile } from "../fs/index.js";
+import {
+  decodeRecord,
+  encodeRecord,
+  readLines,
+  replaceFile,
+  stampOf,
+  unlessUnmeasurable,
+  withFile,
+} from "../fs/index.js";
 import type { Entry } from "../index/entry.js";
 import { metaPath, type PathSegments, pathOf, runPath, tracePath } from "../layout.js";
 import { RESOURCES, resourcePath, resourcesWhere } from "../resources.js";
-import { all, faultOf, type Op, type Stat, sys, tolerate } from "../sys/index.js";
+import { all, faultOf, type Op, type Stat, type SysError, sys, tolerate } from "../sys/index.js";
 import { folderSegments } from "./remove-resources.js";
 import { sizeUnder } from "./trash.js";
 
@@ -45,7 +53,7 @@ const bytesOf = (stat: Stat | undefined): number => (stat?.kind === "file" && st
 
 /**
  * The bytes of each run with all that belongs to it. A folder that runs share counts for the first of them. `withWork`
- * collects the runs that have a folder in which someone may work.
+ * collects the runs that have a folder in which someone may work. The size of an `unmeasured` run is too small.
  */
 export function* measureRuns(
   store: Context,
@@ -53,11 +61,12 @@ export function* measureRuns(
   remember: boolean,
   signal?: AbortSignal,
   withWork?: Set<RunId>,
-): Op<number[]> {
+): Op<{ sizes: number[]; unmeasured: ReadonlyMap<RunId, SysError> }> {
   const now = yield* sys.now();
   const known = yield* recall(store, now);
   const records: Buffer[] = [];
   const counted = new Set<string>();
+  const unmeasured = new Map<RunId, SysError>();
 
   let learnt = false;
 
@@ -67,7 +76,10 @@ export function* measureRuns(
     for (const name of SIZED_FILES) files.push(resourcePath(store, name, runId));
     for (const segments of own) if (segments.length === 2 && segments[1] !== runId) counted.add(segments.join("/"));
     const paths = [...files, ...own.map((segments) => pathOf(store, segments))];
-    const stats = (yield* tolerate(DENIED, sys.lstatAll(paths))) ?? [];
+    const note = (fault: SysError): unknown => unmeasured.set(runId, fault);
+    const stats =
+      (yield* tolerate(DENIED, sys.lstatAll(paths))) ??
+      (yield* all(paths.map((path) => unlessUnmeasurable(sys.lstat(path), note))));
     const fileBytes = stats.splice(0, files.length).reduce((sum, stat) => sum + bytesOf(stat), 0);
     const folders: PathSegments[] = own.filter((_, slot) => stats[slot]?.kind === "folder");
     if (folders.length === 0) return fileBytes;
@@ -75,9 +87,8 @@ export function* measureRuns(
     const print = digest(runId, updatedAt, ...stats.map(stampOf)).slice(0, 24);
     const remembered = status === "running" ? undefined : known.get(print);
     let [bytes, at] = remembered ?? [0, now];
-    for (const segments of remembered ? [] : folders) {
-      bytes += (yield* tolerate(DENIED, sizeUnder(store, segments, signal))) ?? 0;
-    }
+    for (const segments of remembered ? [] : folders) bytes += yield* sizeUnder(store, segments, note, signal);
+    if (unmeasured.has(runId)) return fileBytes + bytes;
     if (status !== "running") records.push(encodeRecord(`${print} ${bytes} ${at}`));
     learnt ||= status !== "running" && !remembered;
     return fileBytes + bytes;
@@ -90,5 +101,14 @@ export function* measureRuns(
   }
   // A size that is not remembered is only measured again.
   if (remember && learnt) yield* faultOf(replaceFile(sizesPath(store), Buffer.concat(records)));
-  return sizes;
+  for (const [runId, { message, path }] of [...unmeasured].slice(0, 1)) {
+    const others = unmeasured.size > 1 ? ` and ${unmeasured.size - 1} more` : "";
+    store.warn({
+      code: "UNREADABLE",
+      message: `the run ${quote(runId)}${others} could be measured only in part: ${message}`,
+      path,
+      runId,
+    });
+  }
+  return { sizes, unmeasured };
 }

@@ -3,7 +3,7 @@
 import { parseRecord } from "../../core/data/json.js";
 import { FLAT, type FlowDir, isFlowDir, keyOf, MIB, type RunId, runIdOfKey } from "../../core/index.js";
 import type { Context } from "../context.js";
-import { readFile, syncFolder } from "../fs/index.js";
+import { readFile, syncName } from "../fs/index.js";
 import { metaPath, type Root } from "../layout.js";
 import { commit, type LockHandle } from "../lock/index.js";
 import { type Op, sys } from "../sys/index.js";
@@ -24,7 +24,7 @@ export function* writeTombstone(store: Context, id: RunId, idLock: LockHandle, t
   yield* commit(idLock, tombstonePath(store, id), Buffer.from(JSON.stringify(tombstone)), {
     durable: store.durable,
   });
-  if (store.durable) yield* syncFolder(metaPath(store));
+  if (store.durable) yield* syncName(tombstonePath(store, id));
 }
 
 /** Anyone may have written it, so it can name only flow folders. One that cannot be parsed names none. */

@@ -21,6 +21,7 @@ import {
   removeTree,
   sizeOfTree,
   syncFolder,
+  unlessUnmeasurable,
   withFolder,
 } from "../fs/index.js";
 import { META_FOLDER, type Root } from "../layout.js";
@@ -31,6 +32,7 @@ import {
   failedWith,
   faultOf,
   type Op,
+  type SysError,
   succeeds,
   sys,
   tolerate,
@@ -86,8 +88,14 @@ export function snapshotFolder(store: Root, segments: readonly string[]): Op<Fol
 }
 
 /** The bytes that removing what `names` lead to would free. */
-export function* sizeUnder(store: Root, segments: readonly string[], signal?: AbortSignal): Op<number> {
-  return (yield* atParent(store, segments, (parent, name) => sizeOfTree(parent, name, signal))) ?? 0;
+export function* sizeUnder(
+  store: Root,
+  segments: readonly string[],
+  onUnmeasured: (fault: SysError) => void,
+  signal?: AbortSignal,
+): Op<number> {
+  const measuring = atParent(store, segments, (parent, name) => sizeOfTree(parent, name, onUnmeasured, signal));
+  return (yield* unlessUnmeasurable(measuring, onUnmeasured)) ?? 0;
 }
 
 /** Whether the system refused because something is in use. Outside Windows, EPERM and EACCES are about rights. */

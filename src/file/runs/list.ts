@@ -32,13 +32,14 @@ export function* countRuns(store: Store, selection: Selection, wait: WaitOptions
 
 export function* getUsage(store: Store, selection: Selection, wait: WaitOptions): Op<RunUsage[]> {
   const runs = yield* store.index.select(selection, Infinity, wait);
-  const sizes = yield* measureRuns(store, runs, false, wait.signal);
+  const { sizes, unmeasured } = yield* measureRuns(store, runs, false, wait.signal);
   const groups = new Map<string, RunUsage>();
-  for (const [slot, { flowName, status }] of runs.entries()) {
+  for (const [slot, { runId, flowName, status }] of runs.entries()) {
     const key = JSON.stringify([flowName, status]);
-    const group = groups.get(key) ?? { flowName, status, runs: 0, bytes: 0 };
+    const group: RunUsage = groups.get(key) ?? { flowName, status, runs: 0, bytes: 0 };
     group.runs++;
     group.bytes += sizes[slot] ?? 0;
+    if (unmeasured.has(runId)) group.unmeasured = (group.unmeasured ?? 0) + 1;
     groups.set(key, group);
   }
   return [...groups.values()].sort(byFlowAndStatus);

@@ -17,7 +17,7 @@ import { consumeCancel, prepareCancel } from "../claims/cancel.js";
 import { appendToLog, claimed, claimOn, evict, removeLog } from "../claims/claim-file.js";
 import { contentHash, foldedRecord } from "../claims/log.js";
 import { syncRoot } from "../context.js";
-import { bumpMtime, createFile, removeFile, rename, syncFolder } from "../fs/index.js";
+import { bumpMtime, createFile, removeFile, rename, syncFolder, syncName } from "../fs/index.js";
 import { type Entry, entryOf } from "../index/entry.js";
 import { announce, confirm, endAnnouncement } from "../index/journal.js";
 import { flowPath, runPath, tracePath } from "../layout.js";
@@ -84,7 +84,7 @@ export function* writeRun(held: LockedRun, { run, bytes }: EncodedRun, terms: Wr
     yield* commitWith(lock, path, (stage) => stageRun(held, stage, bytes));
     store.hasWritten = true;
     if (store.durable) {
-      yield* syncFolder(flowPath(store, dir));
+      yield* syncName(path);
       // A folder that held the run before is no newer than the last sync of the root.
       if (!replaced || !store.listing?.synced) yield* syncRoot(store);
     }

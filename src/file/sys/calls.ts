@@ -21,6 +21,7 @@ export interface Stat {
   readonly nlink: number;
   readonly mode: number;
   readonly uid: number;
+  readonly gid?: number;
   readonly size: number;
   readonly mtimeMs: number;
   readonly ctimeMs: number;
@@ -120,7 +121,7 @@ export interface Calls {
   fchmod(file: File, permissions: number): void;
   truncate(file: File, size: number): void;
 
-  /** Undefined where the path leads nowhere: ENOENT, ENOTDIR, or a loop of links on the way. */
+  /** Undefined where the path leads nowhere: ENOENT, ENOTDIR, or a loop of links on the way. "link/." is followed. */
   lstat(path: string): Stat | undefined;
   lstatAll(paths: readonly string[]): (Stat | undefined)[];
   /**
@@ -132,7 +133,10 @@ export interface Calls {
   readdir(path: string): string[];
   /** The names in a folder that are real folders, not links to them. */
   subfolders(path: string): string[];
-  mkdir(path: string, permissions?: number): void;
+  /** With `staysOurs`, root does not hand the folder to the store's owner. */
+  mkdir(path: string, permissions?: number, staysOurs?: boolean): void;
+  /** Makes what is created below `root` follow its owner and group. Gives whether it is shared with that group. */
+  inheritAccess(root: string, stat: Stat): boolean;
   rmdir(path: string): void;
   unlink(path: string): void;
   rename(from: string, to: string): void;

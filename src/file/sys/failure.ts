@@ -78,6 +78,9 @@ export function* faultOf(op: Op<unknown>): Op<Fault | undefined> {
   }
 }
 
+/** These pass, and say nothing about what the call was aimed at. */
+export const OUT_OF_RESOURCES = ["EMFILE", "ENFILE", "EAGAIN", "ENOMEM"];
+
 export const DENIED = ["EACCES", "EPERM"];
 
 /** Failures that concern one file. Others, such as EMFILE, say nothing about it and fail the call. */

@@ -129,7 +129,7 @@ function* checkScratch(audit: Audit, run: Entry): Op<void> {
 
 export function* checkSpaces(audit: Audit): Op<void> {
   const { store, sweep, entries } = audit;
-  // On Windows scratch stays until its run is deleted.
+  // On Windows scratch stays for a day as a matter of course.
   for (const key of (yield* sys.self()).platform === "win32"
     ? []
     : yield* metaSubfolders(store, RESOURCES.scratch.folder)) {

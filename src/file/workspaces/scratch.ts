@@ -7,11 +7,12 @@
 // The folder itself is the reminder, so whatever was not released is tried again by any later pass in any process.
 
 import { isStoreError, type RunId, type WaitOptions } from "../../core/index.js";
+import { DAY_MS } from "../../core/retention/policy.js";
 import { hasRunEnded } from "../../core/runs/run.js";
 import { claimOn } from "../claims/claim-file.js";
 import { ensureMetaFolder } from "../context.js";
-import { ensureFolder } from "../fs/index.js";
-import { ProcessSnapshot } from "../process/snapshot.js";
+import { checkUsableNames, ensureFolder } from "../fs/index.js";
+import { cannotList, ProcessSnapshot } from "../process/snapshot.js";
 import { RESOURCES, resourcePath, resourceSegments } from "../resources.js";
 import { emptyTrash, snapshotFolder } from "../retention/trash.js";
 import { withExistingRun } from "../runs/existing.js";
@@ -26,6 +27,7 @@ const RELEASE_WAIT_MS = 250;
 
 export function* scratchDir(store: Store, id: RunId, options: WaitOptions): Op<string> {
   const path = resourcePath(store, "scratch", id);
+  yield* checkUsableNames(resourceSegments("scratch", id));
   yield* withExistingRun(store, id, options, function* () {
     yield* ensureMetaFolder(store, RESOURCES.scratch.folder, 0o700);
     yield* ensureFolder(path, 0o700);
@@ -41,13 +43,19 @@ export function* isOver(store: Store, id: RunId): Op<boolean> {
   return reading.state === "found" && hasRunEnded(reading.run.status);
 }
 
+/** Without a listing only the tracked pids can be probed, so their descendants are given a day. */
+function* endedLongAgo(store: Store, id: RunId): Op<boolean> {
+  const reading = yield* findRun(store, id);
+  return reading.state === "found" && (yield* sys.now()) - Number(reading.run.updatedAt) > DAY_MS;
+}
+
 /** Call under the run's lock. Returns what went into the trash. */
 export function* releaseScratch(store: Store, id: RunId, processes: ProcessSnapshot): Op<string[]> {
-  // Windows cannot list processes, so no run is ever known to be quiet there.
-  if ((yield* sys.self()).platform === "win32") return [];
   const folder = yield* snapshotFolder(store, resourceSegments("scratch", id));
   if (!folder || !(yield* isOver(store, id))) return [];
-  if (yield* whyFoldersStay(store, id, [{ ...folder, needsQuiet: true }], processes)) return [];
+  const needsNoListing = cannotList(yield* processes.take(true));
+  if (needsNoListing && !(yield* endedLongAgo(store, id))) return [];
+  if (yield* whyFoldersStay(store, id, [{ ...folder, needsQuiet: true, needsNoListing }], processes)) return [];
   const outcome = yield* trashFolder(store, folder);
   return Array.isArray(outcome) ? outcome : [];
 }

@@ -8,7 +8,7 @@ import { digest } from "../../core/data/hash.js";
 import { parseRecord } from "../../core/data/json.js";
 import { MIB, quote, type RunId, RunStoreError } from "../../core/index.js";
 import { type Context, ensureMetaFolder, hasMetaFolder } from "../context.js";
-import { createFile, makeFolders, readFile, removeFile, rename, syncFolder } from "../fs/index.js";
+import { createFile, makeFolders, readFile, removeFile, rename, syncFolder, syncName } from "../fs/index.js";
 import { resourcePath, SIDECAR_STAGE } from "../resources.js";
 import { ABSENT, type Op, OUT_OF_REACH, succeeds, sys, tolerate } from "../sys/index.js";
 
@@ -31,7 +31,7 @@ export function* writeStaged({ durable }: Context, path: string, bytes: Buffer, 
   yield* createFile(path + SIDECAR_STAGE, bytes, { durable, permissions });
   yield* rename(path + SIDECAR_STAGE, path);
   if (!durable) return;
-  yield* syncFolder(dirname(path));
+  yield* syncName(path);
   yield* syncFolder(dirname(dirname(path)));
 }
 

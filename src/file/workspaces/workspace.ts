@@ -15,7 +15,7 @@ import { join, sep } from "node:path";
 import { quote, type RunId, RunStoreError } from "../../core/index.js";
 import { type Refusal, refusal } from "../../core/retention/refusals.js";
 import type { Context } from "../context.js";
-import { ensureFolder, namesIn, notAFolder, syncFolder } from "../fs/index.js";
+import { checkUsableNames, ensureFolder, namesIn, notAFolder, syncFolder } from "../fs/index.js";
 import { ignoreWorkspaces } from "../gitignore.js";
 import { ProcessSnapshot } from "../process/snapshot.js";
 import { emptyTrash, type FolderSnapshot, moveToTrash, type RetryOptions, saysInUse } from "../retention/trash.js";
@@ -102,6 +102,7 @@ function* makeFolder(store: Context, id: RunId, workspace: Workspace): Op<Folder
   const names = workspaceSegments(workspace);
   const path = workspacePath(store, workspace);
   const parents = [store.root + sep + WORKSPACES, join(path, "..")];
+  yield* checkUsableNames(names);
   for (const parent of parents) yield* ensureFolder(parent);
   yield* faultOf(ignoreWorkspaces(store));
   // What is known of an earlier folder of this name must not pass to the new one.
@@ -109,7 +110,11 @@ function* makeFolder(store: Context, id: RunId, workspace: Workspace): Op<Folder
   yield* addToListed(store, id, workspace);
   yield* addHolder(store, workspace, id);
   const isOurSegment = yield* snapshotExactly(store, names.slice(0, -1));
-  const folder = isOurSegment && (yield* succeeds("EEXIST", sys.mkdir(path))) && (yield* snapshotExactly(store, names));
+  // Git refuses to work in a folder that belongs to another user.
+  const folder =
+    isOurSegment &&
+    (yield* succeeds("EEXIST", sys.mkdir(path, undefined, true))) &&
+    (yield* snapshotExactly(store, names));
   if (folder) {
     if (store.durable) for (const parent of [store.root, ...parents]) yield* syncFolder(parent);
     return folder;

@@ -8,10 +8,9 @@
 //
 // A crash leaves each file whole, at worst the new definition with the old sidecar, and perhaps one temp file.
 
-import { dirname } from "node:path";
 import { parseJson } from "../../core/data/json.js";
 import { quote, RunStoreError } from "../../core/index.js";
-import { permissionsOf, syncFolder } from "../../file/fs/index.js";
+import { onWindows, permissionsOf, replaceFile, syncName } from "../../file/fs/index.js";
 import { assertHeld, commit, type LockHandle, type LockWait, underLock } from "../../file/lock/index.js";
 import { ABSENT, type Op, type Stat, sys, tolerate } from "../../file/sys/index.js";
 import { encodeObject } from "./encode.js";
@@ -43,9 +42,11 @@ export function* saveFlow(folder: FlowFolder, def: unknown, writing: Writing, me
       yield* commit(lock, path, bytes, { durable: true });
     } else {
       yield* assertHeld(lock);
-      writing.replaceOwned(target ?? path, bytes);
+      // Windows has no owner to keep, and a scanner there blocks the first rename of any new file, so it must be retried.
+      if (yield* onWindows()) yield* replaceFile(target ?? path, bytes, { durable: true });
+      else writing.replaceOwned(target ?? path, bytes);
     }
-    if (writing.durable) yield* syncFolder(dirname(target ?? path));
+    if (writing.durable) yield* syncName(target ?? path);
     if (metaBytes) yield* writeSidecar(lock, metaPath, metaBytes, writing.durable);
     return path;
   }
@@ -60,7 +61,7 @@ export function* saveFlow(folder: FlowFolder, def: unknown, writing: Writing, me
 
 export function* writeSidecar(lock: LockHandle, path: string, bytes: Uint8Array, durable: boolean): Op<void> {
   yield* commit(lock, path, bytes, { durable, permissions: permissionsOf(yield* sys.lstat(path)) });
-  if (durable) yield* syncFolder(dirname(path));
+  if (durable) yield* syncName(path);
 }
 
 export function* statReplaceable(path: string): Op<Stat | undefined> {

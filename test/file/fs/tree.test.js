@@ -9,7 +9,7 @@ import { simulate } from "../../sim/index.js";
 import { put, tempDir } from "../../support/kit.js";
 
 const remove = (root) => withFolder(root, [], (parent) => removeTree(parent, "tree"));
-const size = (root) => withFolder(root, [], (parent) => sizeOfTree(parent, "tree"));
+const size = (root) => withFolder(root, [], (parent) => sizeOfTree(parent, "tree", expect.unreachable));
 const onLinux = test.runIf(process.platform === "linux");
 
 describe.each([

@@ -23,7 +23,9 @@ export function* removeExpiredRuns(sweep: Sweep): Op<void> {
   if (!removesRuns(policy)) return;
   const runs = yield* sweep.runs();
   const withWork = new Set<RunId>();
-  const sizes = policy.maxBytes ? yield* measureRuns(store, runs, !settings.dryRun, sweep.signal, withWork) : [];
+  const sizes = policy.maxBytes
+    ? (yield* measureRuns(store, runs, !settings.dryRun, sweep.signal, withWork)).sizes
+    : [];
   const now = yield* sys.now();
   const report = { ...settings, result: sweep.result, warn: store.warn };
   const plan = new PrunePlan<Entry>(policy, now, yield* neededAmong(runs), report);

@@ -1,0 +1,56 @@
+// What Windows does not allow, and the nearest thing that it does.
+
+import { join } from "node:path";
+import { MIB, quote, RunStoreError } from "../../core/index.js";
+import { ABSENT, type File, faultOf, type Op, succeeds, sys } from "../sys/index.js";
+import { readAt } from "./read.js";
+import { closing, type OpenFile } from "./regular-file.js";
+import { newTempPath } from "./temp.js";
+import { discard, removeFile, rename, writeAll } from "./write.js";
+
+export function* onWindows(): Op<boolean> {
+  return (yield* sys.self()).platform === "win32";
+}
+
+/** Whether a name is closed to programs other than Node, or to all: a device's, or one with a reserved character. */
+export const isReservedOnWindows = (name: string): boolean =>
+  /[?|:*"<>]|[. ]$|^(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[1-9¹²³]) *(\.|$)/i.test(name);
+
+/** For a folder whose path is handed to other programs. */
+export function* checkUsableNames(names: readonly string[]): Op<void> {
+  const name = names.find(isReservedOnWindows);
+  if (name === undefined || !(yield* onWindows())) return;
+  const rule =
+    "a name has none of ? | : * \" < >, no dot or space at its end, and is not a device's, such as CON or NUL";
+  throw new RunStoreError("INVALID_ARGUMENT", `Windows cannot have a folder called ${quote(name)}: ${rule}`);
+}
+
+/** Takes the name from a file that another process may have open for good. Windows lets such a file be renamed. */
+export function* vacate(path: string): Op<void> {
+  if (!(yield* onWindows())) return yield* removeFile(path);
+  const aside = yield* newTempPath(path);
+  if (yield* succeeds(ABSENT, rename(path, aside))) yield* discard(aside);
+}
+
+/**
+ * Gives a descriptor that can be kept open without blocking the file's writers, and closes `opened` if that is another.
+ * On Windows it is that of a copy in `tempDir`, which has no name, so no crash leaves it behind.
+ */
+export function* detach(opened: OpenFile, tempDir: string): Op<File> {
+  if (!(yield* onWindows())) return opened.file;
+  function* copy(): Op<File> {
+    const path = yield* newTempPath(join(tempDir, "runstore"));
+    const file = yield* sys.open(path, "append", 0o600);
+    yield* discard(path);
+    try {
+      const { size } = opened.stat;
+      for (let at = 0; at < size; at += MIB)
+        yield* writeAll(file, yield* readAt(opened.file, at, Math.min(MIB, size - at)));
+      return file;
+    } catch (error) {
+      yield* faultOf(sys.close(file));
+      throw error;
+    }
+  }
+  return yield* closing(opened.file, copy());
+}
