@@ -22,12 +22,13 @@ const LAYERS = [
   ["copy", "taskflow"],
   ["postgres"],
   ["index"],
-  ["cli"],
+  ["cli", "langgraph"],
 ];
 /** These import from outside themselves only what is named here. */
 const NARROWER = {
   "file/drivers": /^(core|file\/sys)\//,
   postgres: /^(core|api)\//,
+  langgraph: /^(index|core\/async\/(clock|keyed-mutex))$/,
   cli: /^((taskflow|postgres)\/)?index$/,
 };
 /** The folders that others enter by their `index.ts` alone. */

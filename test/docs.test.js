@@ -27,6 +27,11 @@ function newProject() {
   fs.mkdirSync(path.join(dir, ".pi"));
   fs.mkdirSync(path.join(dir, "node_modules"));
   fs.symlinkSync(ROOT, path.join(dir, "node_modules", "runstore"), "junction");
+  fs.symlinkSync(
+    path.join(ROOT, "node_modules", "@langchain"),
+    path.join(dir, "node_modules", "@langchain"),
+    "junction",
+  );
   return dir;
 }
 

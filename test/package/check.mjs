@@ -16,14 +16,16 @@ const HOST = fileURLToPath(new URL("host", import.meta.url));
 const manifest = JSON.parse(fs.readFileSync(path.join(ROOT, "package.json"), "utf8"));
 const home = fs.realpathSync(fs.mkdtempSync(path.join(os.tmpdir(), "runstore-package-")));
 const env = { ...process.env, TASKFLOW_AGENT_DIR: path.join(home, "agent"), RUNSTORE_URL: "", RUNSTORE_DIR: "" };
+// With these, LangGraph would send traces to LangSmith.
+for (const name of Object.keys(env)) if (/^LANG(SMITH|CHAIN)_/.test(name)) delete env[name];
 const tarball = path.join(home, `runstore-${manifest.version}.tgz`);
 
 /** The drop-in saves flows with write-file-atomic, which is CommonJS. */
 const COMMONJS_NAMES = `import { createRequire } from "node:module";
 const require = createRequire(import.meta.url), __filename = import.meta.filename;`;
 
-/** The files to compile under each setting of `module`. Under node16, CommonJS may not import an ES module's types. */
-const TYPED = { node16: ["typed.mts", "typed.cts"], nodenext: ["typed.mts", "typed.cts"], preserve: ["typed.ts"] };
+/** The kinds of file to compile under each setting of `module`. Under node16, CommonJS may not import an ES module's types. */
+const TYPED = { node16: ["mts", "cts"], nodenext: ["mts", "cts"], preserve: ["ts"] };
 
 const attempt = (cwd, program, ...args) => spawnSync(program, args, { cwd, env, encoding: "utf8" });
 
@@ -43,6 +45,16 @@ const asInDevelopment = (name) => `${name}@${manifest.devDependencies[name]}`;
 function newFolder(name) {
   fs.mkdirSync(path.join(home, name));
   return path.join(home, name);
+}
+
+function compile(project, name, options) {
+  const file = (end) => path.join(project, `${name}.${end}`);
+  for (const end of ["mts", "cts"]) fs.copyFileSync(file("ts"), file(end));
+  for (const [module, ends] of Object.entries(TYPED)) {
+    const compilerOptions = { module, target: "es2022", strict: true, noEmit: true, types: ["node"], ...options };
+    fs.writeFileSync(path.join(project, "tsconfig.json"), JSON.stringify({ compilerOptions, files: ends.map(file) }));
+    tool("tsc", "--project", project);
+  }
 }
 
 /** A server of our own that never answers, for when no real one is given. */
@@ -77,10 +89,10 @@ for (const [way, source] of [
       install(project, source);
     });
 
-    test("it holds the build and no sources, and brings no pg", () => {
+    test("it holds the build and no sources, and brings none of its peers", () => {
       const files = fs.readdirSync(installed("runstore")).filter((name) => name !== "README.md");
       assert.deepEqual(files.sort(), ["LICENSE", "dist", "package.json"]);
-      assert.equal(fs.existsSync(installed("pg")), false);
+      for (const peer of Object.keys(manifest.peerDependencies)) assert.equal(fs.existsSync(installed(peer)), false);
     });
 
     test("its features work through import", () => void node(project, "features.mjs"));
@@ -104,13 +116,7 @@ for (const [way, source] of [
 
     test("its types resolve, without those of pg", () => {
       install(project, asInDevelopment("@types/node"));
-      for (const end of ["mts", "cts"])
-        fs.copyFileSync(path.join(project, "typed.ts"), path.join(project, `typed.${end}`));
-      for (const [module, files] of Object.entries(TYPED)) {
-        const compilerOptions = { module, target: "es2022", strict: true, noEmit: true, types: ["node"] };
-        fs.writeFileSync(path.join(project, "tsconfig.json"), JSON.stringify({ compilerOptions, files }));
-        tool("tsc", "--project", project);
-      }
+      compile(project, "typed");
     });
 
     for (const [format, file] of Object.entries({ esm: "host.mjs", cjs: "host.cjs" })) {
@@ -132,6 +138,12 @@ for (const [way, source] of [
       const stdin = { contents, resolveDir: project };
       buildSync({ stdin, outfile: path.join(alone, "host.mjs"), bundle: true, platform: "node", format: "esm" });
       assert.equal(node(alone, "host.mjs"), "7\n");
+    });
+
+    test("without LangGraph, the saver's entry point names the package that it needs", () => {
+      const { status, stderr } = attempt(project, process.execPath, "--eval", 'import("runstore/langgraph")');
+      assert.equal(status, 1);
+      assert.match(stderr, /Cannot find package '@langchain\/langgraph-checkpoint'/);
     });
 
     test("without pg, the PostgreSQL store and --url say what to install", () =>
@@ -163,6 +175,35 @@ for (const [way, source] of [
     });
   });
 }
+
+describe("beside LangGraph", () => {
+  const project = newFolder("langgraph");
+  before(() => {
+    fs.cpSync(HOST, project, { recursive: true });
+    fs.writeFileSync(path.join(project, "package.json"), '{ "name": "host", "private": true }');
+    install(project, tarball, ...["@langchain/langgraph", "@langchain/core", "@types/node"].map(asInDevelopment));
+  });
+
+  test("a thread goes on in a new process, through import, require and the CommonJS build", () => {
+    assert.equal(node(project, "graph.cjs", "import"), "1\n");
+    assert.equal(node(project, "graph.cjs", "require"), "2\n");
+    assert.equal(node(project, "--no-experimental-require-module", "graph.cjs", "require"), "3\n");
+  });
+
+  // LangGraph's own declarations need more than these settings give them.
+  test("the saver's types fit LangGraph's", () => compile(project, "typed-graph", { skipLibCheck: true }));
+
+  test("the other entry points load none of it", () => {
+    const others = Object.keys(manifest.exports).filter((name) => !["./langgraph", "./package.json"].includes(name));
+    const contents = others.map((name, n) => `export * as e${n} from "${name.replace(".", "runstore")}";`).join("");
+    const settings = { bundle: true, platform: "node", external: ["pg"], write: false, metafile: true };
+    const { metafile } = buildSync({ stdin: { contents, resolveDir: project }, ...settings });
+    assert.deepEqual(
+      Object.keys(metafile.inputs).filter((name) => name.includes("@langchain")),
+      [],
+    );
+  });
+});
 
 describe("inside a host", () => {
   const project = newFolder("hosts");

@@ -13,6 +13,9 @@ afterEach(({ task }) => {
   tally.schedules = 0;
 });
 
+// With these, LangGraph would send traces of the tests to LangSmith.
+for (const name of Object.keys(process.env)) if (/^LANG(SMITH|CHAIN)_/.test(name)) delete process.env[name];
+
 const agentDir = fs.mkdtempSync(path.join(os.tmpdir(), "runstore-agent-"));
 process.env.TASKFLOW_AGENT_DIR = agentDir;
 afterAll(() => {

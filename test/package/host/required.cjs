@@ -2,7 +2,9 @@
 const assert = require("node:assert/strict");
 
 async function main() {
-  for (const name of Object.keys(require("runstore/package.json").exports).filter((key) => !key.endsWith(".json"))) {
+  for (const name of Object.keys(require("runstore/package.json").exports)) {
+    // The saver needs its peers, so graph.cjs tries it.
+    if (name === "./package.json" || name === "./langgraph") continue;
     const specifier = name.replace(".", "runstore");
     const [required, imported] = [require(specifier), await import(specifier)];
     assert.notDeepEqual(Object.keys(imported), []);

@@ -1,0 +1,30 @@
+import { type ErrorCode, RunStoreError, type WaitOptions } from "../index.js";
+
+/** By its code, since the store may come from another copy of this package. */
+export function hasCode(error: unknown, ...codes: ErrorCode[]): error is RunStoreError {
+  return codes.includes((error as RunStoreError | undefined)?.code as ErrorCode);
+}
+
+export async function unless<T>(codes: ErrorCode[], work: Promise<T>): Promise<T | undefined> {
+  try {
+    return await work;
+  } catch (error) {
+    if (hasCode(error, ...codes)) return undefined;
+    throw error;
+  }
+}
+
+export function invalid(what: string, wanted: string): RunStoreError {
+  return new RunStoreError("INVALID_ARGUMENT", `${what} must be ${wanted}`);
+}
+
+export function gaveUp({ signal, timeoutMs }: WaitOptions): RunStoreError {
+  if (signal?.aborted)
+    return new RunStoreError("ABORTED", "the wait was aborted by its signal", { cause: signal.reason });
+  return new RunStoreError("TIMEOUT", `waited ${timeoutMs} ms for another holder to finish`);
+}
+
+export const damaged = (detail: string): RunStoreError => new RunStoreError("RUN_DAMAGED", detail);
+
+/** Another process has begun to prune the thread, or has replaced it, so what was about to be appended is out of date. */
+export class Outdated extends Error {}

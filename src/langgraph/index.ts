@@ -1,0 +1,1 @@
+export { RunStoreSaver, type RunStoreSaverOptions } from "./saver.js";

@@ -1,0 +1,146 @@
+// One thread as a saver knows it: its run, its log, and the queue in which this saver's calls on it take turns.
+
+import { monotonic } from "../core/async/clock.js";
+import { lockKey } from "../core/async/keyed-mutex.js";
+import type { RunStore, WaitOptions } from "../index.js";
+import { describe, statusOf } from "./describe.js";
+import { gaveUp, hasCode, Outdated, unless } from "./errors.js";
+import { Log } from "./log.js";
+import { ThreadRun } from "./run.js";
+import { Values } from "./values.js";
+
+/** A thread that another process prunes or replaces under a reader looks damaged, but not again in the same place. */
+const FAILURES_ALIKE = 3;
+/** A graph that is under way rewrites its run at each checkpoint, but at most ten times a second after the first ten. */
+const WRITE_EVERY_MS = 100;
+const WRITE_BURST = 10;
+
+export class Thread {
+  readonly run: ThreadRun;
+  readonly log: Log;
+  values: Values;
+  private calls: Promise<unknown> = Promise.resolve();
+  /** When the run's writes so far would have ended at the steady rate. */
+  private writtenUntil = 0;
+
+  constructor(
+    store: RunStore,
+    readonly id: string,
+  ) {
+    this.run = new ThreadRun(store, id);
+    this.log = new Log(store, this.run);
+    this.values = new Values(this.log);
+  }
+
+  get memoryBytes(): number {
+    return this.log.memoryBytes + this.values.memoryBytes;
+  }
+
+  inTurn<T>(work: () => Promise<T>): Promise<T> {
+    const result = this.calls.then(work);
+    this.calls = result.catch(() => undefined);
+    return result;
+  }
+
+  /** Runs `work` on what is known of the log, and again on a fresh reading if that turns out to be out of date. */
+  async attempt<T>(work: () => Promise<T>): Promise<T> {
+    for (let [last, alike] = ["", 0]; ; ) {
+      try {
+        if (!this.log.isOpen) await this.log.refresh();
+        return await work();
+      } catch (error) {
+        this.forget();
+        if (error instanceof Outdated) continue;
+        if (!hasCode(error, "RUN_DAMAGED", "RUN_NOT_FOUND", "INVALID_ARGUMENT")) throw error;
+        [last, alike] = [error.message, error.message === last ? alike + 1 : 1];
+        if (alike === FAILURES_ALIKE) throw error;
+      }
+    }
+  }
+
+  /** Runs `work` on the log as it is now. */
+  read<T>(work: () => Promise<T>): Promise<T> {
+    return this.inTurn(() => {
+      let isStale = this.log.isOpen;
+      return this.attempt(async () => {
+        if (isStale) {
+          isStale = false;
+          await this.log.refresh();
+        }
+        return work();
+      });
+    });
+  }
+
+  forget(): void {
+    this.log.forget();
+    this.values = new Values(this.log);
+  }
+
+  /** Brings the run up to date after an append. Only a graph that is under way may leave it a little behind. */
+  async report(isCheckpoint = true): Promise<void> {
+    const { log, run } = this;
+    const latest = await log.latest("");
+    const status = statusOf(latest);
+    const now = monotonic();
+    const isDue = isCheckpoint && this.writtenUntil - now < WRITE_BURST * WRITE_EVERY_MS;
+    if (status === "paused" && run.status === "paused" && !isDue) return;
+    if (isDue) this.writtenUntil = Math.max(now, this.writtenUntil) + WRITE_EVERY_MS;
+    await run.write(status, await describe(this, latest), this.mark);
+  }
+
+  private get mark() {
+    const { newest } = this.log.window;
+    return newest && { id: newest.log, length: newest.seq };
+  }
+
+  /** Inside `hold` the run must stay, since it carries the claim. */
+  async remove(): Promise<void> {
+    const { run, log } = this;
+    await unless(["RUN_DAMAGED"], run.load());
+    this.forget();
+    if (!run.live) return run.remove();
+    await run.write("completed", await describe(this, undefined), undefined);
+    await log.dropAll();
+  }
+
+  /** Runs `work` under the run's claim, after this saver's earlier holders. */
+  async hold<T>(work: (signal: AbortSignal) => T, wait: WaitOptions): Promise<PromiseSettledResult<Awaited<T>>> {
+    const { signal, timeoutMs = Infinity } = wait;
+    const deadline = monotonic() + timeoutMs;
+    const leave = await lockKey(this, timeoutMs, signal);
+    if (!leave) throw gaveUp(wait);
+    try {
+      await this.inTurn(() => this.run.load());
+      const live = await this.run.claim(deadline, signal);
+      if (!live) throw gaveUp(wait);
+      this.run.live = live;
+      const [outcome] = await Promise.allSettled([Promise.resolve(live.signal).then(work)]);
+      await this.inTurn(() => this.letGo()).catch((error) => {
+        // If both have failed, the work's error is the one to report.
+        if (outcome.status === "fulfilled") throw error;
+      });
+      return outcome as PromiseSettledResult<Awaited<T>>;
+    } finally {
+      leave();
+    }
+  }
+
+  private async letGo(): Promise<void> {
+    const { log, run } = this;
+    const { live } = run;
+    try {
+      const [status, description] = await this.attempt(async () => {
+        await log.refresh();
+        const latest = await log.latest("");
+        return [statusOf(latest), await describe(this, latest)] as const;
+      });
+      await live?.finish(this.mark ? status : "completed", { ...description, log: this.mark });
+    } finally {
+      [run.live, run.status] = [undefined, undefined];
+      await live?.release();
+    }
+    // A process without the claim could not write the run until now.
+    await this.attempt(async () => (await log.refresh()) && this.mark && this.report());
+  }
+}
