@@ -8,10 +8,12 @@ export type {
   StoreOptions,
   WorkspaceOptions,
 } from "./api/types.js";
-export { type CopyOptions, type CopyResult, copyRuns } from "./copy/copy.js";
+export { type CopyOptions, copyRuns } from "./copy/copy.js";
+export type { CopyResult } from "./copy/result.js";
 export type { ClaimOptions, RecoverOptions, RunOwner } from "./core/claims/rules.js";
 export { type ErrorCode, RunStoreError } from "./core/errors.js";
 export { newRunId } from "./core/ids.js";
+export type { LeftOut } from "./core/left-out.js";
 export type { WaitOptions } from "./core/options.js";
 export type { FollowOutputOptions, OutputChunk } from "./core/outputs/follow.js";
 export type { OutputPage, ReadOutputOptions } from "./core/outputs/paging.js";

@@ -11,7 +11,7 @@ const FEATURES = ["runs", "index", "claims", "outputs", "events", "workspaces", 
 /** A file imports only from its own row and the rows above it. It belongs to the longest name that leads to it. */
 const LAYERS = [
   ["core"],
-  ["api"],
+  ["api", "copy"],
   ["file/sys"],
   ["file/fs", "file/process"],
   ["file/lock"],
@@ -19,7 +19,7 @@ const LAYERS = [
   ["file/store", ...FEATURES.map((feature) => `file/${feature}`)],
   ["file/drivers"],
   ["file"],
-  ["copy", "taskflow"],
+  ["taskflow"],
   ["postgres"],
   ["index"],
   ["cli", "langgraph"],
@@ -138,7 +138,7 @@ test("`runstore/postgres` loads nothing of the file back end", async () => {
   const options = { bundle: true, write: false, metafile: true, platform: "node", packages: "external", format: "esm" };
   const { metafile } = await build({ ...options, entryPoints: [path.join(SRC, "postgres", "index.ts")] });
   const folders = Object.keys(metafile.inputs).map((file) => folderOf(path.resolve(file)));
-  expect(new Set(folders)).toEqual(new Set(["core", "api", "postgres"]));
+  expect(new Set(folders)).toEqual(new Set(["core", "api", "copy", "postgres"]));
 });
 
 test.each([

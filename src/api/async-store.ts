@@ -1,3 +1,4 @@
+import { pruneInto } from "../copy/archive.js";
 import { checkOptions, checkRunId, publicError, type WaitOptions } from "../core/index.js";
 import { checkOutputName, isStream } from "../core/outputs/rules.js";
 import { AppendGroups } from "./append-groups.js";
@@ -8,6 +9,7 @@ import type { Lifetime } from "./lifetime.js";
 import { liveRun } from "./live-run.js";
 import { appendStream, type OutputTarget, readStream, writeStream } from "./output-streams.js";
 import { searchRuns } from "./search.js";
+import { transferProperty } from "./transfer.js";
 import type { RunStore } from "./types.js";
 import { scanRuns, streamEvents, waitForRun, watchRuns } from "./watch.js";
 
@@ -36,8 +38,13 @@ export function asyncStore(backend: AsyncBackend, lifetime: Lifetime): RunStore 
     return { backend, id: checkRunId(runId), name: checkOutputName(name), wait };
   }
 
-  return {
+  const store: RunStore = {
     ...shared,
+    ...transferProperty(backend.transfer, call),
+    prune: (options) =>
+      options?.archive === undefined
+        ? shared.prune(options)
+        : call("prune", undefined, () => pruneInto(store, options)),
     scanRuns: (query) => scanRuns(backend, lifetime, query),
     searchRuns: (text, query) => searchRuns(backend, call, text, query),
     watchRuns: (query = {}) => watchRuns(backend, lifetime, query),
@@ -60,4 +67,5 @@ export function asyncStore(backend: AsyncBackend, lifetime: Lifetime): RunStore 
     close,
     [Symbol.asyncDispose]: close,
   };
+  return store;
 }

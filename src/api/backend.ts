@@ -17,6 +17,7 @@ import type { RunUsage } from "../core/runs/usage.js";
 import type { EventReader, EventRecord } from "../core/trace/reader.js";
 import type { Condition } from "../core/trace/trace.js";
 import type { VerifyOptions, VerifyResult } from "../core/verify.js";
+import type { Transfer } from "./transfer.js";
 
 interface Results<T> {
   sync: T;
@@ -88,6 +89,7 @@ export interface Session<M extends Mode> {
 
 /** What streams, or waits for another process. */
 export interface AsyncBackend extends Backend<"async"> {
+  readonly transfer: Transfer;
   beginUpload(id: RunId, name: OutputName, wait: WaitOptions): Promise<Upload>;
   openOutput(id: RunId, name: OutputName, wait: WaitOptions): Promise<StoredBytes>;
   /** `readOutput` for a follower. */

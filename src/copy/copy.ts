@@ -1,109 +1,118 @@
-// Copying a store while it is in use:
+// Copying a store, or some of its runs, while it is in use:
 //
-// 1. Copy every listed run, in order of creation, where a save does not move a run.
-// 2. Have the source check itself, since a damaged run is in no listing.
-// 3. Copy again what was saved since the start.
+// 1. Copy every selected run that is listed.
+// 2. If all runs are selected, have the source check itself, since a damaged run is in no listing.
+// 3. Copy again what was saved since the start. A move does not: a run that has changed stays where it is in use.
 
 import type { RunStore } from "../api/types.js";
 import { forEachLimit } from "../core/async/concurrency.js";
-import { checkNotAborted, type ErrorCode, invalid, publicError, RunStoreError } from "../core/errors.js";
-import { checkFlag, checkFunction, checkOptions, type WaitOptions } from "../core/index.js";
-import { isActive, type Progress } from "../core/retention/policy.js";
+import { invalid, publicError, RunStoreError, runNotFound } from "../core/errors.js";
+import { checkFlag, checkFunction, checkOptions, checkRunId, type RunId, type WaitOptions } from "../core/index.js";
+import type { Progress } from "../core/retention/policy.js";
+import { checkQuery, isFiltered, matches, type Query, type Selection } from "../core/runs/query.js";
 import type { Run } from "../core/runs/run.js";
-import { runAsync } from "../file/drivers/async.js";
-import { ABSENT, sys, tolerate } from "../file/sys/index.js";
-import { folderOf, type Route } from "./artifacts.js";
-import { copyRun } from "./run.js";
+import { summaryOf } from "../core/runs/summary.js";
+import { checkMovable, moveRun } from "./move.js";
+import { CopyReport, type CopyResult } from "./result.js";
+import { checkStore, LANES, openRoute, type Route } from "./route.js";
+import { copyRun, type Outcome } from "./run.js";
 
 export interface CopyOptions extends WaitOptions {
+  /** Only the runs that match. Its `limit` takes the newest. */
+  query?: Query;
+  /** Only these runs. One that does not exist is in `failed`. */
+  runIds?: readonly string[];
+  /** Makes each run in the target what it is in the source, even if the target has a later state or other events. */
+  overwrite?: boolean;
+  /** Removes each run from the source once it has arrived whole, unless it has changed since. */
+  move?: boolean;
   /** Copies even into a store whose retention policy may remove what arrives. */
   allowRetention?: boolean;
   onProgress?: (progress: Progress) => void;
 }
 
-export interface CopyResult {
-  /** How many runs were written, or had outputs or events written. */
-  copied: number;
-  /** How many the target had already, with all their outputs and events. */
-  unchanged: number;
-  /** The runs of which the target has a later state. They were left as they are. */
-  newer: string[];
-  /** What the target lacks. A run is here once for each part of it that could not be copied. */
-  failed: { runId?: string; code: ErrorCode; message: string }[];
-}
-
-/** Hides the wait for each sync or round trip. Memory holds this many runs at most. */
-const LANES = 8;
 /** A save is stamped a moment before it can be seen. */
 const STAMP_LEAD_MS = 1000;
 
-async function identify(what: string, store: RunStore): Promise<unknown> {
-  if (typeof store?.waitForRun !== "function") throw invalid(what, "an asynchronous store", store);
-  const dir = folderOf(store);
-  return dir === undefined ? store : ((await runAsync(tolerate(ABSENT, sys.realpath(dir)))) ?? dir);
-}
+class Copy {
+  private readonly report = new CopyReport();
+  private readonly selection: Selection;
+  private readonly query: Query;
+  private readonly isMove: boolean;
+  private done = 0;
+  private total = 0;
 
-async function checkRoute({ from, to, wait }: Route, allowRetention: boolean): Promise<void> {
-  if ((await identify("from", from)) === (await identify("to", to))) {
-    throw new RunStoreError("INVALID_ARGUMENT", "the source and the target are the same store");
-  }
-  const policy = allowRetention ? undefined : await to.getRetention(wait);
-  if (isActive(policy)) {
-    const message = `the target's retention policy, ${JSON.stringify(policy)}, may remove what is copied; clear it, or set allowRetention`;
-    throw new RunStoreError("RETENTION_CONFLICT", message);
-  }
-}
-
-async function copyAll(route: Route, onProgress: CopyOptions["onProgress"]): Promise<CopyResult> {
-  const { from, wait } = route;
-  const { signal } = wait;
-  const counts = { copied: 0, unchanged: 0 };
-  const newer = new Set<string>();
-  const failed = new Map<string, CopyResult["failed"]>();
-
-  /** A run that may have been counted before counts only if the target turns out to lack it. */
-  async function visit(runId: string, mayBeCounted: boolean): Promise<void> {
-    const { state, faults } = await copyRun(route, runId);
-    const failures = faults.map(({ code, message }) => ({ runId, code, message }));
-    if (failures.length > 0) failed.set(runId, failures);
-    else failed.delete(runId);
-    if (state === "newer") newer.add(runId);
-    else newer.delete(runId);
-    if (state === "created" || (state === "updated" && !mayBeCounted)) counts.copied++;
-    if (state === "unchanged" && !mayBeCounted && failures.length === 0) counts.unchanged++;
+  constructor(
+    private readonly route: Route,
+    private readonly options: CopyOptions,
+  ) {
+    this.selection = checkQuery(options.query ?? {}, Infinity);
+    this.query = { ...options.query, signal: route.wait.signal };
+    this.isMove = checkFlag("move", options.move);
   }
 
-  // The source may stamp by a server's clock, and a run may be dated in the future.
-  const [newest] = (await from.listRuns({ limit: 1, signal })).runs;
-  const since = Math.min(Date.now(), newest?.updatedAt ?? 0) - STAMP_LEAD_MS;
-  const recent = new Map<string, number>();
-  const total = onProgress ? await from.countRuns({ signal }) : 0;
-  let done = 0;
-  await forEachLimit(from.scanRuns({ orderBy: "createdAt", signal }), LANES, async ({ runId, updatedAt }) => {
-    if (updatedAt >= since) recent.set(runId, updatedAt);
-    await visit(runId, false);
-    onProgress?.({ done: ++done, total: Math.max(done, total) });
-  });
+  async run(): Promise<CopyResult> {
+    const { runIds } = this.options;
+    if (this.isMove) checkMovable(this.route);
+    await (runIds ? this.copyNamed(new Set(runIds.map(checkRunId))) : this.copyListed());
+    return this.report.result(this.isMove);
+  }
 
-  const unnamed: CopyResult["failed"] = [];
-  const suspects = new Set<string>();
-  for (const { code, runId, message } of (await from.verify({ signal })).problems) {
-    if (runId !== undefined) suspects.add(runId);
-    else if (code === "DAMAGED_RUN") unnamed.push({ code: "RUN_DAMAGED", message });
-    else if (code === "UNREADABLE") unnamed.push({ code: "IO_ERROR", message });
+  private async copyNamed(ids: ReadonlySet<RunId>): Promise<void> {
+    this.total = ids.size;
+    await forEachLimit(ids, LANES, async (runId) => {
+      if ((await this.visit(runId, false)).state !== "gone") return;
+      this.report.unnamed.push({ runId, code: "RUN_NOT_FOUND", message: runNotFound(runId).message });
+    });
   }
-  // One listing, not pages: a run that is saved once more would jump ahead of a cursor.
-  for (const { runId, updatedAt } of (await from.listRuns({ since, limit: 0, signal })).runs) {
-    if (recent.get(runId) !== updatedAt) suspects.add(runId);
+
+  private async copyListed(): Promise<void> {
+    const { route, query, selection } = this;
+    const { from, wait } = route;
+    const { signal } = wait;
+    // The source may stamp by a server's clock, and a run may be dated in the future.
+    const [newest] = (await from.listRuns({ limit: 1, signal })).runs;
+    const since = Math.min(Date.now(), newest?.updatedAt ?? 0) - STAMP_LEAD_MS;
+    const recent = new Map<string, number>();
+    if (this.options.onProgress) this.total = Math.min(await from.countRuns(query), selection.limit);
+    await forEachLimit(from.scanRuns(query), LANES, ({ runId, updatedAt }) => {
+      if (updatedAt >= since) recent.set(runId, updatedAt);
+      return this.visit(runId as RunId, false);
+    });
+
+    const suspects = new Set(isFiltered(selection) ? [] : await this.findUnlisted());
+    const catchesUp = !this.isMove && selection.limit === Infinity && !selection.after;
+    // One listing, not pages: a run that is saved once more would jump ahead of a cursor.
+    for (const run of catchesUp ? (await from.listRuns({ since, limit: 0, signal })).runs : []) {
+      if (recent.get(run.runId) !== run.updatedAt && matches(run, selection)) suspects.add(run.runId);
+    }
+    const again = [...suspects].filter((runId) => !this.isMove || !this.report.has(runId));
+    await forEachLimit(again, LANES, (runId) => this.visit(runId as RunId, true));
   }
-  await forEachLimit(suspects, LANES, (runId) => visit(runId, true));
-  const named = [...failed.keys()].sort().flatMap((runId) => failed.get(runId) ?? []);
-  return { ...counts, newer: [...newer].sort(), failed: [...named, ...unnamed] };
+
+  private async findUnlisted(): Promise<string[]> {
+    const { from, wait } = this.route;
+    const { problems } = await from.verify({ signal: wait.signal });
+    for (const { code, message } of problems.filter(({ runId }) => runId === undefined)) {
+      if (code === "DAMAGED_RUN") this.report.unnamed.push({ code: "RUN_DAMAGED", message });
+      if (code === "UNREADABLE") this.report.unnamed.push({ code: "IO_ERROR", message });
+    }
+    return problems.flatMap(({ runId }) => runId ?? []);
+  }
+
+  private async visit(id: RunId, isRepeat: boolean): Promise<Outcome> {
+    const { route, selection } = this;
+    const isWanted = (run: Run): boolean => matches(summaryOf(run), selection);
+    const outcome = await (this.isMove ? moveRun(route, id, "run", isWanted) : copyRun(route, id, { isWanted }));
+    this.report.add(id, outcome, isRepeat);
+    if (!isRepeat) this.options.onProgress?.({ done: ++this.done, total: Math.max(this.done, this.total) });
+    return outcome;
+  }
 }
 
 /**
- * Copies every run with its dates, outputs and events, while others write to `from`. It writes only what the target
- * lacks, so call it again to finish an interrupted copy or to bring a backup up to date.
+ * Copies runs with their dates, outputs and events, while others write to `from`. It writes only what the target lacks,
+ * so call it again to finish an interrupted copy or to bring a backup up to date.
  */
 export async function copyRuns<R extends Run>(
   from: RunStore<R>,
@@ -111,14 +120,14 @@ export async function copyRuns<R extends Run>(
   options: CopyOptions = {},
 ): Promise<CopyResult> {
   try {
-    checkOptions(options, ["allowRetention", "onProgress"]);
-    const { timeoutMs, onProgress } = options;
+    checkOptions(options, ["query", "runIds", "overwrite", "move", "allowRetention", "onProgress"]);
+    const { runIds, query, onProgress } = options;
     if (onProgress !== undefined) checkFunction("onProgress", onProgress);
-    checkNotAborted(options.signal);
-    const { signal } = options;
-    const route = { from, to, wait: { signal, timeoutMs } } as unknown as Route;
-    await checkRoute(route, checkFlag("allowRetention", options.allowRetention));
-    return await copyAll(route, onProgress);
+    if (runIds !== undefined && !Array.isArray(runIds)) throw invalid("runIds", "an array of run ids", runIds);
+    if (runIds && query) throw new RunStoreError("INVALID_ARGUMENT", "give only one of query and runIds");
+    // A null from a failed look-up must not stand for every run.
+    if (query === null) throw invalid("query", "an object", query);
+    return await new Copy(await openRoute(checkStore("from", from), checkStore("to", to), options), options).run();
   } catch (error) {
     throw publicError(error, "copyRuns");
   }

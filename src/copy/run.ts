@@ -1,67 +1,120 @@
-// Copying one run. The run goes first, since outputs and events need one to belong to.
-import { type ErrorCode, isStoreError, RunStoreError } from "../core/index.js";
-import type { Run } from "../core/runs/run.js";
-import { copyEvents, copyOutput, type Route } from "./artifacts.js";
+// Copying one run:
+//
+// 1. Load the run, and look at what parts it has.
+// 2. If it has some and the target lacks it, write a draft of it there, since parts need a run to belong to.
+// 3. Write what the target lacks of the parts.
+// 4. Write the run itself. Where the target had it already, this comes before step 3.
+//
+// If the run leaves the source meanwhile, the draft is taken back, since half a run would pass for a whole one. Only
+// a draft is: a move commits after it has written the run itself, which may by now be the only copy.
 
-/** What the next run would meet too. */
-const FATAL: ErrorCode[] = ["ABORTED", "CLOSED", "DISK_FULL", "FORMAT_TOO_NEW", "READ_ONLY", "UNAVAILABLE"];
+import { transferOf } from "../api/transfer.js";
+import { isStoreError, type RunId, RunStoreError } from "../core/index.js";
+import type { LeftOut } from "../core/left-out.js";
+import type { Run } from "../core/runs/run.js";
+import { eventsPart } from "./events.js";
+import { outputsPart } from "./outputs.js";
+import { type Delivery, Faults, type Part, type Route } from "./route.js";
+
+/** All that a run has beside its state. Each back end's `stamp` must cover these. */
+const PARTS: readonly Part[] = [eventsPart, outputsPart];
 
 export interface Outcome {
-  /** `gone` was deleted from the source since it was listed. */
-  state: "created" | "updated" | "unchanged" | "newer" | "gone" | "failed";
-  readonly faults: RunStoreError[];
+  /** `gone` has left the source since it was listed, and `unwanted` is no longer what was selected. */
+  state: "created" | "updated" | "unchanged" | "newer" | "gone" | "unwanted" | "failed";
+  readonly faults: Faults;
+  leftOut: LeftOut[];
 }
 
-/** Undefined too for a damaged one, which the save then sets aside. */
-async function loadEarlierCopy({ to, wait }: Route, runId: string): Promise<Run | undefined> {
+export interface Terms {
+  isWanted(run: Run): boolean;
+  /** Writes the run even if the target has it as it is. */
+  readonly rewrite?: boolean;
+}
+
+/** Each write is on a condition, so that a save to the target at the same moment is not overwritten. */
+async function writeState({ to, wait, overwrite }: Route, run: Run, { rewrite }: Terms): Promise<Outcome["state"]> {
+  const options = { ...wait, keepUpdatedAt: true };
+  function replace(theirs: Run): Run {
+    if (theirs.updatedAt > run.updatedAt && !overwrite)
+      throw new RunStoreError("CONDITION_FAILED", "the target has a later state");
+    return run;
+  }
+  for (;;) {
+    try {
+      const theirs = await to.loadRun(run.runId, wait);
+      const isSame = theirs !== undefined && JSON.stringify(theirs) === JSON.stringify(run);
+      if (!theirs) await to.saveRun(run, { ...options, ifAbsent: true });
+      else if (rewrite || !isSame) await to.updateRun(replace(theirs).runId, replace, options);
+      return theirs ? (isSame ? "unchanged" : "updated") : "created";
+    } catch (error) {
+      if (isStoreError(error, "CONDITION_FAILED")) return "newer";
+      if (isStoreError(error, "RUN_EXISTS", "RUN_NOT_FOUND")) continue;
+      if (!isStoreError(error, "RUN_DAMAGED")) throw error;
+      // The save sets the damaged one aside.
+      await to.saveRun(run, options);
+      return "created";
+    }
+  }
+}
+
+/** Undefined if the target has the run. A draft is a moment older, so the next copy replaces one that a crash leaves. */
+async function writeDraft({ to, wait }: Route, run: Run): Promise<Run | undefined> {
   try {
-    return await to.loadRun(runId, wait);
+    if (await to.loadRun(run.runId, wait)) return undefined;
+    return await to.saveRun({ ...run, updatedAt: run.updatedAt - 1 }, { ...wait, keepUpdatedAt: true, ifAbsent: true });
   } catch (error) {
-    if (isStoreError(error, "RUN_DAMAGED")) return undefined;
+    if (isStoreError(error, "RUN_EXISTS", "RUN_DAMAGED")) return undefined;
     throw error;
   }
 }
 
-async function copyState(route: Route, runId: string): Promise<Outcome["state"]> {
-  const { from, to, wait } = route;
-  const run = await from.loadRun(runId, wait);
-  if (!run) return "gone";
-  const theirs = await loadEarlierCopy(route, runId);
-  if (theirs && theirs.updatedAt > run.updatedAt) return "newer";
-  if (theirs && JSON.stringify(theirs) === JSON.stringify(run)) return "unchanged";
-  await to.saveRun(run, { ...wait, keepUpdatedAt: true });
-  return theirs ? "updated" : "created";
+async function takeBack({ to, wait }: Route, draft: Run): Promise<boolean> {
+  const [target, id] = [transferOf(to), draft.runId as RunId];
+  const stamp = await target?.stamp(id, wait);
+  if (stamp === undefined || JSON.stringify(await to.loadRun(id, wait)) !== JSON.stringify(draft)) return false;
+  return (await target?.remove(id, "run", stamp, wait))?.removed === true;
 }
 
-export async function copyRun(route: Route, runId: string): Promise<Outcome> {
-  const { from, to, wait } = route;
-  const faults: RunStoreError[] = [];
-  async function attempt<T>(step: Promise<T>): Promise<T | undefined> {
-    try {
-      return await step;
-    } catch (error) {
-      if (!(error instanceof RunStoreError) || FATAL.includes(error.code)) throw error;
-      // Retention can remove an output between the listing and the reading.
-      if (error.code !== "OUTPUT_NOT_FOUND") faults.push(error);
-      return undefined;
-    }
-  }
+const isMissing = ({ errors }: Faults): boolean => errors.some(({ code }) => code === "RUN_NOT_FOUND");
 
-  const state = (await attempt(copyState(route, runId))) ?? "failed";
-  if (state === "failed" || state === "gone" || state === "newer") return { state, faults };
-  const isNew = state === "created";
-  let wrote = await attempt(copyEvents(route, runId, isNew));
-  const outputs = (await attempt(from.listOutputs(runId, wait))) ?? [];
-  const theirs = outputs.length > 0 && !isNew ? await attempt(to.listOutputs(runId, wait)) : [];
-  const theirsByName = new Map(theirs?.map((output) => [output.name, output]));
-  for (const output of outputs) {
-    if (await attempt(copyOutput(route, runId, output, theirsByName.get(output.name)))) wrote = true;
-  }
+function gone({ errors }: Faults): "gone" {
+  errors.length = 0;
+  return "gone";
+}
 
-  if (faults.some(({ code }) => code === "RUN_NOT_FOUND") && !(await attempt(from.loadRun(runId, wait)))) {
-    // Half a run would pass for a whole one, and no later copy could complete it.
-    if (isNew) await to.deleteRun(runId, { ...wait, force: true });
-    return { state: "gone", faults: [] };
+async function survey(route: Route, id: RunId, faults: Faults): Promise<Delivery[]> {
+  const deliveries: Delivery[] = [];
+  for (const part of PARTS) {
+    const delivery = await faults.attempt(part(route, id));
+    if (delivery) deliveries.push(delivery);
   }
-  return { state: wrote && state === "unchanged" ? "updated" : state, faults };
+  return deliveries;
+}
+
+async function copyInto(outcome: Outcome, route: Route, id: RunId, terms: Terms): Promise<Outcome["state"]> {
+  const { from, wait } = route;
+  const { faults } = outcome;
+  const run = await from.loadRun(id, wait);
+  if (!run) return "gone";
+  if (!terms.isWanted(run)) return "unwanted";
+  const deliveries = await survey(route, id, faults);
+  if (isMissing(faults)) return gone(faults);
+  outcome.leftOut = (await faults.attempt(Promise.resolve(transferOf(from)?.leftOut(id)))) ?? [];
+  const draft = deliveries.length > 0 ? await writeDraft(route, run) : undefined;
+  let state = draft ? "created" : await writeState(route, run, terms);
+  for (const deliver of state === "newer" ? [] : deliveries) {
+    if ((await faults.attempt(deliver(faults))) && state === "unchanged") state = "updated";
+  }
+  if (!draft) return state;
+  if (isMissing(faults) && !(await from.loadRun(id, wait)) && (await takeBack(route, draft))) return gone(faults);
+  const last = await writeState(route, run, terms);
+  if (last === "created") throw new RunStoreError("RUN_NOT_FOUND", "it was removed from the target during the copy");
+  return last === "newer" ? last : state;
+}
+
+export async function copyRun(route: Route, id: RunId, terms: Terms): Promise<Outcome> {
+  const outcome: Outcome = { state: "failed", faults: new Faults(), leftOut: [] };
+  outcome.state = (await outcome.faults.attempt(copyInto(outcome, route, id, terms))) ?? "failed";
+  return outcome;
 }

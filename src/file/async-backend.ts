@@ -18,6 +18,7 @@ import { loadRun } from "./runs/list.js";
 import { locate } from "./runs/locate.js";
 import type { Store } from "./store.js";
 import { type Op, sys } from "./sys/index.js";
+import { fileTransfer } from "./transfer/transfer.js";
 
 /** Two versions of a file can have one stamp, so a run that is waited for is read this often regardless. */
 const REREAD_MS = 2000;
@@ -35,6 +36,7 @@ export function asyncFileBackend(store: Store, run: Driver<"async">["run"]): Asy
 
   return {
     ...fileBackend<"async">(store, { run, watchFile }),
+    transfer: fileTransfer(store, run),
     async beginUpload(id, name, wait) {
       const upload = await run(withOutputLocked(store, id, name, wait, beginUpload));
       return {

@@ -12,6 +12,7 @@ import { countRuns, getUsage, listRuns, snapshotRuns } from "./runs/list.js";
 import { loadIfStopped, saveRun, updateRun } from "./runs/runs.js";
 import { RowSearch } from "./runs/search.js";
 import { readRun, type Store } from "./store.js";
+import { postgresTransfer } from "./transfer.js";
 import { verify } from "./verify.js";
 
 export function postgresBackend(store: Store): AsyncBackend {
@@ -24,6 +25,7 @@ export function postgresBackend(store: Store): AsyncBackend {
   return {
     outputLimits: db.settings.outputs,
     warn: db.settings.warn,
+    transfer: postgresTransfer(store),
     saveRun: bind(saveRun),
     loadRun: (id, wait) => db.read(wait, (sql) => readRun(db, sql, id)),
     updateRun: bind(updateRun),

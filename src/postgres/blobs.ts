@@ -80,7 +80,8 @@ export class Blobs {
        WHERE blob = $1 AND start > $3::bigint - ${PIECE_BYTES} AND start + length(data) > $3`,
       [old.blob, next.blob, offset, head.length],
     );
-    await sql(`INSERT INTO ${schema}.pieces (blob, start, data) VALUES ($1, 0, $2)`, [next.blob, head]);
+    if (head.length > 0)
+      await sql(`INSERT INTO ${schema}.pieces (blob, start, data) VALUES ($1, 0, $2)`, [next.blob, head]);
     await sql(`UPDATE ${schema}.blobs SET size = $2 WHERE blob = $1`, [next.blob, head.length + old.size - offset]);
     await sql(`DELETE FROM ${schema}.blobs WHERE blob = $1`, [old.blob]);
   }

@@ -1,6 +1,6 @@
 import { type RunId, runNotFound, type WaitOptions } from "../core/index.js";
 import type { EventReader } from "../core/trace/reader.js";
-import { type Condition, checkCondition, lastCursorOf, planDrop } from "../core/trace/trace.js";
+import { type Condition, checkCondition, headerOf, lastCursorOf, planDrop } from "../core/trace/trace.js";
 import { type Blob, Blobs } from "./blobs.js";
 import { type Store, withRunLocked } from "./store.js";
 
@@ -21,6 +21,15 @@ export function dropEvents(store: Store, id: RunId, through: string, options: Wa
   return withTrace(store, id, options, async (blobs, trace) => {
     const remainder = await blobs.readWith(trace, planDrop(trace?.size ?? 0, through));
     if (trace && remainder) await blobs.replaceStart(trace, remainder.offset, remainder.header);
+  });
+}
+
+export function restartEvents(store: Store, id: RunId, condition: Condition, position: number, options: WaitOptions) {
+  return withTrace(store, id, options, async (blobs, trace) => {
+    await blobs.readWith(trace, checkCondition(trace?.size ?? 0, condition));
+    await (trace
+      ? blobs.replaceStart(trace, trace.size, headerOf(position))
+      : append(blobs, trace, headerOf(position)));
   });
 }
 

@@ -3,6 +3,7 @@ import path from "node:path";
 import { buffer } from "node:stream/consumers";
 import { expect, test } from "vitest";
 import { copyRuns, RunStoreError } from "../../src/index.js";
+import { withWorktree } from "../file/workspaces/kit.js";
 import { aRun, put, tempDir } from "../support/kit.js";
 import { asyncStore, collect, failureOf, syncStore } from "../support/stores.js";
 
@@ -72,7 +73,7 @@ test("a second copy brings only what changed, even where no date or size shows i
   expect(await contentsOf(to)).toEqual(await contentsOf(from));
 });
 
-test.each(["saveRun", "appendEvents", "writeOutput"])(
+test.each(["saveRun", "appendEventsAfter", "writeOutput"])(
   "a copy that is stopped at a %s is finished by the next",
   async (method) => {
     const [from, to] = [await aSource("a", "b"), await asyncStore()];
@@ -112,6 +113,54 @@ test("runs that are saved again, added or deleted during the copy arrive as they
   const busy = intercept(to, "saveRun", () => (churn ??= change()));
   expect(await copyRuns(from, busy)).toEqual({ copied: 12, unchanged: 0, ...WHOLE });
   expect(await contentsOf(to)).toEqual(await contentsOf(from));
+});
+
+test("a run that is deleted while its parts are copied leaves no half of itself", async () => {
+  const [from, to] = [await aSource("a"), await asyncStore()];
+  const busy = intercept(to, "appendEventsAfter", () => from.deleteRun("a"));
+  expect(await copyRuns(from, busy)).toEqual({ copied: 0, unchanged: 0, ...WHOLE });
+  expect(await to.countRuns()).toBe(0);
+});
+
+test("a run that a move takes to the same target during its copy stays there", async () => {
+  const [from, to] = [await aSource("a"), await asyncStore()];
+  let moved;
+  async function move() {
+    await from.deleteOutput("a", "data");
+    const contents = await contentsOf(from);
+    expect((await copyRuns(from, to, { move: true })).moved).toEqual(["a"]);
+    return contents;
+  }
+  await copyRuns(
+    from,
+    intercept(to, "appendEventsAfter", () => (moved ??= move())),
+  );
+  expect(await contentsOf(to)).toEqual(await moved);
+});
+
+test("a copy names the folders that it leaves out, and a move keeps a run whose work is nowhere else", async () => {
+  const [{ store: from, ws }, to] = [await withWorktree(), await asyncStore()];
+  await from.saveRun(aRun("plain"));
+  const notes = await from.workspaceDir("plain", "notes");
+  put(path.join(ws, "a.txt"), "changed");
+  expect((await copyRuns(from, to)).leftOut).toEqual([
+    { runId: "job", kind: "workspace", name: "w", path: ws, unsavedWork: expect.stringContaining("a.txt") },
+    { runId: "plain", kind: "workspace", name: "notes", path: notes },
+  ]);
+  const { moved, kept } = await copyRuns(from, to, { move: true });
+  expect([moved, kept.map(({ reason }) => reason)]).toEqual([[], ["uncommitted", "uncommitted"]]);
+  put(path.join(ws, "a.txt"), "a\n");
+  expect((await copyRuns(from, to, { move: true })).moved).toEqual(["job"]);
+});
+
+test("a store that a program implements with the first release's methods can be copied to and from", async () => {
+  const names =
+    "waitForRun getRetention listRuns scanRuns verify loadRun saveRun updateRun listOutputs openOutput writeOutput readEvents appendEvents";
+  const own = (store) => Object.fromEntries(names.split(" ").map((name) => [name, store[name]]));
+  const [from, to] = [await aSource("a"), await asyncStore()];
+  expect(await copyRuns(own(from), own(to))).toEqual({ copied: 1, unchanged: 0, ...WHOLE });
+  expect(await contentsOf(to)).toEqual(await contentsOf(from));
+  expect((await failureOf(() => copyRuns(own(from), to, { move: true }))).code).toBe("INVALID_ARGUMENT");
 });
 
 test("a damaged run is reported, and spoils nothing else", async () => {

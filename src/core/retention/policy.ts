@@ -2,6 +2,7 @@
 
 import { isFiniteNumber, isRecord } from "../data/json.js";
 import { invalid, quote, RunStoreError } from "../errors.js";
+import type { LeftOut } from "../left-out.js";
 import { checkFlag, checkFunction, checkKeys, checkOptions, checkWait, type WaitOptions, waitOf } from "../options.js";
 import { checkStatus, type Status } from "../runs/run.js";
 import type { RunSummary } from "../runs/summary.js";
@@ -39,6 +40,10 @@ export interface Progress {
 export interface PruneOptions extends WaitOptions {
   /** Used instead of the stored policy. */
   policy?: Retention;
+  /** An asynchronous store that gets each run before it is removed. A run that does not arrive whole stays. */
+  archive?: { waitForRun(runId: string): Promise<unknown> };
+  /** Accepts an archive whose own policy may remove what arrives. */
+  allowRetention?: boolean;
   /** Only says what would be removed and kept. */
   dryRun?: boolean;
   onProgress?: (progress: Progress) => void;
@@ -49,6 +54,8 @@ export interface PruneResult {
   removed: string[];
   /** The runs that are past a limit and stay all the same. */
   kept: { runId: string; reason: KeepReason; detail: string }[];
+  /** With `archive`, the folders of removed runs that the archive did not get. Absent if there are none. */
+  leftOut?: LeftOut[];
 }
 
 export const DAY_MS = 86_400_000;
@@ -96,7 +103,10 @@ export function checkRetention(value: unknown, what = "policy"): Retention {
 }
 
 export function checkPruneOptions(options: PruneOptions): PruneOptions {
-  checkOptions(options, ["policy", "dryRun", "onProgress"]);
+  if (options?.archive !== undefined) {
+    throw invalid("archive", "absent, since a synchronous store cannot wait for another", "a store");
+  }
+  checkOptions(options, ["policy", "archive", "allowRetention", "dryRun", "onProgress"]);
   checkFlag("dryRun", options.dryRun);
   if (options.onProgress !== undefined) checkFunction("onProgress", options.onProgress);
   return {

@@ -61,6 +61,13 @@ export const EVERY_RUN: Selection = {
   limit: Infinity,
 };
 
+/** Whether some run may be left out. A field that this does not know counts as a filter. */
+export function isFiltered({ orderBy: _, labels, ...rest }: Selection): boolean {
+  return (
+    labels.length > 0 || Object.entries(rest).some(([field, value]) => value !== EVERY_RUN[field as keyof Selection])
+  );
+}
+
 function checkString(what: string, value: unknown): string | undefined {
   if (value === undefined || typeof value === "string") return value;
   throw invalid(what, "a string", value);

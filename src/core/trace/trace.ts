@@ -27,7 +27,7 @@ export function cursorOf(start: number, line: Buffer): string {
   return `${start}-${line.length}-${checksumHex(line.subarray(0, SIGNED_BYTES))}`;
 }
 
-function parseCursor(cursor: string): { start: number; end: number; signature: string } {
+export function parseCursor(cursor: string): { start: number; end: number; signature: string } {
   const [, start, length, signature] = CURSOR.exec(cursor) as RegExpExecArray;
   return { start: Number(start), end: Number(start) + Number(length), signature: signature as string };
 }
@@ -139,6 +139,8 @@ export function lastCursorOf(position: number, lines: Buffer): string {
   return cursorOf(position + start, lines.subarray(start, -1));
 }
 
+export const headerOf = (start: number): Buffer => Buffer.from(start > 0 ? `{"droppedBytes": ${start}}\n` : "");
+
 /** What is left of a trace without its first events: the header, and then all from `offset` on. */
 export interface TraceRest {
   readonly header: Buffer;
@@ -150,5 +152,5 @@ export function* planDrop(size: number, through: string): Reads<TraceRest | unde
   const trace = yield* Trace.open(size);
   const start = Math.min(trace.end, (yield* trace.find(through)).end + 1);
   if (start <= trace.start) return undefined;
-  return { header: Buffer.from(`{"droppedBytes": ${start}}\n`), offset: trace.offsetOf(start) };
+  return { header: headerOf(start), offset: trace.offsetOf(start) };
 }

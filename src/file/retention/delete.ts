@@ -43,6 +43,8 @@ export interface DeleteRequest {
   /** The run as a policy selected it. Missing when a caller names the run. */
   readonly planned?: Entry;
   readonly force?: boolean;
+  /** One more reason to keep the run, asked for under its locks before anything is changed. */
+  readonly veto?: () => Op<Refusal | undefined>;
 }
 
 interface Deletable {
@@ -117,6 +119,8 @@ export function* dryRunDelete(store: Store, id: RunId, deleting: DeleteContext, 
 export function* deleteLocked(held: ExclusiveRun, deleting: DeleteContext, request: DeleteRequest): Op<Removal> {
   const { store, id } = held;
   let target = yield* canDelete(store, id, deleting, request);
+  const vetoed = !target.refusal && request.veto && (yield* request.veto());
+  if (vetoed) return vetoed;
   if (!target.refusal && target.hasClaim) {
     // An owner whose lease ran out may get one more checkpoint in before its log is closed.
     yield* admitWriter(held);

@@ -9,16 +9,17 @@ import { afterRemovals } from "../runs/maintenance.js";
 import type { Store } from "../store.js";
 import type { Op } from "../sys/index.js";
 import { getRetention } from "./config.js";
+import type { DeleteRequest } from "./delete.js";
 import { runSteps } from "./sweep/steps.js";
 import { Sweep } from "./sweep/sweep.js";
 
-export function* deleteRun(store: Store, id: RunId, options: DeleteOptions): Op<Removal> {
+export function* deleteRun(store: Store, id: RunId, options: DeleteOptions, request?: DeleteRequest): Op<Removal> {
   const { force, dryRun, signal, timeoutMs = store.timeoutMs } = options;
 
   // A store that does not exist must not be created for the attempt.
   if (!store.readOnly && !(yield* listRoot(store)).hasMeta && !(yield* hasRunFile(store, id))) return noSuchRun(id);
   const sweep = new Sweep(store, { dryRun, signal, timeoutMs });
-  const removal = yield* sweep.deleteRun(id, { force });
+  const removal = yield* sweep.deleteRun(id, { ...request, force });
   if (!removal.removed || dryRun) return removal;
   yield* sweep.removeEmptyFolders();
   yield* afterRemovals(store, [id]);

@@ -1,7 +1,7 @@
 // Searching the runs' files. Each is sifted as bytes, and only those that may have the text are loaded.
 
 import { checkNotAborted, FLAT, MAX_RUN_BYTES, type RunId, type WaitOptions } from "../../core/index.js";
-import { EVERY_RUN, type Selection } from "../../core/runs/query.js";
+import { isFiltered, type Selection } from "../../core/runs/query.js";
 import type { Search, SearchHit } from "../../core/runs/search.js";
 import { summaryOf } from "../../core/runs/summary.js";
 import { listRoot } from "../context.js";
@@ -18,13 +18,6 @@ import { describeDamage, findRun } from "./read.js";
 const BATCH_RUNS = 256;
 /** A text is rare while no more than a batch of runs, and this share of the rest, may have it. */
 const RARE_SHARE = 0.02;
-
-/** A field that this does not know counts as a filter. */
-function isFiltered({ orderBy: _, labels, ...rest }: Selection): boolean {
-  return (
-    labels.length > 0 || Object.entries(rest).some(([field, value]) => value !== EVERY_RUN[field as keyof Selection])
-  );
-}
 
 function* testFile(path: string, test: (content: Buffer) => boolean): Op<boolean> {
   const content = yield* tolerate(DENIED, readFile(path, MAX_RUN_BYTES));

@@ -1,0 +1,50 @@
+// What copying and moving runs need of a store beyond its public methods.
+
+import type { RunId, Settings, WaitOptions } from "../core/index.js";
+import type { LeftOut } from "../core/left-out.js";
+import type { Refusal, Removal } from "../core/retention/refusals.js";
+import type { Condition } from "../core/trace/trace.js";
+import type { Lifetime } from "./lifetime.js";
+
+/** A run, or only its outputs. */
+export type Removable = "run" | "outputs";
+
+export interface Transfer {
+  readonly settings: Settings;
+  /** The same for every handle on one store, as far as that can be told. */
+  identify(wait: WaitOptions): Promise<string>;
+  /** Differs after any later write to the run or to one of its parts, even one that changes no byte. */
+  stamp(id: RunId, wait: WaitOptions): Promise<string>;
+  /** What the run has that no copy carries. */
+  leftOut(id: RunId): Promise<LeftOut[]>;
+  /** Makes the run and its parts survive a power cut, whoever wrote them and with whatever `durability`. */
+  flush(id: RunId, wait: WaitOptions): Promise<void>;
+  /** Leaves the run no events, and has the next begin at `position`, as if all before that had been dropped. */
+  restartEvents(id: RunId, condition: Condition, position: number, wait: WaitOptions): Promise<void>;
+  /** Why a run stays although its copy is whole, if deleting it would destroy what no copy has. */
+  whyNotMovable(id: RunId): Promise<Refusal | undefined>;
+  /** Removes only if the run still has this stamp, and if neither retention nor `whyNotMovable` would keep it. */
+  remove(id: RunId, what: Removable, stamp: string, wait: WaitOptions): Promise<Removal>;
+}
+
+/** A registered symbol, so that each entry point and each copy of the package finds it. */
+const TRANSFER = Symbol.for("runstore.transfer");
+
+/** The property that a store has. Its calls count as the store's own. */
+export function transferProperty(transfer: Transfer, call: Lifetime["call"]): object {
+  const onRun = <T>(id: RunId | undefined, start: () => Promise<T>) => call("copyRuns", id, start);
+  const guarded: Transfer = {
+    settings: transfer.settings,
+    identify: (wait) => onRun(undefined, () => transfer.identify(wait)),
+    stamp: (...args) => onRun(args[0], () => transfer.stamp(...args)),
+    leftOut: (id) => onRun(id, () => transfer.leftOut(id)),
+    flush: (...args) => onRun(args[0], () => transfer.flush(...args)),
+    restartEvents: (...args) => onRun(args[0], () => transfer.restartEvents(...args)),
+    whyNotMovable: (id) => onRun(id, () => transfer.whyNotMovable(id)),
+    remove: (...args) => onRun(args[0], () => transfer.remove(...args)),
+  };
+  return { [TRANSFER]: guarded };
+}
+
+/** Undefined for a store that a program has implemented itself. */
+export const transferOf = (store: object): Transfer | undefined => (store as { [TRANSFER]?: Transfer })[TRANSFER];

@@ -1,0 +1,49 @@
+// Moving one run to another store:
+//
+// 1. Take the stamp of the run and all its parts in the source.
+// 2. Write the run to the target, even if it is there already, and then what the target lacks of its parts.
+// 3. Have the target flush it, if the source keeps its runs through a power cut.
+// 4. Remove it from the source, if under its lock it still has that stamp. This is the commit.
+//
+// A crash leaves the run whole in the source until the commit, and whole in the target from then on. The write in step 2
+// changes the run's stamp in the target. So of two moves in opposite directions at most one commits on what the other
+// has yet to copy, and a move into the source itself, under a name that was not recognised, never does.
+
+import type { Removable } from "../api/transfer.js";
+import { type RunId, RunStoreError } from "../core/index.js";
+import { changedSincePlan, noSuchRun, type Removal, refusal } from "../core/retention/refusals.js";
+import { Faults, type Route, requireTransfer } from "./route.js";
+import { copyRun, type Outcome, type Terms } from "./run.js";
+
+export interface Move extends Outcome {
+  /** Missing if the run did not arrive whole. */
+  readonly removal?: Removal;
+}
+
+export async function moveRun(route: Route, id: RunId, what: Removable, isWanted: Terms["isWanted"]): Promise<Move> {
+  const { wait } = route;
+  const [source, target] = [requireTransfer(route.from), requireTransfer(route.to)];
+  const early = new Faults();
+  const stamp = await early.attempt(source.stamp(id, wait));
+  if (stamp === undefined) return { state: "failed", faults: early, leftOut: [] };
+  const outcome = await copyRun(route, id, { isWanted, rewrite: true });
+  const { state, faults } = outcome;
+  if (state === "gone") return { ...outcome, removal: noSuchRun(id) };
+  if (state === "unwanted") return { ...outcome, removal: changedSincePlan() };
+  if (state === "newer") return { ...outcome, removal: refusal("changed", "the target has a later state of it") };
+  if (faults.errors.length === 0 && source.settings.durable) await faults.attempt(target.flush(id, wait));
+  if (faults.errors.length > 0) return outcome;
+
+  const late = new Faults();
+  const removal = await late.attempt(source.remove(id, what, stamp, wait));
+  const [{ code = "", message = "" } = {}] = late.errors;
+  return { ...outcome, removal: removal ?? refusal(code === "LOCK_TIMEOUT" ? "locked" : "unknown", message) };
+}
+
+/** Refuses a move that could only fail, before anything is copied. */
+export function checkMovable({ from, to }: Route): void {
+  requireTransfer(to);
+  if (requireTransfer(from).settings.readOnly) {
+    throw new RunStoreError("READ_ONLY", "the source was opened with readOnly, so no run can leave it");
+  }
+}
