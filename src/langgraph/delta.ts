@@ -3,6 +3,8 @@
 /** A range of the base, or new bytes. */
 export type Piece = { readonly offset: number; readonly length: number } | Buffer;
 
+export const isNew = (piece: Piece): piece is Buffer => ArrayBuffer.isView(piece);
+
 /** A shorter match saves less than it takes to describe. */
 const MIN_BLOCK_BYTES = 32;
 /** Bounds the pieces of a delta, whatever the size of the value. */
@@ -77,7 +79,7 @@ function compose(earlier: readonly Piece[], later: readonly Piece[]): Piece[] {
   for (const piece of earlier) starts.push((starts.at(-1) as number) + piece.length);
   const result: Piece[] = [];
   for (const wanted of later) {
-    if (wanted instanceof Uint8Array) {
+    if (isNew(wanted)) {
       result.push(wanted);
       continue;
     }
@@ -92,7 +94,7 @@ function compose(earlier: readonly Piece[], later: readonly Piece[]): Piece[] {
       const [piece, start] = [earlier[slot] as Piece, starts[slot] as number];
       const [from, to] = [Math.max(0, wanted.offset - start), Math.min(piece.length, end - start)];
       if (to - from === piece.length) result.push(piece);
-      else if (piece instanceof Uint8Array) result.push(piece.subarray(from, to));
+      else if (isNew(piece)) result.push(piece.subarray(from, to));
       else result.push({ offset: piece.offset + from, length: to - from });
     }
   }

@@ -3,19 +3,9 @@
 import { ERROR, INTERRUPT } from "@langchain/langgraph-checkpoint";
 import { isInternal } from "./channels.js";
 import type { Ref } from "./records.js";
-import type { Thread } from "./thread.js";
-import { type Step, writesOf } from "./window.js";
-
-export type ThreadStatus = "paused" | "blocked" | "failed" | "completed";
-
-export interface Description {
-  readonly checkpointId: string | undefined;
-  readonly step: number | undefined;
-  readonly next: readonly string[];
-  readonly interrupts: unknown;
-  readonly error: string | undefined;
-  readonly values: Record<string, unknown>;
-}
+import type { Description, ThreadStatus } from "./run.js";
+import type { Values } from "./values.js";
+import { type Step, type Window, writesOf } from "./window.js";
 
 /** For all the values together. The run is rewritten whenever the thread comes to rest. */
 const EXCERPT_CHARS = 32 * 1024;
@@ -65,26 +55,26 @@ function excerpt(value: unknown, room: { chars: number }, depth = 0): unknown {
 const excerpts = new WeakMap<Buffer, unknown>();
 
 /** From the stored bytes, so that the run shows nothing that a serializer has encrypted. */
-async function excerptAt({ values }: Thread, ref: Ref, room: { chars: number }): Promise<unknown> {
+async function excerptAt(values: Values, ref: Ref, room: { chars: number }): Promise<unknown> {
   const { type, size } = (await values.locate(ref)).value;
   const bytes = type === "json" && size <= MAX_PARSED_BYTES ? (await values.load(ref)).bytes : undefined;
   try {
     if (bytes && !excerpts.has(bytes))
       excerpts.set(bytes, excerpt(JSON.parse(bytes.toString()), { chars: EXCERPT_CHARS }));
   } catch (error) {
-    if (!(error instanceof SyntaxError)) throw error;
+    if ((error as Error).name !== "SyntaxError") throw error;
   }
   return excerpt(bytes && excerpts.has(bytes) ? excerpts.get(bytes) : `(${size} bytes)`, room);
 }
 
 /** Each channel's value or, for a delta channel, its last writes that are at hand, newest first. */
-function sourcesOf({ log }: Thread, latest: Step | undefined): Map<string, { refs: Ref[]; isDelta: boolean }> {
+function sourcesOf(window: Window, latest: Step | undefined): Map<string, { refs: Ref[]; isDelta: boolean }> {
   const sources = new Map<string, { refs: Ref[]; isDelta: boolean }>();
   const { seq = 0, values = [] } = latest?.checkpoint ?? {};
   for (const [slot, { name }] of values.entries()) sources.set(name, { refs: [[seq, slot]], isDelta: false });
   let step = latest;
   for (let left = MAX_DELTA_STEPS; step && left > 0; left--) {
-    step = log.window.step("", step.checkpoint?.parent);
+    step = window.step("", step.checkpoint?.parent);
     for (const { channel, ref } of writesOf(step).reverse()) {
       const source = sources.get(channel) ?? { refs: [], isDelta: true };
       if (source.isDelta) source.refs.push(ref);
@@ -95,22 +85,22 @@ function sourcesOf({ log }: Thread, latest: Step | undefined): Map<string, { ref
   return sources;
 }
 
-export async function describe(thread: Thread, latest: Step | undefined): Promise<Description> {
+export async function describe(window: Window, stored: Values, latest: Step | undefined): Promise<Description> {
   const values: [string, unknown][] = [];
-  const sources = sourcesOf(thread, latest);
+  const sources = sourcesOf(window, latest);
   let left = EXCERPT_CHARS;
   for (const [channel, { refs, isDelta }] of sources) {
     const room = { chars: Math.floor(left / (sources.size - values.length)) };
     left -= room.chars;
     const items = [];
-    for (const ref of refs) if (room.chars > 0) items.unshift(await excerptAt(thread, ref, room));
+    for (const ref of refs) if (room.chars > 0) items.unshift(await excerptAt(stored, ref, room));
     values.push([channel, isDelta ? items.flat() : items[0]]);
     left += Math.max(0, room.chars);
   }
   const notes = async (wanted: string): Promise<unknown[]> => {
     const [room, items] = [{ chars: NOTE_CHARS }, [] as unknown[]];
     for (const { channel, ref } of writesOf(latest)) {
-      if (channel === wanted && room.chars > 0) items.push(await excerptAt(thread, ref, room));
+      if (channel === wanted && room.chars > 0) items.push(await excerptAt(stored, ref, room));
     }
     return items.flat();
   };

@@ -3,10 +3,20 @@
 import { hash } from "node:crypto";
 import { monotonic } from "../core/async/clock.js";
 import { type LiveRun, type Run, type RunStore, RunStoreError } from "../index.js";
-import type { Description, ThreadStatus } from "./describe.js";
 import { hasCode, unless } from "./errors.js";
 
 export const FLOW_NAME = "langgraph";
+
+export type ThreadStatus = "paused" | "blocked" | "failed" | "completed";
+
+export interface Description {
+  readonly checkpointId: string | undefined;
+  readonly step: number | undefined;
+  readonly next: readonly string[];
+  readonly interrupts: unknown;
+  readonly error: string | undefined;
+  readonly values: Record<string, unknown>;
+}
 
 /** How long the log was when the run was last written. It tells a log that has lost its end from a shorter one. */
 export interface Mark {

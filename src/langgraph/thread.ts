@@ -6,8 +6,9 @@ import type { RunStore, WaitOptions } from "../index.js";
 import { describe, statusOf } from "./describe.js";
 import { gaveUp, hasCode, Outdated, unless } from "./errors.js";
 import { Log } from "./log.js";
-import { ThreadRun } from "./run.js";
+import { type Description, ThreadRun } from "./run.js";
 import { Values } from "./values.js";
+import type { Step } from "./window.js";
 
 /** A thread that another process prunes or replaces under a reader looks damaged, but not again in the same place. */
 const FAILURES_ALIKE = 3;
@@ -86,7 +87,11 @@ export class Thread {
     const isDue = isCheckpoint && this.writtenUntil - now < WRITE_BURST * WRITE_EVERY_MS;
     if (status === "paused" && run.status === "paused" && !isDue) return;
     if (isDue) this.writtenUntil = Math.max(now, this.writtenUntil) + WRITE_EVERY_MS;
-    await run.write(status, await describe(this, latest), this.mark);
+    await run.write(status, await this.describe(latest), this.mark);
+  }
+
+  private describe(latest: Step | undefined): Promise<Description> {
+    return describe(this.log.window, this.values, latest);
   }
 
   private get mark() {
@@ -100,7 +105,7 @@ export class Thread {
     await unless(["RUN_DAMAGED"], run.load());
     this.forget();
     if (!run.live) return run.remove();
-    await run.write("completed", await describe(this, undefined), undefined);
+    await run.write("completed", await this.describe(undefined), undefined);
     await log.dropAll();
   }
 
@@ -133,7 +138,7 @@ export class Thread {
       const [status, description] = await this.attempt(async () => {
         await log.refresh();
         const latest = await log.latest("");
-        return [statusOf(latest), await describe(this, latest)] as const;
+        return [statusOf(latest), await this.describe(latest)] as const;
       });
       await live?.finish(this.mark ? status : "completed", { ...description, log: this.mark });
     } finally {

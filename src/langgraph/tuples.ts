@@ -1,5 +1,6 @@
 // From LangGraph's checkpoints to records, and back.
 
+import { types } from "node:util";
 import type { RunnableConfig } from "@langchain/core/runnables";
 import {
   type ChannelVersions,
@@ -27,7 +28,7 @@ import { type Step, writesOf } from "./window.js";
 export async function serialize(serde: SerializerProtocol, value: unknown): Promise<Serialized> {
   // Bytes are passed through as they are, and the caller may change them as soon as we wait.
   const [type, data] = await serde.dumpsTyped(
-    value instanceof Uint8Array ? Uint8Array.prototype.slice.call(value) : value,
+    types.isUint8Array(value) ? Uint8Array.prototype.slice.call(value) : value,
   );
   return {
     type,

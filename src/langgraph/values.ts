@@ -1,6 +1,6 @@
 // Storing a value whole, as the same as an earlier one, or as a delta against it, and getting it back.
 
-import { applyChain, diff, type Piece } from "./delta.js";
+import { applyChain, diff, isNew, type Piece } from "./delta.js";
 import { damaged } from "./errors.js";
 import type { Log } from "./log.js";
 import type { Head, Label, Ref, Stored, Value } from "./records.js";
@@ -146,12 +146,10 @@ export class Values {
     const old = (await this.load(found.ref)).bytes;
     if (old.equals(bytes)) return { value: { ...whole, ...link }, added: [] };
     const delta = diff(old, bytes);
-    const added = delta.filter((piece) => piece instanceof Uint8Array);
+    const added = delta.filter(isNew);
     if (lengthOf(added) + VALUE_BYTES + PIECE_BYTES * delta.length >= bytes.length)
       return { value: whole, added: [bytes] };
-    const pieces = delta.map((piece) =>
-      piece instanceof Uint8Array ? piece.length : ([piece.offset, piece.length] as const),
-    );
+    const pieces = delta.map((piece) => (isNew(piece) ? piece.length : ([piece.offset, piece.length] as const)));
     return { value: { ...whole, ...link, pieces }, added };
   }
 }
