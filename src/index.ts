@@ -6,6 +6,7 @@ export type {
   RemoveWorkspaceOptions,
   RunStore,
   StoreOptions,
+  WorkspaceInfo,
   WorkspaceOptions,
 } from "./api/types.js";
 export { type CopyOptions, copyRuns } from "./copy/copy.js";
@@ -24,6 +25,7 @@ export type { KeepReason, Removal } from "./core/retention/refusals.js";
 export type { Page, Query, RunChange } from "./core/runs/query.js";
 export type { Run, RunInput, SaveOptions, Status, UpdateOptions } from "./core/runs/run.js";
 export type { SearchHit } from "./core/runs/search.js";
+export type { RunPart, RunSize } from "./core/runs/size.js";
 export type { RunSummary } from "./core/runs/summary.js";
 export type { RunUsage } from "./core/runs/usage.js";
 export type { EventRecord, ReadEventsOptions } from "./core/trace/reader.js";

@@ -12,6 +12,7 @@ import type { Patch } from "../core/runs/patch.js";
 import type { Page, RunChange, Selection } from "../core/runs/query.js";
 import type { CheckedRun, SaveRequest, UpdateOptions } from "../core/runs/run.js";
 import type { Search, SearchHit } from "../core/runs/search.js";
+import type { RunSize } from "../core/runs/size.js";
 import type { RunSummary } from "../core/runs/summary.js";
 import type { RunUsage } from "../core/runs/usage.js";
 import type { EventReader, EventRecord } from "../core/trace/reader.js";
@@ -42,6 +43,7 @@ export interface Backend<M extends Mode> {
   snapshotRuns(selection: Selection, wait: WaitOptions): Result<M, Iterable<RunSummary>>;
   countRuns(selection: Selection, wait: WaitOptions): Result<M, number>;
   getUsage(selection: Selection, wait: WaitOptions): Result<M, RunUsage[]>;
+  getLargestRuns(selection: Selection, wait: WaitOptions): Result<M, RunSize[]>;
   /** Returns a function that gives the hits among the next few runs, and undefined after the last. */
   searchRuns(search: Search, selection: Selection, wait: WaitOptions): () => Result<M, SearchHit[] | undefined>;
 

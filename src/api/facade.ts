@@ -35,6 +35,7 @@ import {
 import type { Removal } from "../core/retention/refusals.js";
 import { checkQuery, PAGE_SIZE, type Page, type Query } from "../core/runs/query.js";
 import { type CheckedRun, type SaveOptions, saveRequest, type UpdateOptions } from "../core/runs/run.js";
+import type { RunSize } from "../core/runs/size.js";
 import { warnOfTimeUnit } from "../core/runs/time-units.js";
 import type { RunUsage } from "../core/runs/usage.js";
 import { checkCursor } from "../core/trace/trace.js";
@@ -74,6 +75,10 @@ export function sharedMethods<M extends Mode>(backend: Backend<M>, call: Caller<
       call<number>("countRuns", undefined, () => backend.countRuns(checkQuery(query, Infinity), waitOf(query))),
     getUsage: (query: Query = {}) =>
       call<RunUsage[]>("getUsage", undefined, () => backend.getUsage(checkQuery(query, Infinity), waitOf(query))),
+    getLargestRuns: (query: Query = {}) =>
+      call<RunSize[]>("getLargestRuns", undefined, () =>
+        backend.getLargestRuns(checkQuery(query, PAGE_SIZE), waitOf(query)),
+      ),
 
     getOwner: (runId: string, options?: WaitOptions) =>
       onRun<RunOwner | undefined>("getOwner", runId, (id) => backend.getOwner(id, checkWait(options))),

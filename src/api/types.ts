@@ -9,6 +9,7 @@ import type { Removal } from "../core/retention/refusals.js";
 import type { Page, Query, RunChange } from "../core/runs/query.js";
 import type { Run, RunInput, SaveOptions, Status, UpdateOptions } from "../core/runs/run.js";
 import type { SearchHit } from "../core/runs/search.js";
+import type { RunSize } from "../core/runs/size.js";
 import type { RunSummary } from "../core/runs/summary.js";
 import type { RunUsage } from "../core/runs/usage.js";
 import type { EventRecord, ReadEventsOptions } from "../core/trace/reader.js";
@@ -67,6 +68,8 @@ export interface RunStore<R extends Run = Run> extends AsyncDisposable {
   countRuns(query?: Query): Promise<number>;
   /** How many runs match and how much room they take, in order of flow and status. `limit` plays no part. */
   getUsage(query?: Query): Promise<RunUsage[]>;
+  /** The matching runs that take the most room, each with what takes it. `limit` is 50 by default. */
+  getLargestRuns(query?: Query): Promise<RunSize[]>;
 
   /** The stored policy. Without one, no run is ever removed unasked. */
   getRetention(options?: WaitOptions): Promise<Retention | undefined>;
@@ -133,6 +136,8 @@ export interface FileRunStore<R extends Run = Run> extends RunStore<R> {
   scratchDir(runId: string, options?: WaitOptions): Promise<string>;
   /** The run's workspace of this name, which is made if it is missing. It stays until it or the run is removed. */
   workspaceDir(runId: string, name: string, options?: WorkspaceOptions): Promise<string>;
+  /** The workspaces that the run has made or joined. It asks git about each worktree. */
+  listWorkspaces(runId: string, options?: WaitOptions): Promise<WorkspaceInfo[]>;
   /** Removes a workspace, or says why it stays. One that is already gone counts as removed. */
   removeWorkspace(runId: string, name: string, options?: RemoveWorkspaceOptions): Promise<Removal>;
   /** Counts a process, the group that it leads and its descendants as the run's. Call it right after starting one. */
@@ -166,6 +171,13 @@ export interface FileRunStoreSync<R extends Run = Run>
   appendOutput(runId: string, name: string, data: string | Uint8Array, options?: WaitOptions): OutputResult;
   readEvents(runId: string, options?: Omit<ReadEventsOptions, "follow">): Iterable<EventRecord>;
   claimRun(runId: string, options?: ClaimOptions<R>): LiveRunSync<R>;
+}
+
+export interface WorkspaceInfo {
+  name: string;
+  path: string;
+  /** Says what git has not saved of a worktree, or why that cannot be told. */
+  unsavedWork?: string;
 }
 
 export interface WorkspaceOptions extends WaitOptions {

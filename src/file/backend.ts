@@ -10,6 +10,7 @@ import { appendOutput, deleteOutput, listOutputs, readOutput, writeOutput } from
 import { resourcePath } from "./resources.js";
 import { getRetention, setRetention } from "./retention/config.js";
 import { deleteRun, prune } from "./retention/prune.js";
+import { getLargestRuns } from "./runs/largest.js";
 import { countRuns, getUsage, listRuns, loadRun, snapshotRuns } from "./runs/list.js";
 import { beforeClose } from "./runs/maintenance.js";
 import { saveRun, updateRun } from "./runs/save.js";
@@ -71,6 +72,7 @@ export function fileBackend<M extends Mode>(store: Store, driver: Driver<M>): Ba
     snapshotRuns: bind(snapshotRuns),
     countRuns: bind(countRuns),
     getUsage: bind(getUsage),
+    getLargestRuns: bind(getLargestRuns),
     searchRuns(...args) {
       const search = new FileSearch(store, ...args);
       return () => run(search.next());

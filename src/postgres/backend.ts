@@ -8,6 +8,7 @@ import { getRetention, setRetention } from "./retention/config.js";
 import { deleteRun } from "./retention/delete.js";
 import { prune } from "./retention/sweep.js";
 import { SnapshotFeed } from "./runs/feed.js";
+import { getLargestRuns } from "./runs/largest.js";
 import { countRuns, getUsage, listRuns, snapshotRuns } from "./runs/list.js";
 import { loadIfStopped, saveRun, updateRun } from "./runs/runs.js";
 import { RowSearch } from "./runs/search.js";
@@ -34,6 +35,7 @@ export function postgresBackend(store: Store): AsyncBackend {
     snapshotRuns: bind(snapshotRuns),
     countRuns: bind(countRuns),
     getUsage: bind(getUsage),
+    getLargestRuns: bind(getLargestRuns),
     searchRuns(...args) {
       const search = new RowSearch(store, ...args);
       return () => search.next();

@@ -20,7 +20,7 @@ import { all, faultOf, type Op, type Stat, type SysError, sys, tolerate } from "
 import { folderSegments } from "./remove-resources.js";
 import { sizeUnder } from "./trash.js";
 
-const SIZED_FILES = resourcesWhere(({ kind, sized }) => kind === "file" && sized);
+export const SIZED_FILES = resourcesWhere(({ kind, sized }) => kind === "file" && sized);
 const BATCH = 64;
 const MAX_SIZES_BYTES = 64 * MIB;
 const DENIED = ["EACCES", "EPERM", "ELOOP"];
@@ -49,7 +49,7 @@ function* recall(store: Context, now: number): Op<Memory> {
   return memory;
 }
 
-const bytesOf = (stat: Stat | undefined): number => (stat?.kind === "file" && stat.nlink <= 1 ? stat.size : 0);
+export const bytesOf = (stat: Stat | undefined): number => (stat?.kind === "file" && stat.nlink <= 1 ? stat.size : 0);
 
 /**
  * The bytes of each run with all that belongs to it. A folder that runs share counts for the first of them. `withWork`

@@ -6,6 +6,7 @@ import type { RemoveWorkspaceOptions, WorkspaceOptions } from "../../api/types.j
 import { checkRunId, checkWait, type RunId, type WaitOptions } from "../../core/index.js";
 import type { Store } from "../store.js";
 import type { Op } from "../sys/index.js";
+import { listWorkspaces } from "./list.js";
 import { trackProcess } from "./processes.js";
 import { scratchDir } from "./scratch.js";
 import { removeWorkspace, workspaceDir } from "./workspaces.js";
@@ -19,6 +20,11 @@ export function workspaceMethods<M extends Mode>(store: Store, run: <T>(op: Op<T
       onRun("scratchDir", runId, (id) => scratchDir(store, id, checkWait(options))),
     workspaceDir: (runId: string, name: string, options: WorkspaceOptions = {}) =>
       onRun("workspaceDir", runId, (id) => workspaceDir(store, id, name, options)),
+    listWorkspaces: (runId: string, options?: WaitOptions) =>
+      onRun("listWorkspaces", runId, (id) => {
+        checkWait(options);
+        return listWorkspaces(store, id);
+      }),
     removeWorkspace: (runId: string, name: string, options: RemoveWorkspaceOptions = {}) =>
       onRun("removeWorkspace", runId, (id) => removeWorkspace(store, id, name, options)),
     trackProcess: (runId: string, pid: number, options?: WaitOptions) =>

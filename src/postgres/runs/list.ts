@@ -18,7 +18,7 @@ const COMMON_LABEL_SPACING = 200;
 const timeColumn = ({ orderBy }: Selection): string => (orderBy === "updatedAt" ? "updated_at" : "created_at");
 
 /** One condition for each status. Adds their parameters to `values`. */
-function conditionsOf(selection: Selection, values: unknown[]): string[] {
+export function conditionsOf(selection: Selection, values: unknown[]): string[] {
   const { flowName, parentRunId, labels, since, until, after, statuses } = selection;
   const time = timeColumn(selection);
   const bind = (value: unknown): string => `$${values.push(value)}`;
