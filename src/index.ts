@@ -20,6 +20,18 @@ export type { FollowOutputOptions, OutputChunk } from "./core/outputs/follow.js"
 export type { OutputPage, ReadOutputOptions } from "./core/outputs/paging.js";
 export type { OutputData, OutputInfo, OutputOptions, OutputResult } from "./core/outputs/rules.js";
 export type { Problem, ProblemCode } from "./core/problems.js";
+export type { Message, ReceiveOptions, SendOptions } from "./core/queue/messages.js";
+export type { MetricOptions } from "./core/queue/metrics.js";
+export type {
+  CancelOptions,
+  CancelResult,
+  ClaimNextOptions,
+  EnqueueOptions,
+  RequeueOptions,
+  SuspendOptions,
+} from "./core/queue/requests.js";
+export type { Metrics, StoreData, Substatus } from "./core/queue/state.js";
+export type { CancelRequest } from "./core/queue/transitions.js";
 export type { DeleteOptions, Progress, PruneOptions, PruneResult, Retention } from "./core/retention/policy.js";
 export type { KeepReason, Removal } from "./core/retention/refusals.js";
 export type { Page, Query, RunChange } from "./core/runs/query.js";

@@ -6,7 +6,19 @@ import { expect, test } from "vitest";
 
 const SRC = path.resolve(import.meta.dirname, "../src");
 
-const FEATURES = ["runs", "index", "claims", "outputs", "events", "workspaces", "retention", "verify", "interop"];
+const FEATURES = [
+  "runs",
+  "index",
+  "claims",
+  "queue",
+  "messages",
+  "outputs",
+  "events",
+  "workspaces",
+  "retention",
+  "verify",
+  "interop",
+];
 
 /** A file imports only from its own row and the rows above it. It belongs to the longest name that leads to it. */
 const LAYERS = [

@@ -1,9 +1,10 @@
 import { pruneInto } from "../copy/archive.js";
-import { checkOptions, checkRunId, publicError, type WaitOptions } from "../core/index.js";
+import { checkOptions, checkRunId, checkWait, publicError, type WaitOptions } from "../core/index.js";
 import { checkOutputName, isStream } from "../core/outputs/rules.js";
+import type { ClaimNextOptions } from "../core/queue/requests.js";
 import { AppendGroups } from "./append-groups.js";
 import type { AsyncBackend } from "./backend.js";
-import { openSession, sharedMethods } from "./facade.js";
+import { openSession, sharedMethods, unreadAmong } from "./facade.js";
 import { followOutput } from "./follow-output.js";
 import type { Lifetime } from "./lifetime.js";
 import { liveRun } from "./live-run.js";
@@ -11,7 +12,7 @@ import { appendStream, type OutputTarget, readStream, writeStream } from "./outp
 import { searchRuns } from "./search.js";
 import { transferProperty } from "./transfer.js";
 import type { RunStore } from "./types.js";
-import { scanRuns, streamEvents, waitForRun, watchRuns } from "./watch.js";
+import { claimNext, scanRuns, streamEvents, waitForRun, watchRuns } from "./watch.js";
 
 /** The store that `openStore` and `openPostgresStore` return. */
 export function asyncStore(backend: AsyncBackend, lifetime: Lifetime): RunStore {
@@ -51,7 +52,17 @@ export function asyncStore(backend: AsyncBackend, lifetime: Lifetime): RunStore 
     waitForRun: (runId, options = {}) => call("waitForRun", runId, () => waitForRun(backend, lifetime, runId, options)),
     claimRun: (runId, options) =>
       call("claimRun", runId, async () =>
-        liveRun(await openSession<"async">(backend, runId, options), lifetime, backend.warn),
+        liveRun(await openSession<"async">(backend, runId, options), backend, lifetime),
+      ),
+    // A call that waits gives a run or throws, which the overloads say and this signature cannot.
+    claimNext: ((options: ClaimNextOptions = {}) =>
+      call("claimNext", undefined, async () => {
+        const session = await claimNext(backend, lifetime, options);
+        return session && liveRun(session, backend, lifetime);
+      })) as RunStore["claimNext"],
+    listMessages: (runId, options) =>
+      call("listMessages", runId, async () =>
+        unreadAmong(await backend.readMessages(checkRunId(runId), checkWait(options))),
       ),
     writeOutput: (runId, name, data, options) =>
       isStream(data)

@@ -1,16 +1,20 @@
 // What the facade asks of a back end. Every argument has been checked, and errors get their public form afterwards.
 
 import type { ClaimedRun } from "../core/claims/claimed-run.js";
-import type { ClaimRequest, RecoverOptions, RunOwner } from "../core/claims/rules.js";
+import type { ClaimRequest, RecoverRequest, RunOwner } from "../core/claims/rules.js";
 import type { Reads } from "../core/data/range-reads.js";
 import type { RunId, WaitOptions, Warn } from "../core/index.js";
 import type { AppendPart, OutputInfo, OutputLimits, OutputName, OutputResult } from "../core/outputs/rules.js";
 import type { Edit } from "../core/outputs/truncate.js";
+import type { NewMessage, StoredMessage } from "../core/queue/messages.js";
+import type { CancelOptions, CancelResult, Enqueued, EnqueueRequest, NextRequest } from "../core/queue/requests.js";
+import type { MessageMarks } from "../core/queue/state.js";
+import type { CancelRequest, Ending } from "../core/queue/transitions.js";
 import type { DeleteOptions, PruneOptions, PruneResult, Retention } from "../core/retention/policy.js";
 import type { Removal } from "../core/retention/refusals.js";
 import type { Patch } from "../core/runs/patch.js";
 import type { Page, RunChange, Selection } from "../core/runs/query.js";
-import type { CheckedRun, SaveRequest, UpdateOptions } from "../core/runs/run.js";
+import type { CheckedRun, SaveRequest, UpdateRequest } from "../core/runs/run.js";
 import type { Search, SearchHit } from "../core/runs/search.js";
 import type { RunSize } from "../core/runs/size.js";
 import type { RunSummary } from "../core/runs/summary.js";
@@ -35,7 +39,8 @@ export interface Backend<M extends Mode> {
   /** Encodes the run before it first waits, so that the caller may go on changing its objects. */
   saveRun(request: SaveRequest, wait: WaitOptions): Result<M, CheckedRun>;
   loadRun(id: RunId, wait: WaitOptions): Result<M, CheckedRun | undefined>;
-  updateRun(id: RunId, change: (run: CheckedRun) => unknown, options: UpdateOptions): Result<M, CheckedRun>;
+  updateRun(id: RunId, change: (run: CheckedRun) => unknown, options: UpdateRequest): Result<M, CheckedRun>;
+  getSummary(id: RunId, wait: WaitOptions): Result<M, RunSummary | undefined>;
   deleteRun(id: RunId, options: DeleteOptions): Result<M, Removal>;
 
   listRuns(selection: Selection, wait: WaitOptions): Result<M, Page>;
@@ -50,7 +55,20 @@ export interface Backend<M extends Mode> {
   claimRun(id: RunId, request: ClaimRequest, wait: WaitOptions): Result<M, Session<M>>;
   getOwner(id: RunId, wait: WaitOptions): Result<M, RunOwner | undefined>;
   requestCancel(id: RunId, reason: string | undefined, wait: WaitOptions): Result<M, void>;
-  recoverRuns(options: RecoverOptions): Result<M, { recovered: string[] }>;
+  getCancelRequest(id: RunId, wait: WaitOptions): Result<M, CancelRequest | undefined>;
+  recoverRuns(request: RecoverRequest): Result<M, { recovered: string[] }>;
+
+  /** Takes the run's place in the queue before it first waits. */
+  enqueue(request: EnqueueRequest, wait: WaitOptions): Result<M, Enqueued>;
+  /** With no run to hand out, gives the milliseconds after which there may be one although nothing has notified. */
+  claimNext(request: NextRequest, wait: WaitOptions): Result<M, Session<M> | number>;
+  cancelRun(id: RunId, options: CancelOptions): Result<M, CancelResult>;
+
+  sendMessage(id: RunId, message: NewMessage, wait: WaitOptions): Result<M, void>;
+  /** The unread messages, and the consumed ones that have a key, oldest first. */
+  readMessages(id: RunId, wait: WaitOptions): Result<M, StoredMessage[]>;
+  /** For a copy: replaces all of them. */
+  putMessages(id: RunId, messages: readonly StoredMessage[], wait: WaitOptions): Result<M, void>;
 
   writeOutput(id: RunId, name: OutputName, edit: Edit, wait: WaitOptions): Result<M, OutputResult>;
   appendOutput(id: RunId, name: OutputName, data: Buffer, part: AppendPart, wait: WaitOptions): Result<M, OutputResult>;
@@ -81,10 +99,12 @@ export interface Session<M extends Mode> {
   readonly claimed: ClaimedRun;
   /** Makes the patches durable together, in order. */
   checkpoint(patches: readonly Patch[], wait: WaitOptions): Result<M, void>;
-  /** Applies the patches, which set the final status, and gives up the claim. On failure the claim stays. */
-  finish(patches: readonly Patch[], wait: WaitOptions): Result<M, CheckedRun>;
-  /** Pauses the run if it is still running. The claim ends even if that cannot be written. */
-  release(wait: WaitOptions): Result<M, void>;
+  /** Stores what `stopped` makes of the run with these patches, and gives up the claim. On failure the claim stays. */
+  finish(patches: readonly Patch[], wait: WaitOptions, ending: Ending): Result<M, CheckedRun>;
+  /** The same without a patch, but the claim ends even if that cannot be written. */
+  release(wait: WaitOptions, ending?: Ending): Result<M, void>;
+  /** The first message of this name behind the marks. It changes nothing. */
+  nextMessage(name: string, marks: MessageMarks | undefined, wait: WaitOptions): Result<M, StoredMessage | undefined>;
   /** Brings the signal up to date, for a thread that blocks and so may never get to its timers. */
   heartbeat?(): Result<M, void>;
 }
@@ -98,7 +118,7 @@ export interface AsyncBackend extends Backend<"async"> {
   pollOutput<T>(id: RunId, name: OutputName, read: CutReader<T>, wait: WaitOptions): Promise<T>;
   /** Calls `notify` when something may have changed. That only saves waiting for the next poll, so it may miss. */
   subscribe(topic: Topic, notify: () => void): Subscription;
-  /** Returns a function to poll, which gives the run once it is not running. */
+  /** Returns a function to poll, which gives the run once it is not running, queued or waiting. */
   pollRun(id: RunId): (wait: WaitOptions) => Promise<CheckedRun | undefined>;
   openFeed(selection: Selection): Feed;
 }
@@ -123,7 +143,8 @@ export interface StoredBytes {
 /** Without an id, any run's. That of an output takes in its run's. */
 export type Topic =
   | { readonly kind: "run"; readonly id?: RunId }
-  | { readonly kind: "events"; readonly id: RunId }
+  | { readonly kind: "queue"; readonly id?: undefined }
+  | { readonly kind: "events" | "messages"; readonly id: RunId }
   | { readonly kind: "output"; readonly id: RunId; readonly name: OutputName };
 
 export interface Subscription {

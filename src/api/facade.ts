@@ -6,6 +6,7 @@ import {
   claimRequest,
   type RecoverOptions,
   type RunOwner,
+  recoverRequest,
 } from "../core/claims/rules.js";
 import { warnOfLoss } from "../core/data/encode.js";
 import { isRecord } from "../core/data/json.js";
@@ -24,6 +25,24 @@ import { type OutputPage, pageReader, type ReadOutputOptions } from "../core/out
 import { bytesOf, checkOutputName, type OutputInfo, type OutputResult } from "../core/outputs/rules.js";
 import { truncate } from "../core/outputs/truncate.js";
 import {
+  type Message,
+  newMessage,
+  publicMessage,
+  type SendOptions,
+  type StoredMessage,
+} from "../core/queue/messages.js";
+import { checkAddition } from "../core/queue/metrics.js";
+import {
+  type CancelOptions,
+  type CancelResult,
+  type ClaimNextOptions,
+  type Enqueued,
+  type EnqueueOptions,
+  enqueueRequest,
+  nextRequest,
+} from "../core/queue/requests.js";
+import type { CancelRequest } from "../core/queue/transitions.js";
+import {
   checkDeleteOptions,
   checkPruneOptions,
   checkRetention,
@@ -36,6 +55,7 @@ import type { Removal } from "../core/retention/refusals.js";
 import { checkQuery, PAGE_SIZE, type Page, type Query } from "../core/runs/query.js";
 import { type CheckedRun, type SaveOptions, saveRequest, type UpdateOptions } from "../core/runs/run.js";
 import type { RunSize } from "../core/runs/size.js";
+import type { RunSummary } from "../core/runs/summary.js";
 import { warnOfTimeUnit } from "../core/runs/time-units.js";
 import type { RunUsage } from "../core/runs/usage.js";
 import { checkCursor } from "../core/trace/trace.js";
@@ -62,13 +82,15 @@ export function sharedMethods<M extends Mode>(backend: Backend<M>, call: Caller<
     updateRun: (runId: string, change: (run: CheckedRun) => unknown, options?: UpdateOptions) =>
       onRun<CheckedRun>("updateRun", runId, (id) => {
         checkFunction("change", change);
-        const wait = checkWait(options, ["keepUpdatedAt"]);
+        const wait = checkWait(options, ["keepUpdatedAt", "add"]);
         const keepUpdatedAt = checkFlag("keepUpdatedAt", options?.keepUpdatedAt);
-        return backend.updateRun(id, change, { ...wait, keepUpdatedAt });
+        return backend.updateRun(id, change, { ...wait, keepUpdatedAt, add: checkAddition(options?.add) });
       }),
     deleteRun: (runId: string, options: DeleteOptions = {}) =>
       onRun<Removal>("deleteRun", runId, (id) => backend.deleteRun(id, checkDeleteOptions(options))),
 
+    getSummary: (runId: string, options?: WaitOptions) =>
+      onRun<RunSummary | undefined>("getSummary", runId, (id) => backend.getSummary(id, checkWait(options))),
     listRuns: (query: Query = {}) =>
       call<Page>("listRuns", undefined, () => backend.listRuns(checkQuery(query, PAGE_SIZE), waitOf(query))),
     countRuns: (query: Query = {}) =>
@@ -85,9 +107,31 @@ export function sharedMethods<M extends Mode>(backend: Backend<M>, call: Caller<
     requestCancel: (runId: string, reason?: string, options?: WaitOptions) =>
       onRun<void>("requestCancel", runId, (id) => backend.requestCancel(id, checkReason(reason), checkWait(options))),
     recoverRuns: (options?: RecoverOptions) =>
-      call<{ recovered: string[] }>("recoverRuns", undefined, () =>
-        backend.recoverRuns({ ...checkWait(options, ["dryRun"]), dryRun: checkFlag("dryRun", options?.dryRun) }),
+      call<{ recovered: string[] }>("recoverRuns", undefined, () => backend.recoverRuns(recoverRequest(options))),
+    getCancelRequest: (runId: string, options?: WaitOptions) =>
+      onRun<CancelRequest | undefined>("getCancelRequest", runId, (id) =>
+        backend.getCancelRequest(id, checkWait(options)),
       ),
+
+    enqueue: (run: unknown, options: EnqueueOptions = {}) =>
+      call<Enqueued>("enqueue", isRecord(run) && run.runId, () => {
+        const wait = checkWait(options, ["key", "runAt", "priority", "group", "maxAttempts"]);
+        return backend.enqueue(enqueueRequest(run, options, backend.warn), wait);
+      }),
+    cancelRun: (runId: string, options: CancelOptions = {}) =>
+      onRun<CancelResult>("cancelRun", runId, (id) => {
+        const wait = checkWait(options, ["reason", "tree"]);
+        return backend.cancelRun(id, {
+          ...wait,
+          reason: checkReason(options.reason),
+          tree: checkFlag("tree", options.tree),
+        });
+      }),
+    sendMessage: (runId: string, name: string, payload?: unknown, options?: SendOptions) =>
+      onRun<void>("sendMessage", runId, (id) => {
+        const wait = checkWait(options, ["key"]);
+        return backend.sendMessage(id, newMessage(name, payload, options?.key, warnOfLoss(backend.warn, id)), wait);
+      }),
 
     writeOutput: (runId: string, name: string, data: unknown, options?: WaitOptions) =>
       onRun<OutputResult>("writeOutput", runId, (id) => {
@@ -152,11 +196,19 @@ export function sharedMethods<M extends Mode>(backend: Backend<M>, call: Caller<
 // These return what each kind of store wraps in its own way.
 
 export function openSession<M extends Mode>(backend: Backend<M>, runId: unknown, options: ClaimOptions = {}) {
-  const [id, wait] = [checkRunId(runId), checkWait(options, ["create"])];
+  const [id, wait] = [checkRunId(runId), checkWait(options, ["create", "if"])];
   const request = claimRequest(id, options, warnOfLoss(backend.warn, id));
   if (request.create) warnOfTimeUnit(request.create.run, backend.warn);
   return backend.claimRun(id, request, wait);
 }
+
+export function checkNextOptions(options: ClaimNextOptions) {
+  const wait = checkWait(options, ["flows", "concurrency", "wait"]);
+  return { request: nextRequest(options), wait, waits: checkFlag("wait", options.wait) };
+}
+
+export const unreadAmong = (messages: readonly StoredMessage[]): Message[] =>
+  messages.filter(({ payload }) => payload !== undefined).map(publicMessage);
 
 export function takeSnapshot<M extends Mode>(backend: Backend<M>, query: Query = {}) {
   return backend.snapshotRuns(checkQuery(query, Infinity), waitOf(query));

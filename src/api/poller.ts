@@ -1,8 +1,9 @@
+import { whenAborted } from "../core/async/abort.js";
 import { after, monotonic } from "../core/async/clock.js";
 import { sleep } from "../core/async/sleep.js";
-import { POLL_MS } from "../core/index.js";
+import { isStoreError, POLL_MS, type WaitOptions } from "../core/index.js";
 import type { AsyncBackend, Subscription, Topic } from "./backend.js";
-import type { Span } from "./lifetime.js";
+import type { Lifetime, Span } from "./lifetime.js";
 
 /** A save notifies several times. Polls this far apart keep a watcher of a busy store from taking a whole core. */
 const MIN_POLL_MS = 4;
@@ -35,9 +36,9 @@ export class Poller {
   }
 
   /** Resolves at the next notification, when the next poll is due, or when the span ends. */
-  async wait(): Promise<void> {
+  async wait(atMostMs = POLL_MS): Promise<void> {
     if (!this.notified) {
-      const cancel = after(POLL_MS, this.notify);
+      const cancel = after(Math.min(atMostMs, POLL_MS), this.notify);
       await new Promise<void>((resolve) => (this.wake = resolve));
       cancel();
     }
@@ -45,8 +46,51 @@ export class Poller {
     if (leftMs > 0) await sleep(leftMs);
   }
 
-  private readonly notify = (): void => {
+  readonly notify = (): void => {
     this.notified = true;
     this.wake?.();
   };
+}
+
+export interface Waiting {
+  readonly topic: Topic;
+  /** Completes "waited so long for ...". */
+  readonly what: string;
+  /** Ends the wait with its reason, once a poll has found nothing. */
+  readonly stop?: AbortSignal;
+}
+
+/** Polls until `poll` gives a result instead of the milliseconds until the next is due. A result is never dropped. */
+export async function pollUntil<T extends object>(
+  backend: AsyncBackend,
+  lifetime: Lifetime,
+  options: WaitOptions,
+  { topic, what, stop }: Waiting,
+  poll: (wait: WaitOptions) => Promise<T | number>,
+): Promise<T> {
+  const span = lifetime.span(options, what);
+  let poller: Poller | undefined;
+  const stopListening = whenAborted(stop, () => poller?.notify());
+  try {
+    // However short the time limit, what is there already is an answer. It costs no subscription either.
+    let outcome = await poll(
+      (options.timeoutMs ?? Infinity) < POLL_MS
+        ? { signal: options.signal }
+        : { signal: span.signal, timeoutMs: Infinity },
+    );
+    while (typeof outcome === "number") {
+      stop?.throwIfAborted();
+      span.signal.throwIfAborted();
+      if (poller) await poller.wait(outcome);
+      poller ??= new Poller(backend, topic, span);
+      await poller.start();
+      outcome = await poll({ signal: span.signal, timeoutMs: Infinity });
+    }
+    return outcome;
+  } catch (error) {
+    throw span.signal.aborted && isStoreError(error, "ABORTED") ? span.signal.reason : error;
+  } finally {
+    stopListening();
+    span.end();
+  }
 }

@@ -1,11 +1,12 @@
 import type { ClaimOptions } from "../core/claims/rules.js";
-import { callSync, checkRunId, invalid, storeClosed, waitOf } from "../core/index.js";
+import { callSync, checkRunId, checkWait, invalid, storeClosed, type WaitOptions, waitOf } from "../core/index.js";
+import type { ClaimNextOptions } from "../core/queue/requests.js";
 import type { Query } from "../core/runs/query.js";
 import { summaryOf } from "../core/runs/summary.js";
 import { EventReader, type ReadEventsOptions } from "../core/trace/reader.js";
 import type { Backend } from "./backend.js";
-import { type Caller, openSession, sharedMethods, takeSnapshot } from "./facade.js";
-import { liveRunSync } from "./live-run.js";
+import { type Caller, checkNextOptions, openSession, sharedMethods, takeSnapshot, unreadAmong } from "./facade.js";
+import { liveRunSync, refuseWaiting } from "./live-run.js";
 import { searchRunsSync } from "./search.js";
 
 /** The methods of `openStoreSync` that need no folder, and the function that runs them. */
@@ -41,6 +42,15 @@ export function syncStore(backend: Backend<"sync">) {
     },
     claimRun: (runId: string, options?: ClaimOptions) =>
       call("claimRun", runId, () => liveRunSync(openSession(backend, runId, options), backend.warn)),
+    claimNext: (options: ClaimNextOptions = {}) =>
+      call("claimNext", undefined, () => {
+        const { request, wait, waits } = checkNextOptions(options);
+        refuseWaiting(waits);
+        const next = backend.claimNext(request, wait);
+        return typeof next === "number" ? undefined : liveRunSync(next, backend.warn);
+      }),
+    listMessages: (runId: string, options?: WaitOptions) =>
+      call("listMessages", runId, () => unreadAmong(backend.readMessages(checkRunId(runId), checkWait(options)))),
     close,
     [Symbol.dispose]: close,
   };

@@ -4,6 +4,18 @@ import type { Problem, WaitOptions } from "../core/index.js";
 import type { FollowOutputOptions, OutputChunk } from "../core/outputs/follow.js";
 import type { OutputPage, ReadOutputOptions } from "../core/outputs/paging.js";
 import type { OutputData, OutputInfo, OutputOptions, OutputResult } from "../core/outputs/rules.js";
+import type { Message, ReceiveOptions, SendOptions } from "../core/queue/messages.js";
+import type { MetricOptions } from "../core/queue/metrics.js";
+import type {
+  CancelOptions,
+  CancelResult,
+  ClaimNextOptions,
+  EnqueueOptions,
+  RequeueOptions,
+  SuspendOptions,
+} from "../core/queue/requests.js";
+import type { Metrics } from "../core/queue/state.js";
+import type { CancelRequest } from "../core/queue/transitions.js";
 import type { DeleteOptions, PruneOptions, PruneResult, Retention } from "../core/retention/policy.js";
 import type { Removal } from "../core/retention/refusals.js";
 import type { Page, Query, RunChange } from "../core/runs/query.js";
@@ -39,13 +51,23 @@ export interface StoreOptions {
 export interface LiveRun<R extends Run = Run> extends AsyncDisposable {
   /** The run with every acknowledged checkpoint. */
   readonly run: Readonly<R>;
+  /** 1 at first. A crash, or a `requeue` with an error, raises it. */
+  readonly attempt: number;
+  /** The sums of all acknowledged additions. */
+  readonly metrics: Metrics;
   /** Aborts when a cancel is requested or the claim is lost. Its reason is a `RunStoreError`. */
   readonly signal: AbortSignal;
   /** Stores only the change. Fields replace, `phases` merges by key, and `undefined` removes. */
-  checkpoint(patch: Partial<R>, options?: WaitOptions): Promise<void>;
+  checkpoint(patch: Partial<R>, options?: WaitOptions & MetricOptions): Promise<void>;
   /** Ends the run and the claim. */
-  finish(status: Exclude<Status, "running">, patch?: Partial<R>, options?: WaitOptions): Promise<R>;
-  /** Ends the claim, and pauses the run if it is unfinished. */
+  finish(status: Exclude<Status, "running">, patch?: Partial<R>, options?: WaitOptions & MetricOptions): Promise<R>;
+  /** Ends the claim and queues the run: a retry if there is an error, else a sleep. With no attempt left, the run fails. */
+  requeue(options?: RequeueOptions<Partial<R>>): Promise<R>;
+  /** Ends the claim. The run is queued as soon as one of the conditions holds, even if it holds already. */
+  suspend(options: SuspendOptions<Partial<R>>): Promise<R>;
+  /** The next message of this name. The next checkpoint, `finish`, `requeue` or `suspend` consumes it. */
+  receive(name: string, options?: ReceiveOptions): Promise<Message | undefined>;
+  /** Ends the claim. An unfinished run goes back into the queue if it came from there, and is paused otherwise. */
   release(options?: WaitOptions): Promise<void>;
 }
 
@@ -59,6 +81,8 @@ export interface RunStore<R extends Run = Run> extends AsyncDisposable {
   updateRun(runId: string, change: (run: R) => R, options?: UpdateOptions): Promise<R>;
   /** Removes a run with all that belongs to it, or says why it stays. */
   deleteRun(runId: string, options?: DeleteOptions): Promise<Removal>;
+  /** Undefined if there is no such run. */
+  getSummary(runId: string, options?: WaitOptions): Promise<RunSummary | undefined>;
   /** A page of summaries, newest first. */
   listRuns(query?: Query): Promise<Page>;
   /** Every matching summary, newest first. */
@@ -116,11 +140,24 @@ export interface RunStore<R extends Run = Run> extends AsyncDisposable {
   getOwner(runId: string, options?: WaitOptions): Promise<RunOwner | undefined>;
   /** Aborts the owner's `signal`, now or when the run is next claimed. Does nothing to a completed run. */
   requestCancel(runId: string, reason?: string, options?: WaitOptions): Promise<void>;
-  /** Resolves once the run is no longer running. */
+  /** The request that no owner has served yet, if there is one. */
+  getCancelRequest(runId: string, options?: WaitOptions): Promise<CancelRequest | undefined>;
+  /** Ends the run as cancelled: at once if it has no living owner, and otherwise when its owner stops or dies. */
+  cancelRun(runId: string, options?: CancelOptions): Promise<CancelResult>;
+  /** Stores a queued run. Given the id of a run that has stopped without completing, queues that one again. */
+  enqueue(run: NonNullable<ClaimOptions<R>["create"]>, options?: EnqueueOptions): Promise<{ run: R; created: boolean }>;
+  /** Claims the due run with the highest priority, then the earliest time. That may be a dead worker's. */
+  claimNext(options: ClaimNextOptions & { wait: true }): Promise<LiveRun<R>>;
+  claimNext(options?: ClaimNextOptions): Promise<LiveRun<R> | undefined>;
+  /** Stores a message for the run's owner, now or later, and wakes the run if it waits for one of that name. */
+  sendMessage(runId: string, name: string, payload?: unknown, options?: SendOptions): Promise<void>;
+  /** The messages that no write has consumed, oldest first. */
+  listMessages(runId: string, options?: WaitOptions): Promise<Message[]>;
+  /** Resolves once the run is no longer running, queued or waiting. */
   waitForRun(runId: string, options?: WaitOptions): Promise<R>;
   /** The matching runs, then every change to them. */
   watchRuns(query?: Query): AsyncIterable<RunChange>;
-  /** Marks as failed each running run whose owner is proven dead. */
+  /** Ends the attempt of each running run whose owner is proven dead: the run is queued again, or fails as crashed. */
   recoverRuns(options?: RecoverOptions): Promise<{ recovered: string[] }>;
 
   /** Waits for pending calls, ends watches and releases claims. */
@@ -149,9 +186,10 @@ type Synchronous<T> = {
 };
 
 export interface LiveRunSync<R extends Run = Run>
-  extends Synchronous<Omit<LiveRun<R>, "run" | typeof Symbol.asyncDispose>>,
+  extends Synchronous<Omit<LiveRun<R>, "run" | "receive" | typeof Symbol.asyncDispose>>,
     Disposable {
   readonly run: Readonly<R>;
+  receive(name: string, options?: WaitOptions): Message | undefined;
 }
 
 /** What streams or waits for another process, and so has no synchronous form. */
@@ -161,7 +199,7 @@ export interface FileRunStoreSync<R extends Run = Run>
   extends Synchronous<
       Omit<
         FileRunStore<R>,
-        AsyncOnly | "scanRuns" | "searchRuns" | "claimRun" | "writeOutput" | "appendOutput" | "readEvents"
+        AsyncOnly | "scanRuns" | "searchRuns" | "claimRun" | "claimNext" | "writeOutput" | "appendOutput" | "readEvents"
       >
     >,
     Disposable {
@@ -171,6 +209,7 @@ export interface FileRunStoreSync<R extends Run = Run>
   appendOutput(runId: string, name: string, data: string | Uint8Array, options?: WaitOptions): OutputResult;
   readEvents(runId: string, options?: Omit<ReadEventsOptions, "follow">): Iterable<EventRecord>;
   claimRun(runId: string, options?: ClaimOptions<R>): LiveRunSync<R>;
+  claimNext(options?: Omit<ClaimNextOptions, "wait">): LiveRunSync<R> | undefined;
 }
 
 export interface WorkspaceInfo {

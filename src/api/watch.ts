@@ -1,14 +1,15 @@
 // The calls that scan, follow or wait, for any asynchronous store.
 
 import { monotonic, nextTurn } from "../core/async/clock.js";
-import { aborted, checkRunId, checkWait, POLL_MS, publicError, quote, type WaitOptions } from "../core/index.js";
+import { aborted, checkRunId, checkWait, publicError, quote, type WaitOptions } from "../core/index.js";
+import type { ClaimNextOptions } from "../core/queue/requests.js";
 import { checkQuery, type Query, type RunChange } from "../core/runs/query.js";
 import { type RunSummary, summaryOf } from "../core/runs/summary.js";
 import { EventReader, type EventRecord, type ReadEventsOptions } from "../core/trace/reader.js";
 import type { AsyncBackend } from "./backend.js";
-import { takeSnapshot } from "./facade.js";
+import { checkNextOptions, takeSnapshot } from "./facade.js";
 import type { Lifetime } from "./lifetime.js";
-import { Poller } from "./poller.js";
+import { Poller, pollUntil } from "./poller.js";
 
 /** A scan that nothing slows down still gives the event loop a turn after this many runs. */
 const SCAN_STRIDE = 4096;
@@ -48,24 +49,20 @@ export function watchRuns(backend: AsyncBackend, lifetime: Lifetime, query: Quer
   });
 }
 
-export async function waitForRun(backend: AsyncBackend, lifetime: Lifetime, runId: unknown, options: WaitOptions) {
+export function waitForRun(backend: AsyncBackend, lifetime: Lifetime, runId: unknown, options: WaitOptions) {
   const id = checkRunId(runId);
-  const span = lifetime.span(checkWait(options), `the run ${quote(id)} to stop running`);
-  try {
-    const [poll, poller] = [backend.pollRun(id), new Poller(backend, { kind: "run", id }, span)];
-    const untilSpanEnds = { signal: span.signal, timeoutMs: Infinity };
-    // However short the time limit, a run that has already ended is an answer.
-    for (let wait = (options.timeoutMs ?? Infinity) < POLL_MS ? options : untilSpanEnds; ; wait = untilSpanEnds) {
-      await poller.start();
-      const run = await poll(wait);
-      if (run) return run;
-      await poller.wait();
-    }
-  } catch (error) {
-    throw span.signal.aborted ? span.signal.reason : error;
-  } finally {
-    span.end();
-  }
+  const [poll, what] = [backend.pollRun(id), `the run ${quote(id)} to stop running`];
+  const waiting = { topic: { kind: "run", id }, what } as const;
+  return pollUntil(backend, lifetime, checkWait(options), waiting, async (wait) => (await poll(wait)) ?? Infinity);
+}
+
+export async function claimNext(backend: AsyncBackend, lifetime: Lifetime, options: ClaimNextOptions) {
+  const { request, wait, waits } = checkNextOptions(options);
+  const poll = (left: WaitOptions) => backend.claimNext(request, left);
+  const next = await (waits
+    ? pollUntil(backend, lifetime, wait, { topic: { kind: "queue" }, what: "a run" }, poll)
+    : poll(wait));
+  return typeof next === "number" ? undefined : next;
 }
 
 export function streamEvents(backend: AsyncBackend, lifetime: Lifetime, runId: unknown, options: ReadEventsOptions) {

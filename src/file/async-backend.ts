@@ -4,10 +4,12 @@ import { tmpdir } from "node:os";
 import type { AsyncBackend, Topic } from "../api/backend.js";
 import { monotonic } from "../core/async/clock.js";
 import { runNotFound } from "../core/index.js";
+import { isRunUnderWay } from "../core/queue/state.js";
 import { type Driver, fileBackend } from "./backend.js";
 import { ChangeNotifier, watchFile } from "./drivers/change-notifier.js";
 import { detach, readAt } from "./fs/index.js";
 import { IndexFeed } from "./index/feed.js";
+import { journalPath } from "./index/journal.js";
 import { filesOf } from "./index/reread.js";
 import { metaPath, tracePath } from "./layout.js";
 import { outputPath } from "./outputs/folder.js";
@@ -25,7 +27,11 @@ const REREAD_MS = 2000;
 
 export function asyncFileBackend(store: Store, run: Driver<"async">["run"]): AsyncBackend {
   function* pathsOf(topic: Topic): Op<[folders: string[], files: string[]]> {
+    // Every write that can make a run due is announced there.
+    if (topic.kind === "queue") return [[], [journalPath(store), metaPath(store), store.root]];
     const { kind, id } = topic;
+    if (kind === "messages" && id)
+      return [[], [resourcePath(store, "inbox", id), metaPath(store, RESOURCES.inbox.folder)]];
     if (id === undefined) return [[store.root, metaPath(store), metaPath(store, RESOURCES.log.folder)], []];
     const { copies } = yield* locate(store, id);
     const files = copies.map(({ dir, path }) => (kind === "events" ? tracePath(store, dir, id) : path));
@@ -66,7 +72,7 @@ export function asyncFileBackend(store: Store, run: Driver<"async">["run"]): Asy
         // A run that was there gets until the next full read to come back: its store may be being restored.
         if (!current && (seen === undefined || files === seen)) throw runNotFound(id);
         [seen, readAt] = [files, monotonic()];
-        return current?.status === "running" ? undefined : current;
+        return current && isRunUnderWay(current) ? undefined : current;
       };
     },
     openFeed(selection) {

@@ -1,17 +1,25 @@
 // The file back end: each operation is a protocol, and a driver runs it.
 import type { Backend, Mode, Result, Session } from "../api/backend.js";
-import { claimRun, requestCancel } from "./claims/claim.js";
+import type { ClaimRequest } from "../core/claims/rules.js";
+import type { RunId, WaitOptions } from "../core/index.js";
+import type { NextRequest } from "../core/queue/requests.js";
+import { claimRun, getCancelRequest, requestCancel } from "./claims/claim.js";
 import { getOwner, recoverRuns } from "./claims/recover.js";
 import type { FileSession } from "./claims/session.js";
 import { appendEvents, appendEventsAfter } from "./events/append.js";
 import { dropEvents } from "./events/drop.js";
 import { readEvents } from "./events/read.js";
+import { nextMessage, readMessages } from "./messages/read.js";
+import { putMessages, sendMessage } from "./messages/send.js";
 import { appendOutput, deleteOutput, listOutputs, readOutput, writeOutput } from "./outputs/outputs.js";
+import { cancelRun } from "./queue/cancel-run.js";
+import { Dispatcher } from "./queue/claim-next.js";
+import { enqueue } from "./queue/enqueue.js";
 import { resourcePath } from "./resources.js";
 import { getRetention, setRetention } from "./retention/config.js";
 import { deleteRun, prune } from "./retention/prune.js";
 import { getLargestRuns } from "./runs/largest.js";
-import { countRuns, getUsage, listRuns, loadRun, snapshotRuns } from "./runs/list.js";
+import { countRuns, getSummary, getUsage, listRuns, loadRun, snapshotRuns } from "./runs/list.js";
 import { beforeClose } from "./runs/maintenance.js";
 import { saveRun, updateRun } from "./runs/save.js";
 import { FileSearch } from "./runs/search.js";
@@ -28,14 +36,14 @@ export interface Driver<M extends Mode> {
 export function fileBackend<M extends Mode>(store: Store, driver: Driver<M>): Backend<M> {
   const { run } = driver;
   const sessions = new Set<FileSession>();
+  const dispatcher = new Dispatcher(store);
   const bind =
     <A extends unknown[], T>(operation: (store: Store, ...args: A) => Op<T>) =>
     (...args: A) =>
       run(operation(store, ...args));
 
   /** Keeps the session in `sessions` while it lasts, and has it look for a cancel as soon as one is written. */
-  function* register(claiming: Op<FileSession>): Op<Session<M>> {
-    const session = yield* claiming;
+  function register(session: FileSession): Session<M> {
     const stop = driver.watchFile(resourcePath(store, "cancel", session.claimed.id), () => run(session.beat()));
     sessions.add(session);
     session.onEnd = () => {
@@ -45,10 +53,20 @@ export function fileBackend<M extends Mode>(store: Store, driver: Driver<M>): Ba
     return {
       claimed: session.claimed,
       checkpoint: (patches, wait) => run(session.checkpoint(patches, wait)),
-      finish: (patches, wait) => run(session.finish(patches, wait)),
-      release: (wait) => run(session.release(wait)),
+      finish: (patches, wait, ending) => run(session.finish(patches, wait, ending)),
+      release: (wait, ending) => run(session.release(wait, ending)),
+      nextMessage: (name, marks) => run(nextMessage(store, session.claimed.id, name, marks)),
       heartbeat: () => run(session.beat()),
     };
+  }
+
+  function* claimById(id: RunId, request: ClaimRequest, wait: WaitOptions): Op<Session<M>> {
+    return register(yield* claimRun(store, id, request, wait));
+  }
+
+  function* claimNext(request: NextRequest, wait: WaitOptions): Op<Session<M> | number> {
+    const next = yield* dispatcher.next(request, wait);
+    return typeof next === "number" ? next : register(next);
   }
 
   function* close(): Op<void> {
@@ -77,7 +95,15 @@ export function fileBackend<M extends Mode>(store: Store, driver: Driver<M>): Ba
       const search = new FileSearch(store, ...args);
       return () => run(search.next());
     },
-    claimRun: (id, request, wait) => run(register(claimRun(store, id, request, wait))),
+    claimRun: (id, request, wait) => run(claimById(id, request, wait)),
+    enqueue: bind(enqueue),
+    claimNext: (request, wait) => run(claimNext(request, wait)),
+    cancelRun: bind(cancelRun),
+    getCancelRequest: bind(getCancelRequest),
+    sendMessage: bind(sendMessage),
+    readMessages: bind(readMessages),
+    putMessages: bind(putMessages),
+    getSummary: bind(getSummary),
     getOwner: bind(getOwner),
     requestCancel: bind(requestCancel),
     recoverRuns: bind(recoverRuns),

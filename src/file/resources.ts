@@ -25,6 +25,8 @@ export interface Resource {
 /** In the order of their removal. A log without a claim would still count as one, so it goes first. */
 const TABLE = {
   cancel: { folder: "cancel", suffix: ".cancel", kind: "file", graceMs: CANCEL_GRACE_MS },
+  tree: { folder: "trees", suffix: ".cancel", kind: "file" },
+  inbox: { folder: "messages", suffix: ".inbox", kind: "file", sized: true },
   log: { folder: "live", suffix: ".log", kind: "file", sized: true },
   claim: { folder: "live", suffix: ".claim", kind: "file" },
   outputs: { folder: "outputs", suffix: "", kind: "folder", sized: true },

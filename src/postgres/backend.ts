@@ -1,16 +1,22 @@
 // The PostgreSQL back end.
 import type { AsyncBackend } from "../api/backend.js";
-import { claimRun, getOwner, recoverRuns, requestCancel } from "./claims/claims.js";
+import { getCancelRequest, requestCancel } from "./claims/cancel.js";
+import { claimRun, getOwner } from "./claims/claims.js";
+import { recoverRuns } from "./claims/recover.js";
 import { appendEvents, appendEventsAfter, dropEvents, readEvents } from "./events.js";
+import { putMessages, readMessages, sendMessage } from "./messages.js";
 import { deleteOutput, listOutputs, openOutput, outputKey, pollOutput, withOutput } from "./outputs/outputs.js";
 import { OutputWriter } from "./outputs/writer.js";
+import { cancelRun } from "./queue/cancel-run.js";
+import { Dispatcher } from "./queue/claim-next.js";
+import { enqueue } from "./queue/enqueue.js";
 import { getRetention, setRetention } from "./retention/config.js";
 import { deleteRun } from "./retention/delete.js";
 import { prune } from "./retention/sweep.js";
 import { SnapshotFeed } from "./runs/feed.js";
 import { getLargestRuns } from "./runs/largest.js";
 import { countRuns, getUsage, listRuns, snapshotRuns } from "./runs/list.js";
-import { loadIfStopped, saveRun, updateRun } from "./runs/runs.js";
+import { getSummary, loadIfStopped, saveRun, updateRun } from "./runs/runs.js";
 import { RowSearch } from "./runs/search.js";
 import { readRun, type Store } from "./store.js";
 import { postgresTransfer } from "./transfer.js";
@@ -18,6 +24,7 @@ import { verify } from "./verify.js";
 
 export function postgresBackend(store: Store): AsyncBackend {
   const { db, notifications, leases, maintenance } = store;
+  const dispatcher = new Dispatcher(store);
   const bind =
     <A extends unknown[], T>(operation: (store: Store, ...args: A) => T) =>
     (...args: A) =>
@@ -41,6 +48,14 @@ export function postgresBackend(store: Store): AsyncBackend {
       return () => search.next();
     },
     claimRun: bind(claimRun),
+    enqueue: bind(enqueue),
+    claimNext: (request, wait) => dispatcher.next(request, wait),
+    cancelRun: bind(cancelRun),
+    getCancelRequest: bind(getCancelRequest),
+    sendMessage: bind(sendMessage),
+    readMessages: bind(readMessages),
+    putMessages: bind(putMessages),
+    getSummary: bind(getSummary),
     getOwner: bind(getOwner),
     requestCancel: bind(requestCancel),
     recoverRuns: bind(recoverRuns),

@@ -3,12 +3,14 @@
 import { monotonic } from "../core/async/clock.js";
 import { lockKey } from "../core/async/keyed-mutex.js";
 import { checkNotAborted, quote, type RunId, RunStoreError, type WaitOptions } from "../core/index.js";
+import { needsFormat2 } from "../core/queue/state.js";
 import type { CheckedRun, SaveRequest } from "../core/runs/run.js";
 import type { LeaseKeeper } from "./claims/lease-keeper.js";
 import type { Sql } from "./connection/connection.js";
 import type { Database, WriteOptions } from "./connection/database.js";
 import type { Notifications } from "./connection/notifications.js";
-import { decodeRun, type EncodedRow, type RunRow, runColumns } from "./runs/rows.js";
+import { IS_HELD } from "./connection/sql-text.js";
+import { decodeRun, type EncodedRow, markColumns, queueColumns, type RunRow, runColumns } from "./runs/rows.js";
 
 /** What follows a write. */
 export interface Maintenance {
@@ -69,6 +71,12 @@ export async function readRun({ schema }: Database, sql: Sql, id: RunId): Promis
   return row && decodeRun(id, row);
 }
 
+/** With the run locked. An owner whose lease has run out loses its fence here, so the answer holds. */
+export async function hasLivingOwner({ schema }: Database, sql: Sql, id: RunId): Promise<boolean> {
+  const evict = `UPDATE ${schema}.leases SET fence = CASE WHEN ${IS_HELD} THEN fence END WHERE run_id = $1 RETURNING fence`;
+  return Boolean((await sql(evict, [id]))[0]?.[0]);
+}
+
 export interface WriteTerms extends Omit<SaveRequest, "run"> {
   /** Given by an owner. Without it, a run that has a living owner is refused. */
   readonly fence?: string;
@@ -77,24 +85,31 @@ export interface WriteTerms extends Omit<SaveRequest, "run"> {
   readonly servesCancel?: boolean;
 }
 
-/** Writes a whole run, within the caller's transaction or else as one of its own. Returns it with its stored times. */
+export interface Written {
+  /** With its stored times. */
+  readonly run: CheckedRun;
+  /** Whether some tree was being cancelled. */
+  readonly sawTrees: boolean;
+}
+
+/** Writes a whole run, within the caller's transaction or else as one of its own. */
 export async function writeRun(
   db: Database,
   via: Sql | WaitOptions,
   row: EncodedRow,
   terms: WriteTerms,
-): Promise<CheckedRun> {
+): Promise<Written> {
   const { runId, status } = row.run;
   if (status === "running" || status === "completed" || terms.servesCancel || terms.ifAbsent)
     return save(db, via, row, terms);
   // `save_run` removes the request of any run that it stops, so one that is not served is put back.
-  async function keepingCancel(sql: Sql): Promise<CheckedRun> {
+  async function keepingCancel(sql: Sql): Promise<Written> {
     const cancels = `${db.schema}.cancels`;
     if (sql !== via) await db.callIn(sql, "lock_run", [runId]);
     const [request] = await sql(`SELECT cancels FROM ${cancels} WHERE run_id = $1`, [runId]);
-    const run = await save(db, sql, row, terms);
+    const written = await save(db, sql, row, terms);
     if (request) await sql(`INSERT INTO ${cancels} SELECT ($1::${cancels}).* ON CONFLICT DO NOTHING`, request);
-    return run;
+    return written;
   }
   return typeof via === "function" ? keepingCancel(via) : db.transaction(via, keepingCancel);
 }
@@ -104,12 +119,17 @@ async function save(
   via: Sql | WaitOptions,
   { run, columns }: EncodedRow,
   { inheritCreatedAt, keepUpdatedAt, ifAbsent = false, fence, keepLease = false }: WriteTerms,
-): Promise<CheckedRun> {
+): Promise<Written> {
   const times = [inheritCreatedAt ? null : run.createdAt, keepUpdatedAt ? run.updatedAt : null];
   const values = [...columns, ...times, ifAbsent, fence, keepLease];
+  if (needsFormat2(run)) {
+    if (typeof via === "function") db.require(2);
+    else await db.upgrade(2, via);
+    values.push(...markColumns(run), ...queueColumns(run));
+  }
   const answer = await (typeof via === "function"
     ? db.callIn(via, "save_run", values)
     : db.call(via, "save_run", values));
-  [run.createdAt, run.updatedAt] = answer.split(" ").map(Number) as [number, number];
-  return run;
+  const [createdAt, updatedAt, trees] = answer.split(" ").map(Number);
+  return { run: Object.assign(run, { createdAt, updatedAt }), sawTrees: trees === 1 };
 }

@@ -1,14 +1,16 @@
 // Checking a store. A crash leaves nothing half written here, so damage comes from a row that was edited by hand.
 
 import { isStoreError, MIB, type Problem, quote, type RunId, RunStoreError, type WaitOptions } from "../core/index.js";
-import { normalizeOptionalFields } from "../core/runs/run.js";
+import { keyHashOf } from "../core/queue/requests.js";
+import { isRunUnderWay, stateOf } from "../core/queue/state.js";
+import { type CheckedRun, normalizeOptionalFields } from "../core/runs/run.js";
 import type { Finding, VerifyOptions, VerifyResult } from "../core/verify.js";
-import { recover } from "./claims/claims.js";
-import type { Row } from "./connection/connection.js";
+import { recover } from "./claims/recover.js";
+import type { Row, Sql } from "./connection/connection.js";
 import { IS_HELD } from "./connection/sql-text.js";
 import { getRetention } from "./retention/config.js";
 import { clearLeftovers } from "./retention/sweep.js";
-import { decodeRun, listedColumns, type RunRow, runColumns } from "./runs/rows.js";
+import { columnKey, decodeRun, listedColumns, queueColumns, type RunRow, runColumns } from "./runs/rows.js";
 import { readRun, type Store, withRunLocked } from "./store.js";
 
 const BATCH_RUNS = 1024;
@@ -75,6 +77,25 @@ class Audit {
     }
   }
 
+  /** The rows of `queue` and `keys` that the run calls for, against those that are there. */
+  private async checkQueue(run: CheckedRun): Promise<void> {
+    const { store, schema } = this;
+    if (!(await store.db.read(this.wait, (sql) => store.db.has(2, sql)))) return;
+    const stale = `SELECT FROM (VALUES ($1, $2, $3, $4, $5, $6::float8[], $7::boolean)) wanted (id, flow, key, grp, state, turn, children)
+      LEFT JOIN ${schema}.queue ON run_id = id
+      WHERE (key IS NOT NULL AND NOT EXISTS (SELECT FROM ${schema}.keys WHERE keys.key = wanted.key))
+        OR (queue.grp, queue.turn, waits_for_children, queue.state = 'running')
+          IS DISTINCT FROM (wanted.grp, wanted.turn, children, wanted.state = 'running')`;
+    const valuesOf = (run: CheckedRun): unknown[] => [run.runId, columnKey(run.flowName), ...queueColumns(run)];
+    const isStale = async (sql: Sql, run?: CheckedRun) => run && (await sql(stale, valuesOf(run))).length > 0;
+    const { runId } = run;
+    if (!(await store.db.read(this.wait, (sql) => isStale(sql, run)))) return;
+    // The run may have moved on since its batch was read.
+    if (!(await store.db.snapshot(this.wait, async (sql) => isStale(sql, await readRun(store.db, sql, runId))))) return;
+    const message = `the queue has the run ${quote(runId)} otherwise than its body says; a repair corrects the queue`;
+    await this.report({ code: "INDEX_STALE", message, runId }, () => this.relist(runId));
+  }
+
   async checkBlobs(): Promise<void> {
     const { schema } = this;
     const rows = await this.rows<[RunId, string, string]>(
@@ -99,6 +120,7 @@ class Audit {
     try {
       const run = decodeRun(runId, row);
       normalizeOptionalFields(run);
+      if (stateOf(run).queue && (isRunUnderWay(run) || keyHashOf(run))) await this.checkQueue(run);
       const stored = [id, flow, status, parent, JSON.parse(labels ?? "null"), summary];
       if (JSON.stringify(stored) === JSON.stringify(listedColumns(run))) return;
     } catch (error) {
@@ -115,7 +137,10 @@ class Audit {
       const run = await readRun(store.db, sql, id);
       const text = `UPDATE ${schema}.runs SET flow = $2, status = $3, parent = $4, labels = $5, summary = $6,
         changed = pg_current_xact_id() WHERE run_id = $1`;
-      if (run) await sql(text, listedColumns(run));
+      if (!run) return;
+      await sql(text, listedColumns(run));
+      if (store.db.version >= 2)
+        await store.db.callIn(sql, "index_run", [id, columnKey(run.flowName), ...queueColumns(run)]);
     });
   }
 

@@ -1,8 +1,8 @@
 import { expect, test } from "vitest";
 import { ClaimedRun } from "../../src/core/claims/claimed-run.ts";
-import { recovered } from "../../src/core/claims/rules.ts";
 import { measure } from "../../src/core/data/encode.ts";
 import { MAX_LOCK_BYTES } from "../../src/core/limits.ts";
+import { recovered } from "../../src/core/queue/transitions.ts";
 import { CLAIMED_RUN, encodeRun, STORED_RUN } from "../../src/core/runs/encode.ts";
 import { encodePatch } from "../../src/core/runs/patch.ts";
 import { aRun } from "../support/kit.js";

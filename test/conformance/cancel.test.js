@@ -1,6 +1,6 @@
 import { describe, expect, test, vi } from "vitest";
 import { aRun } from "../support/kit.js";
-import { BACKENDS } from "./backends.js";
+import { BACKENDS, codeOf } from "./backends.js";
 
 const CREATE = { create: { flowName: "flow" } };
 const cancelled = (live) => vi.waitFor(() => expect(live.signal.aborted).toBe(true), { timeout: 60_000 });
@@ -43,5 +43,85 @@ describe.each(BACKENDS)("$name: a request to cancel", ({ open }) => {
     await store.requestCancel("job");
     for (const status of ["completed", "paused"]) await store.saveRun(aRun("job", { status }));
     expect((await store.claimRun("job")).signal.aborted).toBe(false);
+  });
+});
+
+describe.each(BACKENDS)("$name: cancelRun", ({ open, place }) => {
+  const job = (runId, parentRunId) => ({ runId, flowName: "flow", parentRunId });
+  const CANCELLED = { status: "failed", substatus: "cancelled" };
+
+  test("ends a run without an owner at once, and leaves one that has ended", async () => {
+    const store = await open();
+    await store.enqueue(job("job"));
+    await store.saveRun(aRun("done"));
+    expect(await store.cancelRun("job", { reason: "superseded" })).toEqual({ cancelled: ["job"], requested: [] });
+    expect(await store.getSummary("job")).toMatchObject(CANCELLED);
+    expect((await store.loadRun("job")).error).toContain("superseded");
+    expect(await store.claimNext()).toBeUndefined();
+    for (const id of ["job", "done"]) expect(await store.cancelRun(id)).toEqual({ cancelled: [], requested: [] });
+    expect(await codeOf(() => store.cancelRun("none"))).toBe("RUN_NOT_FOUND");
+    await store.enqueue(job("job"));
+    expect((await store.claimNext()).signal.aborted).toBe(false);
+  });
+
+  test.each([
+    ["fails", (live) => live.finish("failed")],
+    ["pauses", (live) => live.finish("paused")],
+    ["releases", (live) => live.release()],
+    ["retries", (live) => live.requeue({ error: "aborted" })],
+    ["suspends", (live) => live.suspend({ message: "go" })],
+  ])("ends a run as cancelled when its owner %s, even if it has not heard", async (_, stop) => {
+    const openHere = place();
+    const [store, operator] = [await openHere(), await openHere()];
+    await store.enqueue(job("job"));
+    const live = await store.claimNext();
+    expect(await operator.cancelRun("job", { reason: "why" })).toEqual({ cancelled: [], requested: ["job"] });
+    await operator.requestCancel("job", "why");
+    expect(await operator.getCancelRequest("job")).toEqual({
+      reason: "why",
+      final: true,
+      requestedAt: expect.any(Number),
+    });
+    await stop(live);
+    expect(await store.getSummary("job")).toMatchObject(CANCELLED);
+    expect([await store.claimNext(), await store.getCancelRequest("job")]).toEqual([undefined, undefined]);
+    expect((await store.claimRun("job")).signal.aborted).toBe(false);
+  });
+
+  test("aborts the owner's signal, and lets it complete", async () => {
+    const store = await open();
+    const live = await store.claimRun("job", CREATE);
+    await store.cancelRun("job");
+    await cancelled(live);
+    expect((await live.finish("completed")).status).toBe("completed");
+  });
+
+  test("takes in a tree, and the children that are made while it is being cancelled", async () => {
+    const openHere = place();
+    const [store, other] = [await openHere(), await openHere()];
+    await store.enqueue(job("root"));
+    const root = await store.claimNext();
+    await store.saveRun(aRun("done", { parentRunId: "root" }));
+    await store.enqueue(job("grandchild", "done"));
+    await store.enqueue(job("stranger"), { priority: -1 });
+    expect(await other.cancelRun("root", { tree: true })).toEqual({ cancelled: ["grandchild"], requested: ["root"] });
+    await store.enqueue(job("late", "root"));
+    expect((await other.claimNext()).run.runId).toBe("stranger");
+    await store.enqueue(job("later", "late"), { runAt: Date.now() + 1e7 });
+    await root.suspend({ children: true });
+    const { runs } = await store.listRuns({ substatus: "cancelled" });
+    expect(runs.map(({ runId }) => runId).sort()).toEqual(["grandchild", "late", "later", "root"]);
+
+    await store.enqueue(job("root"));
+    await store.enqueue(job("fresh", "root"));
+    for (const id of ["root", "fresh"]) expect((await store.claimNext()).run.runId).toBe(id);
+    expect(await store.verify()).toEqual({ problems: [] });
+  });
+
+  test("gets through a tree whose parents form a circle", async () => {
+    const store = await open();
+    await store.enqueue(job("a", "b"));
+    await store.enqueue(job("b", "a"));
+    expect(await store.cancelRun("a", { tree: true })).toEqual({ cancelled: ["a", "b"], requested: [] });
   });
 });

@@ -3,7 +3,7 @@
 import fc from "fast-check";
 import { expect } from "vitest";
 import { SMALL_STORE_RUNS } from "../../src/core/limits.ts";
-import { summaryOf } from "../../src/core/runs/summary.ts";
+import { summaryOfRun } from "../../src/core/runs/summary.ts";
 import { Mirror } from "../../src/file/interop/mirror.ts";
 import { createStore } from "../../src/file/store.ts";
 import { tolerate } from "../../src/file/sys/failure.ts";
@@ -57,7 +57,7 @@ export function expectListingToMatchLoading({ process, store }, ids, fillers = 0
   const page = listed.filter(({ runId }) => !damaged.includes(runId));
   const loaded = loads.flatMap(({ value }) => value ?? []);
   loaded.sort((a, b) => b.updatedAt - a.updatedAt || (a.runId < b.runId ? 1 : -1));
-  expect(page, "the listing, against the loaded runs").toEqual(loaded.map(summaryOf));
+  expect(page, "the listing, against the loaded runs").toEqual(loaded.map(summaryOfRun));
   expect(process.run(countRuns(store)), "the count").toBe(listed.length + fillers);
   return new Map(loaded.map((run) => [run.runId, run]));
 }

@@ -38,6 +38,7 @@ export const { saveRun, loadRun, updateRun, deleteRun, listRuns, countRuns, getU
 export const { getOwner, requestCancel, recoverRuns, getRetention, setRetention, prune, verify } = operations;
 export const { writeOutput, appendOutput, readOutput, listOutputs, deleteOutput, appendEvents } = operations;
 export const { appendEventsAfter, dropEvents } = operations;
+export const { enqueue, cancelRun, sendMessage, getSummary, getCancelRequest } = operations;
 export const { scratchDir, workspaceDir, removeWorkspace, trackProcess } = operations;
 
 /** Gives the back end's `Session`. */

@@ -1,16 +1,22 @@
 import { claimEnded, claimLost } from "../errors.js";
 import type { RunId } from "../ids.js";
+import { addMetrics } from "../queue/metrics.js";
+import { type MessageMarks, mergeNumbers, numberIn, STATE_KEY, type StoreData, stateOf } from "../queue/state.js";
 import {
   type Applicable,
   applyPatches,
   applyToOwnRun,
-  changesListing,
+  changedFields,
   type Listed,
   listedIn,
   type Patch,
+  statePatch,
 } from "../runs/patch.js";
 import type { CheckedRun } from "../runs/run.js";
 import { logHasRoom } from "./rules.js";
+
+/** The listed fields that a log may change. Who waits for a status, or decides on a deletion, looks at the run alone. */
+const APPENDABLE = ["labels", STATE_KEY];
 
 /** A claimed run as its owner knows it. A back end's session writes, and then tells this what it wrote. */
 export class ClaimedRun {
@@ -25,6 +31,10 @@ export class ClaimedRun {
   private padding = 0;
   private updatedAt = 0;
   private listed: Listed = {};
+  /** The store's own data, as of the last acknowledged write. */
+  state: StoreData = {};
+  /** The last message of each name that the owner has been given and that no acknowledged write has consumed. */
+  received?: MessageMarks;
 
   constructor(private base: CheckedRun) {}
 
@@ -47,15 +57,43 @@ export class ClaimedRun {
     if (this.ended) throw this.ended === "lost" ? claimLost(this.id) : claimEnded(this.id);
   }
 
+  /** What `receive` must pass over. */
+  get marks(): MessageMarks | undefined {
+    const { consumed } = this.state;
+    return this.received ? mergeNumbers(consumed, this.received, Math.max) : consumed;
+  }
+
+  /** Adds the patch that stores what these add and consume. Call it in the write's turn, since it builds on the last. */
+  complete(patches: readonly Patch[]): readonly Patch[] {
+    let { metrics, consumed } = this.state;
+    for (const patch of patches) {
+      if (patch.add) metrics = addMetrics(metrics, patch.add);
+      if (patch.consumed) consumed = mergeNumbers(consumed, patch.consumed, Math.max);
+    }
+    if (metrics === this.state.metrics && consumed === this.state.consumed) return patches;
+    return [...patches, statePatch({ ...this.state, ...(metrics && { metrics }), ...(consumed && { consumed }) })];
+  }
+
+  /** The listed fields once the patches are applied, if they change any. */
+  relisted(patches: readonly Patch[]): CheckedRun | undefined {
+    if (changedFields(patches, this.listed).length === 0) return undefined;
+    const listed: Listed = Object.assign({}, this.listed, ...patches.map((patch) => patch.listed));
+    const fields = Object.entries(listed).map(([field, json]) => [field, json && JSON.parse(json)]);
+    return { ...Object.fromEntries(fields), runId: this.id, flowName: this.base.flowName };
+  }
+
   /** Whether the patches may go into a log that then has this size. If not, the run must be written whole. */
   mayAppend(patches: readonly Patch[], logBytes: number): boolean {
     let { padding } = this;
     for (const patch of patches) padding += patch.padding;
-    return !this.unsure && !changesListing(patches, this.listed) && logHasRoom(logBytes, padding, this.runBytes);
+    const isPlain = changedFields(patches, this.listed).every((field) => APPENDABLE.includes(field));
+    return !this.unsure && isPlain && logHasRoom(logBytes, padding, this.runBytes);
   }
 
   appended(patches: readonly Patch[], time: number): void {
-    for (const { change, padding } of patches) {
+    for (const { change, padding, listed } of patches) {
+      for (const field in listed) this.listed = { ...this.listed, [field]: listed[field] };
+      if (STATE_KEY in listed) this.setState(change[0][STATE_KEY] as StoreData);
       this.unapplied.push(change);
       this.padding += padding;
     }
@@ -65,13 +103,11 @@ export class ClaimedRun {
 
   /**
    * The run to write whole. While `unsure`, pass what is `stored`: readers may have seen what the failed write left,
-   * and must not be taken back to before it. An owner's `last` write pauses a run that is still running.
+   * and must not be taken back to before it.
    */
-  folded(patches: readonly Patch[], last: boolean, stored = this.run): CheckedRun {
+  folded(patches: readonly Patch[], stored = this.run): CheckedRun {
     const changes = patches.map(({ change }) => change);
-    const next = applyPatches(stored, changes, stored.updatedAt);
-    if (last && next.status === "running") next.status = "paused";
-    return next;
+    return applyPatches(stored, changes, stored.updatedAt);
   }
 
   written(run: CheckedRun, bytes: number): void {
@@ -81,6 +117,15 @@ export class ClaimedRun {
     this.runBytes = bytes;
     this.padding = 0;
     this.listed = listedIn(run);
+    this.setState(stateOf(run));
     this.unsure = false;
+  }
+
+  private setState(state: StoreData): void {
+    this.state = state;
+    const left = Object.entries(this.received ?? {}).filter(
+      ([name, mark]) => mark > (numberIn(state.consumed, name) ?? 0),
+    );
+    this.received = left.length > 0 ? Object.fromEntries(left) : undefined;
   }
 }

@@ -6,6 +6,8 @@ import { invalid, quote, RunStoreError } from "../errors.js";
 import type { RunId } from "../ids.js";
 import { MIB } from "../limits.js";
 import type { WaitOptions } from "../options.js";
+import { checkAmount, checkFlag, checkFunction, checkWait, isThenable } from "../options.js";
+import { STATE_KEY } from "../queue/state.js";
 import { CLAIMED_RUN, GIVEN_RUN } from "../runs/encode.js";
 import {
   asData,
@@ -21,11 +23,17 @@ import {
 export interface ClaimOptions<R extends Run = Run> extends WaitOptions {
   /** The run's first state, used if there is no such run yet. Its status is always saved as `running`. */
   create?: { [K in keyof RunInput<R> as K extends "status" ? never : K]: RunInput<R>[K] } & { status?: Status };
+  /** Sees the stored run under its lock. Unless it returns true, the call fails with CONDITION_FAILED and changes nothing. */
+  if?: (run: R) => boolean;
 }
 
 export interface RecoverOptions extends WaitOptions {
   /** Only says which runs would be recovered. */
   dryRun?: boolean;
+  /** Also fails the running runs that nobody has claimed, as after a restore. A program that only saves has such runs. */
+  unowned?: boolean;
+  /** With `unowned`, how long a run must have gone without a write. The default is an hour. */
+  olderThanMs?: number;
 }
 
 /** The process that has claimed a run. */
@@ -43,26 +51,53 @@ const MAX_REASON_LENGTH = 4096;
 export interface ClaimRequest {
   /** The run to make if there is none. It shares nothing with the caller's objects. */
   readonly create?: SaveRequest;
+  readonly condition?: (run: CheckedRun) => unknown;
 }
 
-export function claimRequest(id: RunId, options: { create?: unknown }, onLoss?: OnLoss): ClaimRequest {
-  if (options.create === undefined) return {};
+export interface RecoverRequest extends WaitOptions {
+  readonly dryRun?: boolean;
+  /** Set if unowned runs of this age are to be failed. */
+  readonly unownedForMs?: number;
+}
+
+const DEFAULT_UNOWNED_MS = 3_600_000;
+export const NO_OWNER = "nobody had claimed it";
+
+export function recoverRequest(options: RecoverOptions = {}): RecoverRequest {
+  const wait = checkWait(options, ["dryRun", "unowned", "olderThanMs"]);
+  const [unowned, olderThanMs] = [
+    checkFlag("unowned", options.unowned),
+    checkAmount("olderThanMs", options.olderThanMs),
+  ];
+  if (!unowned && olderThanMs !== undefined)
+    throw invalid("unowned", "true where olderThanMs is given", options.unowned);
+  const unownedForMs = unowned ? (olderThanMs ?? DEFAULT_UNOWNED_MS) : undefined;
+  return { ...wait, dryRun: checkFlag("dryRun", options.dryRun), unownedForMs };
+}
+
+/** `run` must be a copy that nothing else uses, since the caller's function may change it. */
+export function checkClaimCondition({ condition }: ClaimRequest, run: CheckedRun | undefined): void {
+  const holds = !condition || !run || condition(run);
+  if (isThenable(holds)) throw new RunStoreError("INVALID_ARGUMENT", "if must return true or false, not a promise");
+  if (!holds) throw new RunStoreError("CONDITION_FAILED", "the run does not meet the condition, and was left as it is");
+}
+
+/** A copy that shares nothing with the caller's objects. */
+export function detached(request: SaveRequest, onLoss?: OnLoss): SaveRequest {
+  return { ...request, run: capture(request.run, GIVEN_RUN, onLoss).data as CheckedRun };
+}
+
+export function claimRequest(id: RunId, options: { create?: unknown; if?: unknown }, onLoss?: OnLoss): ClaimRequest {
+  if (options.if !== undefined) checkFunction("if", options.if);
+  const condition = options.if as ClaimRequest["condition"];
+  if (options.create === undefined) return { condition };
   const create = asData(options.create);
   if (!isRecord(create)) throw invalid("create", "an object", create);
   if (create.runId !== undefined && create.runId !== id) throw invalid("create.runId", quote(id), create.runId);
-  const request = saveRequest(Object.assign({ runId: id, ...create }, { runId: id, status: "running" }), {});
-  return { create: { ...request, run: capture(request.run, GIVEN_RUN, onLoss).data as CheckedRun } };
-}
-
-/** The state that a claim starts from. An `error` belongs to the attempt that has ended. */
-export function resumed(run: CheckedRun, now: number): CheckedRun {
-  if (run.status === "completed") {
-    const message = `the run ${quote(run.runId)} is completed; to run it again, save it with another status first`;
-    throw new RunStoreError("RUN_COMPLETED", message, { runId: run.runId });
-  }
-  const next: CheckedRun = { ...run, status: "running", updatedAt: now };
-  if (run.status !== "running") delete next.error;
-  return next;
+  // A new run has no history, even if it is made from a loaded one.
+  const { [STATE_KEY]: _, ...fields } = create;
+  const request = saveRequest(Object.assign({ runId: id, ...fields }, { runId: id, status: "running" }), {});
+  return { create: detached(request, onLoss), condition };
 }
 
 /**
@@ -72,10 +107,6 @@ export function resumed(run: CheckedRun, now: number): CheckedRun {
  */
 export function logHasRoom(logBytes: number, padding: number, runBytes: number): boolean {
   return logBytes <= Math.max(MIB, runBytes) && runBytes + logBytes + padding <= CLAIMED_RUN.maxBytes;
-}
-
-export function recovered(run: CheckedRun, owner: string, now: number): CheckedRun {
-  return { ...run, status: "failed", error: `recovered after its owner died: ${owner}`, updatedAt: now };
 }
 
 export function checkFinalStatus(status: unknown): Status {

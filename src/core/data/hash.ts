@@ -21,3 +21,6 @@ export function checksumHex(data: string | Uint8Array): string {
   // In halves, because V8 is several times slower to spell a number of over 31 bits.
   return (sum >>> 16).toString(16).padStart(4, "0") + (sum & 0xffff).toString(16).padStart(4, "0");
 }
+
+/** Safe in any name. JSON's escapes keep lone surrogates apart. */
+export const hashOfText = (...texts: string[]): string => digest(JSON.stringify(texts)).slice(0, 32);

@@ -1,7 +1,8 @@
 // Why a run stays. Each back end adds what only it can see: `canDelete` for files, `whyKept` for PostgreSQL.
 
 import { quote } from "../errors.js";
-import { type OptionalFields, withOptionalFields } from "../runs/summary.js";
+import { isUnderWay } from "../queue/state.js";
+import { type OptionalFields, optionalFieldsOf, withOptionalFields } from "../runs/summary.js";
 
 /** Why something that was to be removed is still there. */
 export type KeepReason =
@@ -34,15 +35,14 @@ export const changedSincePlan = (): Refusal => refusal("changed", "it was writte
 /** What retention reads of a run, whoever wrote it. */
 export type Lineage = OptionalFields & { readonly status?: unknown };
 
-export const lineageOf = (run: object): Lineage => withOptionalFields({ status: (run as Lineage).status }, run);
+export const lineageOf = (run: object): Lineage =>
+  withOptionalFields({ status: (run as Lineage).status }, optionalFieldsOf(run));
 
-/** No policy removes such a run, or any of its descendants. A completed or failed run never is one. */
-export const isUnderWay = (run: Lineage): boolean => run.status === "running";
-
-/** What a run's own state says against removing it without `force`. */
-export function protectionOf(run: Lineage): Refusal | undefined {
+/** What a run's own state says against removing it without `force`. A queued or waiting run goes if it is named. */
+export function protectionOf(run: Lineage, byPolicy = true): Refusal | undefined {
   if (run.pinned) return refusal("pinned", "it is pinned");
-  return isUnderWay(run) ? refusal("running", "it is running") : undefined;
+  if (run.status === "running") return refusal("running", "it is running");
+  return byPolicy && isUnderWay(run) ? refusal("running", `it is ${run.substatus}`) : undefined;
 }
 
 /** How far up a deletion looks once more. The plan has looked all the way, and a chain of parents can be a circle. */

@@ -5,9 +5,10 @@ import { capture, type JsonTerms, type OnLoss, toJson } from "../data/encode.js"
 import { isError } from "../data/error-data.js";
 import { assign, isRecord } from "../data/json.js";
 import { invalid, RunStoreError } from "../errors.js";
+import { type MessageMarks, type Metrics, STATE_KEY, type StoreData } from "../queue/state.js";
 import { GIVEN_RUN } from "./encode.js";
 import { asData, type CheckedRun, checkStatus, normalizeOptionalFields, type Run, type StoredRun } from "./run.js";
-import { SUMMARY_FIELDS } from "./summary.js";
+import { LISTED_FIELDS } from "./summary.js";
 
 /** The fields to set, then the names of the fields and of the phases to remove. */
 type Change = [fields: Record<string, unknown>, unset: string[], unsetPhases: string[]];
@@ -24,12 +25,15 @@ export interface Patch {
   readonly padding: number;
   /** The listed fields that it sets or removes. */
   readonly listed: Listed;
+  /** What the write that it belongs to does to the store's own data. `ClaimedRun.complete` turns both into a patch. */
+  readonly add?: Metrics;
+  readonly consumed?: MessageMarks;
 }
 
 /** The JSON of fields that a listing shows and a patch can change. */
 export type Listed = Readonly<Record<string, string | undefined>>;
 
-const LISTED = ["status", ...SUMMARY_FIELDS];
+const LISTED = ["status", ...LISTED_FIELDS];
 
 export function listedIn(fields: Record<string, unknown>): Listed {
   const listed: Record<string, string | undefined> = {};
@@ -37,9 +41,35 @@ export function listedIn(fields: Record<string, unknown>): Listed {
   return listed;
 }
 
-/** Whether a listing would show more than a new `updatedAt`. */
-export function changesListing(patches: readonly Patch[], current: Listed): boolean {
-  return patches.some(({ listed }) => Object.keys(listed).some((field) => listed[field] !== current[field]));
+/** The listed fields that the patches change. */
+export function changedFields(patches: readonly Patch[], current: Listed): string[] {
+  const changed: string[] = [];
+  for (const { listed } of patches)
+    for (const field in listed) if (listed[field] !== current[field]) changed.push(field);
+  return changed;
+}
+
+/** The listed fields that logged patches set, or with `undefined` remove. Most have none, and are not parsed. */
+export function listedInTexts(texts: readonly string[]): Record<string, unknown> {
+  const changed: Record<string, unknown> = {};
+  for (const text of texts.filter((each) => LISTED_FIELDS.some((field) => each.includes(`"${field}"`)))) {
+    const [fields, unset] = JSON.parse(text) as Change;
+    for (const field of LISTED_FIELDS) if (field in fields || unset.includes(field)) changed[field] = fields[field];
+  }
+  return changed;
+}
+
+/** Replaces the store's own data, which no caller's patch can. */
+export function statePatch(state: StoreData): Patch {
+  const json = JSON.stringify(state);
+  // A line of indented text is at most this much longer than one of its shortest items.
+  const padding = json.length * 4;
+  return {
+    change: [{ [STATE_KEY]: state }, [], []],
+    text: `[{"${STATE_KEY}":${json}},[],[]]`,
+    padding,
+    listed: { [STATE_KEY]: json },
+  };
 }
 
 const FIXED = ["runId", "flowName", "createdAt"] as const;
@@ -57,6 +87,8 @@ export function encodePatch(given: unknown, run: Pick<Run, (typeof FIXED)[number
     throw invalid("a patch", "a plain object", data);
   const patch: Record<string, unknown> = { ...data };
   if (data.constructor !== Object && isError(data)) patch.error = data;
+  // A patch that is made by spreading the run carries a copy of this that may be out of date.
+  if (STATE_KEY in patch) delete patch[STATE_KEY];
   for (const field of FIXED) {
     if (field in patch && patch[field] !== run[field]) {
       throw new RunStoreError("INVALID_ARGUMENT", `a claimed run's ${field} cannot be changed`);

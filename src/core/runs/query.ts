@@ -1,6 +1,7 @@
 import { isFiniteNumber, parseJson } from "../data/json.js";
 import { invalid } from "../errors.js";
 import { checkOptions, type WaitOptions } from "../options.js";
+import { isSubstatus, SUBSTATUSES, type Substatus } from "../queue/state.js";
 import { checkStatus, labelsError, type Status } from "./run.js";
 import type { RunSummary } from "./summary.js";
 
@@ -9,15 +10,19 @@ export type OrderBy = "updatedAt" | "createdAt";
 export interface Query extends WaitOptions {
   flowName?: string;
   status?: Status | readonly Status[];
+  substatus?: Substatus | readonly Substatus[];
   /** A run must have all of these. */
   labels?: Record<string, string>;
-  parentRunId?: string;
+  /** `null` selects the runs that have no parent. */
+  parentRunId?: string | null;
   /** Runs whose `orderBy` time is this or later. */
   since?: number;
   /** Runs whose `orderBy` time is before this. */
   until?: number;
   /** Newest first by this time, then by id. The default is `updatedAt`. */
   orderBy?: OrderBy;
+  /** `asc` lists the oldest first. The default is `desc`. */
+  order?: "asc" | "desc";
   /** The default is 50 for a page, and none for a scan or a watch. 0 means none. */
   limit?: number;
   /** Where the previous page ended. */
@@ -39,9 +44,12 @@ export interface Position {
 export interface Selection {
   readonly flowName?: string;
   readonly statuses?: readonly Status[];
+  /** Never set together with `statuses`, since each implies its status. */
+  readonly substatuses?: readonly Substatus[];
+  readonly ascending?: boolean;
   /** Sorted by key. */
   readonly labels: readonly (readonly [string, string])[];
-  readonly parentRunId?: string;
+  readonly parentRunId?: string | null;
   readonly since: number;
   readonly until: number;
   readonly orderBy: OrderBy;
@@ -51,7 +59,19 @@ export interface Selection {
 }
 
 export const PAGE_SIZE = 50;
-const FIELDS = ["flowName", "status", "labels", "parentRunId", "since", "until", "orderBy", "limit", "cursor"];
+const FIELDS = [
+  "flowName",
+  "status",
+  "substatus",
+  "order",
+  "labels",
+  "parentRunId",
+  "since",
+  "until",
+  "orderBy",
+  "limit",
+  "cursor",
+];
 
 export const EVERY_RUN: Selection = {
   labels: [],
@@ -90,20 +110,37 @@ export function checkQuery(query: Query, defaultLimit: number): Selection {
   const { status, orderBy = "updatedAt", limit = defaultLimit, cursor } = query;
   if (orderBy !== "updatedAt" && orderBy !== "createdAt") throw invalid("orderBy", "updatedAt or createdAt", orderBy);
   if (limit !== Infinity && !(Number.isInteger(limit) && limit >= 0)) throw invalid("limit", "a whole number", limit);
+  const { order = "desc" } = query;
+  if (order !== "asc" && order !== "desc") throw invalid("order", "asc or desc", order);
+  const statuses =
+    status === undefined ? undefined : [...new Set([status].flat())].map((one) => checkStatus("status", one));
+  const substatuses = checkSubstatuses(query.substatus)?.filter((one) => statuses?.includes(SUBSTATUSES[one]) ?? true);
   return {
     flowName: checkString("flowName", query.flowName),
-    statuses: status === undefined ? undefined : [...new Set([status].flat())].map((one) => checkStatus("status", one)),
+    statuses: substatuses ? undefined : statuses,
+    substatuses,
+    ascending: order === "asc" || undefined,
     labels: checkLabels(query.labels),
-    parentRunId: checkString("parentRunId", query.parentRunId),
+    parentRunId: query.parentRunId === null ? null : checkString("parentRunId", query.parentRunId),
     since: checkTime("since", query.since) ?? -Infinity,
     until: checkTime("until", query.until) ?? Infinity,
     orderBy,
     limit: limit || Infinity,
-    after: cursor === undefined || cursor === null ? undefined : decodeCursor(cursor, orderBy),
+    after:
+      cursor === undefined || cursor === null ? undefined : decodeCursor(cursor, orderName(orderBy, order === "asc")),
   };
 }
 
-function decodeCursor(cursor: unknown, orderBy: OrderBy): Position {
+function checkSubstatuses(given: Query["substatus"]): Substatus[] | undefined {
+  const all = given === undefined ? undefined : [...new Set([given].flat())];
+  for (const one of all ?? [])
+    if (!isSubstatus(one)) throw invalid("substatus", `one of ${Object.keys(SUBSTATUSES).join(", ")}`, one);
+  return all;
+}
+
+const orderName = (orderBy: OrderBy, ascending?: boolean): string => (ascending ? `${orderBy}, oldest first` : orderBy);
+
+function decodeCursor(cursor: unknown, orderBy: string): Position {
   const parsed = typeof cursor === "string" ? parseJson(Buffer.from(cursor, "base64url")) : undefined;
   const [order, time, runId] = parsed?.ok && Array.isArray(parsed.value) ? parsed.value : [];
   if (order === orderBy && isFiniteNumber(time) && typeof runId === "string") return { time, runId };
@@ -111,20 +148,23 @@ function decodeCursor(cursor: unknown, orderBy: OrderBy): Position {
 }
 
 /** Makes a page from up to `limit + 1` runs. The extra one only shows that there is more. */
-export function pageOf(found: RunSummary[], { limit, orderBy }: Selection): Page {
+export function pageOf(found: RunSummary[], { limit, orderBy, ascending }: Selection): Page {
   if (found.length <= limit) return { runs: found };
   const last = found[limit - 1] as RunSummary;
-  const cursor = Buffer.from(JSON.stringify([orderBy, last[orderBy], last.runId])).toString("base64url");
+  const cursor = Buffer.from(JSON.stringify([orderName(orderBy, ascending), last[orderBy], last.runId])).toString(
+    "base64url",
+  );
   return { runs: found.slice(0, limit), cursor };
 }
 
 /** Whether a run passes the filters. The cursor and the limit play no part. */
 export function matches(run: RunSummary, selection: Selection): boolean {
-  const { flowName, statuses, parentRunId, labels, since, until, orderBy } = selection;
+  const { flowName, statuses, substatuses, parentRunId, labels, since, until, orderBy } = selection;
   return (
     (flowName === undefined || run.flowName === flowName) &&
     (statuses === undefined || statuses.includes(run.status)) &&
-    (parentRunId === undefined || run.parentRunId === parentRunId) &&
+    (substatuses === undefined || substatuses.includes(run.substatus as Substatus)) &&
+    (parentRunId === undefined || (run.parentRunId ?? null) === parentRunId) &&
     run[orderBy] >= since &&
     run[orderBy] < until &&
     labels.every(([key, value]) => run.labels?.[key] === value)

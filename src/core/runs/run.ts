@@ -5,6 +5,8 @@ import { invalid, overLimit, quote, RunStoreError } from "../errors.js";
 import { checkRunId, type FlowDir, newRunId, type RunId, safeFlowDirName } from "../ids.js";
 import { MAX_INDEXED_TEXT_LENGTH, MAX_LABELS, MAX_LABELS_BYTES, MAX_NAME_BYTES } from "../limits.js";
 import { checkFlag, isThenable, type WaitOptions } from "../options.js";
+import { addMetrics, type MetricOptions } from "../queue/metrics.js";
+import { type Metrics, STATE_KEY, type StoreData, stateFlaw, stateOf, withState } from "../queue/state.js";
 
 export const STATUSES = ["running", "completed", "failed", "paused", "blocked"] as const;
 export type Status = (typeof STATUSES)[number];
@@ -55,7 +57,8 @@ export function whyInvalid(run: StoredRun): string | undefined {
   for (const field of ["createdAt", "updatedAt"]) {
     if (!isFiniteNumber(run[field])) return `its ${field} is ${quote(run[field])}, not a number of milliseconds`;
   }
-  return undefined;
+  const flaw = stateFlaw(run[STATE_KEY]);
+  return flaw && `its ${flaw}`;
 }
 
 /** The folder for a flow's runs, or undefined if the layout has no room for that name. */
@@ -64,7 +67,7 @@ export function flowDirOf(flowName: string): FlowDir | undefined {
   return name.length > MAX_NAME_BYTES || /^index\.json(\.|$)/i.test(name) ? undefined : (name as FlowDir);
 }
 
-function checkText(what: string, value: unknown): string {
+export function checkText(what: string, value: unknown): string {
   if (typeof value !== "string") throw invalid(what, "a string", value);
   if (value.length <= MAX_INDEXED_TEXT_LENGTH) return value;
   throw overLimit(`${what} has ${value.length} characters; the limit is ${MAX_INDEXED_TEXT_LENGTH}`);
@@ -124,12 +127,12 @@ export function asData(value: unknown): unknown {
   return isRecord(value) && typeof value.toJSON === "function" ? value.toJSON() : value;
 }
 
-export interface UpdateOptions extends WaitOptions {
+export interface UpdateOptions extends WaitOptions, MetricOptions {
   /** Keep the run's own `updatedAt`, and so its age and its place in listings, as a copy or a pin wants. */
   keepUpdatedAt?: boolean;
 }
 
-export interface SaveOptions extends UpdateOptions {
+export interface SaveOptions extends Omit<UpdateOptions, "add"> {
   /** Fail with RUN_EXISTS instead of replacing a run. */
   ifAbsent?: boolean;
 }
@@ -166,6 +169,7 @@ function prepareRun(run: Record<string, unknown>, now: number, keepUpdatedAt = f
   if (!keepUpdatedAt) run.updatedAt = now;
   checkStatus("status", run.status);
   normalizeOptionalFields(run);
+  if (STATE_KEY in run) normalizeState(run);
   if (run.createdAt === undefined) run.createdAt = run.updatedAt;
   for (const field of ["updatedAt", "createdAt"]) {
     if (!isFiniteNumber(run[field])) throw invalid(field, "a number of milliseconds since 1970", run[field]);
@@ -178,20 +182,39 @@ function prepareRun(run: Record<string, unknown>, now: number, keepUpdatedAt = f
   return Object.assign({ runId, ...run }, { runId }) as CheckedRun;
 }
 
+/** The status that a caller saves decides. One who sets a queued run running has taken it out of the queue. */
+function normalizeState(run: Record<string, unknown>): void {
+  const flaw = stateFlaw(run[STATE_KEY]);
+  if (flaw) throw new RunStoreError("INVALID_ARGUMENT", `${flaw}; that key is the store's own`);
+  const isTaken = run.status === "running" && (run[STATE_KEY] as StoreData | null | undefined)?.substatus !== undefined;
+  const { [STATE_KEY]: state } = withState(run, isTaken ? { queue: undefined, attempt: undefined } : {});
+  if (state) run[STATE_KEY] = state;
+  else delete run[STATE_KEY];
+}
+
+export interface UpdateRequest extends WaitOptions {
+  readonly keepUpdatedAt?: boolean;
+  readonly add?: Metrics;
+}
+
 /** Calls `updateRun`'s function, and checks what it returns. */
 export function applyChange(
   current: CheckedRun,
   change: (run: CheckedRun) => unknown,
   now: number,
-  keepUpdatedAt = false,
+  { keepUpdatedAt, add }: UpdateRequest,
 ): CheckedRun {
-  const { runId, createdAt, updatedAt } = current;
+  const { runId, createdAt, updatedAt, [STATE_KEY]: state } = current;
+  const { consumed } = stateOf(current);
   const next = asData(change(current));
   if (isThenable(next)) throw new RunStoreError("INVALID_ARGUMENT", "change must return the run, not a promise");
   if (!isRecord(next)) throw invalid("what change returns", "the run", next);
   if (next.runId !== runId) throw invalid("the changed run's runId", quote(runId), next.runId);
-  const times = { createdAt: next.createdAt ?? createdAt, updatedAt: next.updatedAt ?? updatedAt };
-  return prepareRun(copyOfRun({ ...next, ...times }), now, keepUpdatedAt);
+  const kept = { createdAt: next.createdAt ?? createdAt, updatedAt: next.updatedAt ?? updatedAt };
+  const run = prepareRun(copyOfRun({ ...next, ...kept, [STATE_KEY]: next[STATE_KEY] ?? state }), now, keepUpdatedAt);
+  if (!consumed && !add) return run;
+  const { metrics } = stateOf(run);
+  return withState(run, { consumed, metrics: add ? addMetrics(metrics, add) : metrics });
 }
 
 export function runExists(runId: string, path?: string): RunStoreError {

@@ -1,34 +1,103 @@
 // What a listing shows of a run.
+
+import { isFiniteNumber, isRecord } from "../data/json.js";
 import { MAX_INDEXED_TEXT_LENGTH } from "../limits.js";
+import {
+  isMetrics,
+  isOrdinal,
+  isSubstatus,
+  type Metrics,
+  type QueueTerms,
+  STATE_KEY,
+  type Substatus,
+  stateOf,
+} from "../queue/state.js";
 import { labelsError, type Run } from "./run.js";
 
 type Always = "runId" | "flowName" | "status" | "createdAt" | "updatedAt";
 
+/** Where a queued or waiting run stands in the queue. Only the file store's index keeps it. */
+export interface QueuePlace extends Pick<QueueTerms, "priority" | "queuedAt" | "serial" | "group"> {
+  /** Whether it waits for its children. */
+  readonly children?: true;
+}
+
+function placeFrom(value: unknown): QueuePlace | undefined {
+  const { priority, queuedAt, serial, group, children } = isRecord(value) ? value : ({} as Record<string, unknown>);
+  if (!isFiniteNumber(priority) || !isFiniteNumber(queuedAt) || !isFiniteNumber(serial)) return undefined;
+  return {
+    priority,
+    queuedAt,
+    serial,
+    group: textUpTo(MAX_INDEXED_TEXT_LENGTH, group),
+    children: children === true || undefined,
+  };
+}
+
 /**
  * The fields that a summary has only where the run sets them. This table drives summaries, index entries and their
- * checksums, and PostgreSQL's `summary` column. Each function takes the field from a run that anyone may have written,
- * and returns a copy, or undefined for what cannot be listed.
+ * checksums, and PostgreSQL's `summary` column. Each function takes a value that anyone may have written, and returns
+ * a copy, or undefined for what cannot be listed.
  */
 const OPTIONAL = {
   parentRunId: (value: unknown) => textUpTo(MAX_INDEXED_TEXT_LENGTH, value),
   labels: (value: unknown) => (value && !labelsError(value) ? { ...(value as Record<string, string>) } : undefined),
   // A pin typed as "yes" or 1 still protects its run.
-  pinned: (value: unknown) => (value === undefined || value === null ? undefined : Boolean(value)),
+  pinned: (value: unknown) => (value === null ? undefined : Boolean(value)),
+  substatus: (value: unknown) => (isSubstatus(value) ? value : undefined),
+  runAt: (value: unknown) => (isFiniteNumber(value) ? value : undefined),
+  attempt: (value: unknown) => (isOrdinal(value) ? value : undefined),
+  place: placeFrom,
+  metrics: (value: unknown) => (isMetrics(value) ? { ...value } : undefined),
 };
 
 export const SUMMARY_FIELDS = Object.keys(OPTIONAL) as (keyof typeof OPTIONAL)[];
+const PUBLIC_FIELDS = SUMMARY_FIELDS.filter((field) => field !== "place");
 
 export type OptionalFields = { [Field in keyof typeof OPTIONAL]?: ReturnType<(typeof OPTIONAL)[Field]> };
 
-export type RunSummary = Readonly<Pick<Run, Always | keyof typeof OPTIONAL>>;
+/** The fields of a run from which the optional ones come. */
+export const LISTED_FIELDS = ["parentRunId", "labels", "pinned", STATE_KEY];
+
+/** The optional fields, unchecked. A run's own `attempt` or `metrics` is the user's, and not one of them. */
+export function optionalFieldsOf(run: object): object {
+  const { parentRunId, labels, pinned } = run as Run;
+  const { substatus, runAt, attempt, queue, waitingFor, metrics } = stateOf(run);
+  const isInQueue = substatus === "queued" || substatus === "waiting";
+  const place = isInQueue ? { ...queue, children: substatus === "waiting" && waitingFor?.children } : undefined;
+  return {
+    parentRunId,
+    labels,
+    pinned,
+    substatus,
+    runAt: runAt ?? (substatus === "queued" ? queue?.queuedAt : undefined),
+    attempt,
+    place,
+    metrics,
+  };
+}
+
+export interface RunSummary extends Readonly<Pick<Run, Always | "parentRunId" | "labels" | "pinned">> {
+  /** Refines `status`. */
+  readonly substatus?: Substatus;
+  /** When a queued or waiting run is due. */
+  readonly runAt?: number;
+  /** Of a run of the queue: the attempt that is under way or comes next, from 1. */
+  readonly attempt?: number;
+  readonly metrics?: Metrics;
+}
 
 export function textUpTo(maxLength: number, value: unknown): string | undefined {
   return typeof value === "string" && value.length <= maxLength ? value : undefined;
 }
 
-/** Adds to `target` the optional fields that `run` sets. */
-export function withOptionalFields<T extends object>(target: T, run: object): T & OptionalFields {
-  for (const field of SUMMARY_FIELDS) {
+/** Adds to `target` the optional fields that a summary, an index entry or `optionalFieldsOf` sets. */
+export function withOptionalFields<T extends object>(
+  target: T,
+  run: object,
+  fields: readonly (keyof OptionalFields)[] = PUBLIC_FIELDS,
+): T & OptionalFields {
+  for (const field of fields) {
     const given = (run as Record<string, unknown>)[field];
     const value = given === undefined ? undefined : OPTIONAL[field](given);
     if (value !== undefined) (target as Record<string, unknown>)[field] = value;
@@ -40,4 +109,9 @@ export function withOptionalFields<T extends object>(target: T, run: object): T 
 export function summaryOf(run: RunSummary): RunSummary {
   const { runId, flowName, status, createdAt, updatedAt } = run;
   return withOptionalFields({ runId, flowName, status, createdAt, updatedAt }, run);
+}
+
+export function summaryOfRun(run: Pick<Run, Always>): RunSummary {
+  const { runId, flowName, status, createdAt, updatedAt } = run;
+  return withOptionalFields({ runId, flowName, status, createdAt, updatedAt }, optionalFieldsOf(run));
 }

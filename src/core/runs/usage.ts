@@ -9,6 +9,8 @@ export interface RunUsage {
   bytes: number;
   /** How many of them have parts that this user may not read, and that `bytes` lacks. Left out if none has. */
   unmeasured?: number;
+  /** The sums of their metrics, if any of them has some. */
+  metrics?: Record<string, number>;
 }
 
 const compare = (a: string, b: string): number => (a < b ? -1 : Number(a > b));

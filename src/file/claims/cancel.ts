@@ -5,46 +5,89 @@
 // 2. Write the run. This is the commit: a request that is marked, on a run that is not running, has been served.
 // 3. Remove a request that is served.
 
-import { parseRecord } from "../../core/data/json.js";
+import { isFiniteNumber, parseRecord } from "../../core/data/json.js";
 import { KIB, type RunId } from "../../core/index.js";
+import type { CancelRequest } from "../../core/queue/transitions.js";
 import type { CheckedRun, StoredRun } from "../../core/runs/run.js";
+import { hasRunEnded } from "../../core/runs/run.js";
 import { textUpTo } from "../../core/runs/summary.js";
 import { type Context, ensureDurableFolder, hasMetaFolder } from "../context.js";
 import { readFile, removeFile, replaceFile, syncFolder } from "../fs/index.js";
-import { controlCancelPath } from "../interop/index.js";
+import { controlCancelPath, writeControlCancel } from "../interop/index.js";
 import { metaPath } from "../layout.js";
+import { assertHeld } from "../lock/index.js";
 import { RESOURCES, resourcePath } from "../resources.js";
+import type { LockedRun } from "../runs/locked-run.js";
 import { DENIED, faultOf, type Op, sys, tolerate } from "../sys/index.js";
 
-export interface CancelRequest {
-  readonly reason?: string;
+export interface StoredRequest extends CancelRequest {
   readonly delivered?: boolean;
 }
 
 const MAX_REQUEST_BYTES = 64 * KIB;
 
-export function isServed({ delivered }: CancelRequest, status: unknown): boolean {
+export function isServed({ delivered }: StoredRequest, status: unknown): boolean {
   return status === "completed" || (delivered === true && status !== "running");
 }
 
-export function* writeCancel(store: Context, id: RunId, request: CancelRequest): Op<void> {
+export function* writeCancel(store: Context, id: RunId, request: StoredRequest): Op<void> {
   yield* ensureDurableFolder(store, RESOURCES.cancel.folder);
   const record = JSON.stringify({ requestedAt: yield* sys.now(), ...request });
   yield* replaceFile(resourcePath(store, "cancel", id), Buffer.from(record), { durable: store.durable });
 }
 
 /** A request that is there but cannot be read still means cancel. */
-export function* readRequest(path: string): Op<CancelRequest | undefined> {
+export function* readRequest(path: string): Op<StoredRequest | undefined> {
   if (!(yield* sys.lstat(path))) return undefined;
   const content = yield* tolerate(DENIED, readFile(path, MAX_REQUEST_BYTES));
   if (content === "missing") return undefined;
   const record = typeof content === "object" ? parseRecord(content.bytes) : undefined;
-  return { reason: textUpTo(Infinity, record?.reason), delivered: record?.delivered === true };
+  const { reason, final, requestedAt, delivered } = record ?? {};
+  return {
+    reason: textUpTo(Infinity, reason),
+    final: final === true || undefined,
+    requestedAt: isFiniteNumber(requestedAt) ? requestedAt : undefined,
+    delivered: delivered === true,
+  };
 }
 
-export function* readCancel(store: Context, id: RunId): Op<CancelRequest | undefined> {
+export function* readCancel(store: Context, id: RunId): Op<StoredRequest | undefined> {
   const request = yield* readRequest(resourcePath(store, "cancel", id));
   return request && (yield* hasMetaFolder(store, RESOURCES.cancel.folder)) ? request : undefined;
+}
+
+/** The request that has yet to be served, for a run with this status. */
+export function* pendingCancel(store: Context, id: RunId, status: unknown): Op<CancelRequest | undefined> {
+  const request = yield* readCancel(store, id);
+  return request && !isServed(request, status) ? request : undefined;
+}
+
+/** Under the run's lock. A plain request does not take back a final one. */
+export function* writeRequests(
+  store: Context,
+  id: RunId,
+  run: StoredRun | undefined,
+  { reason, final }: CancelRequest,
+): Op<void> {
+  yield* writeCancel(store, id, { reason, final: final ?? (yield* pendingCancel(store, id, run?.status))?.final });
+  const theirs = yield* controlCancelPath(store, id, run);
+  if (theirs) yield* writeControlCancel(theirs, reason);
+}
+
+export function* removeTreeRecord({ store, id, lock }: LockedRun): Op<void> {
+  const path = resourcePath(store, "tree", id);
+  if (!(yield* sys.lstat(path))) return;
+  yield* assertHeld(lock);
+  yield* removeFile(path);
+  if (store.durable) yield* syncFolder(metaPath(store, RESOURCES.tree.folder));
+}
+
+/** For a run that is started again by id: what was served goes, and of a run that has ended, what `cancelRun` left. */
+export function* clearEarlierCancel(held: LockedRun, run: CheckedRun): Op<void> {
+  const { store, id } = held;
+  const [request, hasEnded] = [yield* readCancel(store, id), hasRunEnded(run.status)];
+  if (hasEnded && store.format?.version !== 1) yield* removeTreeRecord(held);
+  if (request && (isServed(request, run.status) || (request.final && hasEnded))) yield* consumeCancel(store, run);
 }
 
 /** Step 1. Returns whether there may be a request to remove after the write. */

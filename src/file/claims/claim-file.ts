@@ -9,6 +9,7 @@
 
 import { parseRecord } from "../../core/data/json.js";
 import { assert, quote, type RunId, RunStoreError } from "../../core/index.js";
+import type { CheckedRun } from "../../core/runs/run.js";
 import { type Context, ensureDurableFolder, hasMetaFolder } from "../context.js";
 import {
   appendRecord,
@@ -24,6 +25,7 @@ import {
   vacate,
   writeAll,
 } from "../fs/index.js";
+import { livingWorkerOf } from "../interop/index.js";
 import { metaPath } from "../layout.js";
 import {
   assertHeld,
@@ -64,12 +66,23 @@ export function* claimOn(store: Context, id: RunId, hasNoLog = false): Op<ClaimS
 export function* judgeClaim(store: Context, snapshot: LockSnapshot | undefined): Op<ClaimState> {
   // A claim is never seen half written, so one without a name has no owner to wait for.
   if (!snapshot?.owner) return NOBODY;
-  const { owner, record, stat } = snapshot;
-  const isHere = owner.identity && machineOf(owner.identity, (yield* sys.self()).identity) === "here";
-  // From another machine inode numbers mean nothing. There a copy is never renewed, and its lease runs out.
-  const isCopy = isHere && typeof record?.file === "string" && record.file !== fileId(stat, record.file.includes(":"));
-  if (isCopy) return { owner, verdict: { ownerIsGone: true, because: "never held this copy of its claim" } };
+  const { owner } = snapshot;
+  if (yield* isCopy(snapshot))
+    return { owner, verdict: { ownerIsGone: true, because: "never held this copy of its claim" } };
   return { owner, verdict: yield* verdictOn(snapshot, store.leaseMs) };
+}
+
+/** From another machine inode numbers mean nothing. There a copy is never renewed, and its lease runs out. */
+export function* isCopy({ owner, record, stat }: LockSnapshot): Op<boolean> {
+  const isHere = owner?.identity && machineOf(owner.identity, (yield* sys.self()).identity) === "here";
+  return Boolean(isHere) && typeof record?.file === "string" && record.file !== fileId(stat, record.file.includes(":"));
+}
+
+/** Whether a living process has claimed the run, or drives it as a detached worker. */
+export function* hasLivingOwner(store: Context, run: CheckedRun): Op<boolean> {
+  return (
+    (yield* claimOn(store, run.runId))?.verdict.ownerIsGone === false || (yield* livingWorkerOf(run)) !== undefined
+  );
 }
 
 /** Tells a file from a copy of it. A restored file often gets its old inode number again, but not its birth time. */

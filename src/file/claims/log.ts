@@ -5,11 +5,12 @@
 //   X                  the claim was taken away, so later checkpoints were never acknowledged
 //   F <hash>           a run file with this content is about to replace both the old one and the log
 //
-// Times stand last, between tabs, so that a listing finds the run's `updatedAt` in the last few bytes.
+// A time stands last, between tabs.
 
 import { checksumHex } from "../../core/data/hash.js";
+import { NEWLINE } from "../../core/data/range-reads.js";
 import { MAX_RUN_BYTES, type RunId } from "../../core/index.js";
-import { applyPatches } from "../../core/runs/patch.js";
+import { applyPatches, listedInTexts } from "../../core/runs/patch.js";
 import type { StoredRun } from "../../core/runs/run.js";
 import { type Context, hasMetaFolder } from "../context.js";
 import { decodeRecord, encodeRecord, readAt, readFile, withFile } from "../fs/index.js";
@@ -44,8 +45,9 @@ export function* readLog(store: Context, id: RunId): Op<Log | undefined> {
     : parseLog(content.bytes);
 }
 
-function parseLog(bytes: Buffer): Log {
-  const log: Log = { patches: [], updatedAt: 0, foldedInto: [], bytes: bytes.length };
+/** With a `base`, the bytes start behind the log's first record. */
+function parseLog(bytes: Buffer, base?: string): Log & { isWhole: boolean } {
+  const log: Log = { base, patches: [], updatedAt: 0, foldedInto: [], bytes: bytes.length };
   let open = true;
   for (const line of bytes.toString().split("\n").slice(1)) {
     const text = decodeRecord(line) ?? "X";
@@ -62,7 +64,7 @@ function parseLog(bytes: Buffer): Log {
     else log.patches.push(body);
     log.updatedAt = Number(time[1]);
   }
-  return log;
+  return { ...log, isWhole: open && log.foldedInto.length === 0 };
 }
 
 /** `spent` logs hold nothing that the file lacks. A `mismatched` one holds checkpoints of some other content. */
@@ -81,11 +83,19 @@ export function applyLog(run: StoredRun, fileBytes: Uint8Array, log: Log): { run
   }
 }
 
-/** The time of the log's last checkpoint, if it ends in a whole one. */
-export function* lastCheckpoint(store: Context, id: RunId): Op<{ updatedAt: number; bytes: number } | undefined> {
-  const last = yield* withFile(resourcePath(store, "log", id), function* (file, { size }) {
-    const tail = yield* readAt(file, Math.max(0, size - LONGEST_TIME), Math.min(size, LONGEST_TIME));
-    return { updatedAt: Number(TIME_AT_END.exec(tail.toString("latin1"))?.[1]), bytes: size };
-  });
-  return typeof last === "string" || Number.isNaN(last.updatedAt) ? undefined : last;
+/** What the checkpoints from `offset` on change in a listing. Undefined unless there are some, and nothing else. */
+export function* checkpointsAfter(store: Context, id: RunId, offset: number) {
+  const bytes = yield* withFile(resourcePath(store, "log", id), (file, { size }) =>
+    readAt(file, offset, Math.max(0, Math.min(size - offset, MAX_RUN_BYTES))),
+  );
+  if (typeof bytes === "string" || bytes[0] !== NEWLINE) return undefined;
+  const { patches, updatedAt, isWhole } = parseLog(bytes, "");
+  try {
+    const listed = listedInTexts(patches);
+    const hasListed = Object.keys(listed).length > 0;
+    return isWhole ? { updatedAt, bytes: offset + bytes.length, listed: hasListed ? listed : undefined } : undefined;
+  } catch {
+    // A record with a good checksum and bad content was not written by us.
+    return undefined;
+  }
 }

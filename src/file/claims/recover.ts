@@ -1,52 +1,68 @@
 // Who owns a run, and recovering those whose owners have died. Each is judged again under its lock, so only once.
 
-import { type RecoverOptions, type RunOwner, recovered } from "../../core/claims/rules.js";
+import { NO_OWNER, type RecoverRequest, type RunOwner } from "../../core/claims/rules.js";
 import { checkNotAborted, isStoreError, type RunId } from "../../core/index.js";
+import { stateOf } from "../../core/queue/state.js";
+import { recovered } from "../../core/queue/transitions.js";
 import { encodeRun } from "../../core/runs/encode.js";
 import { EVERY_RUN } from "../../core/runs/query.js";
 import type { CheckedRun } from "../../core/runs/run.js";
-import { prepareToWrite } from "../context.js";
-import { deadWorkerOf, otherWriterLives, workerOf, writerLives } from "../interop/index.js";
+import { formatOf, prepareToWrite } from "../context.js";
+import { deadWorkerOf, livingWorkerOf, otherWriterLives, workerOf, writerLives } from "../interop/index.js";
 import { describeOwner } from "../lock/index.js";
+import { afterRunWrite, finishQueueWork } from "../queue/follow-up.js";
+import { currentQueue } from "../queue/view.js";
 import { runsWith } from "../resources.js";
 import type { LockedRun, Relock } from "../runs/locked-run.js";
 import { withRunLocked } from "../runs/locking.js";
-import { afterWrite } from "../runs/maintenance.js";
 import { checkedRun, findRun } from "../runs/read.js";
 import { admitWriter, type Written, writeRun } from "../runs/write.js";
 import type { Store } from "../store.js";
-import { failedWith, faultOf, type Op, sys } from "../sys/index.js";
+import { type Fault, failedWith, faultOf, type Op, sys } from "../sys/index.js";
+import { pendingCancel } from "./cancel.js";
 import { claimOn, removeClaim, removeLog } from "./claim-file.js";
 
-/** `fail` marks the run failed. `tidy` only clears a claim that outlived its purpose. */
+/** `fail` ends the attempt. `tidy` only clears a claim that outlived its purpose. */
 type Recovery = { act: "fail"; run: CheckedRun; owner: string } | { act: "tidy"; run: CheckedRun | undefined };
 
-export function* recoverRuns(store: Store, options: RecoverOptions): Op<{ recovered: string[] }> {
-  const { dryRun } = options;
-  if (store.readOnly && !dryRun) yield* prepareToWrite(store);
+export function* recoverRuns(store: Store, options: RecoverRequest): Op<{ recovered: string[] }> {
+  if (store.readOnly && !options.dryRun) yield* prepareToWrite(store);
   const running = yield* store.index.select({ ...EVERY_RUN, statuses: ["running"] }, Infinity, options);
   const done: string[] = [];
   function* recover(id: RunId): Op<void> {
-    const finding = yield* inspectOwner(store, id);
-    if (finding?.act === "fail" && dryRun) done.push(id);
-    if (!finding || dryRun) return;
-    const outcome = yield* withRunLocked(store, id, options, {}, recoverLocked);
-    if (outcome?.failed) done.push(id);
-    if (outcome) yield* afterWrite(store, id, outcome.written);
+    if (yield* recoverRun(store, id, options)) done.push(id);
   }
+
   for (const id of new Set([...(yield* runsWith(store, "claim", "log")), ...running.map((entry) => entry.runId)])) {
     checkNotAborted(options.signal);
     const fault = yield* faultOf(recover(id));
     if (!fault || isStoreError(fault, "RUN_CLAIMED")) continue;
     // What is wrong with one run must not keep the others from being recovered.
-    const local = isStoreError(fault, "RUN_DAMAGED", "LIMIT_EXCEEDED", "NAME_CONFLICT", "LOCK_TIMEOUT");
-    if (!local && !failedWith(fault, "EACCES")) throw fault;
+    if (!concernsOneRun(fault)) throw fault;
     store.warn({ code: "NOT_RECOVERED", message: fault.message, path: fault.path, runId: id });
+  }
+  if (!options.dryRun && (yield* faultOf(formatOf(store))) === undefined && store.format?.version === 2) {
+    yield* finishQueueWork(store, yield* currentQueue(store, options), options);
   }
   return { recovered: done.sort() };
 }
 
-export function* inspectOwner(store: Store, id: RunId): Op<Recovery | undefined> {
+export function concernsOneRun(error: unknown): error is Fault {
+  return (
+    isStoreError(error, "RUN_DAMAGED", "LIMIT_EXCEEDED", "NAME_CONFLICT", "LOCK_TIMEOUT") || failedWith(error, "EACCES")
+  );
+}
+
+/** Whether the run was running without an owner. */
+export function* recoverRun(store: Store, id: RunId, request: RecoverRequest): Op<boolean> {
+  const finding = yield* inspectOwner(store, id, request.unownedForMs);
+  if (!finding || request.dryRun) return finding?.act === "fail";
+  const outcome = yield* withRunLocked(store, id, request, {}, (held) => recoverLocked(held, request.unownedForMs));
+  if (outcome) yield* afterRunWrite(store, id, outcome.written);
+  return outcome?.failed === true;
+}
+
+export function* inspectOwner(store: Store, id: RunId, unownedForMs = Infinity): Op<Recovery | undefined> {
   const claim = yield* claimOn(store, id);
   if (claim && !claim.verdict.ownerIsGone) return undefined;
   const reading = yield* findRun(store, id);
@@ -57,13 +73,20 @@ export function* inspectOwner(store: Store, id: RunId): Op<Recovery | undefined>
   if (claim && rewritten && (yield* otherWriterLives(reading, claim.owner?.pid))) return undefined;
   if (claim?.owner) return { act: "fail", run, owner: `${describeOwner(claim.owner)} ${claim.verdict.because}` };
   if (claim) return { act: "fail", run, owner: "its claim was abandoned" };
+  // A run of the queue is only ever driven under a claim.
+  if (stateOf(run).queue) return { act: "fail", run, owner: NO_OWNER };
   const pid = yield* deadWorkerOf(store, reading);
-  return pid === undefined ? undefined : { act: "fail", run, owner: `the detached worker with pid ${pid} has ended` };
+  if (pid !== undefined) return { act: "fail", run, owner: `the detached worker with pid ${pid} has ended` };
+  const isIdle = (yield* sys.now()) - run.updatedAt >= unownedForMs && (yield* livingWorkerOf(run)) === undefined;
+  return isIdle ? { act: "fail", run, owner: NO_OWNER } : undefined;
 }
 
-export function* recoverLocked(held: LockedRun): Op<{ failed: boolean; written: Written } | Relock | undefined> {
+export function* recoverLocked(
+  held: LockedRun,
+  unownedForMs?: number,
+): Op<{ failed: boolean; written: Written } | Relock | undefined> {
   const { store, id } = held;
-  const finding = yield* inspectOwner(store, id);
+  const finding = yield* inspectOwner(store, id, unownedForMs);
   if (!finding) return undefined;
   const relock = finding.run && held.relockFor(finding.run.flowName);
   if (relock) return relock;
@@ -71,16 +94,17 @@ export function* recoverLocked(held: LockedRun): Op<{ failed: boolean; written: 
   // An owner whose lease ran out may have got one more checkpoint in before its log was closed.
   const reading = yield* held.read();
   const run = checkedRun(id, reading);
-  let outcome: { failed: boolean; written: Written } | undefined;
-  if (run && (finding.act === "fail" || (reading.state === "found" && reading.log?.state === "applied"))) {
-    const next = finding.act === "fail" ? recovered(run, finding.owner, yield* sys.now()) : run;
-    outcome = {
-      failed: finding.act === "fail",
-      written: yield* writeRun(held, { run: next, bytes: encodeRun(next) }, { was: run.status }),
-    };
-  } else if (held.hasClaim) yield* removeLog(store, id, held.lock);
-  if (held.hasClaim) yield* removeClaim(store, id, held.lock);
-  return outcome;
+  const fails = finding.act === "fail" && run?.status === "running";
+  if (run && (fails || (reading.state === "found" && reading.log?.state === "applied"))) {
+    const cancel = fails ? yield* pendingCancel(store, id, run.status) : undefined;
+    const next = fails ? recovered(run, finding.owner, yield* sys.now(), cancel) : run;
+    const terms = { was: run.status, servesCancel: cancel?.final };
+    return { failed: fails, written: yield* writeRun(held, { run: next, bytes: encodeRun(next) }, terms) };
+  }
+  if (!held.hasClaim) return undefined;
+  yield* removeLog(store, id, held.lock);
+  yield* removeClaim(store, id, held.lock);
+  return undefined;
 }
 
 export function* getOwner(store: Store, id: RunId): Op<RunOwner | undefined> {

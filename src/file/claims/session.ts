@@ -12,19 +12,23 @@
 import type { ClaimedRun } from "../../core/claims/claimed-run.js";
 import { claimLost, quote, type RunStoreError } from "../../core/errors.js";
 import { KIB, POLL_MS, refreshIntervalMs, type WaitOptions } from "../../core/index.js";
+import { STATE_KEY } from "../../core/queue/state.js";
+import { type Ending, servesCancel, stopped } from "../../core/queue/transitions.js";
 import { CLAIMED_RUN, encodeRun, STORED_RUN } from "../../core/runs/encode.js";
 import type { Patch } from "../../core/runs/patch.js";
 import { type CheckedRun, checkFlowName } from "../../core/runs/run.js";
 import { isSameVersion, writeAll } from "../fs/index.js";
 import { type LockHandle, stillOwns } from "../lock/index.js";
+import { hasMessage } from "../messages/read.js";
+import { afterRunWrite } from "../queue/follow-up.js";
 import type { LockedRun } from "../runs/locked-run.js";
 import { withRunLocked } from "../runs/locking.js";
-import { afterWrite } from "../runs/maintenance.js";
 import { quarantineCopy } from "../runs/quarantine.js";
 import { type WriteTerms, type Written, writeRun } from "../runs/write.js";
 import type { Store } from "../store.js";
 import { faultOf, type Op, type Stat, sys } from "../sys/index.js";
-import { abandonClaim, type OpenLog, removeClaim, startLog, syncLiveFolder } from "./claim-file.js";
+import { pendingCancel } from "./cancel.js";
+import { abandonClaim, type OpenLog, startLog, syncLiveFolder } from "./claim-file.js";
 import type { Heartbeat } from "./heartbeat.js";
 import { contentHash, patchRecord } from "./log.js";
 
@@ -45,6 +49,7 @@ export class FileSession {
   /** The hashes of what the run's file can hold by our doing: our last write, and those that have failed since. */
   private readonly hashes = new Set<string>();
   private unfoldedSince?: number;
+  private isRelisted = false;
   private readonly timers: (() => void)[] = [];
 
   constructor(
@@ -76,16 +81,15 @@ export class FileSession {
     return this.inTurn(this.commit(patches, wait));
   }
 
-  *finish(patches: readonly Patch[], wait: WaitOptions = {}): Op<CheckedRun> {
-    yield* this.inTurn(this.fold(patches, true, wait, this.claimed.controller.signal.aborted));
+  *finish(patches: readonly Patch[], wait: WaitOptions = {}, ending: Ending = {}): Op<CheckedRun> {
+    yield* this.inTurn(this.fold(patches, wait, ending));
     return this.claimed.run;
   }
 
-  *release(wait: WaitOptions = {}): Op<void> {
-    const servesCancel = this.claimed.controller.signal.aborted;
+  *release(wait: WaitOptions = {}, ending: Ending = { sawCancel: this.claimed.controller.signal.aborted }): Op<void> {
     const leave = yield* sys.lockKey(this, Infinity);
     try {
-      const fault = this.claimed.ended ? undefined : yield* faultOf(this.fold([], true, wait, servesCancel));
+      const fault = this.claimed.ended ? undefined : yield* faultOf(this.fold([], wait, ending));
       if (fault && this.claimed.ended !== "lost") throw fault;
     } finally {
       yield* this.end("released");
@@ -105,15 +109,18 @@ export class FileSession {
   /** A fold that fails loses nothing, and the next checkpoint reports the cause. */
   private *foldIfStale(): Op<void> {
     if (this.unfoldedSince === undefined) return;
-    const isSmall = this.claimed.runBytes < FRESH_FILE_BYTES;
-    const isDue = isSmall && (yield* sys.monotonic()) - this.unfoldedSince >= FRESH_AFTER_MS;
+    // An older process lists a run from its file, so a large one follows its labels too, the larger the later.
+    const size = this.claimed.runBytes / FRESH_FILE_BYTES;
+    const isDue =
+      (size < 1 || this.isRelisted) &&
+      (yield* sys.monotonic()) - this.unfoldedSince >= FRESH_AFTER_MS * Math.max(1, size);
     yield* faultOf(this.inTurn(this.foldInBackground(isDue)));
   }
 
   /** Checkpoints that were acknowledged depend on the run's file, so one that has changed is written again at once. */
   private *foldInBackground(isDue: boolean): Op<void> {
     if (!isDue && (yield* this.fileIsOurs())) return;
-    const folding = this.underLock({ timeoutMs: 0 }, (held) => this.foldLocked(held, [], false, { keepTime: true }));
+    const folding = this.underLock({ timeoutMs: 0 }, (held) => this.foldLocked(held, [], undefined, true));
     yield* sys.background(folding);
   }
 
@@ -132,7 +139,7 @@ export class FileSession {
   }
 
   private *commit(patches: readonly Patch[], wait: WaitOptions): Op<void> {
-    if (!(yield* this.append(patches))) yield* this.fold(patches, false, wait);
+    if (!(yield* this.append(patches))) yield* this.fold(patches, wait);
     // A thread that blocks may never get to its timers.
     const due = (yield* sys.monotonic()) - this.heartbeat.beatAt >= BLOCKING_BEAT_MS;
     if (due && (yield* sys.self()).blocking) yield* this.heartbeat.beat();
@@ -146,7 +153,10 @@ export class FileSession {
     const records = patches.map((patch) => patchRecord(patch.text, now));
     const bytes = records.length === 1 ? (records[0] as Buffer) : Buffer.concat(records);
     const size = log.bytes + bytes.length;
-    if (!claimed.mayAppend(patches, size)) return false;
+    // A fold raises the format.
+    const needsFormat = this.store.format?.version !== 2 && patches.some(({ listed }) => STATE_KEY in listed);
+    if (needsFormat || !claimed.mayAppend(patches, size)) return false;
+    this.isRelisted ||= patches.some(({ listed }) => "labels" in listed);
 
     claimed.unsure = true;
     this.logIsEmpty = false;
@@ -164,9 +174,9 @@ export class FileSession {
     return true;
   }
 
-  private *fold(patches: readonly Patch[], last: boolean, wait: WaitOptions, servesCancel = false): Op<void> {
-    const written = yield* this.underLock(wait, (held) => this.foldLocked(held, patches, last, { servesCancel }));
-    yield* afterWrite(this.store, this.claimed.id, written);
+  private *fold(patches: readonly Patch[], wait: WaitOptions, ending?: Ending): Op<void> {
+    const written = yield* this.underLock(wait, (held) => this.foldLocked(held, patches, ending));
+    yield* afterRunWrite(this.store, this.claimed.id, written);
   }
 
   private *underLock<T>(wait: WaitOptions, body: (held: LockedRun) => Op<T>): Op<T> {
@@ -176,24 +186,31 @@ export class FileSession {
     return yield* withRunLocked(store, claimed.id, wait, { target: checkFlowName(claimed.fixed.flowName) }, body);
   }
 
-  private *foldLocked(
-    held: LockedRun,
-    patches: readonly Patch[],
-    last: boolean,
-    how: { keepTime?: boolean; servesCancel?: boolean },
-  ): Op<Written> {
+  private *foldLocked(held: LockedRun, patches: readonly Patch[], ending?: Ending, keepTime = false): Op<Written> {
     const { store, claimed } = this;
     if (!(yield* stillOwns(this.heartbeat.claim))) throw yield* this.lose();
     held.hasClaim = true;
     const stored = yield* this.storedState(held);
-    const next = claimed.folded(patches, last, stored);
-    if (!how.keepTime) next.updatedAt = yield* sys.now();
-    const written = yield* this.write(held, next, { was: claimed.run.status, servesCancel: how.servesCancel }, last);
-    if (last) {
-      // The run is finished either way. A claim that cannot be removed is emptied, and cleared by recovery.
-      yield* faultOf(removeClaim(store, claimed.id, held.lock));
-      yield* this.end("released");
-    }
+    const [next, now, was] = [claimed.folded(patches, stored), yield* sys.now(), claimed.run.status];
+    if (!keepTime) next.updatedAt = now;
+    if (!ending) return yield* this.write(held, next, { was }, false);
+
+    const mayBeCancelled = next.status !== "completed" || ending.requeue || ending.suspend;
+    const cancel = mayBeCancelled ? yield* pendingCancel(store, claimed.id, was) : undefined;
+    const name = ending.suspend?.message;
+    const last = stopped(next, ending, {
+      now,
+      cancel,
+      hasMessage: name !== undefined && (yield* hasMessage(store, next, name)),
+    });
+    // The run is finished even if its claim cannot be removed. That is then emptied, and cleared by recovery.
+    const written = yield* this.write(
+      held,
+      last,
+      { was, servesCancel: servesCancel(ending, cancel), claim: "try" },
+      true,
+    );
+    yield* this.end("released");
     return written;
   }
 
@@ -225,6 +242,7 @@ export class FileSession {
     this.hashes.clear();
     this.hashes.add(hash);
     this.unfoldedSince = undefined;
+    this.isRelisted = false;
     return written;
   }
 

@@ -3,8 +3,17 @@
 import { checksum } from "../../core/data/hash.js";
 import { isFiniteNumber, isRecord } from "../../core/data/json.js";
 import { FLAT, type FlowDir, isFlowDir, isRunId, MAX_INDEXED_TEXT_LENGTH, type RunId } from "../../core/index.js";
+import { STATE_KEY } from "../../core/queue/state.js";
 import type { Status, StoredRun } from "../../core/runs/run.js";
-import { type RunSummary, SUMMARY_FIELDS, textUpTo, withOptionalFields } from "../../core/runs/summary.js";
+import {
+  LISTED_FIELDS,
+  optionalFieldsOf,
+  type QueuePlace,
+  type RunSummary,
+  SUMMARY_FIELDS,
+  textUpTo,
+  withOptionalFields,
+} from "../../core/runs/summary.js";
 import { stampOf } from "../fs/index.js";
 import { canLieIn } from "../layout.js";
 import type { Stat } from "../sys/index.js";
@@ -12,6 +21,7 @@ import type { Stat } from "../sys/index.js";
 export interface Entry extends RunSummary {
   readonly runId: RunId;
   readonly dir: FlowDir;
+  readonly place?: QueuePlace;
   /** These three are for taskflow's listing. */
   readonly cwd: string | undefined;
   readonly host: string | undefined;
@@ -27,7 +37,7 @@ export interface Entry extends RunSummary {
 const MAX_NOTE_LENGTH = 256;
 
 /** Only `updatedAt` is required. Other fields that cannot be indexed are left out, so that the run is still listed. */
-function build(runId: RunId, dir: FlowDir, fields: Record<string, unknown>): Entry | undefined {
+function build(runId: RunId, dir: FlowDir, fields: Record<string, unknown>, optional: object): Entry | undefined {
   const { updatedAt, createdAt } = fields;
   if (!isFiniteNumber(updatedAt)) return undefined;
   const entry: Entry = {
@@ -43,7 +53,7 @@ function build(runId: RunId, dir: FlowDir, fields: Record<string, unknown>): Ent
     check: undefined,
     logBytes: undefined,
   };
-  return withOptionalFields(entry, fields);
+  return withOptionalFields(entry, optional, SUMMARY_FIELDS);
 }
 
 /** The optional fields as text. Format 1 fixes how the first three are spelt, and later ones count only where set. */
@@ -64,12 +74,21 @@ function checkOf(entry: Entry, stat: Stat): number {
 
 /** Undefined if the run has no numeric `updatedAt`, and so no place in a listing. */
 export function entryOf(run: StoredRun, dir: FlowDir, stat: Stat | undefined, logBytes?: number): Entry | undefined {
-  const entry = build(run.runId, dir, run);
+  const entry = build(run.runId, dir, run, optionalFieldsOf(run));
   if (entry) {
     entry.check = stat && checkOf(entry, stat);
     entry.logBytes = logBytes;
   }
   return entry;
+}
+
+/** The entry after checkpoints that changed these fields of its run. */
+export function relisted(entry: Entry, changed: Record<string, unknown>): Entry {
+  const given = optionalFieldsOf({ status: entry.status, ...changed }) as Record<string, unknown>;
+  const optional: Record<string, unknown> = { ...entry };
+  for (const field of SUMMARY_FIELDS)
+    if ((LISTED_FIELDS.includes(field) ? field : STATE_KEY) in changed) optional[field] = given[field];
+  return Object.assign(build(entry.runId, entry.dir, optional, optional) ?? entry, { check: entry.check });
 }
 
 /** Whether the entry was made from exactly this version of the file. */
@@ -86,7 +105,7 @@ export function parseEntry(value: unknown): Entry | undefined {
   const dir = slash < 0 ? FLAT : relPath.slice(0, slash);
   if (slash >= 0 && !isFlowDir(dir)) return undefined;
   if (relPath.slice(slash + 1) !== `${runId}.json` || !canLieIn(dir as FlowDir, runId)) return undefined;
-  const entry = build(runId, shared(dir as FlowDir), value);
+  const entry = build(runId, shared(dir as FlowDir), value, value);
   if (entry && typeof check === "number") entry.check = check;
   if (entry && value.unlisted === true) entry.unlisted = true;
   return entry;

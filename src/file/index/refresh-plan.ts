@@ -7,6 +7,8 @@ export interface RefreshOptions {
   readonly reconcile?: boolean;
   /** Leaves the files of the index as they are, even if they are wrong. */
   readonly lookOnly?: boolean;
+  /** For a worker, who asks often and reads each run anyway: it looks less often for what other programs have written. */
+  readonly quick?: boolean;
 }
 
 export interface ViewFacts {
@@ -27,13 +29,13 @@ export interface RefreshPlan {
 }
 
 export function planRefresh(
-  { read, reconcile }: RefreshOptions,
+  { read, reconcile, quick }: RefreshOptions,
   { suspect, small, checkIsDue }: ViewFacts,
 ): RefreshPlan {
   const checksFiles = reconcile || suspect || checkIsDue;
   return {
     readsSnapshot: checksFiles || read === "all" || (read === "page" && small),
-    check: checksFiles ? "files" : small ? "names" : "none",
+    check: checksFiles ? "files" : small && !quick ? "names" : "none",
     save: checksFiles && !small && (suspect || !reconcile),
   };
 }

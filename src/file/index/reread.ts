@@ -2,7 +2,7 @@
 
 import type { Problem, RunId } from "../../core/index.js";
 import { whyInvalid } from "../../core/runs/run.js";
-import { lastCheckpoint } from "../claims/log.js";
+import { checkpointsAfter } from "../claims/log.js";
 import { type Context, listRoot } from "../context.js";
 import { stampOf } from "../fs/index.js";
 import { runLockPath } from "../layout.js";
@@ -11,7 +11,7 @@ import { resourcePath } from "../resources.js";
 import { type Copy, locate } from "../runs/locate.js";
 import { describeDamage, findRun, type Reading } from "../runs/read.js";
 import { failedWith, type Op, sys, tolerate, UNREADABLE } from "../sys/index.js";
-import { describes, type Entry, entryOf } from "./entry.js";
+import { describes, type Entry, entryOf, relisted } from "./entry.js";
 import type { PendingWrite, View } from "./view.js";
 
 /** What a process remembers of runs that are damaged, unreadable or stored twice, so as to read and warn only once. */
@@ -59,13 +59,13 @@ export function* reread(state: IndexState, id: RunId, copies: readonly Copy[], r
 }
 
 /** Looks a run up afresh. Its body is read only if the entry does not already describe it. */
-export function* refreshEntry(state: IndexState, id: RunId): Op<boolean> {
+export function* refreshEntry(state: IndexState, id: RunId, mustRead = false): Op<boolean> {
   const { store, view } = state;
   const copies = (yield* tolerate(UNREADABLE, locate(store, id)))?.copies ?? [];
   const [copy] = copies;
   const entry = view.table.entries.get(id);
   const current = copies.length === 1 && copy && describes(entry, copy.dir, copy.stat) && entry.logBytes === undefined;
-  if (current && !(yield* sys.lstat(resourcePath(store, "log", id)))) return true;
+  if (current && !mustRead && !(yield* sys.lstat(resourcePath(store, "log", id)))) return true;
   return yield* reread(state, id, copies, findRun(store, id));
 }
 
@@ -82,7 +82,7 @@ export function* resolvePending(state: IndexState): Op<void> {
   const { store, view } = state;
   for (const [id, doubt] of view.pending) {
     const ended = yield* tolerate(UNREADABLE, writeHasEnded(store, id, doubt));
-    if ((yield* refreshEntry(state, id)) && ended) view.pending.delete(id);
+    if ((yield* refreshEntry(state, id, doubt.mustRead)) && ended) view.pending.delete(id);
   }
 }
 
@@ -94,8 +94,13 @@ export function* followLogs(state: IndexState): Op<void> {
   for (const [slot, id] of ids.entries()) {
     const entry = view.table.entries.get(id) as Entry;
     if (logs[slot]?.size === entry.logBytes) continue;
-    const last = logs[slot] && (yield* tolerate(UNREADABLE, lastCheckpoint(store, id)));
-    if (last) view.set(id, { ...entry, updatedAt: last.updatedAt, logBytes: last.bytes });
+    const added = logs[slot] && (yield* tolerate(UNREADABLE, checkpointsAfter(store, id, entry.logBytes ?? 0)));
+    if (added)
+      view.set(id, {
+        ...(added.listed ? relisted(entry, added.listed) : entry),
+        updatedAt: added.updatedAt,
+        logBytes: added.bytes,
+      });
     else yield* refreshEntry(state, id);
   }
 }

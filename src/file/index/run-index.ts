@@ -59,7 +59,7 @@ export class RunIndex {
 
   /** The first `count` selected entries, newest first. Reads no more of the snapshot than that takes. */
   select(selection: Selection, count: number, options: WaitOptions): Op<Entry[]> {
-    const read = selection.orderBy === "updatedAt" && count < Infinity ? "page" : "all";
+    const read = selection.orderBy === "updatedAt" && !selection.ascending && count < Infinity ? "page" : "all";
     return this.use({ read }, options, (view) => this.selectFrom(view, selection, count));
   }
 
@@ -72,6 +72,12 @@ export class RunIndex {
   /** Makes the next use look at this run's file. */
   markPending({ runId, dir }: Pick<Entry, "runId" | "dir">): void {
     if (this.view && !this.view.pending.has(runId)) this.view.pending.set(runId, { dir });
+  }
+
+  /** Makes the next use read this run's file, even if its entry seems to describe it. */
+  distrust(id: RunId): void {
+    const dir = this.view?.table.entries.get(id)?.dir;
+    if (dir !== undefined && !this.view?.pending.has(id)) this.view?.pending.set(id, { dir, mustRead: true });
   }
 
   /** Writes `index.json` anew. */
@@ -120,7 +126,7 @@ export class RunIndex {
       const facts = {
         suspect: view.suspect,
         small,
-        checkIsDue: isDue || (small && now - this.checkedAt > SMALL_RECONCILE_MS),
+        checkIsDue: isDue || (small && now - this.checkedAt > SMALL_RECONCILE_MS * (need.quick ? 8 : 1)),
       };
       const { check } = planRefresh(need, facts);
       if (check !== "none") yield* reconcile(state, { edits: check === "files", earlier: earlier?.table.entries });
@@ -140,7 +146,7 @@ export class RunIndex {
       return known;
     }
     const view = yield* openView(this.store);
-    view.table.onChange = (id) => this.notify(id);
+    view.table.listeners.push((id) => this.notify(id));
     this.view = view;
     this.notify();
     return view;

@@ -13,7 +13,7 @@ const MAX_INDEXES = 12;
 /** After this many changes without a query, building the indexes again is cheaper than keeping them current. */
 const MAX_UPDATES = 512;
 
-type Facets = Pick<RunSummary, "flowName" | "parentRunId" | "labels"> & { status: string };
+type Facets = Pick<RunSummary, "flowName" | "parentRunId" | "labels"> & { status?: string; substatus?: string };
 
 interface Index {
   readonly orderBy: OrderBy;
@@ -21,20 +21,23 @@ interface Index {
   readonly groups: Map<string, Entry[]>;
 }
 
-function shapeOf({ orderBy, flowName, statuses, parentRunId, labels }: Selection): string {
+function shapeOf({ orderBy, flowName, statuses, substatuses, parentRunId, labels }: Selection): string {
   const keys = labels.length === 0 ? "" : JSON.stringify(labels.map(([key]) => key));
-  return `${orderBy}${flowName === undefined ? "" : "F"}${statuses ? "S" : ""}${parentRunId === undefined ? "" : "P"}${keys}`;
+  const parent = parentRunId === undefined ? "" : parentRunId === null ? "N" : "P";
+  return `${orderBy}${flowName === undefined ? "" : "F"}${statuses ? "S" : ""}${substatuses ? "U" : ""}${parent}${keys}`;
 }
 
 /** Runs that agree in all the fields that the selection filters by share a group. */
-function grouping({ flowName, statuses, parentRunId, labels }: Selection): Index["groupOf"] {
+function grouping({ flowName, statuses, substatuses, parentRunId, labels }: Selection): Index["groupOf"] {
   const facets: ((run: Facets) => unknown)[] = labels.map(
     ([key]) =>
       (run) =>
         run.labels?.[key],
   );
   if (flowName !== undefined) facets.push((run) => run.flowName);
-  if (parentRunId !== undefined) facets.push((run) => run.parentRunId);
+  if (parentRunId === null) facets.push((run) => (run.parentRunId === undefined ? "" : undefined));
+  else if (parentRunId !== undefined) facets.push((run) => run.parentRunId);
+  if (substatuses) facets.push((run) => run.substatus);
   if (statuses) facets.push((run) => run.status);
   return (run) => {
     let group = "";
@@ -62,7 +65,8 @@ export class Table {
   readonly entries = new Map<RunId, Entry>();
   /** The runs that have a checkpoint log. */
   readonly live = new Set<RunId>();
-  onChange?: (id: RunId) => void;
+  /** Each is told of every change, once `entries` has it. */
+  readonly listeners: ((id: RunId, old: Entry | undefined, entry: Entry | undefined) => void)[] = [];
   private readonly indexes = new Map<string, Index>();
   private updates = 0;
 
@@ -74,7 +78,7 @@ export class Table {
     else this.entries.delete(id);
     if (entry?.logBytes !== undefined) this.live.add(id);
     else if (old) this.live.delete(id);
-    this.onChange?.(id);
+    for (const listener of this.listeners) listener(id, old, entry);
 
     if (this.indexes.size === 0) return;
     if (++this.updates > MAX_UPDATES) this.indexes.clear();
@@ -88,14 +92,17 @@ export class Table {
     }
   }
 
-  /** The first `count` selected entries, newest first. */
+  /** The first `count` selected entries, in the selection's order. */
   *select(selection: Selection, count: number): Op<Entry[]> {
     let found: Entry[] = [];
     for (const list of yield* this.listsFor(selection)) {
       const [start, end] = rangeOf(list, selection);
-      const part = list.slice(Math.max(start, end - count), end);
+      const part = selection.ascending
+        ? list.slice(start, Math.min(end, start + count))
+        : list.slice(Math.max(start, end - count), end);
       found = found.length === 0 ? part : yield* merge(found, part, selection.orderBy);
     }
+    if (selection.ascending) return found.slice(0, count);
     return (found.length > count ? found.slice(-count) : found).reverse();
   }
 
@@ -110,10 +117,14 @@ export class Table {
 
   private *listsFor(selection: Selection): Op<Entry[][]> {
     const index = yield* this.indexFor(selection);
-    const { flowName = "", parentRunId, statuses = [""] } = selection;
+    const { flowName = "", statuses, substatuses } = selection;
+    const parentRunId = selection.parentRunId ?? undefined;
     const labels = selection.labels.length === 0 ? undefined : Object.fromEntries(selection.labels);
-    return statuses.map(
-      (status) => index.groups.get(index.groupOf({ flowName, parentRunId, labels, status }) as string) ?? [],
+    const states: readonly string[] = substatuses ?? statuses ?? [""];
+    return states.map(
+      (state) =>
+        index.groups.get(index.groupOf({ flowName, parentRunId, labels, status: state, substatus: state }) as string) ??
+        [],
     );
   }
 
@@ -141,8 +152,11 @@ export class Table {
   }
 }
 
-function rangeOf(list: readonly Entry[], { orderBy, since, until, after }: Selection): [number, number] {
+function rangeOf(list: readonly Entry[], { orderBy, since, until, after, ascending }: Selection): [number, number] {
   const start = since === -Infinity ? 0 : rankOf(list, orderBy, { time: since, runId: "" });
   const end = until === Infinity ? list.length : rankOf(list, orderBy, { time: until, runId: "" });
-  return [start, after ? Math.min(end, rankOf(list, orderBy, after)) : end];
+  if (!after) return [start, end];
+  // No id has a NUL, so this is the first place behind the cursor's run.
+  if (ascending) return [Math.max(start, rankOf(list, orderBy, { ...after, runId: `${after.runId}\0` })), end];
+  return [start, Math.min(end, rankOf(list, orderBy, after))];
 }

@@ -16,6 +16,8 @@ import { Table } from "./table.js";
 export interface PendingWrite {
   readonly dir: FlowDir;
   readonly nonce?: string;
+  /** Set where the entry has been found wrong, so that its checksum proves nothing. */
+  readonly mustRead?: boolean;
 }
 
 export class View {

@@ -1,9 +1,9 @@
 // The descendants of a run that is under way stay. A pass learns of them from the index, and then from the run files.
 
 import { isRunId, type RunId } from "../../core/index.js";
+import { isUnderWay } from "../../core/queue/state.js";
 import {
   damagedAncestor,
-  isUnderWay,
   type Lineage,
   lineageOf,
   MAX_ANCESTORS,

@@ -99,7 +99,9 @@ export function* canDelete(
   }
   // Its owner is proven dead, and nobody has written it since.
   const abandoned = !planned && claim !== undefined && current.log?.state === "applied";
-  const protection = force ? undefined : protectionOf(abandoned ? { pinned: lineage.pinned } : lineage);
+  const protection = force
+    ? undefined
+    : protectionOf(abandoned ? { pinned: lineage.pinned } : lineage, planned !== undefined);
   if (protection) return { refusal: protection };
   if (planned && !isAsPlanned(current, planned)) return { refusal: changedSincePlan() };
   const needed = planned && (yield* ancestors.whyNeeded(store, lineage));
@@ -148,6 +150,7 @@ export function* deleteLocked(held: ExclusiveRun, deleting: DeleteContext, reque
     yield* discard(tombstonePath(store, id));
     return changedSincePlan();
   }
+  if (current) deleting.deleted.push(current.run);
   const fault = yield* faultOf(clearDeleted(held, deleting, tombstone, seen));
   if (fault) {
     const message = `the run ${quote(id)} is deleted, but the next pass must clear what it had: ${fault.message}`;

@@ -9,6 +9,7 @@ import { CONTEXTS } from "../interop/index.js";
 import { META_FOLDER, type PathSegments, pathOf } from "../layout.js";
 import { BINNED, describeOwner, readLock, steal, verdictOn } from "../lock/index.js";
 import { metaNames, visitNames } from "../names.js";
+import { KEYS } from "../queue/keys.js";
 import { foldersOf, RESOURCES, resourcesWhere } from "../resources.js";
 import { ABSENT, type Op, type Stat, sys, tolerate } from "../sys/index.js";
 import { WORKSPACES } from "../workspaces/names.js";
@@ -31,7 +32,7 @@ const TRASH_MS = 60_000;
 const LONG_HELD_MS = 60_000;
 
 /** The folders in `.runstore` whose files are replaced by way of a temp file. */
-export const FOLDERS_WITH_TEMPS = foldersOf(resourcesWhere(({ kind }) => kind === "file"));
+export const FOLDERS_WITH_TEMPS = [...foldersOf(resourcesWhere(({ kind }) => kind === "file")), KEYS];
 
 export const isTransient = (name: string): boolean => TEMP.test(name) || LOCK.test(name);
 export const isTransientBesideRuns = (name: string): boolean => isTransient(name) && BESIDE_RUNS.test(name);

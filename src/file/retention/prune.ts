@@ -2,12 +2,15 @@
 
 import type { RunId } from "../../core/index.js";
 import type { DeleteOptions, PruneOptions, PruneResult } from "../../core/retention/policy.js";
-import { noSuchRun, type Removal } from "../../core/retention/refusals.js";
+import { lineageOf, noSuchRun, type Removal } from "../../core/retention/refusals.js";
 import { listRoot, prepareToWrite } from "../context.js";
+import { wakeParent } from "../queue/wake.js";
 import { hasRunFile } from "../runs/locate.js";
 import { afterRemovals } from "../runs/maintenance.js";
+import { findRun } from "../runs/read.js";
 import type { Store } from "../store.js";
 import type { Op } from "../sys/index.js";
+import { faultOf } from "../sys/index.js";
 import { getRetention } from "./config.js";
 import type { DeleteRequest } from "./delete.js";
 import { runSteps } from "./sweep/steps.js";
@@ -19,10 +22,14 @@ export function* deleteRun(store: Store, id: RunId, options: DeleteOptions, requ
   // A store that does not exist must not be created for the attempt.
   if (!store.readOnly && !(yield* listRoot(store)).hasMeta && !(yield* hasRunFile(store, id))) return noSuchRun(id);
   const sweep = new Sweep(store, { dryRun, signal, timeoutMs });
+  const before = store.format?.version === 1 ? undefined : yield* findRun(store, id);
+  const parentRunId = before?.state === "found" ? lineageOf(before.run).parentRunId : undefined;
   const removal = yield* sweep.deleteRun(id, { ...request, force });
   if (!removal.removed || dryRun) return removal;
   yield* sweep.removeEmptyFolders();
   yield* afterRemovals(store, [id]);
+  // It may have been the last child that its parent waited for.
+  if (parentRunId !== undefined) yield* faultOf(wakeParent(store, parentRunId, { timeoutMs }));
   return removal;
 }
 

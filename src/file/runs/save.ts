@@ -1,6 +1,8 @@
 import { warnOfLoss } from "../../core/data/encode.js";
 import { isFiniteNumber } from "../../core/data/json.js";
 import { type RunId, runNotFound, type WaitOptions } from "../../core/index.js";
+import { keyHashOf } from "../../core/queue/requests.js";
+import { STATE_KEY } from "../../core/queue/state.js";
 import { type EncodedRun, encodeRun, GIVEN_RUN, restamp } from "../../core/runs/encode.js";
 import {
   applyChange,
@@ -8,16 +10,17 @@ import {
   checkFlowName,
   runExists,
   type SaveRequest,
-  type UpdateOptions,
+  type UpdateRequest,
 } from "../../core/runs/run.js";
 import { warnOfTimeUnit } from "../../core/runs/time-units.js";
-import { removeClaim, syncLiveFolder } from "../claims/claim-file.js";
+import { keepMarks } from "../messages/write.js";
+import { afterRunWrite } from "../queue/follow-up.js";
+import { restoreKey, withKeyOf } from "../queue/keys.js";
 import type { PolicyChoice } from "../retention/sweep/sweep.js";
 import type { Store } from "../store.js";
-import { type Op, sys } from "../sys/index.js";
+import { faultOf, type Op, sys } from "../sys/index.js";
 import { type LockedRun, Relock } from "./locked-run.js";
 import { withRunLocked } from "./locking.js";
-import { afterWrite } from "./maintenance.js";
 import { checkedRun } from "./read.js";
 import { admitWriter, type Written, writeRun } from "./write.js";
 
@@ -31,8 +34,9 @@ export function* saveRun(
   const { run } = request;
   const encoded = { run, bytes: encodeRun(run, GIVEN_RUN, warnOfLoss(store.warn, run.runId)) };
   const intent = { target: checkFlowName(run.flowName) };
-  const written = yield* withRunLocked(store, run.runId, wait, intent, (held) => saveLocked(held, encoded, request));
-  yield* afterWrite(store, run.runId, written, retention);
+  const save = () => withRunLocked(store, run.runId, wait, intent, (held) => saveLocked(held, encoded, request));
+  const written = yield* STATE_KEY in run ? withKeyOf(store, run, wait, save) : save();
+  yield* afterRunWrite(store, run.runId, written, retention);
   return run;
 }
 
@@ -49,37 +53,37 @@ function* saveLocked(held: LockedRun, encoded: EncodedRun, request: SaveRequest)
     const earlier = facts?.createdAt;
     restamp(encoded, "createdAt", isFiniteNumber(earlier) ? earlier : encoded.run.updatedAt);
   }
-  const written = yield* writeRun(held, encoded, { was: facts?.status });
-  // Whoever saves a whole run has taken charge of it, so recovery must not fail it for its last owner's death.
-  if (held.hasClaim) yield* removeClaim(store, id, held.lock);
-  return written;
+  if (held.copies.length > 0 && store.format?.version !== 1) yield* keepMarks(held);
+  // Whoever saves a whole run has taken charge of it, so a dead owner's claim goes, and recovery will not fail it.
+  return yield* writeRun(held, encoded, { was: facts?.status });
 }
 
 export function* updateRun(
   store: Store,
   id: RunId,
   change: (run: CheckedRun) => unknown,
-  options: UpdateOptions,
+  options: UpdateRequest,
 ): Op<CheckedRun> {
   const { keepUpdatedAt } = options;
-  const [run, written] = yield* withRunLocked(store, id, options, { mustExist: true }, function* (held) {
+  const [run, written, oldKey] = yield* withRunLocked(store, id, options, { mustExist: true }, function* (held) {
     yield* admitWriter(held);
     const current = checkedRun(id, yield* held.read());
-    const was = current?.status;
+    const [was, key] = [current?.status, current && keyHashOf(current)];
     if (!current) throw runNotFound(id);
     // Spares calling `change` twice for a run that lies outside its flow's folder.
     if (!held.target) return new Relock(checkFlowName(current.flowName));
-    const next = applyChange(current, change, yield* sys.now(), keepUpdatedAt);
+    const next = applyChange(current, change, yield* sys.now(), options);
     const relock = held.relockFor(next.flowName);
     if (relock) return relock;
     warnOfTimeUnit(next, store.warn);
     const bytes = encodeRun(next, GIVEN_RUN, warnOfLoss(store.warn, id));
-    const result = yield* writeRun(held, { run: next, bytes }, { was });
     // A dead owner's run that is still running keeps its nameless claim, by which recovery finds it.
-    if (held.hasClaim) yield* next.status === "running" ? syncLiveFolder(store) : removeClaim(store, id, held.lock);
-    return [next, result] as const;
+    const claim = next.status === "running" ? "keep" : undefined;
+    return [next, yield* writeRun(held, { run: next, bytes }, { was, claim }), key] as const;
   });
+  // A key's lock comes before a run's. If this fails, `verify` finds the run without its key.
+  if (keyHashOf(run) !== oldKey) yield* faultOf(restoreKey(store, run, options));
   // Pinning one run must not sweep away the one that is about to be pinned next.
-  yield* afterWrite(store, id, written, keepUpdatedAt ? false : undefined);
+  yield* afterRunWrite(store, id, written, keepUpdatedAt ? false : undefined);
   return run;
 }

@@ -5,18 +5,19 @@
 // 3. Announce the write in the journal. If the run has copies in other folders, count a move.
 // 4. Stage the file and rename it into place. This is the commit. In "power" mode, sync the file and then its folder.
 // 5. For each other copy, count a move again, bring the trace along, and remove the copy.
-// 6. Start a new log or remove the old one, and remove a cancel request that is served.
+// 6. Start a new log or remove the old one with the claim, and remove a cancel request that is served.
 // 7. Confirm in the journal.
 //
 // A crash after 3 leaves an announcement, so readers look at the file. One during 5 leaves two copies: the newer wins,
 // and the next write removes the other.
 
 import { assert, type FlowDir, quote, RunStoreError } from "../../core/index.js";
+import { needsFormat2 } from "../../core/queue/state.js";
 import type { EncodedRun } from "../../core/runs/encode.js";
 import { consumeCancel, prepareCancel } from "../claims/cancel.js";
-import { appendToLog, claimed, claimOn, evict, removeLog } from "../claims/claim-file.js";
+import { appendToLog, claimed, claimOn, evict, removeClaim, removeLog, syncLiveFolder } from "../claims/claim-file.js";
 import { contentHash, foldedRecord } from "../claims/log.js";
-import { syncRoot } from "../context.js";
+import { requireFormat2, syncRoot } from "../context.js";
 import { bumpMtime, createFile, removeFile, rename, syncFolder, syncName } from "../fs/index.js";
 import { type Entry, entryOf } from "../index/entry.js";
 import { announce, confirm, endAnnouncement } from "../index/journal.js";
@@ -57,13 +58,14 @@ export interface WriteTerms {
   readonly servesCancel?: boolean;
   /** The `contentHash` of the new file, if the caller has it. */
   readonly hash?: string;
+  /** What becomes of a claim when no log is started. The default removes it, and `try` does not fail if it cannot. */
+  readonly claim?: "keep" | "try";
   /** An empty log needs no record of what replaces it. */
   readonly logIsEmpty?: boolean;
   /** Starts the log that will extend the new file, and returns its size. */
   readonly startLog?: (lock: HeldLock) => Op<number>;
 }
 
-/** The caller removes the claim, if it is to go. */
 export function* writeRun(held: LockedRun, { run, bytes }: EncodedRun, terms: WriteTerms): Op<Written> {
   const { store, id, copies } = held;
   const { startLog } = terms;
@@ -75,6 +77,7 @@ export function* writeRun(held: LockedRun, { run, bytes }: EncodedRun, terms: Wr
   const others = copies.filter((copy) => copy !== replaced);
   if (replaced) yield* checkReplaceable(held, replaced);
 
+  if (store.format?.version !== 2 && needsFormat2(run)) yield* requireFormat2(store);
   const mayStop = run.status !== "running" && (held.hasClaim || terms.was !== run.status);
   const serves = mayStop && (yield* prepareCancel(store, run, terms));
   if (held.hasClaim && !terms.logIsEmpty) yield* appendToLog(store, id, foldedRecord(terms.hash ?? contentHash(bytes)));
@@ -91,7 +94,11 @@ export function* writeRun(held: LockedRun, { run, bytes }: EncodedRun, terms: Wr
     for (const copy of others) yield* removeOldCopy(held, copy, dir);
 
     const logBytes = startLog && (yield* startLog(lock));
-    if (held.hasClaim && !startLog) yield* removeLog(store, id, lock);
+    if (held.hasClaim && !startLog) {
+      yield* removeLog(store, id, lock);
+      const ending = terms.claim === "keep" ? syncLiveFolder(store) : removeClaim(store, id, lock);
+      yield* terms.claim === "try" ? faultOf(ending) : ending;
+    }
     // The run is saved, and a request that stays is recognised as served.
     if (serves) yield* faultOf(consumeCancel(store, run, held.hasClaim));
     const stat = yield* tolerate("EIO", sys.lstat(path));

@@ -29,6 +29,8 @@ export class Audit {
   readonly runs = new Map<RunId, FlowDir[]>();
   /** What the index should say of each run that could be read. */
   readonly entries = new Map<RunId, Entry>();
+  /** The runs that were enqueued with a key, by its hash. */
+  readonly keys = new Map<string, RunId>();
   readonly traces: (readonly [FlowDir, RunId])[] = [];
   /** The folders in `ctx` and `ws`. */
   readonly folders: PathSegments[] = [];

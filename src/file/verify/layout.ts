@@ -8,6 +8,7 @@ import { CONTEXTS } from "../interop/index.js";
 import { flowPath, INDEX_NAME, META_FOLDER, metaPath, runIdOfFile } from "../layout.js";
 import { metaNames, visitAll, visitNames } from "../names.js";
 import { outputNameOf, outputsAmong } from "../outputs/folder.js";
+import { isKeyHash, KEYS, KEYS_COMPLETE } from "../queue/keys.js";
 import { parseResource, RESOURCE_FOLDERS, RESOURCES } from "../resources.js";
 import {
   FOLDERS_WITH_TEMPS,
@@ -27,7 +28,7 @@ const TRACE = ".trace.jsonl";
 /** Other checks read these, and say what is wrong with them. */
 const READ_FILES = ["config.jsonc", "format", "journal", "journal.closing", "journal.closed", "seal"];
 const OWN_FILES = ["moves", "sizes", "swept"];
-const OWN_FOLDERS = [...RESOURCE_FOLDERS, "holders", "trash", "damaged"];
+const OWN_FOLDERS = [...RESOURCE_FOLDERS, KEYS, "holders", "trash", "damaged"];
 
 export function* reportStray(audit: Audit, path: string, runId?: RunId): Op<void> {
   const kind = (yield* sys.lstat(path))?.kind;
@@ -88,6 +89,11 @@ export function* checkOwnLayout(audit: Audit): Op<void> {
     );
   }
   for (const folder of RESOURCE_FOLDERS) yield* audit.check(checkKeyed(audit, folder));
+  yield* audit.each(yield* metaNames(store, KEYS), function* (name) {
+    const isKnown = isKeyHash(name) || name === KEYS_COMPLETE;
+    if (isTransient(name) || LITTER.test(name)) return;
+    yield* audit.check(expectKind(audit, metaPath(store, KEYS, name), isKnown ? "file" : undefined));
+  });
   yield* audit.check(checkOutputs(audit));
   yield* visitAll(yield* metaNames(store, "damaged"), (name) => {
     const path = metaPath(store, "damaged", name);

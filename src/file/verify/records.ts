@@ -100,7 +100,7 @@ function* checkClaim(audit: Audit, runId: RunId): Op<void> {
 }
 
 /** The run's file has a finding of its own. */
-function* unlessDamaged<T>(op: Op<T>): Op<T | undefined> {
+export function* unlessDamaged<T>(op: Op<T>): Op<T | undefined> {
   try {
     return yield* op;
   } catch (error) {

@@ -2,6 +2,7 @@
 
 import { NEWLINE } from "../../core/data/range-reads.js";
 import { checkNotAborted, FLAT, type FlowDir, quote, type RunId } from "../../core/index.js";
+import { keyHashOf } from "../../core/queue/requests.js";
 import { whyInvalid } from "../../core/runs/run.js";
 import { EventReader } from "../../core/trace/reader.js";
 import { closing, type OpenFile, openRegular, readAt, readWith } from "../fs/index.js";
@@ -45,6 +46,8 @@ function* checkRun(audit: Audit, id: RunId): Op<void> {
   const best = bestOf(copies);
   const entry = entryOf(best.run, best.dir, best.stat);
   if (entry) audit.entries.set(id, entry);
+  const key = keyHashOf(best.run);
+  if (key) audit.keys.set(key, id);
   if (copies.length === 1 || !(yield* audit.areUnchanged(id, copies))) return;
   for (const { path } of copies.filter((copy) => copy !== best)) {
     const message = `the run ${quote(id)} is in ${quote(best.path)}, and has a second copy in ${quote(path)}`;

@@ -9,6 +9,7 @@ import { checkFileSystem } from "./file-system.js";
 import { checkIndex } from "./index-files.js";
 import { checkLayout, checkOwnLayout } from "./layout.js";
 import { checkLeftovers, checkOrphans, checkSpaces } from "./leftovers.js";
+import { checkInboxes, checkKeys } from "./queue.js";
 import { checkCancels, checkClaims, checkConfig, checkSidecars, isFormatKnown } from "./records.js";
 import { checkRuns, checkTraces } from "./runs.js";
 import { checkWorktrees } from "./worktrees.js";
@@ -23,6 +24,8 @@ const CHECKS: readonly ((audit: Audit) => Op<void>)[] = [
   checkRuns,
   checkClaims,
   checkCancels,
+  checkKeys,
+  checkInboxes,
   checkSidecars,
   checkTraces,
   checkOrphans,

@@ -3,14 +3,19 @@
 
 import type { Session } from "../../api/backend.js";
 import { ClaimedRun } from "../../core/claims/claimed-run.js";
-import { parseJson } from "../../core/data/json.js";
 import { cancelled, claimLost, isStoreError, type RunId, type WaitOptions } from "../../core/index.js";
+import type { StoredMessage } from "../../core/queue/messages.js";
+import { type MessageMarks, stateOf } from "../../core/queue/state.js";
+import { type Ending, servesCancel, stopped } from "../../core/queue/transitions.js";
 import { CLAIMED_RUN, STORED_RUN } from "../../core/runs/encode.js";
 import type { Patch } from "../../core/runs/patch.js";
 import type { CheckedRun } from "../../core/runs/run.js";
 import type { Sql } from "../connection/connection.js";
-import { type EncodedRow, encodeRow } from "../runs/rows.js";
-import { inTurn, readRun, type Store, writeRun } from "../store.js";
+import { nextMessage } from "../messages.js";
+import { afterRunWrite } from "../queue/follow-up.js";
+import { type EncodedRow, encodeRow, listedColumns, markColumns } from "../runs/rows.js";
+import { inTurn, readRun, type Store, type Written, writeRun } from "../store.js";
+import { readCancel, reasonOf } from "./cancel.js";
 import type { LeaseHolder } from "./lease-keeper.js";
 
 export class PostgresSession implements Session<"async">, LeaseHolder {
@@ -33,38 +38,50 @@ export class PostgresSession implements Session<"async">, LeaseHolder {
     this.unregister = store.leases.register(this);
   }
 
-  checkpoint(patches: readonly Patch[], wait: WaitOptions): Promise<void> {
-    return this.write(wait, async (left) => {
+  async checkpoint(patches: readonly Patch[], wait: WaitOptions): Promise<void> {
+    await this.write(wait, async (left): Promise<unknown> => {
       const lines = patches.map(({ text }) => text).join("\n");
       const bytes = this.patchesBytes + Buffer.byteLength(lines);
-      if (!this.claimed.mayAppend(patches, bytes)) return this.fold(patches, false, left);
-      this.claimed.appended(
-        patches,
-        Number(await this.store.db.call(left, "add_patches", [this.id, this.fence, lines])),
-      );
+      const { db } = this.store;
+      const relisted = this.claimed.relisted(patches);
+      // Version 1 cannot change a listing along with a patch. A fold raises the version if the run needs that.
+      if (!this.claimed.mayAppend(patches, bytes) || (relisted && db.version < 2)) return this.fold(patches, left);
+      const listing = relisted ? [...listedColumns(relisted).slice(4), ...markColumns(relisted)] : [];
+      const time = await db.call(left, "add_patches", [this.id, this.fence, lines, ...listing]);
+      this.claimed.appended(patches, Number(time));
       this.patchesBytes = bytes;
+      return time;
     });
+    this.store.notifications.announce("run", this.id);
   }
 
-  async finish(patches: readonly Patch[], wait: WaitOptions): Promise<CheckedRun> {
-    const servesCancel = this.claimed.controller.signal.aborted;
-    await this.write(wait, async (left) => {
+  async finish(patches: readonly Patch[], wait: WaitOptions, ending: Ending): Promise<CheckedRun> {
+    const written = await this.write(wait, async (left) => {
       this.ending = true;
       try {
-        await this.fold(patches, true, left, servesCancel);
+        const last = await this.fold(patches, left, ending);
         this.end("released");
+        return last;
       } finally {
         this.ending = false;
       }
     });
-    await this.store.maintenance.afterWrite(this.store, this.id);
+    await afterRunWrite(this.store, written);
     return this.claimed.run;
   }
 
+  nextMessage(name: string, marks: MessageMarks | undefined, wait: WaitOptions): Promise<StoredMessage | undefined> {
+    const { db } = this.store;
+    return db.read(wait, (sql) => nextMessage(db, sql, this.id, name, marks));
+  }
+
   /** If that cannot be written, the lease runs out. */
-  async release(wait: WaitOptions): Promise<void> {
+  async release(
+    wait: WaitOptions,
+    ending: Ending = { sawCancel: this.claimed.controller.signal.aborted },
+  ): Promise<void> {
     try {
-      if (!this.claimed.ended) await this.finish([], wait);
+      if (!this.claimed.ended) await this.finish([], wait, ending);
     } catch (error) {
       if (!this.claimed.ended) throw error;
     } finally {
@@ -73,9 +90,7 @@ export class PostgresSession implements Session<"async">, LeaseHolder {
   }
 
   cancel(reason: string | null): void {
-    const parsed = parseJson(reason ?? "");
-    const text = parsed.ok && typeof parsed.value === "string" ? parsed.value : reason;
-    this.claimed.controller.abort(cancelled(this.id, text ?? undefined));
+    this.claimed.controller.abort(cancelled(this.id, reasonOf(reason)));
   }
 
   lose(): void {
@@ -84,13 +99,12 @@ export class PostgresSession implements Session<"async">, LeaseHolder {
     this.claimed.controller.abort(claimLost(this.id));
   }
 
-  private async write(wait: WaitOptions, work: (left: WaitOptions) => Promise<void>): Promise<void> {
+  private async write<T>(wait: WaitOptions, work: (left: WaitOptions) => Promise<T>): Promise<T> {
     try {
-      await inTurn(this.store, this.id, wait, (left) => {
+      return await inTurn(this.store, this.id, wait, (left) => {
         this.claimed.checkOpen();
         return work(left);
       });
-      this.store.notifications.announce("run", this.id);
     } catch (error) {
       if (isStoreError(error, "OUTCOME_UNKNOWN")) this.claimed.unsure = true;
       if (!isStoreError(error, "CLAIM_LOST")) throw error;
@@ -99,19 +113,31 @@ export class PostgresSession implements Session<"async">, LeaseHolder {
     }
   }
 
-  private async fold(patches: readonly Patch[], last: boolean, left: WaitOptions, servesCancel = false): Promise<void> {
-    const { claimed, store } = this;
+  private async fold(patches: readonly Patch[], left: WaitOptions, ending?: Ending): Promise<Written> {
+    const { claimed, store, id, fence } = this;
     const { db } = store;
-    const save = async (stored: CheckedRun | undefined, via: Sql | WaitOptions): Promise<EncodedRow> => {
-      const row = encodeRow(claimed.folded(patches, last, stored), last ? STORED_RUN : CLAIMED_RUN);
-      await writeRun(db, via, row, { fence: this.fence, keepLease: !last, servesCancel });
-      return row;
+    let bytes = 0;
+    const save = (run: CheckedRun, via: Sql | WaitOptions, serves?: boolean): Promise<Written> => {
+      const row = encodeRow(run, ending ? STORED_RUN : CLAIMED_RUN);
+      bytes = row.fileBytes;
+      return writeRun(db, via, row, { fence, keepLease: !ending, servesCancel: serves });
     };
-    const { run, fileBytes } = claimed.unsure
-      ? await db.transaction(left, async (sql) => save(await readRun(db, sql, this.id), sql))
-      : await save(undefined, left);
-    claimed.written(run, fileBytes);
+    // How the run stops depends on its requests and messages, which are written under the same lock.
+    const saveLocked = async (sql: Sql): Promise<Written> => {
+      await db.callIn(sql, "lock_run", [id]);
+      const run = claimed.unsure ? claimed.folded(patches, await readRun(db, sql, id)) : next;
+      if (!ending) return save(run, sql);
+      const [cancel, name] = [await readCancel(db, sql, id), ending.suspend?.message];
+      const hasMessage =
+        name !== undefined && (await nextMessage(db, sql, id, name, stateOf(run).consumed)) !== undefined;
+      return save(stopped(run, ending, { now: Date.now(), cancel, hasMessage }), sql, servesCancel(ending, cancel));
+    };
+    const next = claimed.folded(patches);
+    const isPlain = !claimed.unsure && (!ending || (next.status === "completed" && !ending.requeue && !ending.suspend));
+    const written = await (isPlain ? save(next, left) : db.transaction(left, saveLocked));
+    claimed.written(written.run, bytes);
     this.patchesBytes = 0;
+    return written;
   }
 
   private end(how: "released" | "lost"): void {

@@ -34,6 +34,10 @@ interface Attempt {
   readonly deadline: number;
 }
 
+class NeedsVersion {
+  constructor(readonly version: number) {}
+}
+
 export class Database {
   /** Quoted for use in a statement. */
   readonly schema: string;
@@ -78,6 +82,17 @@ export class Database {
     );
   }
 
+  /** `upgrade` for the body of a transaction, which is then undone and run again. */
+  require(version: number): void {
+    if (this.version < version) throw new NeedsVersion(version);
+  }
+
+  /** For a read: whether the tables of this version are there. */
+  async has(version: number, sql: Sql): Promise<boolean> {
+    if (this.version < version) this.noteVersion((await sql(`SELECT version FROM ${this.schema}.runstore`))[0]?.[0]);
+    return this.version >= version;
+  }
+
   /** As it was at the last write. */
   get version(): number {
     return this.found?.version ?? 0;
@@ -93,8 +108,13 @@ export class Database {
 
   /** Takes the version that a write has read, and throws if it is too new. */
   private checkVersion(version: string | null | undefined): void {
-    if (this.found) this.found = { ...this.found, version: Number(version) };
+    this.noteVersion(version);
     this.checkWritable();
+  }
+
+  /** Answers can arrive out of order, and a version never falls. */
+  private noteVersion(version: string | null | undefined): void {
+    if (this.found && Number(version) > this.version) this.found = { ...this.found, version: Number(version) };
   }
 
   /** `body` may be run again. Each of its statements sees the store as it then is. */
@@ -122,6 +142,16 @@ export class Database {
 
   /** `body` is run again only if its earlier run has had no effect. */
   async transaction<T>(options: WriteOptions, body: (sql: Sql) => Promise<T>): Promise<T> {
+    try {
+      return await this.transact(options, body);
+    } catch (error) {
+      if (!(error instanceof NeedsVersion)) throw error;
+      await this.upgrade(error.version, options);
+      return this.transaction(options, body);
+    }
+  }
+
+  private async transact<T>(options: WriteOptions, body: (sql: Sql) => Promise<T>): Promise<T> {
     const { schema } = this;
     const durable = options.durable ?? this.settings.durable;
     let result: T | undefined;

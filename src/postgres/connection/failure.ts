@@ -1,7 +1,7 @@
 // What the driver's errors mean. None is passed on as it is: some hold the client, and with it the password.
 
 import { isRecord } from "../../core/data/json.js";
-import { type ErrorCode, escapeControls, messageOf, RunStoreError } from "../../core/index.js";
+import { type ErrorCode, escapeControls, isStoreError, messageOf, RunStoreError } from "../../core/index.js";
 
 /** An attempt that may go better a moment later. `error` is thrown once the time is up. */
 export class RetryableError {
@@ -83,3 +83,7 @@ export async function succeeds(work: Promise<unknown>): Promise<boolean> {
     throw error;
   }
 }
+
+/** Whether work on other runs can go on. */
+export const concernsOneRow = (error: unknown): error is RunStoreError =>
+  isStoreError(error, "RUN_DAMAGED", "LIMIT_EXCEEDED", "LOCK_TIMEOUT");

@@ -8,7 +8,7 @@ import { digest } from "../../core/data/hash.js";
 import type { Database } from "./database.js";
 import { succeeds } from "./failure.js";
 
-export type Topic = "run" | "events" | "output" | "cancel";
+export type Topic = "run" | "events" | "output" | "cancel" | "queue" | "messages";
 
 /** Without a topic, anything may have happened. */
 export type Listener = (topic?: string, id?: string) => void;

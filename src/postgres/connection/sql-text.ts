@@ -22,3 +22,12 @@ export const NOW = "floor(extract(epoch FROM clock_timestamp()) * 1000)";
 export const IS_HELD = "(fence IS NOT NULL AND expires_at > clock_timestamp())";
 
 export const expiryIn = (parameter: string): string => `clock_timestamp() + ${parameter} * interval '1 millisecond'`;
+
+/** For a row of `runs`. */
+export const IS_UNFINISHED = "status IN ('running', 'paused', 'blocked')";
+
+/** Selects the ids of a run and of its ancestors. */
+export const lineOf = (schema: string, id: string): string => `WITH RECURSIVE line (member) AS (
+  SELECT ${id}::text COLLATE "C"
+  UNION SELECT (SELECT parent FROM ${schema}.runs WHERE run_id = member) FROM line WHERE member IS NOT NULL)
+  SELECT member FROM line`;

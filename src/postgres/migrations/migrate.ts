@@ -8,6 +8,8 @@ import type { Sql } from "../connection/connection.js";
 import { identifier } from "../connection/sql-text.js";
 import { routines } from "./1-routines.js";
 import { tables } from "./1-tables.js";
+import { queueTables } from "./2-queue.js";
+import { queueRoutines } from "./2-routines.js";
 import { refuseOldWriters } from "./2-writers.js";
 
 export interface SchemaState {
@@ -20,7 +22,7 @@ export interface SchemaState {
 /** The statements that lead to each version from the one before. A released one is never changed. */
 export const MIGRATIONS: readonly ((schema: string) => string)[] = [
   (schema) => tables(schema) + routines(schema),
-  (schema) => [refuseOldWriters].map((part) => part(schema)).join("\n"),
+  (schema) => [refuseOldWriters, queueTables, queueRoutines].map((part) => part(schema)).join("\n"),
 ];
 
 const OLDEST_SERVER = 14;

@@ -1,7 +1,8 @@
 // The descendants of a run that is under way stay.
 
 import { isRunId, type RunId } from "../../core/index.js";
-import { isUnderWay, MAX_ANCESTORS, neededBy, type Refusal } from "../../core/retention/refusals.js";
+import { isUnderWay } from "../../core/queue/state.js";
+import { MAX_ANCESTORS, neededBy, type Refusal } from "../../core/retention/refusals.js";
 import type { RunSummary } from "../../core/runs/summary.js";
 import type { Sql } from "../connection/connection.js";
 import { decodeSummary, SUMMARY_COLUMNS, type SummaryRow } from "../runs/rows.js";

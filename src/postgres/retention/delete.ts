@@ -5,15 +5,17 @@ import { quote, type RunId } from "../../core/index.js";
 import type { DeleteOptions } from "../../core/retention/policy.js";
 import {
   changedSincePlan,
-  lineageOf,
   noSuchRun,
   protectionOf,
   type Refusal,
   type Removal,
   refusal,
 } from "../../core/retention/refusals.js";
+import { withOptionalFields } from "../../core/runs/summary.js";
 import type { Sql } from "../connection/connection.js";
+import { succeeds } from "../connection/failure.js";
 import { IS_HELD } from "../connection/sql-text.js";
+import { finishQueueWork } from "../queue/follow-up.js";
 import { type Store, withRunLocked } from "../store.js";
 import { whyNeeded } from "./ancestors.js";
 
@@ -36,7 +38,8 @@ function whyKept({ runId, planned, force }: Target, state: State | undefined): R
   // Its owner's lease has run out, and nobody has written it since.
   const abandoned = planned === undefined && fence !== null;
   const protection = protectionOf(
-    abandoned ? lineageOf({ pinned: summary.pinned }) : lineageOf({ ...summary, status }),
+    withOptionalFields({ status: abandoned ? undefined : status }, summary),
+    planned !== undefined,
   );
   return protection ?? (planned === undefined || planned === changed ? undefined : changedSincePlan());
 }
@@ -84,5 +87,7 @@ export async function deleteRun(store: Store, id: RunId, options: DeleteOptions)
     return reason;
   });
   if (!kept) announceRemoval(store, id);
+  // It may have been the last child that its parent waited for.
+  if (!kept && db.version >= 2) await succeeds(finishQueueWork(store, options));
   return kept ?? { removed: true };
 }

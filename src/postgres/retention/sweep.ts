@@ -66,10 +66,11 @@ export class Sweep {
     const { policy, schema, store, options, result } = this;
     return store.db.snapshot(this.wait, async (sql) => {
       const now = await serverTime(sql);
+      await store.db.has(2, sql);
       const report = { ...options, result, warn: store.db.settings.warn };
       const plan = new PrunePlan<Listed>(policy, now, await neededRuns(sql, schema), report);
       const leased = new Set((await sql(`SELECT run_id FROM ${schema}.leases WHERE ${IS_HELD}`)).flat());
-      const columns = `, changed, ${policy.maxBytes ? bytesOfRun(schema) : 0}`;
+      const columns = `, changed, ${policy.maxBytes ? bytesOfRun(store.db) : 0}`;
       const seconds = secondsRange(now);
       for (const range of [seconds, { since: seconds.until }, { until: seconds.since }]) {
         await eachBatch(sql, schema, { ...EVERY_RUN, ...range }, columns, (rows) => {

@@ -13,7 +13,7 @@ export async function getLargestRuns({ db }: Store, selection: Selection, wait: 
   const values: unknown[] = [selection.limit > Number.MAX_SAFE_INTEGER ? null : selection.limit];
   const text = `SELECT ${SUMMARY_COLUMNS}, bytes,
       (SELECT json_agg(json_build_array(kind, name, size) ORDER BY name) FROM ${db.schema}.blobs WHERE blobs.run_id = largest.run_id)
-    FROM (SELECT ${SUMMARY_COLUMNS}, ${bytesOfRun(db.schema)} AS bytes FROM ${db.schema}.runs
+    FROM (SELECT ${SUMMARY_COLUMNS}, ${bytesOfRun(db)} AS bytes FROM ${db.schema}.runs
       WHERE (${conditionsOf(selection, values).join(") OR (")}) ORDER BY bytes DESC, updated_at DESC, run_id DESC LIMIT $1) largest
     ORDER BY bytes DESC, updated_at DESC, run_id DESC`;
   return (await db.read(wait, (sql) => sql<SummaryRow>(text, values))).map((row) => {

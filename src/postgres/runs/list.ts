@@ -2,6 +2,7 @@
 
 import { parseRecord } from "../../core/data/json.js";
 import type { WaitOptions } from "../../core/index.js";
+import { SUBSTATUSES, type Substatus } from "../../core/queue/state.js";
 import { type Page, pageOf, type Selection } from "../../core/runs/query.js";
 import type { Status } from "../../core/runs/run.js";
 import type { RunSummary } from "../../core/runs/summary.js";
@@ -15,27 +16,39 @@ const BATCH_ROWS = 4096;
 /** A label that at least one in this many recent runs has is found sooner by going through them in order. */
 const COMMON_LABEL_SPACING = 200;
 
+/** A whole summary is not given to the server's JSON parser, which refuses NUL and lone surrogates. Metrics have neither. */
+const METRICS_OF_SUMMARY = `substring(summary FROM '"metrics":([{].*[}])[}]$')::json`;
+
 const timeColumn = ({ orderBy }: Selection): string => (orderBy === "updatedAt" ? "updated_at" : "created_at");
 
 /** One condition for each status. Adds their parameters to `values`. */
 export function conditionsOf(selection: Selection, values: unknown[]): string[] {
-  const { flowName, parentRunId, labels, since, until, after, statuses } = selection;
+  const { flowName, parentRunId, labels, since, until, after, statuses, substatuses, ascending } = selection;
   const time = timeColumn(selection);
   const bind = (value: unknown): string => `$${values.push(value)}`;
   const parts = ["true"];
   if (flowName !== undefined) parts.push(`flow = ${bind(columnKey(flowName))}`);
-  if (parentRunId !== undefined) parts.push(`parent = ${bind(columnKey(parentRunId))}`);
+  if (parentRunId === null) parts.push("parent IS NULL");
+  else if (parentRunId !== undefined) parts.push(`parent = ${bind(columnKey(parentRunId))}`);
   if (labels.length > 0) parts.push(`labels @> ${bind(labels.map(labelKey))}`);
   if (since !== -Infinity) parts.push(`${time} >= ${bind(since)}`);
   if (until !== Infinity) parts.push(`${time} < ${bind(until)}`);
-  if (after) parts.push(`(${time}, run_id) < (${bind(after.time)}, ${bind(columnKey(after.runId))})`);
+  if (after)
+    parts.push(`(${time}, run_id) ${ascending ? ">" : "<"} (${bind(after.time)}, ${bind(columnKey(after.runId))})`);
   const shared = parts.join(" AND ");
-  if (statuses?.length === 0) return [`${shared} AND false`];
+  if ((substatuses ?? statuses)?.length === 0) return [`${shared} AND false`];
+  if (substatuses) {
+    const start = (substatus: Substatus): string => bind(JSON.stringify({ substatus }).slice(0, -1));
+    return substatuses.map(
+      (one) => `${shared} AND status = ${bind(SUBSTATUSES[one])} AND starts_with(summary, ${start(one)})`,
+    );
+  }
   return statuses?.map((status) => `${shared} AND status = ${bind(status)}`) ?? [shared];
 }
 
 function orderOf(selection: Selection, limit: number): string {
-  return `ORDER BY ${timeColumn(selection)} DESC, run_id DESC LIMIT ${limit > Number.MAX_SAFE_INTEGER ? "ALL" : limit}`;
+  const order = selection.ascending ? "ASC" : "DESC";
+  return `ORDER BY ${timeColumn(selection)} ${order}, run_id ${order} LIMIT ${limit > Number.MAX_SAFE_INTEGER ? "ALL" : limit}`;
 }
 
 /** `extra` names more columns, each after a comma. */
@@ -117,12 +130,28 @@ export async function countRuns({ db }: Store, selection: Selection, wait: WaitO
 export async function getUsage({ db }: Store, selection: Selection, wait: WaitOptions): Promise<RunUsage[]> {
   const values: unknown[] = [];
   const conditions = conditionsOf(selection, values);
+  const runs = `${db.schema}.runs WHERE (${conditions.join(") OR (")})`;
   // The column `flow` may hold a hash, so the name comes from any one summary.
-  const text = `SELECT min(summary COLLATE "C"), status, count(*), sum(${bytesOfRun(db.schema)})
-    FROM ${db.schema}.runs WHERE (${conditions.join(") OR (")}) GROUP BY flow, status`;
-  const rows = await db.read(wait, (sql) => sql<[string, Status, string, string]>(text, values));
-  const usage = rows.map(([summary, status, runs, bytes]) => {
-    return { flowName: String(parseRecord(summary)?.flowName ?? ""), status, runs: Number(runs), bytes: Number(bytes) };
+  const text = () => `WITH amounts AS (
+      SELECT flow, status, key, sum(value::numeric) AS amount
+      FROM (SELECT flow, status, summary FROM ${runs}) selected, json_each_text(${METRICS_OF_SUMMARY})
+      WHERE strpos(summary, '"metrics":{') > 0 GROUP BY flow, status, key)
+    SELECT min(summary COLLATE "C"), status, count(*), sum(${bytesOfRun(db)}),
+      (SELECT json_object_agg(key, amount) FROM amounts WHERE amounts.flow = runs.flow AND amounts.status = runs.status)
+    FROM ${runs} GROUP BY flow, status`;
+  const rows = await db.read(wait, async (sql) => {
+    await db.has(2, sql);
+    return sql<[string, Status, string, string, string | null]>(text(), values);
+  });
+  const usage = rows.map(([summary, status, count, bytes, metrics]): RunUsage => {
+    const flowName = String(parseRecord(summary)?.flowName ?? "");
+    return {
+      flowName,
+      status,
+      runs: Number(count),
+      bytes: Number(bytes),
+      ...(metrics && { metrics: JSON.parse(metrics) }),
+    };
   });
   return usage.sort(byFlowAndStatus);
 }

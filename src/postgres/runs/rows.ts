@@ -4,10 +4,13 @@ import { measure, type OnLoss, toJson, tooLarge } from "../../core/data/encode.j
 import { digest } from "../../core/data/hash.js";
 import { isRecord, parseJson, parseRecord } from "../../core/data/json.js";
 import { quote, type RunId, RunStoreError } from "../../core/index.js";
+import { keyHashOf } from "../../core/queue/requests.js";
+import { isRunUnderWay, stateOf } from "../../core/queue/state.js";
+import { dueAt, groupOf } from "../../core/queue/transitions.js";
 import { STORED_RUN } from "../../core/runs/encode.js";
 import { applyPatches } from "../../core/runs/patch.js";
 import { type CheckedRun, type Status, whyInvalid } from "../../core/runs/run.js";
-import { type RunSummary, textUpTo, withOptionalFields } from "../../core/runs/summary.js";
+import { optionalFieldsOf, type RunSummary, textUpTo, withOptionalFields } from "../../core/runs/summary.js";
 
 /** An index entry takes at most about 2,700 bytes. */
 const MAX_KEY_LENGTH = 256;
@@ -31,7 +34,9 @@ export interface EncodedRow {
 /** What queries and listings read of a run: `run_id`, `flow`, `status`, `parent`, `labels` and `summary`. */
 export function listedColumns(run: CheckedRun): unknown[] {
   const { runId, flowName, status } = run;
-  const summary = withOptionalFields({ flowName }, run);
+  const fields = withOptionalFields({ flowName }, optionalFieldsOf(run));
+  // The server finds the substatus at the start of the text and the metrics at its end, without parsing it.
+  const summary = { substatus: undefined, ...fields };
   const { parentRunId, labels } = summary;
   return [
     runId,
@@ -40,6 +45,28 @@ export function listedColumns(run: CheckedRun): unknown[] {
     parentRunId === undefined ? null : columnKey(parentRunId),
     labels ? Object.entries(labels).map(labelKey) : null,
     JSON.stringify(summary),
+  ];
+}
+
+/** The names of messages, and for each the number up to which they are consumed. */
+export function markColumns(run: CheckedRun): unknown[] {
+  const { consumed } = stateOf(run);
+  return consumed ? [Object.keys(consumed).map(toJson), Object.values(consumed)] : [null, null];
+}
+
+/** The run's key, and then its row in `queue`, if it has one: `grp`, `state`, `turn` and `waits_for_children`. */
+export function queueColumns(run: CheckedRun): unknown[] {
+  const { queue, substatus, waitingFor, runAt = substatus === "queued" ? queue?.queuedAt : undefined } = stateOf(run);
+  const key = keyHashOf(run) ?? null;
+  if (!queue || !isRunUnderWay(run)) return [key, null, null, null, null];
+  const state = run.status === "running" ? "running" : dueAt(runAt, queue.queuedAt) === -Infinity ? "due" : "later";
+  const turn = [-queue.priority, runAt ?? Infinity, queue.queuedAt, queue.serial].map(String);
+  return [
+    key,
+    columnKey(groupOf(run) as string),
+    state,
+    turn,
+    substatus === "waiting" && waitingFor?.children === true,
   ];
 }
 
@@ -70,7 +97,8 @@ export const runColumns = (schema: string): string => `created_at, updated_at, b
 export type RunRow = readonly [string, string, string, string | null, ...(string | null)[]];
 
 /** For a select from `runs`: what a run takes with all that it has, before compression. No value is unpacked for it. */
-export const bytesOfRun = (schema: string): string => `octet_length(body)
+export const bytesOfRun = ({ schema, version }: { schema: string; version: number }): string => `octet_length(body)
+  + ${version < 2 ? 0 : `(SELECT coalesce(sum(octet_length(payload)), 0) FROM ${schema}.messages WHERE messages.run_id = runs.run_id)`}
   + (SELECT coalesce(sum(octet_length(lines)), 0) FROM ${schema}.patches WHERE patches.run_id = runs.run_id)
   + (SELECT coalesce(sum(size), 0) FROM ${schema}.blobs WHERE blobs.run_id = runs.run_id)`;
 

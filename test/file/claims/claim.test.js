@@ -273,7 +273,7 @@ test("a write that waits behind another heeds its own signal and time limit", as
   const store = await asyncStore(undefined, { locks: { timeoutMs: 5000 } });
   const live = await store.claimRun("job", { create });
   const lock = put(store.at("flow", "job.json.lock"), "");
-  const stuck = live.checkpoint({ labels: { stage: "two" } });
+  const stuck = live.checkpoint({ parentRunId: "needs-the-lock" });
   const failures = await Promise.all([
     failureOf(() => live.checkpoint({ late: 1 }, { signal: AbortSignal.timeout(10) })),
     failureOf(() => live.finish("failed", {}, { timeoutMs: 10 })),

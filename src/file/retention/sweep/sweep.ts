@@ -2,6 +2,7 @@
 
 import { checkNotAborted, isStoreError } from "../../../core/errors.js";
 import { FLAT, type FlowDir, type RunId, SMALL_STORE_RUNS } from "../../../core/index.js";
+import { keyHashOf } from "../../../core/queue/requests.js";
 import {
   covers,
   DEFAULT_MIN_KEEP,
@@ -18,6 +19,7 @@ import { CONTEXTS } from "../../interop/index.js";
 import { flowPath, runPath } from "../../layout.js";
 import { isBusy } from "../../lock/index.js";
 import { visitAll } from "../../names.js";
+import { clearKey } from "../../queue/keys.js";
 import type { ExclusiveRun, Relock } from "../../runs/locked-run.js";
 import { afterDeletion, withIdLocked } from "../../runs/locking.js";
 import type { Store } from "../../store.js";
@@ -124,10 +126,16 @@ export class Sweep extends DeleteContext {
 
   *deleteRun(id: RunId, request: DeleteRequest): Op<Removal> {
     if (this.settings.dryRun) return yield* dryRunDelete(this.store, id, this, request);
-    return yield* this.locked(id, (held) => {
+    const removal = yield* this.locked(id, (held) => {
       for (const { dir } of held.copies) this.thinned.add(dir);
       return deleteLocked(held, this, request);
     });
+    // A key's lock comes before any run's.
+    for (const run of this.deleted.splice(0)) {
+      const hash = keyHashOf(run);
+      if (hash) yield* this.tidy(clearKey(this.store, hash, { timeoutMs: 0 }), id);
+    }
+    return removal;
   }
 
   /** For work on one thing, whose failure must not stop the work on others. Returns the fault, if there was one. */

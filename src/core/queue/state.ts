@@ -1,0 +1,163 @@
+// The store's own data about a run. It lies in the run under one reserved key, so the run stays the whole truth.
+
+import { isFiniteNumber, isRecord } from "../data/json.js";
+import { quote } from "../errors.js";
+import { MAX_INDEXED_TEXT_LENGTH } from "../limits.js";
+
+export const STATE_KEY = "$runstore";
+
+/** Each substatus refines one status, and counts only beside it. */
+export const SUBSTATUSES = { queued: "paused", waiting: "blocked", cancelled: "failed", crashed: "failed" } as const;
+export type Substatus = keyof typeof SUBSTATUSES;
+
+export type Metrics = Readonly<Record<string, number>>;
+
+/** For each name of message, the number of the last one. */
+export type MessageMarks = Readonly<Record<string, number>>;
+
+/** A run that has this goes back into the queue when its owner dies or releases it. */
+export interface QueueTerms {
+  readonly priority: number;
+  /** With `serial`, which counts one process's calls, the run's place among those that are due at one time. */
+  readonly queuedAt: number;
+  readonly serial: number;
+  readonly maxAttempts: number;
+  /** The default is the flow. */
+  readonly group?: string;
+  readonly key?: string;
+}
+
+export interface WakeConditions {
+  readonly message?: string;
+  readonly children?: true;
+  readonly until?: number;
+}
+
+/** The error that used up an attempt. */
+export interface AttemptError {
+  readonly attempt: number;
+  readonly at: number;
+  readonly message: string;
+}
+
+export interface StoreData {
+  readonly substatus?: Substatus;
+  readonly runAt?: number;
+  /** The attempt that is under way or comes next. Of a run that has ended, the last. */
+  readonly attempt?: number;
+  readonly queue?: QueueTerms;
+  /** Stays on a run that a message is waking, until a worker has seen that the message arrived. */
+  readonly waitingFor?: WakeConditions;
+  readonly errors?: readonly AttemptError[];
+  readonly consumed?: MessageMarks;
+  readonly metrics?: Metrics;
+}
+
+/** Metrics are copied into the index. */
+export const MAX_METRICS = 64;
+export const METRIC_NAME = /^[^\p{Cc}\p{Cs}]{1,64}$/u;
+
+type Test = (value: unknown) => boolean;
+
+export const isSubstatus = (value: unknown): value is Substatus =>
+  typeof value === "string" && Object.hasOwn(SUBSTATUSES, value);
+export const isOrdinal = (value: unknown): value is number => Number.isSafeInteger(value) && (value as number) >= 1;
+export const isText: Test = (value) => typeof value === "string" && value.length <= MAX_INDEXED_TEXT_LENGTH;
+export const optional =
+  (test: Test): Test =>
+  (value) =>
+    value === undefined || test(value);
+
+export function isMetrics(value: unknown): value is Metrics {
+  const names = isRecord(value) ? Object.keys(value) : undefined;
+  if (!names || names.length > MAX_METRICS) return false;
+  return names.every((name) => METRIC_NAME.test(name) && isFiniteNumber((value as Metrics)[name]));
+}
+
+/** Fields that it does not name may be a later version's, and are let through. */
+export function shape(tests: Record<string, Test>): Test {
+  const fields = Object.entries(tests);
+  return (value) => isRecord(value) && fields.every(([field, test]) => test(value[field]));
+}
+
+const isAttemptError = shape({ attempt: isOrdinal, at: isFiniteNumber, message: isText });
+
+const FIELDS: Record<keyof StoreData, Test> = {
+  substatus: isSubstatus,
+  runAt: isFiniteNumber,
+  attempt: isOrdinal,
+  queue: shape({
+    priority: isFiniteNumber,
+    queuedAt: isFiniteNumber,
+    serial: isFiniteNumber,
+    maxAttempts: isOrdinal,
+    group: optional(isText),
+    key: optional(isText),
+  }),
+  waitingFor: shape({
+    message: optional(isText),
+    children: optional((value) => value === true),
+    until: optional(isFiniteNumber),
+  }),
+  errors: (value) => Array.isArray(value) && value.every(isAttemptError),
+  consumed: (value) => isRecord(value) && Object.values(value).every(isOrdinal),
+  metrics: isMetrics,
+};
+
+/** What is wrong with the value under the reserved key, if anything. */
+export function stateFlaw(value: unknown): string | undefined {
+  if (value === undefined || value === null) return undefined;
+  if (!isRecord(value)) return `${STATE_KEY} is ${quote(value)}, not an object`;
+  for (const field in value) {
+    if (Object.hasOwn(FIELDS, field) && value[field] !== undefined && !FIELDS[field as keyof StoreData](value[field])) {
+      return `${STATE_KEY}.${field} is not what the store keeps there`;
+    }
+  }
+  const needsTerms = value.substatus === "queued" || value.substatus === "waiting";
+  return needsTerms && !value.queue ? `${STATE_KEY}.queue is missing` : undefined;
+}
+
+const NONE: StoreData = Object.freeze({});
+
+/** Empty if the run has none or a flawed one. A substatus that another writer's status has overtaken is left out. */
+export function stateOf(run: object | undefined): StoreData {
+  const { [STATE_KEY]: given, status } = (run ?? NONE) as Record<string, unknown>;
+  if (!given || stateFlaw(given)) return NONE;
+  const state: StoreData = given;
+  if (!state.substatus || SUBSTATUSES[state.substatus] === status) return state;
+  return { ...state, substatus: undefined, runAt: undefined, waitingFor: undefined };
+}
+
+/** A copy of the run with these fields of its state replaced. `undefined` removes. */
+export function withState<T extends object>(run: T, changes: StoreData = NONE): T {
+  const fields = Object.entries({ ...stateOf(run), ...changes }).filter(([, value]) => value !== undefined);
+  const next: Record<string, unknown> = { ...(run as object), [STATE_KEY]: Object.fromEntries(fields) };
+  if (fields.length === 0) delete next[STATE_KEY];
+  return next as T;
+}
+
+/** A process of format 1 would damage all but the mark that recovery leaves. */
+export function needsFormat2(run: object): boolean {
+  return (
+    STATE_KEY in run &&
+    Object.entries(stateOf(run)).some(([field, value]) => field !== "substatus" || (value && value !== "crashed"))
+  );
+}
+
+/** Whether the run will go on without anyone asking. No policy removes such a run, or any of its descendants. */
+export const isUnderWay = (run: { status?: unknown; substatus?: Substatus }): boolean =>
+  run.status === "running" || run.substatus === "queued" || run.substatus === "waiting";
+
+export const isRunUnderWay = (run: { status?: unknown }): boolean =>
+  isUnderWay({ status: run.status, substatus: stateOf(run).substatus });
+
+/** The record's own value, since a name such as "constructor" is the user's text too. */
+export const numberIn = (record: Metrics | undefined, name: string): number | undefined =>
+  record && Object.hasOwn(record, name) ? record[name] : undefined;
+
+export function mergeNumbers(a: Metrics | undefined, b: Metrics, merge: (a: number, b: number) => number): Metrics {
+  let merged = a ?? {};
+  for (const name of Object.keys(b))
+    merged = { ...merged, [name]: merge(numberIn(merged, name) ?? 0, b[name] as number) };
+  return merged;
+}

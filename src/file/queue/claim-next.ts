@@ -1,0 +1,176 @@
+// Handing out the next run:
+//
+// 1. Catch up with the index, and finish what the dead have left: their runs, a parent to wake, a tree to cancel.
+// 2. Take the first due run whose group is not full, and that no cancelled tree takes in.
+// 3. Under its lock, read it. Unless it is still due, correct the index and go back to 2.
+// 4. If a message was waking it and never arrived, let it wait again and go back to 2.
+// 5. Claim it within its group's limit. The write that sets it running is the commit.
+//
+// The index only proposes. A run whose lock is taken is tried again, with a short wait, once no other is left.
+import { hashOfText } from "../../core/data/hash.js";
+import { checkNotAborted, isStoreError, type RunId, type WaitOptions } from "../../core/index.js";
+import { limitOf, type NextRequest } from "../../core/queue/requests.js";
+import { stateOf } from "../../core/queue/state.js";
+import { groupOf, isDue, resumed, waiting } from "../../core/queue/transitions.js";
+import { encodeRun } from "../../core/runs/encode.js";
+import { startSession } from "../claims/claim.js";
+import { concernsOneRun, recoverRun } from "../claims/recover.js";
+import type { FileSession } from "../claims/session.js";
+import { prepareToWrite } from "../context.js";
+import type { Entry } from "../index/entry.js";
+import { isBusy } from "../lock/index.js";
+import { hasMessage } from "../messages/read.js";
+import type { LockedRun, Relock } from "../runs/locked-run.js";
+import { withRunLocked } from "../runs/locking.js";
+import { checkedRun } from "../runs/read.js";
+import { admitWriter, type Written, writeRun } from "../runs/write.js";
+import type { Store } from "../store.js";
+import { isFault, type Op, sys } from "../sys/index.js";
+import { cancelledTrees } from "./cancel-run.js";
+import type { Filter, Queued } from "./due-runs.js";
+import { afterRunWrite, finishQueueWork } from "./follow-up.js";
+import { countHolders, Owners, readClaims } from "./groups.js";
+import { currentQueue, type QueueView } from "./view.js";
+
+/** Whoever holds a run's lock for longer is suspended, and the caller should hear that there is nothing to do now. */
+const BUSY_WAIT_MS = 1000;
+/** How often a waiting worker probes the owners of running runs. */
+const PROBE_MS = 125;
+/** A worker that has runs to take spends at most this share of its time on step 1. */
+const UPKEEP_SHARE = 0.04;
+const DUE_AT_ONCE = 2048;
+
+export class Dispatcher {
+  /** The runs that this store's other calls are trying just now. */
+  private readonly trying = new Set<RunId>();
+  private readonly reported = new Map<RunId, number>();
+  private upkeepAt = -Infinity;
+
+  constructor(private readonly store: Store) {}
+
+  /** Gives a session, or how soon a run may be due without any file changing. */
+  *next(request: NextRequest, wait: WaitOptions): Op<FileSession | number> {
+    const { store } = this;
+    if (store.readOnly) yield* prepareToWrite(store);
+    const [tried, busy] = [new Set<RunId>(), new Set<RunId>()];
+    let [hasKeptUp, isPatient] = [false, false];
+    for (;;) {
+      checkNotAborted(wait.signal);
+      const view = yield* currentQueue(store, wait);
+      const upkeepIsDue = (yield* sys.monotonic()) >= this.upkeepAt || view.wakeable.size > 0;
+      const isSkipped = (run: Queued) =>
+        tried.has(run.runId) || (!isPatient && (busy.has(run.runId) || this.trying.has(run.runId)));
+      const run = upkeepIsDue && !hasKeptUp ? undefined : yield* this.propose(view, request, isSkipped);
+      if (run) {
+        const outcome = yield* this.attempt(run, request, wait, isPatient);
+        if (typeof outcome === "object") return outcome;
+        if (outcome === "busy" && !isPatient) busy.add(run.runId);
+        else tried.add(run.runId);
+      } else if (!hasKeptUp) {
+        hasKeptUp = true;
+        yield* this.keepUp(view, wait);
+      } else if (!isPatient && busy.size + this.trying.size > 0) isPatient = true;
+      else
+        return Math.min(
+          view.due.nextDueAt - (yield* sys.now()),
+          view.running.size + tried.size > 0 ? PROBE_MS : Infinity,
+        );
+    }
+  }
+
+  private *keepUp(view: QueueView, wait: WaitOptions): Op<void> {
+    const { store } = this;
+    const began = yield* sys.monotonic();
+    const briefly = { signal: wait.signal, timeoutMs: BUSY_WAIT_MS };
+    const owners = new Owners(store);
+    for (const [id, claim] of yield* readClaims(store, [...view.running])) {
+      if (!(yield* owners.isGone(claim))) continue;
+      yield* this.forOneRun(view.entries.get(id), recoverRun(store, id, briefly));
+      store.index.distrust(id);
+    }
+    yield* finishQueueWork(store, view, briefly);
+    const now = yield* sys.monotonic();
+    this.upkeepAt = now + Math.min(PROBE_MS, (now - began) / UPKEEP_SHARE);
+  }
+
+  private *propose(view: QueueView, request: NextRequest, isSkipped: Filter["isSkipped"]): Op<Queued | undefined> {
+    const { store } = this;
+    while (!view.due.advance(yield* sys.now(), DUE_AT_ONCE)) yield* sys.yieldToLoop();
+    const { flows, concurrency } = request;
+    if (!view.due.first({ flows, isSkipped, isFull: () => false })) return undefined;
+    const counts = concurrency === undefined ? undefined : yield* countHolders(store, [...view.running]);
+    const isFull = (group: string) =>
+      counts !== undefined && (counts.get(hashOfText(group)) ?? 0) >= limitOf(request, group);
+    const roots = yield* cancelledTrees(store);
+    const isDoomed = (run: Queued) => roots.length > 0 && roots.some((root) => view.lineOf(run.runId).has(root));
+    return view.due.first({ flows, isFull, isSkipped: (run) => isSkipped(run) || isDoomed(run) });
+  }
+
+  private *attempt(
+    run: Queued,
+    request: NextRequest,
+    wait: WaitOptions,
+    isPatient: boolean,
+  ): Op<FileSession | "busy" | undefined> {
+    const { store, trying } = this;
+    const { runId } = run;
+    const locking = { signal: wait.signal, timeoutMs: isPatient ? BUSY_WAIT_MS : 0 };
+    trying.add(runId);
+    try {
+      const taking = withRunLocked(store, runId, locking, { mustExist: true }, (held) =>
+        take(held, run, request, wait),
+      );
+      const taken = yield* this.forOneRun(run, taking);
+      if (taken === "busy") return taken;
+      if (taken?.written) yield* afterRunWrite(store, runId, taken.written);
+      if (!taken) store.index.distrust(runId);
+      return taken?.session;
+    } finally {
+      trying.delete(runId);
+    }
+  }
+
+  /** What is wrong with one run must not stop a worker. It is reported once for each version of the run. */
+  private *forOneRun<T>(entry: Entry | undefined, op: Op<T>): Op<T | "busy" | undefined> {
+    try {
+      return yield* op;
+    } catch (error) {
+      if (isFault(error) && isBusy(error)) return "busy";
+      if (isStoreError(error, "RUN_CLAIMED", "RUN_NOT_FOUND")) return undefined;
+      if (!concernsOneRun(error)) throw error;
+      if (!entry || this.reported.get(entry.runId) === entry.updatedAt) return undefined;
+      this.reported.set(entry.runId, entry.updatedAt);
+      this.store.warn({ code: "NOT_RECOVERED", message: error.message, path: error.path, runId: entry.runId });
+      return undefined;
+    }
+  }
+}
+
+/** Steps 3 to 5. Undefined if the index was wrong, and without a session if the run has to wait after all. */
+function* take(
+  held: LockedRun,
+  proposed: Queued,
+  request: NextRequest,
+  wait: WaitOptions,
+): Op<{ session?: FileSession; written?: Written } | Relock | undefined> {
+  const { store, id } = held;
+  yield* admitWriter(held);
+  const [stored, now] = [checkedRun(id, yield* held.read()), yield* sys.now()];
+  if (!stored || !isDue(stored, now) || stored.flowName !== proposed.flowName) return undefined;
+  const relock = held.relockFor(stored.flowName);
+  if (relock) return relock;
+
+  const { substatus, waitingFor } = stateOf(stored);
+  const name = substatus === "queued" ? waitingFor?.message : undefined;
+  if (
+    waitingFor &&
+    name !== undefined &&
+    (waitingFor.until ?? Infinity) > now &&
+    !(yield* hasMessage(store, stored, name))
+  ) {
+    const run = waiting(stored, waitingFor, now);
+    return { written: yield* writeRun(held, { run, bytes: encodeRun(run) }, { was: stored.status }) };
+  }
+  const limit = limitOf(request, groupOf(stored) as string);
+  return (yield* startSession(held, stored, resumed(stored, now), limit, wait)) ?? {};
+}

@@ -1,0 +1,60 @@
+// Putting a run into the queue is one ordinary write of the run, under the lock of its key if it has one.
+
+import { hashOfText } from "../../core/data/hash.js";
+import type { WaitOptions } from "../../core/index.js";
+import type { Enqueued, EnqueueRequest } from "../../core/queue/requests.js";
+import { enqueued } from "../../core/queue/transitions.js";
+import { CLAIMED_RUN, encodeRun } from "../../core/runs/encode.js";
+import { type CheckedRun, checkFlowName } from "../../core/runs/run.js";
+import { clearEarlierCancel } from "../claims/cancel.js";
+import { hasLivingOwner } from "../claims/claim-file.js";
+import { prepareToWrite, requireFormat2 } from "../context.js";
+import type { LockedRun } from "../runs/locked-run.js";
+import { withRunLocked } from "../runs/locking.js";
+import { checkedRun, findRun } from "../runs/read.js";
+import { admitWriter, type Written, writeRun } from "../runs/write.js";
+import type { Store } from "../store.js";
+import { type Op, sys } from "../sys/index.js";
+import { afterRunWrite } from "./follow-up.js";
+import { ensureKeys, pointKey, runWithKey, withKeyLocked } from "./keys.js";
+
+export function* enqueue(store: Store, request: EnqueueRequest, wait: WaitOptions): Op<Enqueued> {
+  // Taken before any waiting, so that calls in flight together keep their order.
+  const now = yield* sys.now();
+  const { runId, flowName } = request.create.run;
+  const { key } = request.terms;
+  yield* prepareToWrite(store);
+  yield* requireFormat2(store);
+  yield* ensureKeys(store, wait);
+
+  const write = () =>
+    withRunLocked(store, runId, wait, { target: checkFlowName(flowName) }, (held) => enqueueLocked(held, request, now));
+  const hash = key === undefined ? undefined : hashOfText(flowName, key);
+  const { written, ...result }: Outcome =
+    hash === undefined
+      ? yield* write()
+      : yield* withKeyLocked(store, hash, wait, function* (lock) {
+          const run = yield* runWithKey(store, hash);
+          if (run) return { run, created: false };
+          yield* pointKey(store, hash, runId, lock);
+          return yield* write();
+        });
+  if (written) yield* afterRunWrite(store, runId, written);
+  return result;
+}
+
+type Outcome = Enqueued & { written?: Written };
+
+function* enqueueLocked(held: LockedRun, request: EnqueueRequest, now: number): Op<Outcome> {
+  const { store, id } = held;
+  const seen = held.copies.length > 0 ? checkedRun(id, yield* findRun(store, id)) : undefined;
+  if (seen && (!enqueued(seen, request, now) || (yield* hasLivingOwner(store, seen))))
+    return { run: seen, created: false };
+  yield* admitWriter(held);
+  const stored = checkedRun(id, yield* held.read());
+  const run = enqueued(stored, request, now);
+  if (!run) return { run: stored as CheckedRun, created: false };
+  if (stored) yield* clearEarlierCancel(held, stored);
+  const written = yield* writeRun(held, { run, bytes: encodeRun(run, CLAIMED_RUN) }, { was: stored?.status });
+  return { run, created: !stored, written };
+}

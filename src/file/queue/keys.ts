@@ -1,0 +1,104 @@
+// One run for each key. A file in `.runstore/keys`, named for a flow and a key, points to the run that has them. It
+// is believed only if that run says so too. To store a run with a key:
+//
+// 1. Take the key's lock, before any lock of a run. Stop if the key points to a run that has it.
+// 2. Point the key to the new run.
+// 3. Write the run. This is the commit. A crash before it leaves a key that points to nothing, which means nothing.
+//
+// If the folder is lost, it is made again from the runs.
+
+import { isRunId, KIB, type RunId, type WaitOptions } from "../../core/index.js";
+import { keyHashOf } from "../../core/queue/requests.js";
+import { EVERY_RUN } from "../../core/runs/query.js";
+import type { CheckedRun } from "../../core/runs/run.js";
+import {
+  type Context,
+  ensureDurableFolder,
+  hasMetaFolder,
+  lockWait,
+  prepareToWrite,
+  requireFormat2,
+} from "../context.js";
+import { createFile, readFile, removeFile, syncFolder } from "../fs/index.js";
+import { RunIndex } from "../index/run-index.js";
+import { metaPath } from "../layout.js";
+import { assertHeld, commit, type HeldLock, type LockHandle, underLock } from "../lock/index.js";
+import { checkedRun, findRun } from "../runs/read.js";
+import type { Store } from "../store.js";
+import { type Op, sys, tolerate } from "../sys/index.js";
+
+export const KEYS = "keys";
+/** Written last when the folder is made. */
+export const KEYS_COMPLETE = "complete";
+
+export const isKeyHash = (name: string): boolean => /^[0-9a-f]{32}$/.test(name);
+const keyPath = (store: Context, hash: string): string => metaPath(store, KEYS, hash);
+
+export const keyLockPath = (store: Context, hash: string): string => metaPath(store, `key.${hash}.lock`);
+
+export function withKeyLocked<T>(
+  store: Context,
+  hash: string,
+  wait: WaitOptions,
+  body: (lock: HeldLock) => Op<T>,
+): Op<T> {
+  return underLock(keyLockPath(store, hash), { ...lockWait(store, wait), brief: true }, body);
+}
+
+export function* keyTarget(store: Context, hash: string): Op<RunId | undefined> {
+  const content = yield* readFile(keyPath(store, hash), KIB);
+  const id = typeof content === "string" ? undefined : content.bytes.toString().trim();
+  return isRunId(id) ? id : undefined;
+}
+
+/** The run that has the key. One that cannot be read may have it, and throws. */
+export function* runWithKey(store: Context, hash: string): Op<CheckedRun | undefined> {
+  const id = yield* keyTarget(store, hash);
+  const run = id && checkedRun(id, yield* findRun(store, id));
+  return run && keyHashOf(run) === hash ? run : undefined;
+}
+
+export function* pointKey(store: Context, hash: string, id: RunId, lock: LockHandle): Op<void> {
+  yield* ensureDurableFolder(store, KEYS);
+  yield* commit(lock, keyPath(store, hash), Buffer.from(`${id}\n`), { durable: store.durable });
+  if (store.durable) yield* syncFolder(metaPath(store, KEYS));
+}
+
+/** For a run that arrives with its key, as a copy does. It does not take the key from a run that has it. */
+export function* withKeyOf<T>(store: Context, run: CheckedRun, wait: WaitOptions, write: () => Op<T>): Op<T> {
+  const hash = keyHashOf(run);
+  if (hash === undefined) return yield* write();
+  yield* prepareToWrite(store);
+  yield* requireFormat2(store);
+  return yield* withKeyLocked(store, hash, wait, function* (lock) {
+    const isTaken = (yield* keyTarget(store, hash)) === run.runId || (yield* runWithKey(store, hash));
+    if (!isTaken) yield* pointKey(store, hash, run.runId, lock);
+    return yield* write();
+  });
+}
+
+export function restoreKey(store: Context, run: CheckedRun, wait: WaitOptions): Op<void> {
+  return withKeyOf(store, run, wait, sys.yieldToLoop);
+}
+
+/** Call before relying on a key's absence. It reads runs only if the folder has never been completed. */
+export function* ensureKeys(store: Store, wait: WaitOptions): Op<void> {
+  if ((yield* sys.lstat(keyPath(store, KEYS_COMPLETE))) && (yield* hasMetaFolder(store, KEYS))) return;
+  const oldestFirst = { ...EVERY_RUN, orderBy: "createdAt", ascending: true } as const;
+  for (const { runId, attempt } of yield* new RunIndex(store).select(oldestFirst, Infinity, wait)) {
+    const reading = attempt === undefined ? undefined : yield* findRun(store, runId);
+    if (reading?.state === "found") yield* restoreKey(store, reading.run as CheckedRun, wait);
+  }
+  yield* ensureDurableFolder(store, KEYS);
+  yield* tolerate("EEXIST", createFile(keyPath(store, KEYS_COMPLETE), Buffer.alloc(0)));
+}
+
+/** Removes a key that no run has. */
+export function* clearKey(store: Context, hash: string, wait: WaitOptions): Op<void> {
+  if (!(yield* hasMetaFolder(store, KEYS)) || (yield* runWithKey(store, hash))) return;
+  yield* withKeyLocked(store, hash, wait, function* (lock) {
+    if (yield* runWithKey(store, hash)) return;
+    yield* assertHeld(lock);
+    yield* removeFile(keyPath(store, hash));
+  });
+}
