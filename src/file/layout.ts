@@ -22,6 +22,7 @@ export const flowPath = ({ root }: Root, dir: FlowDir): string => (dir === FLAT 
 export const runPath = (at: Root, dir: FlowDir, id: RunId): string => `${flowPath(at, dir)}${sep}${id}.json`;
 export const runLockPath = (at: Root, dir: FlowDir, id: RunId): string => `${runPath(at, dir, id)}.lock`;
 export const tracePath = (at: Root, dir: FlowDir, id: RunId): string => `${flowPath(at, dir)}${sep}${id}.trace.jsonl`;
+export const traceLockPath = (at: Root, dir: FlowDir, id: RunId): string => `${tracePath(at, dir, id)}.lock`;
 
 export const indexPath = ({ root }: Root): string => root + sep + INDEX_NAME;
 export const idLockPath = (at: Root, id: RunId): string => metaPath(at, `id.${keyOf(id)}.lock`);

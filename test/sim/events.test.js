@@ -69,6 +69,70 @@ function dropSurvives(ending, weaken) {
   });
 }
 
+describe("an append", () => {
+  const locksIn = (world) => [`${TRACE}.lock`, `${ROOT}/flow/r.json.lock`].filter((path) => world.disk.find(path));
+
+  test.each(Object.keys(ENDINGS))("keeps what it acknowledged, and blocks nobody, after %s at any step", (ending) => {
+    atEveryStep({}, ENDINGS[ending], {
+      begin(world) {
+        const writer = actor(world);
+        begin(writer);
+        return writer.start(append, 3);
+      },
+      check(world, task) {
+        const codes = [];
+        const { run } = actor(world, "spared", { warn: ({ code }) => codes.push(code) });
+        run(append, 4);
+        expect(task.state === "done" ? ["1,2,3,4"] : ["1,2,3,4", "1,2,4"]).toContain(run(numbersIn).join());
+        expect([locksIn(world), world.openDescriptors(), codes.includes("LEFTOVER")]).toEqual([[], [], false]);
+      },
+    });
+  });
+
+  /** Taskflow takes the trace's lock and not the run's, and is killed halfway through a line. */
+  const keepsOutTaskflow = (weaken) =>
+    atEveryCall(
+      (world) => actor(world).start(append, 3),
+      ({ world, other }) => {
+        if (!world.disk.find(`${TRACE}.lock`))
+          world.disk.find(TRACE).data = Buffer.from(`${world.disk.text(TRACE)}{"n"`);
+        world.play();
+        expect(other.run(numbersIn)).toEqual([1, 2, 3]);
+      },
+      weaken,
+    );
+
+  test("keeps taskflow out while it writes", () => keepsOutTaskflow());
+
+  test("would not without the trace's lock", () => {
+    const weaken = skipping(({ name, args }) => name === "link" && args[1] === `${TRACE}.lock`);
+    expect(() => keepsOutTaskflow(weaken)).toThrow(/deeply equal/);
+  });
+
+  test("is not spoilt by a torn line that was written without the lock during the one before", () => {
+    simulate({}, (world) => {
+      const writer = actor(world);
+      begin(writer);
+      const task = writer.start(append, 3);
+      task.runUntil(({ name }) => name === "fsync");
+      world.disk.find(TRACE).data = Buffer.from(`${world.disk.text(TRACE)}{"n"`);
+      task.finish();
+      writer.run(append, 4);
+      expect(writer.run(numbersIn)).toEqual([1, 2, 3, 4]);
+    });
+  });
+
+  test("makes one file for both of its locks", () => {
+    simulate({}, (world) => {
+      const [writer, made] = [actor(world), []];
+      begin(writer);
+      world.watch(({ call }) => call.name === "open" && call.args[1] === "create" && made.push(call.args[0]));
+      writer.run(append, 3);
+      expect([made.length, locksIn(world)]).toEqual([1, []]);
+    });
+  });
+});
+
 describe("a drop", () => {
   test.each(Object.keys(ENDINGS))("leaves the old events or the new after %s at any step", (ending) => {
     dropSurvives(ending);
@@ -130,6 +194,16 @@ describe("an appender that outsleeps its lease", () => {
       world.play();
       if (task.state === "done") expect(other.run(numbersIn)).toEqual([2, 3]);
       else expect(["LOCK_LOST", "LOCK_TIMEOUT", "OUTCOME_UNKNOWN"]).toContain(task.error.code);
+    });
+  });
+
+  test("does not give the trace's lock to its successor, who would never release it", () => {
+    asleep(({ world, other }) => {
+      const successor = other.start(save);
+      successor.runUntil(({ name }) => name === "fsync");
+      successor.process.resumeAt = world.monotonic + 121_000;
+      world.play();
+      expect(world.disk.find(`${TRACE}.lock`)).toBeUndefined();
     });
   });
 

@@ -1,6 +1,7 @@
 // Appending to a run's trace, as taskflow does too. Under the run's lock, so that it can be neither moved nor deleted:
 //
-// 1. Take `<trace>.lock`. Like taskflow, go on without it after a second: an empty lock has no owner to probe.
+// 1. Take `<trace>.lock`, as the twin of the run's lock if it is free. Otherwise wait, and like taskflow go on without
+//    it after a second: an empty lock has no owner to probe.
 // 2. Check the condition, if there is one.
 // 3. Append all the events in one write, which no other appender can land inside. If the file ends in a torn line,
 //    start with a newline. Each whole line is committed.
@@ -27,11 +28,13 @@ import {
   syncFolder,
   writeAll,
 } from "../fs/index.js";
-import { tracePath } from "../layout.js";
+import { traceLockPath, tracePath } from "../layout.js";
 import { assertHeld, commitWith, type HeldLock, type LockHandle, type LockWait, takeLock } from "../lock/index.js";
 import { withExistingRun } from "../runs/existing.js";
+import type { Copy } from "../runs/locate.js";
+import type { LockedRun } from "../runs/locked-run.js";
 import type { Store } from "../store.js";
-import { type File, faultOf, type Op, type Stat, sys } from "../sys/index.js";
+import { type File, faultOf, type Op, sys } from "../sys/index.js";
 import { traceFolder } from "./folder.js";
 
 const TRACE_LOCK_WAIT_MS = 1000;
@@ -42,20 +45,30 @@ export interface HeldTrace {
   readonly store: Store;
   readonly id: RunId;
   readonly path: string;
+  /** The trace's own lock, which taskflow takes. */
+  readonly lockPath: string;
   /** The run's lock. */
   readonly lock: LockHandle;
   readonly wait: LockWait;
 }
 
-export function withTrace<T>(store: Store, id: RunId, wait: WaitOptions, body: (trace: HeldTrace) => Op<T>): Op<T> {
-  return withExistingRun(store, id, wait, function* ({ lock }, copies) {
-    const path = tracePath(store, yield* traceFolder(store, id, copies), id);
-    return yield* body({ store, id, path, lock, wait: lockWait(store, wait) });
-  });
+export function withTrace<T>(
+  store: Store,
+  id: RunId,
+  wait: WaitOptions,
+  purpose: "append" | "replace",
+  body: (trace: HeldTrace) => Op<T>,
+): Op<T> {
+  function* locked({ lock }: LockedRun, copies: readonly Copy[]): Op<T> {
+    const dir = yield* traceFolder(store, id, copies);
+    const [path, lockPath] = [tracePath(store, dir, id), traceLockPath(store, dir, id)];
+    return yield* body({ store, id, path, lockPath, lock, wait: lockWait(store, wait) });
+  }
+  return withExistingRun(store, id, wait, locked, purpose === "append");
 }
 
 export function appendEvents(store: Store, id: RunId, take: () => Buffer, wait: WaitOptions): Op<void> {
-  return withTrace(store, id, wait, function* (trace) {
+  return withTrace(store, id, wait, "append", function* (trace) {
     const lines = take();
     if (lines.length > 0) yield* append(trace, lines);
   });
@@ -68,7 +81,7 @@ export function appendEventsAfter(
   lines: Buffer,
   wait: WaitOptions,
 ): Op<string> {
-  return withTrace(store, id, wait, function* (trace) {
+  return withTrace(store, id, wait, "append", function* (trace) {
     return lastCursorOf(yield* append(trace, lines, condition), lines);
   });
 }
@@ -77,14 +90,15 @@ export function appendEventsAfter(
 function* append(trace: HeldTrace, lines: Buffer, condition?: Condition): Op<number> {
   function* write({ file, stat }: OpenFile): Op<number> {
     const end = condition ? yield* readWith(file, checkCondition(stat.size, condition)) : stat.size;
-    const torn = stat.size > 0 && (yield* readAt(file, stat.size - 1, 1))[0] !== NEWLINE;
+    const isAsLeft = trace.store.durable && trace.store.syncedTraces.get(file.path) === stampOf(stat);
+    const torn = !isAsLeft && stat.size > 0 && (yield* readAt(file, stat.size - 1, 1))[0] !== NEWLINE;
     yield* assertHeld(trace.lock);
     yield* writeAll(file, torn ? Buffer.concat([Buffer.of(NEWLINE), lines]) : lines);
-    if (trace.store.durable) yield* sync(trace.store, file, stat);
+    if (trace.store.durable) yield* sync(trace.store, file, isAsLeft, stat.size + Number(torn) + lines.length);
     yield* confirmHeld(trace.lock);
     return end + Number(torn);
   }
-  const traceLock = yield* takeTraceLock(trace);
+  const traceLock = trace.lock.twin === trace.lockPath ? undefined : yield* takeTraceLock(trace);
   try {
     const opened = yield* openToAppend(trace);
     return yield* closing(opened.file, write(opened));
@@ -100,12 +114,14 @@ function* confirmHeld(lock: LockHandle): Op<void> {
   throw isStoreError(cause, "LOCK_LOST") ? new RunStoreError("OUTCOME_UNKNOWN", message, { cause }) : cause;
 }
 
-function* sync({ syncedTraces }: Store, file: File, before: Stat): Op<void> {
+function* sync({ syncedTraces }: Store, file: File, isAsLeft: boolean, expectedSize: number): Op<void> {
   yield* sys.fsync(file);
   // Whoever made the file may not have synced its name.
-  if (syncedTraces.get(file.path) !== stampOf(before)) yield* syncFolder(dirname(file.path));
+  if (!isAsLeft) yield* syncFolder(dirname(file.path));
   if (syncedTraces.size >= MAX_SYNCED_TRACES) syncedTraces.clear();
-  syncedTraces.set(file.path, stampOf(yield* sys.fstat(file)));
+  const stat = yield* sys.fstat(file);
+  // A writer that has given up on the lock may have left a torn line after ours.
+  if (stat.size === expectedSize) syncedTraces.set(file.path, stampOf(stat));
 }
 
 /** Makes the trace if it is missing, and replaces one that has a second name with a copy. */
@@ -126,8 +142,7 @@ function* openToAppend({ store, lock, path }: HeldTrace): Op<OpenFile> {
   return (yield* openRegular(path, "append")) as OpenFile;
 }
 
-function* takeTraceLock({ store, id: runId, path: trace, wait }: HeldTrace): Op<HeldLock | undefined> {
-  const path = `${trace}.lock`;
+function* takeTraceLock({ store, id: runId, lockPath: path, wait }: HeldTrace): Op<HeldLock | undefined> {
   try {
     return yield* takeLock(path, { ...wait, timeoutMs: Math.min(wait.timeoutMs, TRACE_LOCK_WAIT_MS) });
   } catch (error) {

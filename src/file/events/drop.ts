@@ -25,7 +25,7 @@ import { type File, type Op, type Stat, sys } from "../sys/index.js";
 import { type HeldTrace, withTrace } from "./append.js";
 
 export function dropEvents(store: Store, id: RunId, through: string, wait: WaitOptions): Op<void> {
-  return withTrace(store, id, wait, function* (trace) {
+  return withTrace(store, id, wait, "replace", function* (trace) {
     const opened = yield* openRegular(trace.path, "read");
     const plan = planDrop(opened?.stat.size ?? 0, through);
     // A trace that is missing asks for no bytes, and refuses every cursor.
@@ -36,13 +36,17 @@ export function dropEvents(store: Store, id: RunId, through: string, wait: WaitO
   });
 }
 
-function* replaceTrace({ store, path, lock, wait }: HeldTrace, stat: Stat, { header, offset }: TraceRest): Op<void> {
+function* replaceTrace(
+  { store, path, lockPath, lock, wait }: HeldTrace,
+  stat: Stat,
+  { header, offset }: TraceRest,
+): Op<void> {
   let traceLock: HeldLock | undefined;
   function* fill(stage: File): Op<void> {
     yield* writeAll(stage, header);
     yield* copyStart(path, stat.size, stage, offset);
     if (store.durable) yield* sys.fsync(stage);
-    traceLock = yield* takeLock(`${path}.lock`, wait);
+    traceLock = yield* takeLock(lockPath, wait);
     const size = (yield* sys.lstat(path))?.size ?? 0;
     if (size <= stat.size) return;
     yield* copyStart(path, size, stage, stat.size);

@@ -19,17 +19,18 @@ const MAX_LOCK_AGE_MS = 1000;
 /** For each thread, the locks that it owes a waiter, and until when. */
 const debts = new WeakMap<object, Map<string, number>>();
 
-export function* askForTurn(path: string, { owner, stat }: LockSnapshot): Op<void> {
+export function* askForTurn(path: string, { owner, stat }: LockSnapshot, twin?: string): Op<void> {
   if (!owner?.identity || stat.size !== encodeOwner(owner).length) return;
-  if (Math.abs((yield* sys.realNow()) - stat.mtimeMs) < MAX_LOCK_AGE_MS) yield* faultOf(appendSpace(path, stat));
+  if (Math.abs((yield* sys.realNow()) - stat.mtimeMs) < MAX_LOCK_AGE_MS) yield* faultOf(appendSpace(path, stat, twin));
 }
 
-function* appendSpace(path: string, seen: Stat): Op<void> {
+function* appendSpace(path: string, seen: Stat, twin?: string): Op<void> {
+  const names = twin && seen.nlink === 2 && isSameVersion(yield* sys.lstat(twin), seen) ? 2 : 1;
   const opened = yield* openRegular(path, "extend");
   if (!opened) return;
   const { file, stat } = opened;
-  // A second name could lie outside the store.
-  if (isSameVersion(stat, seen) && stat.nlink === 1) yield* closing(file, sys.write(file, Buffer.from(" ")));
+  // Any other name could lie outside the store.
+  if (isSameVersion(stat, seen) && stat.nlink === names) yield* closing(file, sys.write(file, Buffer.from(" ")));
   else yield* sys.close(file);
 }
 

@@ -16,6 +16,17 @@ export interface LockHandle {
   file?: File;
   /** Set once the file is seen to have grown, which is how a waiter asks for its turn. */
   wanted?: boolean;
+  /** A second lock that is held with this one, as another name of its file. That spares making a file for it. */
+  twin?: string;
+}
+
+export interface HoldOptions {
+  /** Whether it is held for one write of the store's own, and may use a descriptor meanwhile. */
+  readonly brief?: boolean;
+  /** The lock that a holder of this one may hold as its twin. */
+  readonly twin?: string;
+  /** Whether to take the twin too, if it is free. */
+  readonly withTwin?: boolean;
 }
 
 export interface LeasedLock extends LockHandle {
@@ -55,7 +66,13 @@ type Release = (lock: LeasedLock) => Op<void>;
  * Links a finished record to the lock's name, so that no kill leaves an empty lock. Undefined if the name is taken.
  * A `brief` lock keeps its file open, which makes it cheaper to check.
  */
-export function* tryHold(path: string, leaseMs: number, release: Release, brief = false): Op<LeasedLock | undefined> {
+export function* tryHold(
+  path: string,
+  leaseMs: number,
+  release: Release,
+  options: HoldOptions = {},
+): Op<LeasedLock | undefined> {
+  const { brief, twin, withTwin } = options;
   const lease = yield* beginLease(leaseMs);
   const owner = yield* newOwner();
   const { held, platform } = yield* sys.self();
@@ -69,6 +86,8 @@ export function* tryHold(path: string, leaseMs: number, release: Release, brief 
   try {
     yield* sys.link(stage, path);
     result = lock;
+    // From the stage, since the lock's own name is another's if we have outslept the lease.
+    if (twin && withTwin && !(yield* faultOf(sys.link(stage, twin)))) lock.twin = twin;
   } catch (error) {
     yield* closeHandle(lock);
     if (failedWith(error, NO_LINKS)) result = yield* holdWithoutLinks(lock, release);

@@ -90,19 +90,23 @@ function* tryRelease(lock: LeasedLock): Op<boolean | Fault> {
  * now, this thread keeps trying in the background, and takes it back if it needs the lock first.
  */
 export function* releaseLock(lock: LeasedLock, warn?: Warn): Op<void> {
-  let outcome = yield* tryRelease(lock);
-  for (let attempt = 1; outcome !== true && attempt < RELEASE_ATTEMPTS; attempt++) {
-    yield* sys.sleep(attempt);
-    outcome = yield* tryRelease(lock);
+  const left: [path: string, fault: Fault | false][] = [];
+  for (const each of lock.twin ? [{ ...lock, path: lock.twin }, lock] : [lock]) {
+    let outcome = yield* tryRelease(each);
+    for (let attempt = 1; outcome !== true && attempt < RELEASE_ATTEMPTS; attempt++) {
+      yield* sys.sleep(attempt);
+      outcome = yield* tryRelease(each);
+    }
+    if (outcome !== true) left.push([each.path, outcome]);
   }
   (yield* sys.self()).held.delete(lock.owner.token);
   yield* closeHandle(lock);
-  if (outcome === true) return;
-  if (outcome)
-    warn?.({ code: "LEFTOVER", message: `a lock could not be released: ${outcome.message}`, path: lock.path });
-  // From here on this thread's other operations may steal it.
-  lock.lease.doubted = true;
-  const stop = yield* sys.every(BACKGROUND_RETRY_MS, function* () {
-    if ((yield* tryRelease(lock)) === true) stop();
-  });
+  for (const [path, fault] of left) {
+    if (fault) warn?.({ code: "LEFTOVER", message: `a lock could not be released: ${fault.message}`, path });
+    // From here on this thread's other operations may steal it.
+    lock.lease.doubted = true;
+    const stop = yield* sys.every(BACKGROUND_RETRY_MS, function* () {
+      if ((yield* tryRelease({ ...lock, path })) === true) stop();
+    });
+  }
 }

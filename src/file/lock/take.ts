@@ -5,12 +5,12 @@ import { checkNotAborted, isStoreError, quote, RunStoreError, refreshIntervalMs,
 import { makeFolders } from "../fs/index.js";
 import { type Fault, failedWith, type Op, SysError, sys } from "../sys/index.js";
 import { askForTurn, giveTurn, oweTurn } from "./fairness.js";
-import { type LeasedLock, type LockHandle, refresh, tryHold } from "./hold.js";
+import { type HoldOptions, type LeasedLock, type LockHandle, refresh, tryHold } from "./hold.js";
 import { type LockSnapshot, readLock } from "./record.js";
 import { releaseLock, steal } from "./steal.js";
 import { describeOwner, type Verdict, verdictOn } from "./verdict.js";
 
-export interface LockWait {
+export interface LockWait extends HoldOptions {
   /** 0 tries once, which includes clearing a dead owner's lock. */
   readonly timeoutMs: number;
   /** The caller's whole time limit, for the message, if `timeoutMs` is only what is left of it. */
@@ -18,8 +18,6 @@ export interface LockWait {
   readonly leaseMs: number;
   readonly signal?: AbortSignal;
   readonly warn?: Warn;
-  /** Whether it is held for one write of the store's own, and may use a descriptor meanwhile. */
-  readonly brief?: boolean;
 }
 
 export interface HeldLock extends LockHandle {
@@ -102,7 +100,8 @@ function* contend(path: string, wait: LockWait, began: number, statedMs: number)
     if (leftMs <= 0) throw timedOut(path, statedMs, blocker, yield* sys.realNow());
     // A lock that changes hands is free now and then, and is worth a quick poll.
     if (blocker?.snapshot?.owner?.token !== earlier) pauseMs = Math.min(pauseMs, 1);
-    if (blocker?.snapshot && (yield* sys.monotonic()) - began >= PATIENCE_MS) yield* askForTurn(path, blocker.snapshot);
+    if (blocker?.snapshot && (yield* sys.monotonic()) - began >= PATIENCE_MS)
+      yield* askForTurn(path, blocker.snapshot, wait.twin);
     const jitter = 0.5 + Number.parseInt((yield* sys.random()).slice(-2), 16) / 256;
     yield* sys.sleep(Math.min(pauseMs * jitter, leftMs), wait.signal);
     pauseMs = Math.min(pauseMs * 2, LONGEST_PAUSE_MS);
@@ -111,10 +110,10 @@ function* contend(path: string, wait: LockWait, began: number, statedMs: number)
 }
 
 /** An empty flow folder may be removed at any moment, so making it once is not enough. */
-function* holdInFolder(path: string, { leaseMs, brief }: LockWait): Op<LeasedLock | undefined> {
+function* holdInFolder(path: string, wait: LockWait): Op<LeasedLock | undefined> {
   for (let attempt = 0; ; attempt++) {
     try {
-      return yield* tryHold(path, leaseMs, releaseLock, brief);
+      return yield* tryHold(path, wait.leaseMs, releaseLock, wait);
     } catch (error) {
       if (!failedWith(error, "ENOENT") || attempt === FREE_ROUNDS) throw error;
       yield* makeFolders(dirname(path));

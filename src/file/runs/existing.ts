@@ -36,8 +36,9 @@ export function withExistingRun<T>(
   id: RunId,
   options: WaitOptions,
   body: (held: LockedRun, copies: readonly Copy[]) => Op<T>,
+  withTraceLock = false,
 ): Op<T> {
-  return withRunLocked(store, id, options, { mustExist: true }, function* (held) {
+  return withRunLocked(store, id, options, { mustExist: true, withTraceLock }, function* (held) {
     const own = yield* ownCopies(store, id, held.copies);
     return yield* body(held, own.length > 0 ? own : yield* requireRun(store, id));
   });

@@ -7,8 +7,8 @@
 import { checkNotAborted, FLAT, type FlowDir, type RunId, runNotFound, type WaitOptions } from "../../core/index.js";
 import { listRoot, lockWait, prepareToWrite, type RootListing } from "../context.js";
 import { ensureFolder } from "../fs/index.js";
-import { flowPath, idLockPath, runLockPath, runPath } from "../layout.js";
-import { type HeldLock, type LockWait, takeLock } from "../lock/index.js";
+import { flowPath, idLockPath, runLockPath, runPath, traceLockPath } from "../layout.js";
+import { type HeldLock, type HoldOptions, type LockWait, takeLock } from "../lock/index.js";
 import { finishDeletion } from "../retention/finish-deletion.js";
 import { DeleteContext } from "../retention/remove-resources.js";
 import { emptyTrash } from "../retention/trash.js";
@@ -23,6 +23,8 @@ export interface Intent {
 
   /** A store that does not exist has no run to lock, and is then not created for the attempt. */
   readonly mustExist?: boolean;
+  /** Whether to take the trace's lock too, where that costs no wait. */
+  readonly withTraceLock?: boolean;
 }
 
 /** Runs `body` under as few locks as the run needs. */
@@ -65,7 +67,7 @@ function* inTurn<T>(
   try {
     checkNotAborted(wait.signal);
     for (let target = first; ; ) {
-      const result = yield* attempt(target, (path) => takeBy(deadline, path, wait));
+      const result = yield* attempt(target, (path, options) => takeBy(deadline, path, wait, options));
       if (!(result instanceof Relock)) return result;
       target = result.target;
     }
@@ -78,7 +80,7 @@ function* lockRun<T>(store: Store, id: RunId, intent: Intent, take: Take, body: 
   const listing = yield* prepareToWrite(store, intent.mustExist ? () => requireCopy(store, id) : undefined);
   const inPlace = new LockedRun(store, id);
   try {
-    if (yield* lockInPlace(inPlace, intent.target, listing, take)) return yield* body(inPlace);
+    if (yield* lockInPlace(inPlace, intent, listing, take)) return yield* body(inPlace);
   } finally {
     yield* inPlace.releaseRunLocks();
   }
@@ -122,25 +124,31 @@ function* lockExclusively<T>(
   }
 }
 
-type Take = (path: string) => Op<HeldLock>;
+type Take = (path: string, options?: HoldOptions) => Op<HeldLock>;
 
 function* takeBy(
   deadline: number,
   path: string,
   { timeoutMs: statedMs, leaseMs, signal, warn }: LockWait,
+  { twin, withTwin }: HoldOptions = {},
 ): Op<HeldLock> {
   const timeoutMs = Math.max(0, deadline - (yield* sys.monotonic()));
-  return yield* takeLock(path, { timeoutMs, statedMs, leaseMs, signal, warn, brief: true });
+  return yield* takeLock(path, { timeoutMs, statedMs, leaseMs, signal, warn, brief: true, twin, withTwin });
 }
 
-function* lockInPlace(held: LockedRun, target: FlowDir | undefined, listing: RootListing, take: Take): Op<boolean> {
+function* lockIn({ store, id, locks }: LockedRun, dir: FlowDir, take: Take, withTwin?: boolean): Op<void> {
+  locks.set(dir, yield* take(runLockPath(store, dir, id), { twin: traceLockPath(store, dir, id), withTwin }));
+}
+
+function* lockInPlace(held: LockedRun, intent: Intent, listing: RootListing, take: Take): Op<boolean> {
+  const { target } = intent;
   const { store, id } = held;
   const guess = rememberedDir(id, listing, store.known.locations);
   const dir = target ?? guess ?? (yield* search(store, id, yield* currentLocations(store, listing))).copies[0]?.dir;
   if (dir === undefined || dir === FLAT || !listing.realDirs.has(dir)) return false;
   if (target !== undefined && target !== guess && !(yield* sys.lstat(runPath(store, dir, id)))) return false;
 
-  held.locks.set(dir, yield* take(runLockPath(store, dir, id)));
+  yield* lockIn(held, dir, take, intent.withTraceLock);
   held.locations = yield* currentLocations(store, listing);
   held.copies = (yield* lookUp(store, id, listing, held.locations)).copies;
   held.target = { wanted: dir, dir };
@@ -159,7 +167,7 @@ function* lockCopies(held: ExclusiveRun, wanted: FlowDir | undefined, take: Take
   for (;;) {
     const dirs = new Set(held.copies.map((copy) => copy.dir));
     if (held.target) dirs.add(held.target.dir);
-    for (const dir of [...dirs].sort()) held.locks.set(dir, yield* take(runLockPath(store, dir, id)));
+    for (const dir of [...dirs].sort()) yield* lockIn(held, dir, take);
     held.copies = (yield* locate(store, id)).copies;
     if (held.copies.every((copy) => dirs.has(copy.dir))) break;
     yield* held.releaseRunLocks();

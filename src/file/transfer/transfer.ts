@@ -28,7 +28,7 @@ function* identify({ root }: Store): Op<string> {
 }
 
 function restartEvents(store: Store, id: RunId, condition: Condition, position: number, wait: WaitOptions): Op<void> {
-  return withTrace(store, id, wait, function* ({ path, lock }) {
+  return withTrace(store, id, wait, "replace", function* ({ path, lock }) {
     const opened = yield* openRegular(path, "read");
     const check = checkCondition(opened?.stat.size ?? 0, condition);
     // A trace that is missing asks for no bytes.
