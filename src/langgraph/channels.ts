@@ -9,6 +9,7 @@ export const isInternal = (channel: string): boolean => INTERNAL.test(channel);
 /** The nodes that the checkpoint's triggers would start. There are none once the graph has run to its end. */
 export function nextNodes({ channel_values: values }: Checkpoint): string[] {
   const nodes = Object.entries(values ?? {}).flatMap(([channel, value]): unknown[] => {
+    if (!isInternal(channel)) return [];
     const items: unknown[] = Array.isArray(value) ? value.flat() : [];
     if (channel === "__start__") return [channel];
     if (channel.startsWith("branch:to:")) return [channel.slice("branch:to:".length)];

@@ -9,8 +9,9 @@ export const isNew = (piece: Piece): piece is Buffer => ArrayBuffer.isView(piece
 const MIN_BLOCK_BYTES = 32;
 /** Bounds the pieces of a delta, whatever the size of the value. */
 const MAX_BLOCKS = 2048;
+const TABLE_PER_BLOCK = 32;
 const HASH_FACTOR = 16_777_619;
-const STRIDES = [65_536, 256, 1];
+const STRIDES = [65_536, 4096, 256, 1];
 
 /** How many bytes agree from these offsets on, or before them with a `direction` of -1. */
 function matchLength(a: Buffer, aAt: number, b: Buffer, bAt: number, limit: number, direction: 1 | -1): number {
@@ -36,18 +37,19 @@ function* searchBlocks(base: Buffer, from: number, to: number, target: Buffer): 
   const block = Math.max(MIN_BLOCK_BYTES, Math.ceil(Math.max(to - from, target.length) / MAX_BLOCKS));
   const offsets = new Map<number, number>();
   // Most positions match nothing, and a table says so several times faster than the map.
-  const seen = new Uint8Array(to - from < block ? 0 : 2 ** 16);
+  const shift = Math.clz32(TABLE_PER_BLOCK * Math.ceil((to - from + 1) / block));
+  const seen = new Uint8Array(2 ** (32 - shift));
   for (let offset = to - block; offset >= from; offset -= block) {
     const hash = hashOf(base, offset, block);
     offsets.set(hash >> 1, offset);
-    seen[hash >>> 16] = 1;
+    seen[hash >>> shift] = 1;
   }
   let done = 0;
   let leaving = 1;
   for (let count = 0; count < block; count++) leaving = Math.imul(leaving, HASH_FACTOR);
   for (let at = 0, hash: number | undefined; offsets.size > 0 && at + block <= target.length; ) {
     hash ??= hashOf(target, at, block);
-    const offset = seen[hash >>> 16] ? offsets.get(hash >> 1) : undefined;
+    const offset = seen[hash >>> shift] ? offsets.get(hash >> 1) : undefined;
     const limit = Math.min(base.length - (offset ?? 0), target.length - at);
     const ahead = offset === undefined ? 0 : matchLength(base, offset, target, at, limit, 1);
     if (offset === undefined || ahead < block) {

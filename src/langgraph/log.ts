@@ -16,6 +16,19 @@ import { byId, type Entry, type Step, Window } from "./window.js";
 const MAX_INLINE_BYTES = 256 * 1024;
 /** Within the limit of an event even if every byte is escaped. */
 const PART_BYTES = 2 * 1024 * 1024;
+/** Likewise within the limit of one append. */
+export const MAX_RECORDS_AT_ONCE = 32;
+
+interface Change {
+  readonly body: Body;
+  /** What the record adds to `at`. */
+  readonly changedBytes: number;
+}
+
+export interface Addition extends Change {
+  readonly payload: Buffer;
+  readonly isJson: boolean;
+}
 
 export class Log {
   window = new Window();
@@ -143,31 +156,47 @@ export class Log {
     return this.lastPayload.bytes;
   }
 
+  /** Appends the records in one call to the store, after their parts. */
+  async appendAll(additions: readonly Addition[]): Promise<LogRecord[]> {
+    const changes: Change[] = [];
+    for (const { body, payload, isJson, changedBytes } of additions) {
+      changes.push({ body: { ...body, ...(await this.place(payload, isJson)) }, changedBytes });
+    }
+    return this.commit(() => changes);
+  }
+
+  /** `build` is given the number that the record is to have. */
+  async append(build: (seq: number) => Body): Promise<LogRecord> {
+    const [record] = await this.commit((seq) => [{ body: build(seq), changedBytes: 0 }]);
+    return record as LogRecord;
+  }
+
   /** Step 1. */
-  async appendWith(body: Body, payload: Buffer, isJson: boolean, changedBytes: number): Promise<LogRecord> {
-    if (payload.length <= MAX_INLINE_BYTES)
-      return this.append(() => ({ ...body, ...payloadOf(payload, isJson) }), changedBytes);
+  private async place(payload: Buffer, isJson: boolean): Promise<Payload> {
+    if (payload.length <= MAX_INLINE_BYTES) return payloadOf(payload, isJson);
     const parts: number[] = [];
     for (let start = 0; start < payload.length; start += PART_BYTES) {
       const part: Body = { kind: "part", ...payloadOf(payload.subarray(start, start + PART_BYTES), isJson) };
       parts.push((await this.append(() => part)).seq);
     }
-    return this.append(() => ({ ...body, parts }), changedBytes);
+    return { parts };
   }
 
   /** Steps 2 and 3. */
-  async append(build: (seq: number) => Body, changedBytes = 0): Promise<LogRecord> {
+  private async commit(build: (seq: number) => readonly Change[]): Promise<LogRecord[]> {
     const [{ cut }, logId] = [this.window, this.window.newest?.log];
     for (;;) {
       await this.run.create();
       const { window, newestCursor: after } = this;
       const log = window.newest?.log ?? randomBytes(4).toString("hex");
       if (window.cut !== cut || log !== (logId ?? log)) throw new Outdated();
-      const { seq = 0, at = 0 } = window.newest ?? {};
-      const body = build(seq + 1);
-      const bodies = "values" in body && window.isIndexDue ? [window.nextIndex(), body] : [body];
-      const sealed = bodies.map((each, slot) => {
-        const record: LogRecord = { log, seq: seq + 1 + slot, at: at + changedBytes, ...each };
+      let { seq = 0, at = 0 } = window.newest ?? {};
+      const changes = build(seq + 1);
+      const needsIndex = window.isIndexDue && changes.some(({ body }) => "values" in body);
+      const index = needsIndex ? [{ body: window.nextIndex(), changedBytes: 0 }] : [];
+      const sealed = [...index, ...changes].map(({ body, changedBytes }) => {
+        at += changedBytes;
+        const record: LogRecord = { log, seq: ++seq, at, ...body };
         return { record, ...seal(this.run.id, record) };
       });
       const events = sealed.map(({ crc, record }) => ({ crc, ...record }));
@@ -178,7 +207,7 @@ export class Log {
       }
       for (const entry of sealed) window.add(withoutPart(entry, { after }));
       this.newestCursor = cursor;
-      return window.newest as LogRecord;
+      return sealed.slice(index.length).map(({ record }) => record);
     }
   }
 

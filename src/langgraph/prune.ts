@@ -47,7 +47,7 @@ function plan({ namespaces }: Window, keep: number, cut: number): Plan {
 async function appendValues({ values }: Thread, head: Head, sources: (Label & { ref: Ref })[]): Promise<void> {
   const inputs = [];
   for (const { ref, ...label } of sources) inputs.push({ label, serialized: await values.load(ref) });
-  await values.append(head, inputs);
+  await values.append([{ head, inputs }]);
 }
 
 function copy(thread: Thread, { log, at, seq, values, text, base64, parts, ...head }: Stored): Promise<void> {

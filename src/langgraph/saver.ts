@@ -19,7 +19,7 @@ import { damaged, invalid } from "./errors.js";
 import { prune } from "./prune.js";
 import { FLOW_NAME, runIdOf, type StoredThread } from "./run.js";
 import { Thread } from "./thread.js";
-import { configOf, deserialize, metadataOf, prepareCheckpoint, serialize, tupleOf } from "./tuples.js";
+import { configOf, deserialize, metadataOf, prepareCheckpoint, prepareWrites, tupleOf } from "./tuples.js";
 import type { Step } from "./window.js";
 
 export interface RunStoreSaverOptions {
@@ -97,25 +97,6 @@ export class RunStoreSaver<R extends Run = Run> extends BaseCheckpointSaver {
     return naming(operation, id, this.#threads.use(id, work));
   }
 
-  /** Takes its turn before the values are serialized, so that calls keep their order. */
-  #write(
-    operation: "put" | "putWrites",
-    config: RunnableConfig,
-    prepare: () => Promise<(thread: Thread) => Promise<void>>,
-  ): Promise<void> {
-    return this.#on(operation, config.configurable?.thread_id, (thread) => {
-      const prepared = prepare();
-      prepared.catch(() => undefined);
-      return thread.inTurn(async () => {
-        const append = await prepared;
-        await thread.attempt(async () => {
-          await append(thread);
-          await thread.report(operation === "put");
-        });
-      });
-    });
-  }
-
   async put(
     config: RunnableConfig,
     checkpoint: Checkpoint,
@@ -127,19 +108,18 @@ export class RunStoreSaver<R extends Run = Run> extends BaseCheckpointSaver {
       parent: checkText("checkpoint_id", config.configurable?.checkpoint_id ?? "") || undefined,
     };
     const id = checkText("checkpoint.id", checkpoint?.id);
-    await this.#write("put", config, () => prepareCheckpoint(this.serde, place, checkpoint, metadata, newVersions));
+    await this.#on("put", config.configurable?.thread_id, (thread) =>
+      thread.write("checkpoint", prepareCheckpoint(this.serde, place, checkpoint, metadata, newVersions)),
+    );
     return configOf(config.configurable?.thread_id, place.ns, id);
   }
 
   async putWrites(config: RunnableConfig, writes: PendingWrite[], taskId: string, taskPath?: string): Promise<void> {
     const [ns, id] = [namespaceOf(config), checkText("checkpoint_id", config.configurable?.checkpoint_id)];
     const head = { kind: "writes", ns, id, task: checkText("taskId", taskId), path: taskPath || undefined } as const;
-    await this.#write("putWrites", config, async () => {
-      const inputs = await Promise.all(
-        writes.map(async ([name, value]) => ({ label: { name }, serialized: await serialize(this.serde, value) })),
-      );
-      return ({ values }) => values.append(head, inputs);
-    });
+    await this.#on("putWrites", config.configurable?.thread_id, (thread) =>
+      thread.write("writes", prepareWrites(this.serde, head, writes)),
+    );
   }
 
   async getTuple(config: RunnableConfig): Promise<CheckpointTuple | undefined> {

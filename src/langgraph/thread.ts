@@ -5,22 +5,34 @@ import { lockKey } from "../core/async/keyed-mutex.js";
 import type { RunStore, WaitOptions } from "../index.js";
 import { describe, statusOf } from "./describe.js";
 import { gaveUp, hasCode, Outdated, unless } from "./errors.js";
-import { Log } from "./log.js";
+import { Log, MAX_RECORDS_AT_ONCE } from "./log.js";
 import { type Description, ThreadRun } from "./run.js";
-import { Values } from "./values.js";
+import { type Draft, Values } from "./values.js";
 import type { Step } from "./window.js";
 
 /** A thread that another process prunes or replaces under a reader looks damaged, but not again in the same place. */
 const FAILURES_ALIKE = 3;
-/** A graph that is under way rewrites its run at each checkpoint, but at most ten times a second after the first ten. */
-const WRITE_EVERY_MS = 100;
+/** A graph that is under way rewrites its run at each checkpoint, but at most twice a second after the first ten. */
+const WRITE_EVERY_MS = 500;
 const WRITE_BURST = 10;
+
+export type Drafter = (log: Log) => Promise<Draft>;
+
+/** Writes that wait together share one append, and so one sync. */
+interface Batch {
+  readonly drafters: Promise<Drafter>[];
+  /** It takes only one, since the next is likely to be a delta against it. */
+  hasCheckpoint: boolean;
+  readonly done: Promise<void>;
+}
 
 export class Thread {
   readonly run: ThreadRun;
   readonly log: Log;
   values: Values;
   private calls: Promise<unknown> = Promise.resolve();
+  /** The last in the queue, while it can be joined. */
+  private batch?: Batch;
   /** When the run's writes so far would have ended at the steady rate. */
   private writtenUntil = 0;
 
@@ -40,7 +52,35 @@ export class Thread {
   inTurn<T>(work: () => Promise<T>): Promise<T> {
     const result = this.calls.then(work);
     this.calls = result.catch(() => undefined);
+    this.batch = undefined;
     return result;
+  }
+
+  /** Takes its place in the queue while the values are being serialized, so that calls keep their order. */
+  async write(kind: "checkpoint" | "writes", drafter: Promise<Drafter>): Promise<void> {
+    const isCheckpoint = kind === "checkpoint";
+    let { batch } = this;
+    if (!batch || batch.drafters.length === MAX_RECORDS_AT_ONCE || (isCheckpoint && batch.hasCheckpoint)) {
+      const next: Batch = { drafters: [], hasCheckpoint: false, done: this.inTurn(() => this.commit(next)) };
+      batch = this.batch = next;
+    }
+    batch.drafters.push(drafter);
+    batch.hasCheckpoint ||= isCheckpoint;
+    await drafter;
+    await batch.done;
+  }
+
+  private async commit(batch: Batch): Promise<void> {
+    if (this.batch === batch) this.batch = undefined;
+    // A value that cannot be serialized fails only its own call.
+    const ready = (await Promise.allSettled(batch.drafters)).filter((each) => each.status === "fulfilled");
+    if (ready.length === 0) return;
+    await this.attempt(async () => {
+      const drafts: Draft[] = [];
+      for (const { value: drafter } of ready) drafts.push(await drafter(this.log));
+      await this.values.append(drafts);
+      await this.report(batch.hasCheckpoint);
+    });
   }
 
   /** Runs `work` on what is known of the log, and again on a fresh reading if that turns out to be out of date. */
@@ -79,7 +119,7 @@ export class Thread {
   }
 
   /** Brings the run up to date after an append. Only a graph that is under way may leave it a little behind. */
-  async report(isCheckpoint = true): Promise<void> {
+  private async report(isCheckpoint = true): Promise<void> {
     const { log, run } = this;
     const latest = await log.latest("");
     const status = statusOf(latest);

@@ -9,6 +9,7 @@ import {
   type CheckpointPendingWrite,
   type CheckpointTuple,
   maxChannelVersion,
+  type PendingWrite,
   type SerializerProtocol,
   TASKS,
 } from "@langchain/langgraph-checkpoint";
@@ -20,12 +21,13 @@ import {
   METADATA_SLOT,
   type Ref,
   type Stored,
+  type WritesHead,
 } from "./records.js";
-import type { Thread } from "./thread.js";
+import type { Drafter, Thread } from "./thread.js";
 import { type Input, type Serialized, SMALL_BYTES } from "./values.js";
 import { type Step, writesOf } from "./window.js";
 
-export async function serialize(serde: SerializerProtocol, value: unknown): Promise<Serialized> {
+async function serialize(serde: SerializerProtocol, value: unknown): Promise<Serialized> {
   // Bytes are passed through as they are, and the caller may change them as soon as we wait.
   const [type, data] = await serde.dumpsTyped(
     types.isUint8Array(value) ? Uint8Array.prototype.slice.call(value) : value,
@@ -46,14 +48,14 @@ export function configOf(thread_id: unknown, checkpoint_ns: string, checkpoint_i
   return { configurable: { thread_id, checkpoint_ns, checkpoint_id } };
 }
 
-/** Serializes what has changed at once, and returns the function that appends the checkpoint. */
+/** Serializes what has changed at once, and returns the function that drafts the record when its turn comes. */
 export async function prepareCheckpoint(
   serde: SerializerProtocol,
   { ns, parent }: { ns: string; parent: string | undefined },
   checkpoint: Checkpoint,
   metadata: CheckpointMetadata,
   newVersions: ChannelVersions | undefined,
-): Promise<(thread: Thread) => Promise<void>> {
+): Promise<Drafter> {
   const { channel_values: channelValues, ...rest } = checkpoint;
   const { id, v } = checkpoint;
   const step = typeof metadata?.step === "number" ? metadata.step : undefined;
@@ -79,7 +81,7 @@ export async function prepareCheckpoint(
     ),
   );
 
-  return async ({ log, values }) => {
+  return async (log) => {
     // Values are found through the parent and never by version alone, because two forks reach the same versions.
     const { seq = 0, values: inherited = [] } =
       (parent !== undefined && (await log.step(ns, parent))?.checkpoint) || {};
@@ -96,8 +98,19 @@ export async function prepareCheckpoint(
         base: at === undefined ? undefined : [seq, at],
       });
     }
-    await values.append(head, inputs);
+    return { head, inputs };
   };
+}
+
+export async function prepareWrites(
+  serde: SerializerProtocol,
+  head: WritesHead,
+  writes: PendingWrite[],
+): Promise<Drafter> {
+  const inputs = await Promise.all(
+    writes.map(async ([name, value]) => ({ label: { name }, serialized: await serialize(serde, value) })),
+  );
+  return async () => ({ head, inputs });
 }
 
 export function metadataOf(serde: SerializerProtocol, thread: Thread, { seq }: Stored): Promise<CheckpointMetadata> {

@@ -2,7 +2,7 @@
 
 import { applyChain, diff, isNew, type Piece } from "./delta.js";
 import { damaged } from "./errors.js";
-import type { Log } from "./log.js";
+import type { Addition, Log } from "./log.js";
 import type { Head, Label, Ref, Stored, Value } from "./records.js";
 
 /** A smaller value is always stored whole. */
@@ -29,6 +29,12 @@ export interface Input {
   readonly serialized?: Serialized;
   /** By default, the channel's newest value. */
   readonly base?: Ref;
+}
+
+/** A record whose values are still to be encoded. */
+export interface Draft {
+  readonly head: Head;
+  readonly inputs: readonly Input[];
 }
 
 interface Located {
@@ -104,8 +110,18 @@ export class Values {
     return pieces;
   }
 
-  /** Appends one record with these values. */
-  async append(head: Head, inputs: readonly Input[]): Promise<void> {
+  /** None of the records can have a base in another. */
+  async append(drafts: readonly Draft[]): Promise<void> {
+    const additions: Addition[] = [];
+    for (const draft of drafts) additions.push(await this.encodeRecord(draft));
+    for (const [at, record] of ((await this.log.appendAll(additions)) as Stored[]).entries()) {
+      for (const [slot, { serialized }] of (drafts[at] as Draft).inputs.entries()) {
+        if (serialized && !isSame(record.values[slot] as Value)) this.remember(record, slot, serialized.bytes);
+      }
+    }
+  }
+
+  private async encodeRecord({ head, inputs }: Draft): Promise<Addition> {
     const { log } = this;
     let total = 0;
     for (const { serialized, base } of inputs)
@@ -122,10 +138,7 @@ export class Values {
       changedBytes += VALUE_BYTES + (isRepeat ? 0 : lengthOf(added));
       isJson &&= added.length === 0 || value.type === "json";
     }
-    const record = (await log.appendWith({ ...head, values }, Buffer.concat(payload), isJson, changedBytes)) as Stored;
-    for (const [slot, { serialized }] of inputs.entries()) {
-      if (serialized && !isSame(values[slot] as Value)) this.remember(record, slot, serialized.bytes);
-    }
+    return { body: { ...head, values }, payload: Buffer.concat(payload), isJson, changedBytes };
   }
 
   private async encode({ label, serialized, base }: Input, oldestAt: number): Promise<Encoded> {

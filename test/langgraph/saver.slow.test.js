@@ -1,6 +1,6 @@
 import fs from "node:fs";
 import { INTERRUPT } from "@langchain/langgraph-checkpoint";
-import { describe, expect, test } from "vitest";
+import { assert, describe, expect, test } from "vitest";
 import { copyRuns } from "../../src/index.js";
 import { RunStoreSaver } from "../../src/langgraph/index.js";
 import { ASYNCHRONOUS, codeOf } from "../conformance/backends.js";
@@ -97,6 +97,18 @@ describe.each(ASYNCHRONOUS)("$name", ({ open, place }) => {
     expect(await valuesAt(target, on("t"))).toEqual(growing(20));
   });
 
+  test("a copy can be repeated after the source was pruned", async () => {
+    const [source, target] = [await asyncStore(), await open()];
+    const saver = new RunStoreSaver(source);
+    let config = on("t");
+    for (const [round, keep] of [undefined, 2, undefined, 1].entries()) {
+      config = (await putChain(saver, config, 3, (n) => growing(round * 3 + n))).at(-1);
+      if (keep) await saver.pruneHistory("t", { keep });
+      expect((await copyRuns(source, target)).failed).toEqual([]);
+      expect(await stepsIn(target)).toEqual(await stepsIn(source));
+    }
+  });
+
   test("a policy expires threads by their last use, and one at an interrupt only if asked to", async () => {
     const store = await open();
     const saver = new RunStoreSaver(store);
@@ -180,6 +192,20 @@ describe("cost", () => {
     expect(await valuesAt(store, on("t"))).toEqual({ stays: LINES[0], changes: LINES[199] });
     expect(await valuesAt(store, on("t", { checkpoint_ns: "child:1" }))).toBeUndefined();
     expect(store.eventsRead).toBeLessThan(35);
+  });
+
+  test("writes that wait together share an append, and one that cannot be serialized fails alone", async () => {
+    let appends = 0;
+    const store = watched(await asyncStore(), (name) => name === "appendEventsAfter" && appends++);
+    const saver = new RunStoreSaver(store);
+    const config = await putValues(saver, on("t"), {});
+    const bad = { toJSON: () => assert.fail("no text") };
+    const write = (n) => saver.putWrites(config, [["n", n === 3 ? bad : n]], `task${n}`);
+    saver.serde = { dumpsTyped: async (value) => ["json", JSON.stringify(value)] };
+    const outcomes = await Promise.allSettled([0, 1, 2, 3, 4].map(write));
+    expect([appends, outcomes.map(({ reason }) => reason?.message)]).toEqual([2, Array(5).with(3, "no text")]);
+    const { pendingWrites } = await new RunStoreSaver(store).getTuple(config);
+    expect(pendingWrites.map((each) => each[2])).toEqual([0, 1, 2, 4]);
   });
 
   test("the cache keeps the threads that were used last, and no more than fit", async () => {
