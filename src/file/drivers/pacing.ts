@@ -1,6 +1,6 @@
 // Keeps the calls that the asynchronous driver answers in place from holding up the event loop.
 
-import { monotonic, nextTurn } from "../../core/async/clock.js";
+import { after, monotonic, nextTurn } from "../../core/async/clock.js";
 import type { Native } from "../sys/index.js";
 
 /** Two slices can pass between two timer phases: one that starts at an I/O event, and one at an immediate. */
@@ -21,15 +21,26 @@ function endSlice(): void {
   for (const resume of waiting.splice(0).reverse()) resume();
 }
 
+/** A trip's length would include the host's own work. So it is slow only if the loop, polling after the limit, lacks it. */
+async function watchTrip<T>(trip: Promise<T>): Promise<T> {
+  let isOverdue = false;
+  const cancel = after(SLOW_CALL_MS, async () => {
+    await nextTurn();
+    isOverdue = true;
+  });
+  try {
+    return await trip;
+  } finally {
+    cancel();
+    tripsLeft = isOverdue ? QUICK_TRIPS_TO_RECOVER : Math.max(0, tripsLeft - 1);
+  }
+}
+
 /** Makes a request in place if it and the disk are quick, and otherwise in the thread pool. */
 export function paced<T>(request: Native<T>): T | Promise<T> {
   if (request.slow) return request.inPool();
+  if (tripsLeft > 0) return watchTrip(request.inPool());
   const began = monotonic();
-  if (tripsLeft > 0) {
-    return request.inPool().finally(() => {
-      tripsLeft = monotonic() - began > SLOW_CALL_MS ? QUICK_TRIPS_TO_RECOVER : Math.max(0, tripsLeft - 1);
-    });
-  }
   if (sliceStart === undefined) {
     sliceStart = began;
     nextTurn().then(endSlice);
