@@ -67,8 +67,6 @@ export interface Backend<M extends Mode> {
   sendMessage(id: RunId, message: NewMessage, wait: WaitOptions): Result<M, void>;
   /** The unread messages, and the consumed ones that have a key, oldest first. */
   readMessages(id: RunId, wait: WaitOptions): Result<M, StoredMessage[]>;
-  /** For a copy: replaces all of them. */
-  putMessages(id: RunId, messages: readonly StoredMessage[], wait: WaitOptions): Result<M, void>;
 
   writeOutput(id: RunId, name: OutputName, edit: Edit, wait: WaitOptions): Result<M, OutputResult>;
   appendOutput(id: RunId, name: OutputName, data: Buffer, part: AppendPart, wait: WaitOptions): Result<M, OutputResult>;

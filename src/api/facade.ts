@@ -53,7 +53,7 @@ import {
 } from "../core/retention/policy.js";
 import type { Removal } from "../core/retention/refusals.js";
 import { checkQuery, PAGE_SIZE, type Page, type Query } from "../core/runs/query.js";
-import { type CheckedRun, type SaveOptions, saveRequest, type UpdateOptions } from "../core/runs/run.js";
+import { type CheckedRun, isCopy, type SaveOptions, saveRequest, type UpdateOptions } from "../core/runs/run.js";
 import type { RunSize } from "../core/runs/size.js";
 import type { RunSummary } from "../core/runs/summary.js";
 import { warnOfTimeUnit } from "../core/runs/time-units.js";
@@ -84,7 +84,12 @@ export function sharedMethods<M extends Mode>(backend: Backend<M>, call: Caller<
         checkFunction("change", change);
         const wait = checkWait(options, ["keepUpdatedAt", "add"]);
         const keepUpdatedAt = checkFlag("keepUpdatedAt", options?.keepUpdatedAt);
-        return backend.updateRun(id, change, { ...wait, keepUpdatedAt, add: checkAddition(options?.add) });
+        return backend.updateRun(id, change, {
+          ...wait,
+          keepUpdatedAt,
+          add: checkAddition(options?.add),
+          isCopy: isCopy(options),
+        });
       }),
     deleteRun: (runId: string, options: DeleteOptions = {}) =>
       onRun<Removal>("deleteRun", runId, (id) => backend.deleteRun(id, checkDeleteOptions(options))),

@@ -2,6 +2,7 @@
 
 import type { RunId, Settings, WaitOptions } from "../core/index.js";
 import type { LeftOut } from "../core/left-out.js";
+import type { MessageChange, StoredMessage } from "../core/queue/messages.js";
 import type { Refusal, Removal } from "../core/retention/refusals.js";
 import type { Condition } from "../core/trace/trace.js";
 import type { Lifetime } from "./lifetime.js";
@@ -21,9 +22,13 @@ export interface Transfer {
   flush(id: RunId, wait: WaitOptions): Promise<void>;
   /** Leaves the run no events, and has the next begin at `position`, as if all before that had been dropped. */
   restartEvents(id: RunId, condition: Condition, position: number, wait: WaitOptions): Promise<void>;
+  /** The unread messages, and the consumed ones that have a key, oldest first. */
+  readMessages(id: RunId, wait: WaitOptions): Promise<StoredMessage[]>;
+  /** Calls `change` under the run's lock, and returns whether it wrote. What `change` gets may have been consumed. */
+  changeMessages(id: RunId, change: MessageChange, wait: WaitOptions): Promise<boolean>;
   /** Why a run stays although its copy is whole, if deleting it would destroy what no copy has. */
   whyNotMovable(id: RunId): Promise<Refusal | undefined>;
-  /** Removes only if the run still has this stamp, and if neither retention nor `whyNotMovable` would keep it. */
+  /** Removes only if the run still has this stamp, and nothing protects it but its place in the queue. */
   remove(id: RunId, what: Removable, stamp: string, wait: WaitOptions): Promise<Removal>;
 }
 
@@ -40,6 +45,8 @@ export function transferProperty(transfer: Transfer, call: Lifetime["call"]): ob
     leftOut: (id) => onRun(id, () => transfer.leftOut(id)),
     flush: (...args) => onRun(args[0], () => transfer.flush(...args)),
     restartEvents: (...args) => onRun(args[0], () => transfer.restartEvents(...args)),
+    readMessages: (...args) => onRun(args[0], () => transfer.readMessages(...args)),
+    changeMessages: (...args) => onRun(args[0], () => transfer.changeMessages(...args)),
     whyNotMovable: (id) => onRun(id, () => transfer.whyNotMovable(id)),
     remove: (...args) => onRun(args[0], () => transfer.remove(...args)),
   };

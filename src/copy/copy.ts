@@ -3,6 +3,7 @@
 // 1. Copy every selected run that is listed.
 // 2. If all runs are selected, have the source check itself, since a damaged run is in no listing.
 // 3. Copy again what was saved since the start. A move does not: a run that has changed stays where it is in use.
+// 4. Copy the runs that wait for their children, youngest first. Ahead of its children, one would be woken too soon.
 
 import type { RunStore } from "../api/types.js";
 import { forEachLimit } from "../core/async/concurrency.js";
@@ -11,8 +12,9 @@ import { checkFlag, checkFunction, checkOptions, checkRunId, type RunId, type Wa
 import type { Progress } from "../core/retention/policy.js";
 import { checkQuery, isFiltered, matches, type Query, type Selection } from "../core/runs/query.js";
 import type { Run } from "../core/runs/run.js";
-import { summaryOf } from "../core/runs/summary.js";
+import { summaryOfRun } from "../core/runs/summary.js";
 import { checkMovable, moveRun } from "./move.js";
+import { waitsForChildren } from "./queue.js";
 import { CopyReport, type CopyResult } from "./result.js";
 import { checkStore, LANES, openRoute, type Route } from "./route.js";
 import { copyRun, type Outcome } from "./run.js";
@@ -39,6 +41,8 @@ class Copy {
   private readonly selection: Selection;
   private readonly query: Query;
   private readonly isMove: boolean;
+  /** For step 4, with their times of creation. */
+  private readonly parents = new Map<RunId, { createdAt: number; isRepeat: boolean }>();
   private done = 0;
   private total = 0;
 
@@ -55,6 +59,8 @@ class Copy {
     const { runIds } = this.options;
     if (this.isMove) checkMovable(this.route);
     await (runIds ? this.copyNamed(new Set(runIds.map(checkRunId))) : this.copyListed());
+    const parents = [...this.parents].sort(([, a], [, b]) => b.createdAt - a.createdAt);
+    for (const [id, { isRepeat }] of parents) await this.visit(id, isRepeat, true);
     return this.report.result(this.isMove);
   }
 
@@ -100,10 +106,16 @@ class Copy {
     return problems.flatMap(({ runId }) => runId ?? []);
   }
 
-  private async visit(id: RunId, isRepeat: boolean): Promise<Outcome> {
-    const { route, selection } = this;
-    const isWanted = (run: Run): boolean => matches(summaryOf(run), selection);
+  private async visit(id: RunId, isRepeat: boolean, isLast = false): Promise<Outcome> {
+    const { route, selection, parents } = this;
+    const isWanted = (run: Run): boolean => {
+      if (!matches(summaryOfRun(run), selection)) return false;
+      if (isLast || this.isMove || !waitsForChildren(run)) return true;
+      if (!parents.has(id)) parents.set(id, { createdAt: run.createdAt, isRepeat });
+      return false;
+    };
     const outcome = await (this.isMove ? moveRun(route, id, "run", isWanted) : copyRun(route, id, { isWanted }));
+    if (parents.has(id) && !isLast) return outcome;
     this.report.add(id, outcome, isRepeat);
     if (!isRepeat) this.options.onProgress?.({ done: ++this.done, total: Math.max(this.done, this.total) });
     return outcome;
@@ -111,7 +123,7 @@ class Copy {
 }
 
 /**
- * Copies runs with their dates, outputs and events, while others write to `from`. It writes only what the target lacks,
+ * Copies runs with their dates, places in the queue, messages, outputs and events, while others write to `from`. It writes only what the target lacks,
  * so call it again to finish an interrupted copy or to bring a backup up to date.
  */
 export async function copyRuns<R extends Run>(

@@ -12,6 +12,8 @@
 import type { Removable } from "../api/transfer.js";
 import { type RunId, RunStoreError } from "../core/index.js";
 import { changedSincePlan, noSuchRun, type Removal, refusal } from "../core/retention/refusals.js";
+import type { Run } from "../core/runs/run.js";
+import { whyBound } from "./queue.js";
 import { Faults, type Route, requireTransfer } from "./route.js";
 import { copyRun, type Outcome, type Terms } from "./run.js";
 
@@ -26,10 +28,16 @@ export async function moveRun(route: Route, id: RunId, what: Removable, isWanted
   const early = new Faults();
   const stamp = await early.attempt(source.stamp(id, wait));
   if (stamp === undefined) return { state: "failed", faults: early, leftOut: [] };
-  const outcome = await copyRun(route, id, { isWanted, rewrite: true });
+  let bound: Removal | undefined;
+  async function mayLeave(run: Run): Promise<boolean> {
+    if (!(await isWanted(run))) return false;
+    bound = await whyBound(route, run);
+    return bound === undefined;
+  }
+  const outcome = await copyRun(route, id, { isWanted: mayLeave, rewrite: true });
   const { state, faults } = outcome;
   if (state === "gone") return { ...outcome, removal: noSuchRun(id) };
-  if (state === "unwanted") return { ...outcome, removal: changedSincePlan() };
+  if (state === "unwanted") return { ...outcome, removal: bound ?? changedSincePlan() };
   if (state === "newer") return { ...outcome, removal: refusal("changed", "the target has a later state of it") };
   if (faults.errors.length === 0 && source.settings.durable) await faults.attempt(target.flush(id, wait));
   if (faults.errors.length > 0) return outcome;

@@ -4,9 +4,9 @@ import type { PruneResult } from "../core/retention/policy.js";
 import type { Move } from "./move.js";
 
 export interface CopyResult {
-  /** How many runs were written, or had outputs or events written. */
+  /** How many runs were written, or had outputs, events or messages written. */
   copied: number;
-  /** How many the target had already, with all their outputs and events. */
+  /** How many the target had already, with all their outputs, events and messages. */
   unchanged: number;
   /** The runs of which the target has a later state. They were left as they are. */
   newer: string[];

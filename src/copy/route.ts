@@ -25,7 +25,8 @@ export function checkStore(what: string, store: unknown): RunStore {
 export function requireTransfer(store: RunStore): Transfer {
   const transfer = transferOf(store);
   if (transfer) return transfer;
-  const message = "moving and overwriting need the store that runstore opened, or a wrapper that spreads or proxies it";
+  const message =
+    "moving, overwriting and messages need the store that runstore opened, or a wrapper that spreads or proxies it";
   throw new RunStoreError("INVALID_ARGUMENT", message);
 }
 

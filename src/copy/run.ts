@@ -1,7 +1,9 @@
 // Copying one run:
 //
-// 1. Load the run, and look at what parts it has.
-// 2. If it has some and the target lacks it, write a draft of it there, since parts need a run to belong to.
+// 1. Read its messages, load the run, and look at its other parts. In the other order, a message that is consumed in
+//    between would be neither among the messages nor in the run.
+// 2. If it has some and the target lacks it, write a draft of it there, since parts need a run to belong to. No
+//    worker takes a draft.
 // 3. Write what the target lacks of the parts.
 // 4. Write the run itself. Where the target had it already, this comes before step 3.
 //
@@ -11,13 +13,17 @@
 import { transferOf } from "../api/transfer.js";
 import { isStoreError, type RunId, RunStoreError } from "../core/index.js";
 import type { LeftOut } from "../core/left-out.js";
-import type { Run } from "../core/runs/run.js";
+import { AS_COPY, type Run } from "../core/runs/run.js";
 import { eventsPart } from "./events.js";
+import { messagesPart, readMessages } from "./messages.js";
 import { outputsPart } from "./outputs.js";
+import { outOfQueue, withCancelServed } from "./queue.js";
 import { type Delivery, Faults, type Part, type Route } from "./route.js";
 
-/** All that a run has beside its state. Each back end's `stamp` must cover these. */
+/** All that a run has beside its state and its messages. Each back end's `stamp` must cover them all. */
 const PARTS: readonly Part[] = [eventsPart, outputsPart];
+
+const VERBATIM = { keepUpdatedAt: true, [AS_COPY]: true };
 
 export interface Outcome {
   /** `gone` has left the source since it was listed, and `unwanted` is no longer what was selected. */
@@ -27,14 +33,14 @@ export interface Outcome {
 }
 
 export interface Terms {
-  isWanted(run: Run): boolean;
+  isWanted(run: Run): boolean | Promise<boolean>;
   /** Writes the run even if the target has it as it is. */
   readonly rewrite?: boolean;
 }
 
 /** Each write is on a condition, so that a save to the target at the same moment is not overwritten. */
 async function writeState({ to, wait, overwrite }: Route, run: Run, { rewrite }: Terms): Promise<Outcome["state"]> {
-  const options = { ...wait, keepUpdatedAt: true };
+  const options = { ...wait, ...VERBATIM };
   function replace(theirs: Run): Run {
     if (theirs.updatedAt > run.updatedAt && !overwrite)
       throw new RunStoreError("CONDITION_FAILED", "the target has a later state");
@@ -62,7 +68,10 @@ async function writeState({ to, wait, overwrite }: Route, run: Run, { rewrite }:
 async function writeDraft({ to, wait }: Route, run: Run): Promise<Run | undefined> {
   try {
     if (await to.loadRun(run.runId, wait)) return undefined;
-    return await to.saveRun({ ...run, updatedAt: run.updatedAt - 1 }, { ...wait, keepUpdatedAt: true, ifAbsent: true });
+    return await to.saveRun(
+      { ...outOfQueue(run), updatedAt: run.updatedAt - 1 },
+      { ...wait, ...VERBATIM, ifAbsent: true },
+    );
   } catch (error) {
     if (isStoreError(error, "RUN_EXISTS", "RUN_DAMAGED")) return undefined;
     throw error;
@@ -95,10 +104,15 @@ async function survey(route: Route, id: RunId, faults: Faults): Promise<Delivery
 async function copyInto(outcome: Outcome, route: Route, id: RunId, terms: Terms): Promise<Outcome["state"]> {
   const { from, wait } = route;
   const { faults } = outcome;
-  const run = await from.loadRun(id, wait);
-  if (!run) return "gone";
-  if (!terms.isWanted(run)) return "unwanted";
-  const deliveries = await survey(route, id, faults);
+  const unread = new Faults();
+  const messages = (await unread.attempt(readMessages(route, id))) ?? [];
+  const stored = await from.loadRun(id, wait);
+  if (!stored) return "gone";
+  if (!(await terms.isWanted(stored))) return "unwanted";
+  faults.errors.push(...unread.errors);
+  const run = await withCancelServed(route, stored);
+  const inbox = unread.errors.length > 0 ? [] : messagesPart(route, run, messages);
+  const deliveries = [...inbox, ...(await survey(route, id, faults))];
   if (isMissing(faults)) return gone(faults);
   outcome.leftOut = (await faults.attempt(Promise.resolve(transferOf(from)?.leftOut(id)))) ?? [];
   const draft = deliveries.length > 0 ? await writeDraft(route, run) : undefined;

@@ -10,7 +10,7 @@ import { appendEvents, appendEventsAfter } from "./events/append.js";
 import { dropEvents } from "./events/drop.js";
 import { readEvents } from "./events/read.js";
 import { nextMessage, readMessages } from "./messages/read.js";
-import { putMessages, sendMessage } from "./messages/send.js";
+import { sendMessage } from "./messages/send.js";
 import { appendOutput, deleteOutput, listOutputs, readOutput, writeOutput } from "./outputs/outputs.js";
 import { cancelRun } from "./queue/cancel-run.js";
 import { Dispatcher } from "./queue/claim-next.js";
@@ -102,7 +102,6 @@ export function fileBackend<M extends Mode>(store: Store, driver: Driver<M>): Ba
     getCancelRequest: bind(getCancelRequest),
     sendMessage: bind(sendMessage),
     readMessages: bind(readMessages),
-    putMessages: bind(putMessages),
     getSummary: bind(getSummary),
     getOwner: bind(getOwner),
     requestCancel: bind(requestCancel),

@@ -4,7 +4,7 @@ import { getCancelRequest, requestCancel } from "./claims/cancel.js";
 import { claimRun, getOwner } from "./claims/claims.js";
 import { recoverRuns } from "./claims/recover.js";
 import { appendEvents, appendEventsAfter, dropEvents, readEvents } from "./events.js";
-import { putMessages, readMessages, sendMessage } from "./messages.js";
+import { readMessages, sendMessage } from "./messages.js";
 import { deleteOutput, listOutputs, openOutput, outputKey, pollOutput, withOutput } from "./outputs/outputs.js";
 import { OutputWriter } from "./outputs/writer.js";
 import { cancelRun } from "./queue/cancel-run.js";
@@ -54,7 +54,6 @@ export function postgresBackend(store: Store): AsyncBackend {
     getCancelRequest: bind(getCancelRequest),
     sendMessage: bind(sendMessage),
     readMessages: bind(readMessages),
-    putMessages: bind(putMessages),
     getSummary: bind(getSummary),
     getOwner: bind(getOwner),
     requestCancel: bind(requestCancel),

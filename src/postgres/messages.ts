@@ -6,6 +6,7 @@ import { type RunId, runNotFound, type WaitOptions } from "../core/index.js";
 import {
   checkInboxRoom,
   checkRecipient,
+  type MessageChange,
   type NewMessage,
   nextMessageNumber,
   type StoredMessage,
@@ -67,19 +68,28 @@ export async function nextMessage(db: Database, sql: Sql, id: RunId, name: strin
   return row && decodeMessage(row);
 }
 
+async function allMessages(db: Database, sql: Sql, id: RunId): Promise<StoredMessage[]> {
+  const text = `SELECT ${COLUMNS} FROM ${db.schema}.messages WHERE run_id = $1 ORDER BY number`;
+  return (await db.has(2, sql)) ? (await sql<MessageRow>(text, [id])).map(decodeMessage) : [];
+}
+
 export function readMessages({ db }: Store, id: RunId, wait: WaitOptions): Promise<StoredMessage[]> {
   return db.read(wait, async (sql) => {
     if ((await sql(`SELECT FROM ${db.schema}.runs WHERE run_id = $1`, [id])).length === 0) throw runNotFound(id);
-    const text = `SELECT ${COLUMNS} FROM ${db.schema}.messages WHERE run_id = $1 ORDER BY number`;
-    return (await db.has(2, sql)) ? (await sql<MessageRow>(text, [id])).map(decodeMessage) : [];
+    return allMessages(db, sql, id);
   });
 }
 
-export function putMessages(store: Store, id: RunId, messages: readonly StoredMessage[], wait: WaitOptions) {
+/** For a copy. Returns whether it wrote. */
+export function changeMessages(store: Store, id: RunId, change: MessageChange, wait: WaitOptions): Promise<boolean> {
   const { db } = store;
   return withRunLocked(store, id, wait, async (sql, status) => {
     if (status === undefined) throw runNotFound(id);
-    if (db.version >= 2) await sql(`DELETE FROM ${db.schema}.messages WHERE run_id = $1`, [id]);
-    if (messages.length > 0) await insertMessages(db, sql, id, messages);
+    const next = change(await allMessages(db, sql, id));
+    if (!next) return false;
+    db.require(2);
+    await sql(`DELETE FROM ${db.schema}.messages WHERE run_id = $1`, [id]);
+    await insertMessages(db, sql, id, next);
+    return true;
   });
 }

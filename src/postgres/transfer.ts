@@ -3,15 +3,20 @@ import type { Removable, Transfer } from "../api/transfer.js";
 import { type RunId, runNotFound, type WaitOptions } from "../core/index.js";
 import { changedSincePlan, noSuchRun, type Removal } from "../core/retention/refusals.js";
 import type { Sql } from "./connection/connection.js";
+import type { Database } from "./connection/database.js";
 import { restartEvents } from "./events.js";
+import { changeMessages, readMessages } from "./messages.js";
 import { announceRemoval, removeRuns, whyEachKept } from "./retention/delete.js";
 import { type Store, withRunLocked } from "./store.js";
 
-/** Every write to a run sets `changed`, and every write to a blob its size or its count of cuts. */
-async function stampIn(sql: Sql, schema: string, id: RunId): Promise<string> {
+/** Every write to a run sets `changed`, and every write to a blob its size or its count of cuts. A message has a new number. */
+async function stampIn(db: Database, sql: Sql, id: RunId): Promise<string> {
+  const { schema } = db;
+  const messages = `(SELECT md5(string_agg(concat_ws(' ', number, key), ',' ORDER BY number))
+    FROM ${schema}.messages WHERE messages.run_id = runs.run_id)`;
   const rows = await sql(
     `SELECT changed, (SELECT md5(string_agg(concat_ws(' ', blob, kind, size, cuts), ',' ORDER BY blob))
-       FROM ${schema}.blobs WHERE blobs.run_id = runs.run_id)
+       FROM ${schema}.blobs WHERE blobs.run_id = runs.run_id), ${(await db.has(2, sql)) ? messages : "NULL"}
      FROM ${schema}.runs WHERE run_id = $1`,
     [id],
   );
@@ -23,8 +28,8 @@ async function remove(store: Store, id: RunId, what: Removable, stamp: string, w
   const kept = await withRunLocked(store, id, wait, async (sql, status) => {
     if (status === undefined) return noSuchRun(id);
     const [[planned = ""] = []] = JSON.parse(stamp) as string[][];
-    const [reason] = await whyEachKept(sql, schema, [{ runId: id, planned }], true);
-    if (reason || (await stampIn(sql, schema, id)) !== stamp) return reason ?? changedSincePlan();
+    const [reason] = await whyEachKept(sql, schema, [{ runId: id, planned, takesQueued: true }], true);
+    if (reason || (await stampIn(store.db, sql, id)) !== stamp) return reason ?? changedSincePlan();
     if (what === "run") await removeRuns(sql, schema, [id]);
     else await sql(`DELETE FROM ${schema}.blobs WHERE run_id = $1 AND kind = 'output'`, [id]);
     return undefined;
@@ -42,7 +47,7 @@ export function postgresTransfer(store: Store): Transfer {
       const text = "SELECT extract(epoch FROM pg_postmaster_start_time()), current_database()";
       return JSON.stringify([await db.read(wait, (sql) => sql(text)), db.schemaName]);
     },
-    stamp: (id, wait) => db.read(wait, (sql) => stampIn(sql, db.schema, id)),
+    stamp: (id, wait) => db.read(wait, (sql) => stampIn(db, sql, id)),
     leftOut: async () => [],
     // A commit that waits for the disk takes all earlier ones with it.
     flush: (id, wait) =>
@@ -50,6 +55,8 @@ export function postgresTransfer(store: Store): Transfer {
         if (status === undefined) throw runNotFound(id);
       }),
     restartEvents: (...args) => restartEvents(store, ...args),
+    readMessages: (...args) => readMessages(store, ...args),
+    changeMessages: (...args) => changeMessages(store, ...args),
     whyNotMovable: async () => undefined,
     remove: (...args) => remove(store, ...args),
   };

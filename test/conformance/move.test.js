@@ -114,12 +114,19 @@ describe.each(ASYNCHRONOUS)("$name", ({ open, place }) => {
     ["has an output replaced", (store) => store.writeOutput("a", "log", "b")],
     ["gets an output", (store) => store.appendOutput("a", "more", "")],
     ["gets an event", (store) => store.appendEvents("a", [{ n: 3 }])],
+    ["gets a message", (store) => store.sendMessage("a", "late")],
   ])("a run that %s while it is moved stays, and the next move takes it", async (_, change) => {
-    const [from, to] = await pair({ a: {} });
+    const [from, to] = await pair({ a: { status: "failed" } });
     const busy = afterArrival(to, () => change(from));
     expect(await copyRuns(from, busy, { move: true })).toMatchObject({ moved: [], kept: [{ reason: "changed" }] });
     const stateIn = (store) =>
-      Promise.all([store.loadRun("a"), store.listOutputs("a"), textOf(store, "a"), eventsOf(store, "a")]);
+      Promise.all([
+        store.loadRun("a"),
+        store.listOutputs("a"),
+        textOf(store, "a"),
+        eventsOf(store, "a"),
+        store.listMessages("a"),
+      ]);
     const newest = await stateIn(from);
     expect((await copyRuns(from, to, { move: true })).moved).toEqual(["a"]);
     expect(await stateIn(to)).toEqual(newest);

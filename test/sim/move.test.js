@@ -14,14 +14,15 @@ import {
   loadRun,
   readOutput,
   saveRun,
+  sendMessage,
   workspaceDir,
   writeOutput,
 } from "./operations.js";
 
 const [A, B] = ["/data/a", "/data/b"];
 const TRANSFER = Symbol.for("runstore.transfer");
-const RUN = { runId: "r", flowName: "flow", status: "completed", createdAt: 1, updatedAt: 1, note: "old" };
-const FIRST = { note: "old", log: "old", events: [1] };
+const RUN = { runId: "r", flowName: "flow", status: "failed", createdAt: 1, updatedAt: 1, note: "old" };
+const FIRST = { note: "old", log: "old", events: [1], messages: [1] };
 const isLong = Number(process.env.RUNSTORE_TEST_SCALE ?? 1) > 1;
 
 function* fill(root) {
@@ -29,6 +30,7 @@ function* fill(root) {
   yield* saveRun(store, RUN, { keepUpdatedAt: true });
   yield* appendEvents(store, "r", [{ n: 1 }]);
   yield* writeOutput(store, "r", "log", "old");
+  yield* sendMessage(store, "r", "note", 1, { key: "first" });
 }
 
 function* stateIn(root) {
@@ -36,7 +38,8 @@ function* stateIn(root) {
   const run = yield* loadRun(store, "r");
   if (!run) return undefined;
   const records = yield* backendOf(store).readEvents("r", new EventReader({}), {});
-  const state = { note: run.note, events: records.map(({ event }) => event.n) };
+  const messages = (yield* backendOf(store).readMessages("r", {})).map(({ payload }) => Number(payload));
+  const state = { note: run.note, events: records.map(({ event }) => event.n), messages };
   for (const { name } of yield* listOutputs(store, "r")) state[name] = (yield* readOutput(store, "r", name)).text;
   return state;
 }
@@ -129,6 +132,7 @@ const WRITES = [
   ["an append to an output", (store) => appendOutput(store, "r", "log", "er"), { log: "older" }],
   ["a new output", (store) => writeOutput(store, "r", "more", "new"), { more: "new" }],
   ["an event", (store) => appendEvents(store, "r", [{ n: 2 }]), { events: [1, 2] }],
+  ["a message", (store) => sendMessage(store, "r", "note", 2), { messages: [1, 2] }],
 ];
 
 describe("a move that races a write at any step leaves the newest state in at least one store", () => {
@@ -144,7 +148,8 @@ describe("a move that races a write at any step leaves the newest state in at le
     const isAcknowledged = await race(world, move, write);
     const states = statesIn(world);
     // A save after the commit begins a new run.
-    if (write === save && states[0]?.events.length === 0) expect(states).toEqual([{ note: "new", events: [] }, FIRST]);
+    if (write === save && states[0]?.events.length === 0)
+      expect(states).toEqual([{ note: "new", events: [], messages: [] }, FIRST]);
     else expect(states).toContainEqual(isAcknowledged ? { ...FIRST, ...change } : FIRST);
   };
 

@@ -37,6 +37,9 @@ export interface StoredMessage {
   readonly payload?: string;
 }
 
+/** Gives the messages that are to replace a run's, or undefined to leave them. */
+export type MessageChange = (stored: readonly StoredMessage[]) => readonly StoredMessage[] | undefined;
+
 export type NewMessage = Pick<StoredMessage, "name" | "key"> & { readonly payload: string };
 
 export const MAX_MESSAGE_BYTES = MIB;

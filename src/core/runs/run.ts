@@ -137,6 +137,14 @@ export interface SaveOptions extends Omit<UpdateOptions, "add"> {
   ifAbsent?: boolean;
 }
 
+/**
+ * The option by which `copyRuns` marks its saves and updates. Such a write takes the store's own data as it is given,
+ * and wakes no parent, whose own later state may be yet to arrive. A symbol passes through a program's wrappers.
+ */
+export const AS_COPY = Symbol.for("runstore.asCopy");
+
+export const isCopy = (options: object | undefined): boolean => options !== undefined && AS_COPY in options;
+
 /** A checked run, and how a back end is to write it. */
 export interface SaveRequest {
   readonly run: CheckedRun;
@@ -145,14 +153,22 @@ export interface SaveRequest {
   readonly keepUpdatedAt?: boolean;
   /** Takes the time from the stored run, or for a new run from `updatedAt`. */
   readonly inheritCreatedAt?: boolean;
+  readonly isCopy?: boolean;
 }
 
-export function saveRequest(input: unknown, { ifAbsent, keepUpdatedAt }: SaveOptions): SaveRequest {
+export function saveRequest(input: unknown, options: SaveOptions): SaveRequest {
+  const { ifAbsent, keepUpdatedAt } = options;
   const given = copyOfRun(asData(input));
   const kept = checkFlag("keepUpdatedAt", keepUpdatedAt) && given.updatedAt !== undefined;
   const inheritCreatedAt = given.createdAt === undefined;
   const run = prepareRun(given, Date.now(), kept);
-  return { run, ifAbsent: checkFlag("ifAbsent", ifAbsent), keepUpdatedAt: kept, inheritCreatedAt };
+  return {
+    run,
+    ifAbsent: checkFlag("ifAbsent", ifAbsent),
+    keepUpdatedAt: kept,
+    inheritCreatedAt,
+    isCopy: isCopy(options),
+  };
 }
 
 /** A shallow copy, checked only for what any stored run needs. */
@@ -195,6 +211,7 @@ function normalizeState(run: Record<string, unknown>): void {
 export interface UpdateRequest extends WaitOptions {
   readonly keepUpdatedAt?: boolean;
   readonly add?: Metrics;
+  readonly isCopy?: boolean;
 }
 
 /** Calls `updateRun`'s function, and checks what it returns. */
@@ -202,7 +219,7 @@ export function applyChange(
   current: CheckedRun,
   change: (run: CheckedRun) => unknown,
   now: number,
-  { keepUpdatedAt, add }: UpdateRequest,
+  { keepUpdatedAt, add, isCopy }: UpdateRequest,
 ): CheckedRun {
   const { runId, createdAt, updatedAt, [STATE_KEY]: state } = current;
   const { consumed } = stateOf(current);
@@ -210,6 +227,7 @@ export function applyChange(
   if (isThenable(next)) throw new RunStoreError("INVALID_ARGUMENT", "change must return the run, not a promise");
   if (!isRecord(next)) throw invalid("what change returns", "the run", next);
   if (next.runId !== runId) throw invalid("the changed run's runId", quote(runId), next.runId);
+  if (isCopy) return prepareRun(copyOfRun(next), now, keepUpdatedAt);
   const kept = { createdAt: next.createdAt ?? createdAt, updatedAt: next.updatedAt ?? updatedAt };
   const run = prepareRun(copyOfRun({ ...next, ...kept, [STATE_KEY]: next[STATE_KEY] ?? state }), now, keepUpdatedAt);
   if (!consumed && !add) return run;

@@ -9,9 +9,9 @@ import { KIB, type RunId, type WaitOptions } from "../../core/index.js";
 import {
   checkInboxRoom,
   checkRecipient,
+  type MessageChange,
   type NewMessage,
   nextMessageNumber,
-  type StoredMessage,
   waitsForMessage,
 } from "../../core/queue/messages.js";
 import { stateOf, withState } from "../../core/queue/state.js";
@@ -75,7 +75,11 @@ function* sendLocked(held: LockedRun, message: NewMessage): Op<Written | Relock 
   return written;
 }
 
-/** For a copy: makes the inbox hold exactly these messages. */
-export function putMessages(store: Store, id: RunId, messages: readonly StoredMessage[], wait: WaitOptions): Op<void> {
-  return withExistingRun(store, id, wait, (held) => replaceInbox(held, messages));
+/** For a copy. Returns whether it wrote. */
+export function changeMessages(store: Store, id: RunId, change: MessageChange, wait: WaitOptions): Op<boolean> {
+  return withExistingRun(store, id, wait, function* (held) {
+    const next = change((yield* withInbox(store, id, (inbox, file) => contentsOf(inbox, file, undefined))) ?? []);
+    if (next) yield* replaceInbox(held, next);
+    return next !== undefined;
+  });
 }

@@ -43,6 +43,8 @@ export interface DeleteRequest {
   /** The run as a policy selected it. Missing when a caller names the run. */
   readonly planned?: Entry;
   readonly force?: boolean;
+  /** A move plans its deletions as a policy does, but the queue goes on in its target. */
+  readonly takesQueued?: boolean;
   /** One more reason to keep the run, asked for under its locks before anything is changed. */
   readonly veto?: () => Op<Refusal | undefined>;
 }
@@ -68,7 +70,7 @@ export function* canDelete(
   store: Store,
   id: RunId,
   { ancestors }: DeleteContext,
-  { planned, force }: DeleteRequest,
+  { planned, force, takesQueued }: DeleteRequest,
 ): Op<Deletable | { refusal: Refusal }> {
   const claim = yield* claimOn(store, id);
   if (claim && !claim.verdict.ownerIsGone) {
@@ -101,7 +103,7 @@ export function* canDelete(
   const abandoned = !planned && claim !== undefined && current.log?.state === "applied";
   const protection = force
     ? undefined
-    : protectionOf(abandoned ? { pinned: lineage.pinned } : lineage, planned !== undefined);
+    : protectionOf(abandoned ? { pinned: lineage.pinned } : lineage, planned !== undefined && !takesQueued);
   if (protection) return { refusal: protection };
   if (planned && !isAsPlanned(current, planned)) return { refusal: changedSincePlan() };
   const needed = planned && (yield* ancestors.whyNeeded(store, lineage));

@@ -2,7 +2,7 @@ import { warnOfLoss } from "../../core/data/encode.js";
 import { isFiniteNumber } from "../../core/data/json.js";
 import { type RunId, runNotFound, type WaitOptions } from "../../core/index.js";
 import { keyHashOf } from "../../core/queue/requests.js";
-import { STATE_KEY } from "../../core/queue/state.js";
+import { STATE_KEY, stateOf } from "../../core/queue/state.js";
 import { type EncodedRun, encodeRun, GIVEN_RUN, restamp } from "../../core/runs/encode.js";
 import {
   applyChange,
@@ -21,6 +21,7 @@ import type { Store } from "../store.js";
 import { faultOf, type Op, sys } from "../sys/index.js";
 import { type LockedRun, Relock } from "./locked-run.js";
 import { withRunLocked } from "./locking.js";
+import { afterWrite } from "./maintenance.js";
 import { checkedRun } from "./read.js";
 import { admitWriter, type Written, writeRun } from "./write.js";
 
@@ -36,7 +37,7 @@ export function* saveRun(
   const intent = { target: checkFlowName(run.flowName) };
   const save = () => withRunLocked(store, run.runId, wait, intent, (held) => saveLocked(held, encoded, request));
   const written = yield* STATE_KEY in run ? withKeyOf(store, run, wait, save) : save();
-  yield* afterRunWrite(store, run.runId, written, retention);
+  yield* (request.isCopy ? afterWrite : afterRunWrite)(store, run.runId, written, retention);
   return run;
 }
 
@@ -77,6 +78,7 @@ export function* updateRun(
     if (relock) return relock;
     warnOfTimeUnit(next, store.warn);
     const bytes = encodeRun(next, GIVEN_RUN, warnOfLoss(store.warn, id));
+    if (options.isCopy && !stateOf(next).consumed) yield* keepMarks(held);
     // A dead owner's run that is still running keeps its nameless claim, by which recovery finds it.
     const claim = next.status === "running" ? "keep" : undefined;
     return [next, yield* writeRun(held, { run: next, bytes }, { was, claim }), key] as const;
@@ -84,6 +86,6 @@ export function* updateRun(
   // A key's lock comes before a run's. If this fails, `verify` finds the run without its key.
   if (keyHashOf(run) !== oldKey) yield* faultOf(restoreKey(store, run, options));
   // Pinning one run must not sweep away the one that is about to be pinned next.
-  yield* afterRunWrite(store, id, written, keepUpdatedAt ? false : undefined);
+  yield* (options.isCopy ? afterWrite : afterRunWrite)(store, id, written, keepUpdatedAt ? false : undefined);
   return run;
 }

@@ -12,6 +12,8 @@ import { withTrace } from "../events/append.js";
 import { closing, openRegular, permissionsOf, readWith, syncFolder } from "../fs/index.js";
 import { entryOf } from "../index/entry.js";
 import { commit } from "../lock/index.js";
+import { readMessages } from "../messages/read.js";
+import { changeMessages } from "../messages/send.js";
 import { listOutputs } from "../outputs/outputs.js";
 import { removeOutput } from "../outputs/write.js";
 import { resourcePath } from "../resources.js";
@@ -46,7 +48,7 @@ function* removeRun(store: Store, id: RunId, stamp: string, wait: WaitOptions): 
   function* veto(): Op<Refusal | undefined> {
     return (yield* currentStamp(store, id)) === stamp ? yield* whyNotMovable(store, id) : changedSincePlan();
   }
-  return planned ? yield* deleteRun(store, id, wait, { planned, veto }) : changedSincePlan();
+  return planned ? yield* deleteRun(store, id, wait, { planned, veto, takesQueued: true }) : changedSincePlan();
 }
 
 function removeOutputs(store: Store, id: RunId, stamp: string, wait: WaitOptions): Op<Removal> {
@@ -68,6 +70,8 @@ export function fileTransfer(store: Store, run: Driver<"async">["run"]): Transfe
     leftOut: (id) => run(leftOut(store, id)),
     flush: (id, wait) => run(flushRun(store, id, wait)),
     restartEvents: (...args) => run(restartEvents(store, ...args)),
+    readMessages: (id) => run(readMessages(store, id)),
+    changeMessages: (...args) => run(changeMessages(store, ...args)),
     whyNotMovable: (id) => run(whyNotMovable(store, id)),
     remove: (id, what, stamp, wait) => run((what === "run" ? removeRun : removeOutputs)(store, id, stamp, wait)),
   };

@@ -11,10 +11,10 @@ import { announceWrite, wakeable, wakeIfReady } from "./wake.js";
 /** A lock that is held for longer is left to a worker. */
 const BRIEFLY: WaitOptions = { timeoutMs: 1000 };
 
-export async function afterRunWrite(store: Store, written: Written, retention = true): Promise<void> {
+export async function afterRunWrite(store: Store, written: Written, retention = true, isCopy = false): Promise<void> {
   const { run } = written;
   announceWrite(store, run);
-  if (run.status !== "running" && store.db.version >= 2) await succeeds(followUp(store, written));
+  if (!isCopy && run.status !== "running" && store.db.version >= 2) await succeeds(followUp(store, written));
   if (retention) await store.maintenance.afterWrite(store, run.runId);
 }
 

@@ -24,11 +24,13 @@ export interface Target {
   /** The row's `changed` when a policy selected it. Missing when a caller names the run. */
   readonly planned?: string;
   readonly force?: boolean;
+  /** A move plans its deletions as a policy does, but the queue goes on in its target. */
+  readonly takesQueued?: boolean;
 }
 
 type State = readonly [id: RunId, status: string, summary: string, changed: string, ...lease: (string | null)[]];
 
-function whyKept({ runId, planned, force }: Target, state: State | undefined): Refusal | undefined {
+function whyKept({ runId, planned, force, takesQueued }: Target, state: State | undefined): Refusal | undefined {
   if (!state) return noSuchRun(runId);
   const [, status, text, changed, pid, host, held, fence] = state;
   if (held === "t") return refusal("claimed", `it is claimed by pid ${pid} on ${quote(host)}, which holds a lease`);
@@ -39,7 +41,7 @@ function whyKept({ runId, planned, force }: Target, state: State | undefined): R
   const abandoned = planned === undefined && fence !== null;
   const protection = protectionOf(
     withOptionalFields({ status: abandoned ? undefined : status }, summary),
-    planned !== undefined,
+    planned !== undefined && !takesQueued,
   );
   return protection ?? (planned === undefined || planned === changed ? undefined : changedSincePlan());
 }

@@ -16,7 +16,7 @@ import { decodeSummary, encodeRow, SUMMARY_COLUMNS, type SummaryRow } from "./ro
 export async function saveRun(store: Store, request: SaveRequest, wait: WaitOptions): Promise<CheckedRun> {
   const row = encodeRow(request.run, GIVEN_RUN, warnOfLoss(store.db.settings.warn, request.run.runId));
   const written = await inTurn(store, row.run.runId, wait, (left) => writeRun(store.db, left, row, request));
-  await afterRunWrite(store, written);
+  await afterRunWrite(store, written, true, request.isCopy);
   return written.run;
 }
 
@@ -58,6 +58,6 @@ export async function updateRun(
     return writeRun(db, sql, row, { keepUpdatedAt, keepLease: next.status === "running" });
   });
   // Pinning one run must not sweep away the one that is about to be pinned next.
-  await afterRunWrite(store, written, !keepUpdatedAt);
+  await afterRunWrite(store, written, !keepUpdatedAt, options.isCopy);
   return written.run;
 }

@@ -1,0 +1,46 @@
+// What a copy must mind about a run of the queue. The target may have workers, which act on whatever they find.
+
+import { transferOf } from "../api/transfer.js";
+import { isRunId, quote } from "../core/index.js";
+import { isRunUnderWay, isUnderWay, stateOf, withState } from "../core/queue/state.js";
+import { cancelledRun } from "../core/queue/transitions.js";
+import { MAX_ANCESTORS, type Refusal, refusal } from "../core/retention/refusals.js";
+import type { CheckedRun, Run } from "../core/runs/run.js";
+import type { Route } from "./route.js";
+
+const isLive = (run: Run): boolean => stateOf(run).queue !== undefined && isRunUnderWay(run);
+
+export function waitsForChildren(run: Run): boolean {
+  const { substatus, waitingFor } = stateOf(run);
+  return substatus === "waiting" && waitingFor?.children === true;
+}
+
+/** The run as no worker takes it, for the time until its messages and outputs are there. It keeps its key. */
+export function outOfQueue(run: Run): Run {
+  if (!isLive(run)) return run;
+  return withState({ ...run, status: "paused" }, { substatus: undefined, runAt: undefined, waitingFor: undefined });
+}
+
+/** A running run arrives without its owner, and would be handed out again. One that is being cancelled must not be. */
+export async function withCancelServed({ from, wait }: Route, run: Run): Promise<Run> {
+  if (run.status !== "running" || !transferOf(from)) return run;
+  const request = await from.getCancelRequest(run.runId, wait);
+  return request?.final ? cancelledRun(run as CheckedRun, request) : run;
+}
+
+/** Why a move must not even copy the run: it would stay in the source, and then both stores would hand it out. */
+export async function whyBound({ from, wait }: Route, run: Run): Promise<Refusal | undefined> {
+  if (!isLive(run)) return undefined;
+  const stays = (why: string): string => `${why}, and was not copied, since it would then run in both stores`;
+  if (run.status === "running") return refusal("running", stays("it is running"));
+  if (run.pinned) return refusal("pinned", stays("it is pinned"));
+  if (waitsForChildren(run)) return refusal("in-use", stays("it waits for its children"));
+  for (let [id, depth] = [run.parentRunId, 0]; isRunId(id) && depth < MAX_ANCESTORS; depth++) {
+    const ancestor = await from.getSummary(id, wait);
+    if (ancestor && isUnderWay(ancestor)) {
+      return refusal("in-use", stays(`it descends from the run ${quote(id)}, which has not ended`));
+    }
+    id = ancestor?.parentRunId;
+  }
+  return undefined;
+}

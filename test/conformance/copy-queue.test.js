@@ -1,0 +1,164 @@
+// What the queue knows of a run goes with it, from each back end to each.
+import { describe, expect, test } from "vitest";
+import { copyRuns } from "../../src/index.js";
+import { idsOf } from "../support/stores.js";
+import { ASYNCHRONOUS } from "./backends.js";
+
+const ROUTES = ASYNCHRONOUS.flatMap((source) => ASYNCHRONOUS.map((target) => ({ source, target })));
+const job = (runId, fields) => ({ runId, flowName: "flow", ...fields });
+const payloadsOf = async (store, runId = "a") => (await store.listMessages(runId)).map(({ payload }) => payload);
+const stateOf = async (store, runId) => (await store.getSummary(runId)).substatus;
+
+async function drain(store) {
+  const ids = [];
+  for (let live = await store.claimNext(); live; live = await store.claimNext()) ids.push(live.run.runId);
+  return ids;
+}
+
+/** The store, with `then` awaited after each call of `method`. */
+const hooked = (store, method, then) => ({ ...store, [method]: (...args) => store[method](...args).finally(then) });
+
+async function consumeOne(store, name = "note") {
+  const live = await store.claimRun("a");
+  await live.receive(name);
+  await live.requeue();
+}
+
+describe.each(ROUTES)("from $source.name to $target.name", ({ source, target }) => {
+  const pair = async () => [await source.open(), await target.open()];
+
+  test("queued runs keep their order, due times, attempts, metrics and keys", async () => {
+    const [from, to] = await pair();
+    await from.enqueue(job("retried"));
+    await (await from.claimNext()).requeue({ error: "boom", add: { tokens: 5 } });
+    await from.enqueue(job("later"), { runAt: Date.now() + 3_600_000 });
+    await from.enqueue(job("keyed"), { key: "pr-41" });
+    await from.enqueue(job("urgent"), { priority: 1 });
+    expect(await copyRuns(from, to)).toMatchObject({ copied: 4, failed: [] });
+    expect(await copyRuns(from, to)).toMatchObject({ copied: 0, unchanged: 4 });
+    expect(await to.listRuns()).toEqual(await from.listRuns());
+    expect(await to.enqueue(job("again"), { key: "pr-41" })).toMatchObject({ created: false, run: { runId: "keyed" } });
+    expect((await to.verify()).problems).toEqual([]);
+    expect(await drain(to)).toEqual(await drain(from));
+  });
+
+  test("unread messages arrive, consumed ones stay consumed, and their keys still count", async () => {
+    const [from, to] = await pair();
+    await from.enqueue(job("a"));
+    for (const n of [1, 2, 3, 3]) await from.sendMessage("a", "note", n, { key: n === 1 ? "first" : undefined });
+    await consumeOne(from);
+    await copyRuns(from, to);
+    expect(await to.listMessages("a")).toEqual(await from.listMessages("a"));
+    await consumeOne(from);
+    await copyRuns(from, to);
+    await to.sendMessage("a", "note", "repeat", { key: "first" });
+    expect(await payloadsOf(to)).toEqual([3, 3]);
+    expect(await to.loadRun("a")).toEqual(await from.loadRun("a"));
+    expect(await copyRuns(from, to)).toMatchObject({ copied: 0, unchanged: 1 });
+  });
+
+  test("a message to the target survives the next copy, and overwriting goes back to the source's", async () => {
+    const [from, to] = await pair();
+    await from.enqueue(job("a"));
+    await from.sendMessage("a", "note", "first");
+    await copyRuns(from, to);
+    await to.sendMessage("a", "note", "there");
+    await from.sendMessage("a", "note", "here");
+    await copyRuns(from, to);
+    expect((await payloadsOf(to)).sort()).toEqual(["first", "here", "there"]);
+    await consumeOne(to);
+    await copyRuns(from, to, { overwrite: true });
+    expect(await payloadsOf(to)).toEqual(["first", "here"]);
+    expect(await to.loadRun("a")).toEqual(await from.loadRun("a"));
+  });
+
+  test("a message that is consumed during the copy is in the copy, read or unread", async () => {
+    const [from, to] = await pair();
+    await from.enqueue(job("a"));
+    await from.sendMessage("a", "note", 1);
+    await copyRuns(
+      hooked(from, "loadRun", () => consumeOne(from)),
+      to,
+      { runIds: ["a"] },
+    );
+    expect(await payloadsOf(to)).toEqual([1]);
+  });
+
+  test("a worker of the target gets no run before its messages, and no parent before its children", async () => {
+    const [from, to] = await pair();
+    await from.enqueue(job("parent"));
+    const parent = await from.claimNext();
+    await from.enqueue(job("a", { parentRunId: "parent" }));
+    await from.sendMessage("a", "note", 1);
+    await parent.suspend({ children: true });
+    const early = [];
+    const watched = hooked(to, "saveRun", async () => {
+      await to.recoverRuns();
+      if (await to.getSummary("parent")) early.push(await stateOf(to, "parent"));
+      else early.push(...(await drain(to)));
+    });
+    expect(await copyRuns(from, watched, { runIds: ["parent", "a"] })).toMatchObject({ copied: 2 });
+    expect(early).toEqual(["waiting"]);
+    await (await to.claimNext()).finish("completed");
+    expect(await drain(to)).toEqual(["parent"]);
+  });
+
+  test("a child that ends in a backup does not wake its parent there, ahead of the parent's own end", async () => {
+    const [from, to] = await pair();
+    await from.enqueue(job("parent"));
+    const parent = await from.claimNext();
+    await from.enqueue(job("a", { parentRunId: "parent" }));
+    await parent.suspend({ children: true });
+    await copyRuns(from, to);
+    for (let left = 2; left > 0; left--) await (await from.claimNext()).finish("completed");
+    await copyRuns(from, to, { runIds: ["a"] });
+    expect(await copyRuns(from, to)).toMatchObject({ newer: [] });
+    expect(await to.loadRun("parent")).toMatchObject({ status: "completed" });
+  });
+
+  test("a running run is handed out again in the target, unless it was being cancelled", async () => {
+    const [from, to] = await pair();
+    for (const runId of ["a", "doomed"]) await from.enqueue(job(runId));
+    await drain(from);
+    await from.cancelRun("doomed");
+    await copyRuns(from, to);
+    await to.recoverRuns();
+    expect([await drain(to), await stateOf(to, "doomed")]).toEqual([["a"], "cancelled"]);
+  });
+
+  test("a move leaves each unfinished run of the queue in just one store", async () => {
+    const [from, to] = await pair();
+    for (const runId of ["running", "parent", "a"]) await from.enqueue(job(runId));
+    const [, parent, waiter] = [await from.claimNext(), await from.claimNext(), await from.claimNext()];
+    await from.enqueue(job("child", { parentRunId: "parent" }));
+    await from.enqueue(job("pinned", { pinned: true }));
+    await from.enqueue(job("queued"), { key: "k" });
+    await from.sendMessage("a", "note", 1);
+    await Promise.all([parent.suspend({ children: true }), waiter.suspend({ message: "go" })]);
+    const { moved, kept } = await copyRuns(from, to, { move: true });
+    expect(moved).toEqual(["a", "queued"]);
+    expect(kept.map(({ runId }) => runId)).toEqual(["child", "parent", "pinned", "running"]);
+    expect(idsOf(await to.listRuns()).sort()).toEqual(moved);
+    expect((await from.enqueue(job("next"), { key: "k" })).created).toBe(true);
+    await to.sendMessage("a", "go", 2);
+    expect([await drain(to), await payloadsOf(to)]).toEqual([
+      ["queued", "a"],
+      [1, 2],
+    ]);
+  });
+
+  test("an archive keeps a failed run's attempts and messages, and their size counts", async () => {
+    const [from, to] = await pair();
+    await from.enqueue(job("a"), { maxAttempts: 1 });
+    await (await from.claimNext()).requeue({ error: "boom" });
+    const [[{ bytes }], run] = [await from.getUsage(), await from.loadRun("a")];
+    await from.sendMessage("a", "note", "x".repeat(100_000));
+    expect((await from.getUsage())[0].bytes).toBeGreaterThanOrEqual(bytes + 100_000);
+    expect((await from.getLargestRuns())[0].parts).toEqual([
+      { kind: "state", bytes: (await from.getUsage())[0].bytes },
+    ]);
+    await from.saveRun({ runId: "newer", flowName: "flow", status: "completed" });
+    expect((await from.prune({ policy: { maxKeep: 1 }, archive: to })).removed).toEqual(["a"]);
+    expect([await to.loadRun("a"), await payloadsOf(to)]).toEqual([run, ["x".repeat(100_000)]]);
+  });
+});
