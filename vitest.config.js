@@ -13,7 +13,7 @@ const SLOW = [
   "test/taskflow/surface.test.js",
 ];
 
-const SIMULATED = ["test/races/*.test.js", "test/sim/!(conformance).test.js"];
+const SIMULATED = ["test/races/**/*.test.js", "test/sim/!(conformance).test.js"];
 
 /** Files that need modules of their own, because they replace one or fill up its state. */
 const ISOLATED = fs

@@ -31,6 +31,7 @@ export class Disk {
     this.root = this.newNode("folder", 0o755, { id: 1, dev: 1 });
     this.root.parent = this.root;
     this.root.nlink = 1;
+    this.root.origin = "";
   }
 
   /** `kind` is that of `Stat`; "other" is a FIFO. The inode freed last is used first, as on ext4. */
@@ -106,6 +107,7 @@ export class Disk {
       if (node) folder.entries.set(key, effect.after);
       else folder.entries.delete(key);
       folder.mtimeMs = folder.ctimeMs = time;
+      if (node) node.origin ??= `${folder.origin}/${key}`;
       if (node) Object.assign(node, { nlink: node.nlink + 1, ctimeMs: time, parent: folder, name });
       return effect;
     });

@@ -4,7 +4,7 @@
 // preemption. One event may strike in a schedule, which counts as a preemption too. Each schedule runs the story anew.
 //
 // The steps of a schedule are visited from last to first. Preempting a task before a step gives the same outcomes as
-// doing so after it, unless the step conflicts with something that the others then did. Only those are tried.
+// doing so after it, unless the step conflicts with something that the others then did before the task went on.
 import { FAILURES } from "./faults.js";
 import { Footprint, READ } from "./footprint.js";
 import { strike } from "./play.js";
@@ -14,67 +14,69 @@ import { Windows } from "./windows.js";
 /** The long mode allows one more preemption. */
 export const bound = (quick) => quick + (Number(process.env.RUNSTORE_TEST_SCALE ?? 1) >= 10 ? 1 : 0);
 
-/** Follows `plan`, a list of `{ at, thread }` and `{ at, event }`, and notes what else each step could have been. */
+/** Follows `plan`, a list of `{ at, thread }` and `{ at, event }`, and notes what else each later step could have been. */
 class Run {
+  /** From the plan's last choice on. */
   steps = [];
+  #at = 0;
   #current;
-  #isPlaying = false;
+  /** The step that is under way. */
+  #step;
 
-  constructor(world, plan) {
-    this.world = world;
-    this.plan = plan;
-  }
-
-  #watchCalls() {
-    this.world.intercept((call, task, perform) => {
-      const step = this.steps.at(-1);
-      return this.#isPlaying && step.task === task ? step.footprint.record(call, task.process, perform) : perform();
-    });
-  }
-
-  #noteClockReads() {
-    const step = this.steps.at(-1);
-    if (!step || step.clockReads === this.world.clockReads) return;
-    step.readsClock = true;
-    step.footprint.add("clock", READ);
+  constructor(world, plan, budget, timers) {
+    Object.assign(this, { world, plan, budget, timers, first: plan.at(-1)?.at ?? 0 });
   }
 
   end = () => {
-    this.#noteClockReads();
-    this.#isPlaying = false;
+    const step = this.#step;
+    this.#step = undefined;
+    if (!step || step.clockReads === this.world.clockReads) return;
+    step.readsClock = true;
+    step.footprint.add("clock", READ);
   };
 
   choose = (awake) => {
-    const { world, steps } = this;
-    if (steps.length === 0) this.#watchCalls();
-    if (this.#isPlaying) this.#noteClockReads();
-    this.#isPlaying = true;
-
+    const { world } = this;
+    const at = this.#at++;
+    this.end();
     const staying = awake.find((task) => task.root === this.#current);
-    // Tasks that poll wait for those that do not, or two of them could take turns for ever.
-    const fresh = awake.filter((task) => !task.wait && !task.background);
-    const usual = staying ?? fresh[0] ?? awake.reduce((a, b) => (b.readyAt < a.readyAt ? b : a));
-    const planned = this.plan.find(({ at }) => at === steps.length);
-    const movable = world.tasks.filter((each) => each.readyAt < Infinity);
-    const task = planned?.thread ? movable.find(({ root }) => root.name === planned.thread) : usual;
+    const usual = staying ?? awake.find(isFresh) ?? awake.reduce((a, b) => (b.readyAt < a.readyAt ? b : a));
+    const { thread, event } = this.plan.find((choice) => choice.at === at) ?? {};
+    const task = thread ? world.tasks.find((each) => each.root.name === thread && isMovable(each)) : usual;
     if (!task) throw new Error("the story does not do the same each time that it is run");
-
-    // What each other thread costs.
-    const others = new Map();
-    for (const other of movable) {
-      if (other.root !== usual.root) others.set(other.root.name, staying || !fresh.includes(other) ? 1 : 0);
-    }
-    const footprint = new Footprint();
-    // Between its calls a task uses the memory that it shares with the others of its process.
-    if (!task.call) footprint.add(`memory ${task.process.name}`);
-    steps.push({ task, thread: task.root.name, call: task.call, others, footprint, clockReads: world.clockReads });
     this.#current = task.root;
-    if (!planned?.event) return task;
-    footprint.add(targetOf(planned.event));
-    strike(world, task, planned.event);
+    if (at === this.first) world.intercept(this.#record);
+    if (at >= this.first) this.#begin(at, task, staying ? [] : awake.filter(isFresh));
+    if (!event) return task;
+    this.#step?.footprint.add(targetOf(event));
+    strike(world, task, event);
     return undefined;
   };
+
+  #begin(at, task, free) {
+    const { world, steps } = this;
+    const isInStint = steps.at(-1)?.task.root === task.root;
+    // With no preemption left nothing can break into a stint, so it counts as one step.
+    if (this.budget > 0 || !isInStint || free.length > 0) {
+      const others = new Map();
+      for (const other of world.tasks) {
+        if (other.root === task.root || !isMovable(other) || (other.background && !this.timers)) continue;
+        others.set(other.root.name, free.includes(other) ? 0 : 1);
+      }
+      steps.push({ at, task, thread: task.root.name, call: task.call, others, isInStint, footprint: new Footprint() });
+    }
+    this.#step = steps.at(-1);
+    this.#step.clockReads = world.clockReads;
+    // Between its calls a task uses the memory that it shares with the others of its process.
+    if (!task.call) this.#step.footprint.add(task.process.name);
+  }
+
+  #record = (call, task, perform) => (this.#step ? this.#step.footprint.record(call, task.process, perform) : perform());
 }
+
+const isMovable = (task) => task.readyAt < Infinity;
+/** Tasks that poll wait for those that do not, or two of them could take turns for ever. */
+const isFresh = (task) => !task.wait && !task.background;
 
 function targetOf({ kill, fail, suspendMs, jumpMs }) {
   return kill ? "processes" : fail ? "faults" : suspendMs || jumpMs ? "clock" : "disk";
@@ -88,16 +90,27 @@ function matters(event, { call, footprint, readsClock }) {
   return footprint.hasChanges || (!event.kill && readsClock);
 }
 
-/** The footprints of some schedules, by thread. */
-class Footprints extends Map {
-  add(thread, footprint) {
-    if (!this.has(thread)) this.set(thread, new Footprint());
-    this.get(thread).merge(footprint);
+/** For each thread, what the others do in some schedules before it next moves. */
+class Ahead {
+  #ofEnded = new Footprint();
+  #threads = new Map();
+
+  of(thread) {
+    return this.#threads.get(thread) ?? this.#ofEnded;
   }
 
-  conflictWith({ thread, footprint }) {
-    for (const [other, theirs] of this) if (other !== thread && footprint.conflictsWith(theirs)) return true;
-    return false;
+  prepend({ thread, footprint }) {
+    this.#ofEnded.merge(footprint);
+    for (const each of this.#threads.values()) each.merge(footprint);
+    this.#threads.set(thread, new Footprint());
+  }
+
+  merge(other) {
+    for (const thread of other.#threads.keys()) {
+      if (!this.#threads.has(thread)) this.#threads.set(thread, new Footprint().merge(this.#ofEnded));
+    }
+    for (const [thread, footprint] of this.#threads) footprint.merge(other.of(thread));
+    this.#ofEnded.merge(other.#ofEnded);
   }
 }
 
@@ -109,6 +122,7 @@ class Footprints extends Map {
  * - `preemptions`: `bound(2)` unless given.
  * - `events`: such as `{ kill: "gone" }`, `{ suspendMs: 31_000 }`, `{ fail: "EIO", times: 1 }` or `{ powerCut: 0 }`.
  * - `windows`: situations that some schedule must reach; see windows.js.
+ * - `timers`: whether a timer that is due may preempt a task. Otherwise it runs once every task has ended or waits.
  * - `isExcused`: as for `simulate`.
  * - `reduces`: false tries even the schedules that differ only in the order of steps that commute.
  */
@@ -117,11 +131,11 @@ export function explore(story, options = {}) {
   const windows = new Windows(options.windows ?? {});
   let count = 0;
 
-  function stepsOf(plan) {
+  function stepsOf(plan, budget) {
     let run;
     count++;
     const followPlan = (world) => {
-      run = new Run(world, plan);
+      run = new Run(world, plan, budget, options.timers);
       windows.watch(world);
       story(world, { moves: [], seed: 0, choose: run.choose, end: run.end });
     };
@@ -131,35 +145,34 @@ export function explore(story, options = {}) {
 
   /** Tries `plan` and all that extend it. Returns what they did from its last choice on. */
   function search(plan, budget) {
-    const steps = stepsOf(plan);
-    const first = plan.at(-1)?.at ?? -1;
     const mayStrike = budget > 0 && !plan.some(({ event }) => event);
-    const done = new Footprints();
-    /** For each thread or event, what followed when it last broke into the present thread's stint. */
+    const ahead = new Ahead();
+    /** For each thread or event, what the others did when it last broke into the present stint. */
     const latest = new Map();
-    const branch = (choice, cost) => {
-      const below = search([...plan, choice], budget - cost);
-      for (const [thread, footprint] of below) done.add(thread, footprint);
-      latest.set(choice.thread ?? choice.event, below);
-    };
-    for (let at = steps.length - 1; at > first; at--) {
-      const step = steps[at];
-      if (steps[at + 1]?.thread !== step.thread) latest.clear();
-      const isInStint = steps[at - 1]?.thread === step.thread;
-      for (const [thread, cost] of step.others) {
-        if (cost > budget) continue;
-        if (!reduces || cost === 0 || !isInStint || (latest.get(thread) ?? done).conflictWith(step))
-          branch({ at, thread }, cost);
+    for (const step of stepsOf(plan, budget).reverse()) {
+      const { at, thread, footprint } = step;
+      // The end of a stint is a switch too.
+      if (!latest.has(thread)) latest.set(thread, new Footprint().merge(ahead.of(thread)));
+      const conflicts = (key) => footprint.conflictsWith(latest.get(key) ?? latest.get(thread));
+      ahead.prepend(step);
+      if (at === plan.at(-1)?.at) break;
+
+      const branch = (choice, cost) => {
+        const below = search([...plan, { at, ...choice }], budget - cost);
+        ahead.merge(below);
+        latest.set(choice.thread ?? choice.event, below.of(thread));
+      };
+      for (const [other, cost] of step.others) {
+        if (cost <= budget && (!reduces || cost === 0 || !step.isInStint || conflicts(other))) branch({ thread: other }, cost);
       }
       for (const event of mayStrike && !step.task.process.spared ? events : []) {
         const stops = event.kill || event.suspendMs || event.jumpMs;
-        const isNew = stops && (!latest.has(event) || (!event.kill && latest.get(event).conflictWith(step)));
-        if (!reduces || isNew || matters(event, step)) branch({ at, event }, 1);
+        const isNew = stops && (!latest.has(event) || (!event.kill && conflicts(event)));
+        if (!reduces || isNew || matters(event, step)) branch({ event }, 1);
       }
-      done.add(step.thread, step.footprint);
+      if (!step.isInStint) latest.clear();
     }
-    if (first >= 0) done.add(steps[first].thread, steps[first].footprint);
-    return done;
+    return ahead;
   }
 
   search([], preemptions);

@@ -8,16 +8,19 @@ const WRITE = READ | ALTER;
 const NAMING = /^(mkdir|rmdir|link|unlink|rename)$/;
 /** A call that is in neither list counts as a write to the files that it names. */
 const READING =
-  /^(open|close|read|fstat|lstat|lstatAll|realpath|readdir|subfolders|openFolder|closeFolder|fsync|syncFolder|probe|identify|processes|processMark)$/;
+  /^(open|close|read|fstat|lstat|lstatAll|testFiles|realpath|readdir|subfolders|openFolder|closeFolder|fsync|syncFolder|probe|identify|processes|processMark)$/;
 
 /** The name of a steal claim is a hash of an inode and a time, which differ from one schedule to the next. */
 const steady = (path) => (path.includes(".steal.") ? path.replace(/\.steal\.\w{16}/, ".steal") : path);
 const parentOf = (path) => path.slice(0, path.lastIndexOf("/"));
 
-/** Inodes differ between schedules too, so a file is known by the first name that it was seen under. */
-function identify(node, path) {
-  node.knownAs ??= path;
-  return node.knownAs;
+const ways = new Map();
+
+/** A path and its ancestors. */
+function wayTo(path) {
+  if (ways.size > 2000) ways.clear();
+  if (!ways.has(path)) ways.set(path, path === "" ? [] : [path, ...wayTo(parentOf(path))]);
+  return ways.get(path);
 }
 
 export class Footprint {
@@ -30,6 +33,7 @@ export class Footprint {
 
   merge(other) {
     for (const [key, mode] of other.#modes) this.add(key, mode);
+    return this;
   }
 
   conflictsWith(other) {
@@ -44,14 +48,15 @@ export class Footprint {
   record({ name, args }, process, perform) {
     const { world } = process;
     this.add("disk", READ);
-    const paths = name === "lstatAll" ? args[0] : args.filter((arg) => typeof arg === "string" && arg[0] === "/");
+    const paths = Array.isArray(args[0]) ? args[0] : args.filter((arg) => typeof arg === "string" && arg[0] === "/");
     const places = paths.map((path) => placeOf(path, process));
     const open = process.descriptors.get(args[0]?.fd);
     if (open) places.push({ path: steady(open.path), node: open.node });
-    else for (const { path } of places) for (let at = path; at !== ""; at = parentOf(at)) this.add(at, READ);
+    else for (const { path } of places) for (const step of wayTo(path)) this.add(step, READ);
     if (places.length === 0) this.add("processes", name === "signal" ? WRITE : READ);
 
-    const files = places.filter(({ node }) => node).map(({ path, node }) => identify(node, path));
+    // Inodes differ between schedules too, so a file is known by the path at which it was made.
+    const files = places.filter(({ node }) => node).map(({ node }) => steady(node.origin));
     for (const file of files) {
       if (name === "read") this.add(`data ${file}`, READ);
       else if (name === "subfolders") this.add(`subfolders ${file}`, READ);
@@ -70,10 +75,9 @@ export class Footprint {
       if (!isNaming) this.add(`data ${file}`);
     }
     for (const { path, folder } of isNaming ? places : []) {
-      const parent = identify(folder, parentOf(path));
       this.add(path);
-      this.add(`stat ${parent}`, ALTER);
-      if (name === "mkdir" || places[0].node?.kind === "folder") this.add(`subfolders ${parent}`, ALTER);
+      this.add(`stat ${folder.origin}`, ALTER);
+      if (name === "mkdir" || places[0].node?.kind === "folder") this.add(`subfolders ${folder.origin}`, ALTER);
     }
     return result;
   }

@@ -15,7 +15,13 @@ function line(event) {
   return `  ${task.name} ${call.name} ${call.args.map(show).join(" ")} -> ${outcome}`;
 }
 
-export function describeTrace(trace) {
-  const telling = trace.filter((event) => event.error || !["fstat", "close"].includes(event.call?.name));
-  return telling.slice(-SHOWN).map(line).join("\n");
+function lastOf(events, count) {
+  const telling = events.filter((event) => event.error || !["fstat", "close"].includes(event.call?.name));
+  return telling.slice(-count).map(line);
+}
+
+/** The checks after a schedule make more calls than the race did, and must not push it out of view. */
+export function describeTrace(trace, playedUntil = trace.length) {
+  const checks = lastOf(trace.slice(playedUntil), Math.ceil(SHOWN / 4));
+  return [...lastOf(trace.slice(0, playedUntil), SHOWN), ...(checks.length > 0 ? ["At the end:", ...checks] : [])].join("\n");
 }

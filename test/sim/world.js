@@ -36,6 +36,7 @@ export class World {
   clockReads = 0;
   #watchers = [];
   #idleRounds = 0;
+  #playedUntil;
 
   /**
    * Options: `platform` ("linux", "darwin", "win32"), `caseBlind`, `zeroInodes`, `noLinks`, `shortIo`, `tickMs` (the
@@ -141,7 +142,7 @@ export class World {
   }
 
   describeTrace() {
-    return describeTrace(this.trace);
+    return describeTrace(this.trace, this.#playedUntil);
   }
 
   tick(notBefore) {
@@ -191,7 +192,9 @@ export class World {
 
   /** Plays a schedule from `schedules()` or `explore`, and then runs every task to its end. */
   play(schedule = { moves: [], seed: 0 }) {
+    this.#playedUntil = undefined;
     play(this, schedule);
+    this.#playedUntil = this.trace.length;
   }
 
   /** Lets time pass while timers and tasks run. */
