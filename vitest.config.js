@@ -30,14 +30,14 @@ const scheduleCounter = {
   },
 };
 
-const project = (name, test) => ({ extends: true, test: { name, ...test } });
+// The timeouts are a limit against hangs, not a measure of speed.
+const SHARED = { setupFiles: ["test/support/setup.js"], testTimeout: 120_000, hookTimeout: 120_000 };
+
+/** A project that inherited `maxWorkers` would ignore `--maxWorkers`. */
+const project = (name, test) => ({ test: { name, ...SHARED, ...test } });
 
 export default defineConfig({
   test: {
-    setupFiles: ["test/support/setup.js"],
-    // A limit against hangs, not a measure of speed.
-    testTimeout: 120_000,
-    hookTimeout: 120_000,
     maxWorkers: "100%",
     reporters: ["default", scheduleCounter],
     projects: [

@@ -9,11 +9,12 @@ import { client, compact, fill, ROOT } from "./store-kit.js";
 
 export const patchOf = (session, patch) => [encodePatch(patch, session.claimed.fixed)];
 
-/** `state`, after `work(store, world)` has run in it. */
+/** `state`, after a process has done `work(store, world)` in it and died. */
 export const after = (state, work, kind) => (world) => {
   state(world);
   const { process, store } = client(world, kind);
   process.run(work(store, world));
+  process.kill();
 };
 
 /** `state`, after a process that did `work` was killed just before its first call that `isLast`. */
@@ -41,7 +42,7 @@ export function halfDone(state, work) {
 }
 
 export const empty = (world) => void world.disk.folder("/data");
-const save = (store) => saveRun(store, { ...OLD, labels: { by: "" } }, { keepUpdatedAt: true });
+const save = (store) => saveRun(store, { ...OLD, updatedAt: 100, labels: { by: "" } }, { keepUpdatedAt: true });
 const saved = after(empty, save);
 export const indexed = after(saved, (store) => compact(store));
 /** Old enough to be pruned, with outputs, events and folders. */

@@ -121,13 +121,14 @@ class Ahead {
  * - `world`: the options of the `World`.
  * - `preemptions`: `bound(2)` unless given.
  * - `events`: such as `{ kill: "gone" }`, `{ suspendMs: 31_000 }`, `{ fail: "EIO", times: 1 }` or `{ powerCut: 0 }`.
+ * - `eventsOnly`: whether nothing but an event may interrupt a task.
  * - `windows`: situations that some schedule must reach; see windows.js.
  * - `timers`: whether a timer that is due may preempt a task. Otherwise it runs once every task has ended or waits.
  * - `isExcused`: as for `simulate`.
  * - `reduces`: false tries even the schedules that differ only in the order of steps that commute.
  */
 export function explore(story, options = {}) {
-  const { preemptions = bound(2), events = [], isExcused, reduces = true } = options;
+  const { preemptions = bound(2), events = [], eventsOnly, isExcused, reduces = true } = options;
   const windows = new Windows(options.windows ?? {});
   let count = 0;
 
@@ -163,7 +164,7 @@ export function explore(story, options = {}) {
         latest.set(choice.thread ?? choice.event, below.of(thread));
       };
       for (const [other, cost] of step.others) {
-        if (cost <= budget && (!reduces || cost === 0 || !step.isInStint || conflicts(other))) branch({ thread: other }, cost);
+        if (cost <= (eventsOnly ? 0 : budget) && (!reduces || cost === 0 || !step.isInStint || conflicts(other))) branch({ thread: other }, cost);
       }
       for (const event of mayStrike && !step.task.process.spared ? events : []) {
         const stops = event.kill || event.suspendMs || event.jumpMs;

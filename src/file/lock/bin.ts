@@ -6,7 +6,7 @@
 //
 // A stealer that begins after step 2 takes the bin away before it frees the lock, so step 3 comes first or fails.
 
-import { sep } from "node:path";
+import { basename, sep } from "node:path";
 import { removeFile, rename } from "../fs/index.js";
 import { ABSENT, faultOf, type Op, type Stat, succeeds, sys, tolerate } from "../sys/index.js";
 import { assertHeld } from "./fence.js";
@@ -45,5 +45,18 @@ export function* removeUnder(lock: LockHandle, path: string, read: Stat): Op<boo
     return !swapped;
   } finally {
     yield* faultOf(sys.rmdir(lock.stage));
+  }
+}
+
+/**
+ * Moves the file beside the lock, if it is there. Its path leads through the bin, and so nowhere once that is gone.
+ * Windows resolves ".." without looking, which leaves only the check of step 2.
+ */
+export function* renameUnder(lock: LockHandle, from: string, to: string): Op<void> {
+  const bin = yield* openBin(lock);
+  try {
+    if (!(yield* succeeds(ABSENT, rename([bin, "..", basename(from)].join(sep), to)))) yield* assertHeld(lock);
+  } finally {
+    yield* faultOf(sys.rmdir(bin));
   }
 }

@@ -38,7 +38,8 @@ export function* commitWith<T>(
     return result;
   } catch (error) {
     yield* discard(lock.stage);
-    throw failedWith(error, "ENOENT") && !(yield* stillOwns(lock)) ? lockLost(lock) : error;
+    if (failedWith(error, "ENOENT")) yield* assertHeld(lock);
+    throw error;
   }
 }
 

@@ -19,6 +19,8 @@ export class LockedRun {
   hasClaim = false;
   /** Where to remember the run's folder once it is written. */
   locations?: Locations;
+  /** Set by a write's commit, from which on `copies` is out of date. */
+  writtenTo?: FlowDir;
   readonly idLock?: HeldLock;
 
   constructor(
@@ -41,11 +43,19 @@ export class LockedRun {
     return reading.state === "found" ? { status: reading.run.status, createdAt: reading.run.createdAt } : undefined;
   }
 
-  /** The lock that fences changes to the run's claim and other resources. */
+  /**
+   * The lock that fences changes to the run. A rival steals only the locks that it needs, so this is one that every
+   * rival needs: that beside a file of the run or, while there is none, that of its id.
+   */
   get lock(): HeldLock {
-    const lock = this.locks.values().next().value ?? this.idLock;
+    const lock = this.home === undefined ? this.idLock : this.locks.get(this.home);
     assert(lock, "a locked run has a run lock or its id's lock");
     return lock;
+  }
+
+  /** A folder in which the run has a file now. */
+  get home(): FlowDir | undefined {
+    return this.writtenTo ?? this.copies[0]?.dir;
   }
 
   lockIn(dir: FlowDir): HeldLock {

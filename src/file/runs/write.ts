@@ -18,12 +18,12 @@ import { consumeCancel, prepareCancel } from "../claims/cancel.js";
 import { appendToLog, claimed, claimOn, evict, removeClaim, removeLog, syncLiveFolder } from "../claims/claim-file.js";
 import { contentHash, foldedRecord } from "../claims/log.js";
 import { requireFormat2, syncRoot } from "../context.js";
-import { bumpMtime, createFile, removeFile, rename, syncFolder, syncName } from "../fs/index.js";
+import { bumpMtime, createFile, removeFile, syncFolder, syncName } from "../fs/index.js";
 import { type Entry, entryOf } from "../index/entry.js";
 import { announce, confirm, endAnnouncement } from "../index/journal.js";
 import { flowPath, runPath, tracePath } from "../layout.js";
-import { assertHeld, commitWith, type HeldLock } from "../lock/index.js";
-import { ABSENT, faultOf, type Op, type Stat, sys, tolerate } from "../sys/index.js";
+import { assertHeld, commitWith, type HeldLock, removeUnder, renameUnder } from "../lock/index.js";
+import { faultOf, type Op, type Stat, sys, tolerate } from "../sys/index.js";
 import { type Copy, noteMove } from "./locate.js";
 import type { LockedRun } from "./locked-run.js";
 import { damageOf, quarantine } from "./quarantine.js";
@@ -81,10 +81,13 @@ export function* writeRun(held: LockedRun, { run, bytes }: EncodedRun, terms: Wr
   const mayStop = run.status !== "running" && (held.hasClaim || terms.was !== run.status);
   const serves = mayStop && (yield* prepareCancel(store, run, terms));
   if (held.hasClaim && !terms.logIsEmpty) yield* appendToLog(store, id, foldedRecord(terms.hash ?? contentHash(bytes)));
-  const announcement = yield* announce(store, id, dir);
+  const announcement = yield* announce(store, id, held.home ?? dir);
   try {
     if (others.length > 0) yield* noteMove(store);
-    yield* commitWith(lock, path, (stage) => stageRun(held, stage, bytes));
+    const fence = held.lock;
+    if (fence !== lock) yield* assertHeld(lock);
+    yield* commitWith(fence, path, (stage) => stageRun(held, stage, bytes));
+    held.writtenTo = dir;
     store.hasWritten = true;
     if (store.durable) {
       yield* syncName(path);
@@ -93,6 +96,8 @@ export function* writeRun(held: LockedRun, { run, bytes }: EncodedRun, terms: Wr
     }
     for (const copy of others) yield* removeOldCopy(held, copy, dir);
 
+    // A log needs the stage free, which only a commit through it proves.
+    if (startLog && fence !== lock) yield* removeFile(lock.stage);
     const logBytes = startLog && (yield* startLog(lock));
     if (held.hasClaim && !startLog) {
       yield* removeLog(store, id, lock);
@@ -137,16 +142,17 @@ export function* removeOldCopy(held: LockedRun, copy: Copy, newDir: FlowDir): Op
   const damage = yield* damageOf(store, id, copy);
   if (damage?.cause === "other-id") return;
   yield* noteMove(store);
-  yield* assertHeld(held.lockIn(copy.dir));
+  const lock = held.lockIn(copy.dir);
+  yield* assertHeld(lock);
 
   const [from, to] = [tracePath(store, copy.dir, id), tracePath(store, newDir, id)];
   if (yield* sys.lstat(from)) {
     const message = `the run ${quote(id)} has a trace in two folders`;
     if (yield* sys.lstat(to)) yield* quarantine(store, { code: "DUPLICATE_RUN", message, path: from, runId: id });
-    else yield* tolerate(ABSENT, rename(from, to));
+    else yield* renameUnder(lock, from, to);
     if (store.durable) yield* syncFolder(flowPath(store, newDir));
   }
-  yield* damage ? quarantineDamaged(held, damage) : removeFile(copy.path);
+  yield* damage ? quarantineDamaged(held, damage) : removeUnder(lock, copy.path, copy.stat);
   // A copy that came back after a power cut could carry a later time than the new one, and win.
   if (store.durable) yield* syncFolder(flowPath(store, copy.dir));
 }

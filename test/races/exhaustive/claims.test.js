@@ -55,11 +55,11 @@ describe("an owner whose lease has run out", () => {
   });
 
   test.each(["fold", "finish"])("in the middle of a %s does not harm its successor", (write) => {
-    expectAtomic({ ...race, between: [write, "claim and checkpoint"], events: [OVERSLEEP], preemptions: ONE });
+    expectAtomic({ ...race, between: [write, "claim and checkpoint"], events: [OVERSLEEP], eventsOnly: true, preemptions: ONE });
   });
 });
 
 test("a claimer that outsleeps its lease at any point does not harm its successor", () => {
   const [between, kinds] = [["claim", "claim and checkpoint"], ["other host", "spared"]];
-  expectAtomic({ from: abandoned(indexed), between, kinds, events: [OVERSLEEP], afterwards, preemptions: ONE });
+  expectAtomic({ from: abandoned(indexed), between, kinds, events: [OVERSLEEP], eventsOnly: true, afterwards, preemptions: ONE });
 });

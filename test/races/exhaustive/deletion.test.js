@@ -32,7 +32,7 @@ test("a deleter that is killed at any point leaves a racing save all of the run 
 test("a deleter that outsleeps its lease at any point takes nothing from the next run with the id", () => {
   const windows = { "it finds its bin gone": [["deleter", /^rename \S+ \S+\.tmp\/\w+ ENOENT/]] };
   const [between, kinds] = [["delete", "save and fill"], ["other host", "spared"]];
-  expectAtomic({ ...race, between, kinds, events: [OVERSLEEP], windows });
+  expectAtomic({ ...race, between, kinds, events: [OVERSLEEP], eventsOnly: true, windows });
 });
 
 test("a deletion loses no checkpoint of an owner whose lease has run out, unless it takes the run", () => {

@@ -3,7 +3,6 @@ import { bound, FAULT, KILL, OVERSLEEP } from "../../sim/index.js";
 import { AFTERWARDS, expectAtomic } from "../atomic.js";
 import { empty, flat, furnished, halfDone, indexed, WORK } from "../states.js";
 
-const FAR = ["other host", "other host"];
 const COMMITS = /^rename \S+ \S+\/a\.json ok/;
 const ONE = bound(1);
 
@@ -61,10 +60,10 @@ describe("a writer that outsleeps its lease at any point", () => {
   test.each([
     ["update", "update", indexed],
     ["move", "update", indexed],
-    ["move", "move", indexed],
+    ["move", "move", furnished],
     ["create", "create in g", empty],
   ])("does not undo with its %s the other's %s", (one, other, from) => {
-    const kinds = [FAR[0], "spared"];
-    expectAtomic({ from, between: [one, other], kinds, events: [OVERSLEEP], preemptions: ONE, windows });
+    const [kinds, afterwards] = [["other host", "spared"], from === furnished ? [AFTERWARDS.belongings] : []];
+    expectAtomic({ from, between: [one, other], kinds, events: [OVERSLEEP], eventsOnly: true, afterwards, windows });
   });
 });
