@@ -15,7 +15,8 @@ import { client, compact, expectListingToMatchLoading, isFiller, ROOT, unless } 
 const { claimRun, listRuns, loadRun, recoverRuns, saveRun, updateRun } = operations;
 
 /** Times are left out, since they depend on the schedule. */
-const gist = (run) => run && [run.flowName, run.status, run.labels?.by, run.pinned, Object.keys(run.phases ?? {})].join();
+const gist = (run) =>
+  run && [run.flowName, run.status, run.labels?.by, run.pinned, Object.keys(run.phases ?? {})].join();
 const signed = (run, mark) => ({ ...run, labels: { by: (run.labels?.by ?? "") + mark } });
 
 function* giving(op, summarise = () => "done") {
@@ -35,11 +36,19 @@ const OPERATIONS = {
   save: ({ store, mark }) => giving(saveRun(store, signed(OLD, mark))),
   "save in g": ({ store, mark }) => giving(saveRun(store, signed({ ...OLD, flowName: "g" }, mark))),
   create: ({ store, mark }) => giving(saveRun(store, signed(OLD, mark), { ifAbsent: true })),
-  "create in g": ({ store, mark }) => giving(saveRun(store, signed({ ...OLD, flowName: "g" }, mark), { ifAbsent: true })),
-  update: ({ store, mark }) => giving(updateRun(store, "a", (run) => signed(run, mark)), gist),
+  "create in g": ({ store, mark }) =>
+    giving(saveRun(store, signed({ ...OLD, flowName: "g" }, mark), { ifAbsent: true })),
+  update: ({ store, mark }) =>
+    giving(
+      updateRun(store, "a", (run) => signed(run, mark)),
+      gist,
+    ),
   pin: ({ store }) => giving(updateRun(store, "a", (run) => ({ ...run, pinned: true }), { keepUpdatedAt: true })),
   move: ({ store, mark }) =>
-    giving(updateRun(store, "a", (run) => signed({ ...run, flowName: run.flowName === "f" ? "g" : "f" }, mark)), gist),
+    giving(
+      updateRun(store, "a", (run) => signed({ ...run, flowName: run.flowName === "f" ? "g" : "f" }, mark)),
+      gist,
+    ),
   delete: ({ store }) => giving(operations.deleteRun(store, "a"), ({ removed }) => removed),
   // A pass leaves alone a run that is being written, and may say so or not.
   prune: ({ store }) => giving(operations.prune(store, { policy: POLICY }), ({ removed }) => removed.join() || UNSURE),
@@ -49,7 +58,9 @@ const OPERATIONS = {
 
   load: ({ store }) => giving(loadRun(store, "a"), gist),
   list: ({ store }) =>
-    giving(listRuns(store), ({ runs }) => runs.flatMap((run) => (isFiller(run) ? [] : gist({ ...run, phases: {} }))).join()),
+    giving(listRuns(store), ({ runs }) =>
+      runs.flatMap((run) => (isFiller(run) ? [] : gist({ ...run, phases: {} }))).join(),
+    ),
 
   output: ({ store, mark }) => giving(operations.writeOutput(store, "a", "log", mark)),
   "read output": ({ store }) => giving(operations.readOutput(store, "a", "log"), ({ text }) => text),
@@ -62,7 +73,8 @@ const OPERATIONS = {
   checkpoint: ({ session, mark }) => giving(session.checkpoint(patchOf(session, { phases: { [mark]: {} } }))),
   // A change of a label makes the owner write the whole run.
   fold: ({ session, mark }) => giving(session.checkpoint(patchOf(session, { labels: { by: mark } }))),
-  finish: ({ session, mark }) => giving(session.finish(patchOf(session, { status: "blocked", phases: { [mark]: {} } }))),
+  finish: ({ session, mark }) =>
+    giving(session.finish(patchOf(session, { status: "blocked", phases: { [mark]: {} } }))),
 
   // Each of these is atomic only against a rival that cannot see its middle, or stands still meanwhile.
   *"claim and checkpoint"(party) {
@@ -96,7 +108,11 @@ export const AFTERWARDS = {
     world.monotonic += 2 * LEASE_MS;
     if (!process.run(loadRun(store, "a"))) process.run(saveRun(store, OLD));
     const output = process.run(unless(["OUTPUT_NOT_FOUND"], operations.readOutput(store, "a", "log")));
-    return [output?.text, process.run(eventsOf(store)), belongingsLeft(world).filter((path) => !path.includes("trace"))];
+    return [
+      output?.text,
+      process.run(eventsOf(store)),
+      belongingsLeft(world).filter((path) => !path.includes("trace")),
+    ];
   },
 };
 
@@ -120,7 +136,9 @@ function gather(world, { from, between, kinds = [], durable = false, isWarm, own
 
 function stateOf(world, { afterwards = [], fillers, isWarm }, parties) {
   const reader = client(world, "spared", { durable: false });
-  const veterans = parties.filter(({ process, name }) => process.state === "alive" && (isWarm || /^(load|list)$/.test(name)));
+  const veterans = parties.filter(
+    ({ process, name }) => process.state === "alive" && (isWarm || /^(load|list)$/.test(name)),
+  );
   const [runs] = [reader, ...veterans].map((each) => expectListingToMatchLoading(each, ["a"], fillers));
   return [gist(runs.get("a")), ...afterwards.map((look) => look(reader, world))];
 }
@@ -138,11 +156,16 @@ function oneByOne(race, order, dying) {
   const world = new World(race.world);
   const parties = gather(world, race);
   const results = [];
-  for (const [index, { process }] of parties.entries()) if (dying.includes(index) && !order.includes(index)) process.kill();
+  function die(process) {
+    process.kill();
+    if (process.host !== "here") world.monotonic += LEASE_MS + 1000;
+  }
+  for (const [index, { process }] of parties.entries())
+    if (dying.includes(index) && !order.includes(index)) die(process);
   for (const index of order) {
     const { process, op } = parties[index];
     results[index] = resultOf(process.start(op).finish());
-    if (dying.includes(index)) process.kill();
+    if (dying.includes(index)) die(process);
   }
   return { results, state: stateOf(world, race, parties) };
 }
@@ -175,8 +198,13 @@ export function expectAtomic(race) {
     const mayFail = (code) =>
       world.events.some(({ fail, suspendMs }) => code === fail || (suspendMs && /^LOCK_|CLAIM/.test(code))) ||
       (race.ownerOversleeps && /CLAIM/.test(code));
-    const results = tasks.map((task) => (task.state === "killed" || mayFail(task.error?.code ?? "") ? UNSURE : resultOf(task)));
-    const dead = [...tasks.keys()].filter((index) => tasks[index].process.state !== "alive");
+    const results = tasks.map((task) =>
+      task.state === "killed" || mayFail(task.error?.code ?? "") ? UNSURE : resultOf(task),
+    );
+    // One that has outslept its lease counts as dead too.
+    const dead = [...tasks.keys()].filter(
+      (index) => tasks[index].process.state !== "alive" || tasks[index].process.resumeAt > 0,
+    );
     const state = stateOf(world, race, parties);
     const explains = (order, dying) =>
       results.every((result, index) => result === UNSURE || order.includes(index)) &&

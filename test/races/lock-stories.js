@@ -48,7 +48,8 @@ const REMAINS = {
     stealer.start(takeLock(LOCK, WAIT)).runUntil(({ name, args }) => name === "unlink" && args[0] === LOCK);
     stealer.kill();
   },
-  "the lock of a far owner whose lease has run out": (world) => world.spawn({ host: "gone" }).run(takeLock(LOCK, WAIT), { blocking: true }),
+  "the lock of a far owner whose lease has run out": (world) =>
+    world.spawn({ host: "gone" }).run(takeLock(LOCK, WAIT), { blocking: true }),
   "a dead taskflow's lock": (world) => world.disk.put(LOCK, { pid: 7, ts: world.now(), token: "ab" }),
   "an empty lock": (world) => world.disk.put(LOCK, ""),
 };
@@ -61,7 +62,9 @@ function leave(world, what) {
 }
 
 /** The same, as set-ups for `world.startFrom`. */
-export const LOCK_STATES = Object.fromEntries(Object.keys(REMAINS).map((what) => [what, (world) => leave(world, what)]));
+export const LOCK_STATES = Object.fromEntries(
+  Object.keys(REMAINS).map((what) => [what, (world) => leave(world, what)]),
+);
 
 /** A body that fails if another is inside, unless `mayOverlap` excuses the two locks. */
 export function criticalSection(mayOverlap = () => false) {

@@ -71,7 +71,8 @@ class Run {
     if (!task.call) this.#step.footprint.add(task.process.name);
   }
 
-  #record = (call, task, perform) => (this.#step ? this.#step.footprint.record(call, task.process, perform) : perform());
+  #record = (call, task, perform) =>
+    this.#step ? this.#step.footprint.record(call, task.process, perform) : perform();
 }
 
 const isMovable = (task) => task.readyAt < Infinity;
@@ -164,7 +165,8 @@ export function explore(story, options = {}) {
         latest.set(choice.thread ?? choice.event, below.of(thread));
       };
       for (const [other, cost] of step.others) {
-        if (cost <= (eventsOnly ? 0 : budget) && (!reduces || cost === 0 || !step.isInStint || conflicts(other))) branch({ thread: other }, cost);
+        if (cost <= (eventsOnly ? 0 : budget) && (!reduces || cost === 0 || !step.isInStint || conflicts(other)))
+          branch({ thread: other }, cost);
       }
       for (const event of mayStrike && !step.task.process.spared ? events : []) {
         const stops = event.kill || event.suspendMs || event.jumpMs;

@@ -23,5 +23,7 @@ function lastOf(events, count) {
 /** The checks after a schedule make more calls than the race did, and must not push it out of view. */
 export function describeTrace(trace, playedUntil = trace.length) {
   const checks = lastOf(trace.slice(playedUntil), Math.ceil(SHOWN / 4));
-  return [...lastOf(trace.slice(0, playedUntil), SHOWN), ...(checks.length > 0 ? ["At the end:", ...checks] : [])].join("\n");
+  return [...lastOf(trace.slice(0, playedUntil), SHOWN), ...(checks.length > 0 ? ["At the end:", ...checks] : [])].join(
+    "\n",
+  );
 }

@@ -39,6 +39,7 @@ import {
   newOwner,
   type Owner,
   readLock,
+  removeUnder,
   type Verdict,
   verdictOn,
   writeRecord,
@@ -189,8 +190,7 @@ export function* startLog(store: Context, id: RunId, lock: LockHandle, hash: str
 }
 
 export function* removeLog(store: Context, id: RunId, lock: LockHandle): Op<void> {
-  yield* assertHeld(lock);
-  yield* vacate(resourcePath(store, "log", id));
+  yield* removeUnder(lock, resourcePath(store, "log", id));
 }
 
 /** Its sync also covers the removal of the log. */

@@ -26,9 +26,9 @@ export function* checkUsableNames(names: readonly string[]): Op<void> {
 }
 
 /** Takes the name from a file that another process may have open for good. Windows lets such a file be renamed. */
-export function* vacate(path: string): Op<void> {
+export function* vacate(path: string, beside = path): Op<void> {
   if (!(yield* onWindows())) return yield* removeFile(path);
-  const aside = yield* newTempPath(path);
+  const aside = yield* newTempPath(beside);
   if (yield* succeeds(ABSENT, rename(path, aside))) yield* discard(aside);
 }
 

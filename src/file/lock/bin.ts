@@ -7,7 +7,7 @@
 // A stealer that begins after step 2 takes the bin away before it frees the lock, so step 3 comes first or fails.
 
 import { basename, sep } from "node:path";
-import { removeFile, rename } from "../fs/index.js";
+import { removeFile, rename, vacate } from "../fs/index.js";
 import { ABSENT, faultOf, type Op, type Stat, succeeds, sys, tolerate } from "../sys/index.js";
 import { assertHeld } from "./fence.js";
 import type { LockHandle } from "./hold.js";
@@ -29,19 +29,19 @@ export function* openBin(lock: LockHandle): Op<string> {
 const isSameFile = (a: Stat | undefined, b: Stat): boolean =>
   a?.ino === b.ino && a.size === b.size && a.mtimeMs === b.mtimeMs;
 
-/** Removes the file beside the lock that was read as `read`. False if a program that takes no lock has changed it. */
-export function* removeUnder(lock: LockHandle, path: string, read: Stat): Op<boolean> {
+/** Removes a file. False if it is gone, or if it was read as `read` and a program that takes no lock has changed it. */
+export function* removeUnder(lock: LockHandle, path: string, read?: Stat): Op<boolean> {
   const binned = (yield* openBin(lock)) + sep + BINNED;
   try {
-    if (!isSameFile(yield* sys.lstat(path), read)) return false;
+    if (read && !isSameFile(yield* sys.lstat(path), read)) return false;
     if (!(yield* succeeds(ABSENT, rename(path, binned)))) {
       yield* assertHeld(lock);
       return false;
     }
-    const arrived = yield* tolerate(["EIO", "EPERM"], sys.lstat(binned));
-    const swapped = arrived !== undefined && !isSameFile(arrived, read);
+    const arrived = read && (yield* tolerate(["EIO", "EPERM"], sys.lstat(binned)));
+    const swapped = arrived !== undefined && !isSameFile(read, arrived);
     if (swapped && !(yield* sys.lstat(path))) yield* rename(binned, path);
-    else yield* faultOf(removeFile(binned));
+    else yield* faultOf(vacate(binned, path));
     return !swapped;
   } finally {
     yield* faultOf(sys.rmdir(lock.stage));

@@ -15,9 +15,12 @@ test.each([
   expectAtomic({ from, between: ["claim", "claim"], afterwards, preemptions: ONE });
 });
 
-test.each(["recover", "claim", "update"])("a recovery and a racing %s do not both act on the dead owner's run", (other) => {
-  expectAtomic({ from: abandoned(indexed), between: ["recover", other], afterwards, preemptions: ONE });
-});
+test.each(["recover", "claim", "update"])(
+  "a recovery and a racing %s do not both act on the dead owner's run",
+  (other) => {
+    expectAtomic({ from: abandoned(indexed), between: ["recover", other], afterwards, preemptions: ONE });
+  },
+);
 
 test.each(["checkpoint", "fold", "finish"])("a load sees an owner's %s whole, and all that came before", (write) => {
   expectAtomic({ from: indexed, between: [write, "load"] });
@@ -33,7 +36,14 @@ test.each(halfDone(abandoned(indexed), WORK.takeover))("a takeover left half don
 
 test("a claimer that is killed at any point leaves the run to a recovery", () => {
   const kinds = ["async", "spared"];
-  expectAtomic({ from: abandoned(indexed), between: ["claim", "recover"], kinds, events: [KILL], afterwards, preemptions: ONE });
+  expectAtomic({
+    from: abandoned(indexed),
+    between: ["claim", "recover"],
+    kinds,
+    events: [KILL],
+    afterwards,
+    preemptions: ONE,
+  });
 });
 
 describe("an owner whose lease has run out", () => {
@@ -47,7 +57,13 @@ describe("an owner whose lease has run out", () => {
         ["successor", /^rename \S+ \S+\/a\.json ok/],
       ],
     };
-    expectAtomic({ ...race, between: ["checkpoint", other], ownerOversleeps: true, preemptions: bound(other === "claim" ? 2 : 1), windows });
+    expectAtomic({
+      ...race,
+      between: ["checkpoint", other],
+      ownerOversleeps: true,
+      preemptions: bound(other === "claim" ? 2 : 1),
+      windows,
+    });
   });
 
   test.each(["fold", "finish"])("does not %s over its successor", (write) => {
@@ -55,11 +71,28 @@ describe("an owner whose lease has run out", () => {
   });
 
   test.each(["fold", "finish"])("in the middle of a %s does not harm its successor", (write) => {
-    expectAtomic({ ...race, between: [write, "claim and checkpoint"], events: [OVERSLEEP], eventsOnly: true, preemptions: ONE });
+    expectAtomic({
+      ...race,
+      between: [write, "claim and checkpoint"],
+      events: [OVERSLEEP],
+      eventsOnly: true,
+      preemptions: ONE,
+    });
   });
 });
 
 test("a claimer that outsleeps its lease at any point does not harm its successor", () => {
-  const [between, kinds] = [["claim", "claim and checkpoint"], ["other host", "spared"]];
-  expectAtomic({ from: abandoned(indexed), between, kinds, events: [OVERSLEEP], eventsOnly: true, afterwards, preemptions: ONE });
+  const [between, kinds] = [
+    ["claim", "claim and checkpoint"],
+    ["other host", "spared"],
+  ];
+  expectAtomic({
+    from: abandoned(indexed),
+    between,
+    kinds,
+    events: [OVERSLEEP],
+    eventsOnly: true,
+    afterwards,
+    preemptions: ONE,
+  });
 });

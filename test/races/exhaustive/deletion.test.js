@@ -21,9 +21,12 @@ test.each(["save", "pin", "claim"])("a run that was selected for pruning survive
   expectAtomic({ ...race, between: ["prune", other], windows });
 });
 
-test.each(halfDone(furnished, WORK.deletion))("a new run inherits nothing from a deletion left half done (%#)", (from) => {
-  expectAtomic({ ...race, from, between: ["create", "output"], preemptions: bound(0) });
-});
+test.each(halfDone(furnished, WORK.deletion))(
+  "a new run inherits nothing from a deletion left half done (%#)",
+  (from) => {
+    expectAtomic({ ...race, from, between: ["create", "output"], preemptions: bound(0) });
+  },
+);
 
 test("a deleter that is killed at any point leaves a racing save all of the run or nothing", () => {
   expectAtomic({ ...race, between: ["delete", "save"], kinds: ["async", "spared"], events: [KILL] });
@@ -31,7 +34,10 @@ test("a deleter that is killed at any point leaves a racing save all of the run 
 
 test("a deleter that outsleeps its lease at any point takes nothing from the next run with the id", () => {
   const windows = { "it finds its bin gone": [["deleter", /^rename \S+ \S+\.tmp\/\w+ ENOENT/]] };
-  const [between, kinds] = [["delete", "save and fill"], ["other host", "spared"]];
+  const [between, kinds] = [
+    ["delete", "save and fill"],
+    ["other host", "spared"],
+  ];
   expectAtomic({ ...race, between, kinds, events: [OVERSLEEP], eventsOnly: true, windows });
 });
 

@@ -25,16 +25,27 @@ test.each(["compact", "compact in passing"])("a write is listed although it span
       ["writer", /^open \S+\/journal ok/],
     ],
   };
-  expectAtomic({ ...race, between: ["update", compaction], preemptions: bound(compaction === "compact" ? 2 : 1), windows });
+  expectAtomic({
+    ...race,
+    between: ["update", compaction],
+    preemptions: bound(compaction === "compact" ? 2 : 1),
+    windows,
+  });
 });
 
-test.each(["move", "delete", "claim", "checkpoint", "finish"])("a listing shows a %s that raced a compaction", (write) => {
-  expectAtomic({ ...race, between: [write, "compact in passing"], isWarm: true });
-});
+test.each(["move", "delete", "claim", "checkpoint", "finish"])(
+  "a listing shows a %s that raced a compaction",
+  (write) => {
+    expectAtomic({ ...race, between: [write, "compact in passing"], isWarm: true });
+  },
+);
 
-test.each(["update", "move", "delete", "fold"])("a listing shows a racing %s whole or not at all, and then whole", (write) => {
-  expectAtomic({ ...race, between: [write, "list"] });
-});
+test.each(["update", "move", "delete", "fold"])(
+  "a listing shows a racing %s whole or not at all, and then whole",
+  (write) => {
+    expectAtomic({ ...race, between: [write, "list"] });
+  },
+);
 
 test.each([false, true])("a listing sees a write from before a racing compaction (open before: %s)", (isWarm) => {
   const windows = {
@@ -48,10 +59,20 @@ test.each([false, true])("a listing sees a write from before a racing compaction
 });
 
 test.each(halfDone(large, WORK.writeAndCompact))("a compaction left half done (%#) hides no write", (from) => {
-  expectAtomic({ ...race, from, between: ["update and compact", "load"], isWarm: true, events: [KILL] , kinds: ["async", "spared"]});
+  expectAtomic({
+    ...race,
+    from,
+    between: ["update and compact", "load"],
+    isWarm: true,
+    events: [KILL],
+    kinds: ["async", "spared"],
+  });
 });
 
 test("a compactor that outsleeps its lease at any point hides no write", () => {
-  const [between, kinds] = [["compact", "update and compact"], ["other host", "spared"]];
+  const [between, kinds] = [
+    ["compact", "update and compact"],
+    ["other host", "spared"],
+  ];
   expectAtomic({ ...race, between, kinds, isWarm: true, events: [OVERSLEEP] });
 });

@@ -5,7 +5,6 @@ import { removeUnder } from "../../../src/file/lock/bin.ts";
 import { commit } from "../../../src/file/lock/fence.ts";
 import { takeLock, underLock } from "../../../src/file/lock/take.ts";
 import { faultOf } from "../../../src/file/sys/failure.ts";
-import { sys } from "../../../src/file/sys/op.ts";
 import { bound, explore, FAULT, KILL, OVERSLEEP } from "../../sim/index.js";
 import { metLeaseHazard, watchLeaseHazard } from "../hazards.js";
 import { criticalSection, LOCK, LOCK_STATES, WAIT } from "../lock-stories.js";
