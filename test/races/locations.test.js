@@ -76,3 +76,16 @@ test("among many flows, loads of runs that were never seen soon stop looking int
     expect(searches).toBeLessThan(20);
   });
 });
+
+test("a run is created in, and moved into, a flow folder that is a mount of its own", () => {
+  simulate({}, (world) => {
+    threeFlows(world);
+    world.disk.mount(`${ROOT}/far`);
+    const { process, store } = client(world);
+    for (const runId of ["job", "new"]) process.run(saveRun(store, run("far", { runId })));
+    expect(world.disk.tree(ROOT).filter((path) => /job|new|tmp/.test(path))).toEqual([
+      `${ROOT}/far/job.json`,
+      `${ROOT}/far/new.json`,
+    ]);
+  });
+});

@@ -23,7 +23,7 @@ import { type Entry, entryOf } from "../index/entry.js";
 import { announce, confirm, endAnnouncement } from "../index/journal.js";
 import { flowPath, runPath, tracePath } from "../layout.js";
 import { assertHeld, commitWith, type HeldLock, removeUnder, renameUnder } from "../lock/index.js";
-import { faultOf, type Op, type Stat, sys, tolerate } from "../sys/index.js";
+import { faultOf, type Op, type Stat, succeeds, sys, tolerate } from "../sys/index.js";
 import { type Copy, noteMove } from "./locate.js";
 import type { LockedRun } from "./locked-run.js";
 import { damageOf, quarantine } from "./quarantine.js";
@@ -84,9 +84,7 @@ export function* writeRun(held: LockedRun, { run, bytes }: EncodedRun, terms: Wr
   const announcement = yield* announce(store, id, held.home ?? dir);
   try {
     if (others.length > 0) yield* noteMove(store);
-    const fence = held.lock;
-    if (fence !== lock) yield* assertHeld(lock);
-    yield* commitWith(fence, path, (stage) => stageRun(held, stage, bytes));
+    yield* commitRun(held, lock, path, bytes);
     held.writtenTo = dir;
     store.hasWritten = true;
     if (store.durable) {
@@ -97,7 +95,7 @@ export function* writeRun(held: LockedRun, { run, bytes }: EncodedRun, terms: Wr
     for (const copy of others) yield* removeOldCopy(held, copy, dir);
 
     // A log needs the stage free, which only a commit through it proves.
-    if (startLog && fence !== lock) yield* removeFile(lock.stage);
+    if (startLog && (!replaced || others.length > 0)) yield* removeFile(lock.stage);
     const logBytes = startLog && (yield* startLog(lock));
     if (held.hasClaim && !startLog) {
       yield* removeLog(store, id, lock);
@@ -115,6 +113,17 @@ export function* writeRun(held: LockedRun, { run, bytes }: EncodedRun, terms: Wr
   } finally {
     yield* endAnnouncement(announcement);
   }
+}
+
+/** `lock` is the one beside `path`. While the run is new or moving, a rival need not take it, so it is no fence. */
+function* commitRun(held: LockedRun, lock: HeldLock, path: string, bytes: Buffer): Op<void> {
+  const create = (stage: string) => stageRun(held, stage, bytes);
+  if (held.lock !== lock) {
+    yield* assertHeld(lock);
+    // Nothing can be renamed into a flow folder that is a mount of its own.
+    if (yield* succeeds("EXDEV", commitWith(held.lock, path, create))) return;
+  }
+  yield* commitWith(lock, path, create);
 }
 
 function* stageRun({ store, copies }: LockedRun, stage: string, bytes: Buffer): Op<void> {
