@@ -6,10 +6,13 @@ import { aborted, checkNotAborted, MIB, publicError, type RunId, type WaitOption
 import { type AppendPart, bytesOf, type OutputName, type OutputResult } from "../core/outputs/rules.js";
 import { Truncator } from "../core/outputs/truncate.js";
 import type { AsyncBackend, Upload } from "./backend.js";
+import { sleep } from "../core/async/sleep.js";
 
 const PIECE_BYTES = MIB;
 /** A source that never waits would otherwise keep the event loop, and so the storing of its pieces, from going on. */
 const MAX_BATCH_PIECES = 4096;
+/** A pipe gives one piece at each turn of the event loop. Without a rest, every few would cost a whole append. */
+const REST_MS = 10;
 const ignore = (): void => undefined;
 
 /** A caller's stream. It is started at once: a Node stream that fails with nobody listening ends the process. */
@@ -114,16 +117,18 @@ export async function appendStream(
   }
 }
 
-/** What arrives while one batch is being stored makes up the next. */
+/** What arrives while one batch is being stored, and in the rest after it, makes up the next. */
 async function storeInBatches(source: Source, store: (batch: Buffer) => Promise<unknown>): Promise<void> {
   let pieces: Buffer[] = [];
   let bytes = 0;
   let storing: Promise<void> | undefined;
+  let hurry = new AbortController();
   async function drain(): Promise<void> {
     while (pieces.length > 0) {
       const batch = Buffer.concat(pieces);
       [pieces, bytes] = [[], 0];
       await store(batch);
+      await sleep(REST_MS, hurry.signal);
     }
     storing = undefined;
   }
@@ -136,9 +141,13 @@ async function storeInBatches(source: Source, store: (batch: Buffer) => Promise<
         storing = drain();
         storing.catch((error) => source.fail(error));
       }
-      if (bytes >= PIECE_BYTES || pieces.length >= MAX_BATCH_PIECES) await storing;
+      if (bytes < PIECE_BYTES && pieces.length < MAX_BATCH_PIECES) continue;
+      hurry.abort();
+      await storing;
+      hurry = new AbortController();
     }
   } finally {
+    hurry.abort();
     await storing;
   }
 }
