@@ -1,4 +1,4 @@
-// What checking a value costs beside `JSON.stringify` alone. Usage: node bench/encode.mjs
+// What checking a value costs beside `JSON.stringify` alone. Usage: npm run bench:encode
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
 import { aPhase, aRun } from "./lib/data.mjs";

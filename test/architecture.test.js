@@ -27,7 +27,7 @@ const LAYERS = [
   ["file/sys"],
   ["file/fs", "file/process"],
   ["file/lock"],
-  ["file/layout", "file/known-runs", "file/context", "file/gitignore", "file/names", "file/resources"],
+  ["file/layout", "file/known-runs", "file/context", "file/gitignore", "file/names", "file/reserve", "file/resources"],
   ["file/store", ...FEATURES.map((feature) => `file/${feature}`)],
   ["file/drivers"],
   ["file"],

@@ -2,11 +2,11 @@
 
 import type { Readable } from "node:stream";
 import { whenAborted } from "../core/async/abort.js";
+import { sleep } from "../core/async/sleep.js";
 import { aborted, checkNotAborted, MIB, publicError, type RunId, type WaitOptions, waitOf } from "../core/index.js";
 import { type AppendPart, bytesOf, type OutputName, type OutputResult } from "../core/outputs/rules.js";
 import { Truncator } from "../core/outputs/truncate.js";
 import type { AsyncBackend, Upload } from "./backend.js";
-import { sleep } from "../core/async/sleep.js";
 
 const PIECE_BYTES = MIB;
 /** A source that never waits would otherwise keep the event loop, and so the storing of its pieces, from going on. */

@@ -15,6 +15,7 @@ import { appendOutput, deleteOutput, listOutputs, readOutput, writeOutput } from
 import { cancelRun } from "./queue/cancel-run.js";
 import { Dispatcher } from "./queue/claim-next.js";
 import { enqueue } from "./queue/enqueue.js";
+import { withReserve } from "./reserve.js";
 import { resourcePath } from "./resources.js";
 import { getRetention, setRetention } from "./retention/config.js";
 import { deleteRun, prune } from "./retention/prune.js";
@@ -110,13 +111,13 @@ export function fileBackend<M extends Mode>(store: Store, driver: Driver<M>): Ba
     appendOutput: bind(appendOutput),
     readOutput: (id, name, read) => run(readOutput(store, id, name, read)),
     listOutputs: bind(listOutputs),
-    deleteOutput: bind(deleteOutput),
+    deleteOutput: (...args) => run(withReserve(store, deleteOutput(store, ...args))),
     appendEvents: bind(appendEvents),
     appendEventsAfter: bind(appendEventsAfter),
     dropEvents: bind(dropEvents),
     readEvents: bind(readEvents),
     getRetention: bind(getRetention),
-    setRetention: bind(setRetention),
+    setRetention: (...args) => run(withReserve(store, setRetention(store, ...args))),
     prune: bind(prune),
     verify: bind(verify),
     close: () => run(close()),

@@ -37,6 +37,8 @@ export interface Context extends Root, Settings {
   ancestorsSynced?: boolean;
   /** Whether the `.gitignore` files have been seen to since the format file was last made. */
   gitIgnored?: boolean;
+  /** Whether the reserve was whole when it was last seen to. */
+  hasReserve?: boolean;
 }
 
 export interface RootListing extends StatCache {
@@ -104,7 +106,7 @@ export function* prepareToWrite(store: Context, beforeMaking?: () => Op<void>): 
   }
   if ((yield* formatOf(store)) === undefined) {
     yield* tolerate("EEXIST", createFile(metaPath(store, "format"), formatRecord(1)));
-    store.gitIgnored = false;
+    store.gitIgnored = store.hasReserve = false;
   }
   store.gitIgnored ||= yield* ignoreInGit(store);
   return listing;

@@ -4,10 +4,12 @@ import type { Context } from "./context.js";
 import { RunIndex } from "./index/run-index.js";
 import type { Mirror } from "./interop/index.js";
 import { KnownRuns } from "./known-runs.js";
+import { Upkeep } from "./runs/upkeep.js";
 
-/** An open store: what the operations in this folder act on. It holds no descriptor and no timer. */
+/** An open store: what the operations in this folder act on. Only while upkeep is under way does it hold a timer. */
 export interface Store extends Context {
   readonly index: RunIndex;
+  readonly upkeep: Upkeep;
 
   /** If set, each write keeps `index.json` current for programs that list from it alone. */
   readonly mirror?: Mirror;
@@ -30,5 +32,5 @@ export function createStore(root: string, settings: Partial<Settings> & { mirror
     compactAtBytes: 0,
     hasWritten: false,
   };
-  return Object.assign(store, { index: new RunIndex(store), syncedTraces: new Map() });
+  return Object.assign(store, { index: new RunIndex(store), upkeep: new Upkeep(), syncedTraces: new Map() });
 }

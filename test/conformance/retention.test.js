@@ -1,5 +1,7 @@
 import { describe, expect, test, vi } from "vitest";
+import { SMALL_STORE_RUNS } from "../../src/core/limits.ts";
 import { aRun, DAY } from "../support/kit.js";
+import { PG_URL, postgresStore } from "../support/postgres.js";
 import { collect, idsOf } from "../support/stores.js";
 import { BACKENDS } from "./backends.js";
 
@@ -145,4 +147,15 @@ describe.each(BACKENDS)("$name", ({ open, place }) => {
     await saveAged(other, "saving", 9);
     await vi.waitFor(async () => expect(idsOf(await store.listRuns())).toEqual(["d1", "saving"]), 30_000);
   });
+});
+
+test.skipIf(!PG_URL)("in a large database a save does not wait for its pass, and closing does", async () => {
+  const store = await postgresStore();
+  const stored = SMALL_STORE_RUNS + 300;
+  await Promise.all(Array.from({ length: stored }, (_, n) => saveAged(store, `r${n}`, 1)));
+  await store.setRetention({ maxKeep: SMALL_STORE_RUNS });
+  await store.saveRun(aRun("busy", { status: "running" }));
+  expect(store.warnings).toEqual([]);
+  await store.close();
+  expect(await (await postgresStore(store.schema)).countRuns({ status: "completed" })).toBe(SMALL_STORE_RUNS);
 });

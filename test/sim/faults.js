@@ -37,6 +37,7 @@ export const FAILURES = {
   lstatAll: ["EIO", "EPERM"],
   realpath: ["EIO"],
   readdir: OPENING,
+  readNames: OPENING,
   subfolders: OPENING,
   mkdir: ["ENOSPC", "EIO", "EPERM"],
   rmdir: ["EBUSY", "EIO", "EPERM"],

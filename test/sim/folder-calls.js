@@ -41,6 +41,10 @@ export const folderCalls = {
     return process.world.disk.resolve(path, process, true);
   },
   readdir: (process, path) => [...folderAt(process, path).entries.values()].map(({ name }) => name).sort(),
+  readNames(process, listing, count) {
+    listing.handle ??= folderCalls.readdir(process, listing.path);
+    return listing.handle.splice(0, count);
+  },
   subfolders(process, path) {
     const entries = [...folderAt(process, path).entries.values()];
     return entries.flatMap(({ name, node }) => (node.kind === "folder" ? [name] : [])).sort();

@@ -48,6 +48,7 @@ export class Footprint {
   record({ name, args }, process, perform) {
     const { world } = process;
     this.add("disk", READ);
+    if (name === "readNames") return this.record({ name: "readdir", args: [args[0].path] }, process, perform);
     const paths = Array.isArray(args[0]) ? args[0] : args.filter((arg) => typeof arg === "string" && arg[0] === "/");
     const places = paths.map((path) => placeOf(path, process));
     const open = process.descriptors.get(args[0]?.fd);

@@ -58,6 +58,8 @@ export const loopCalls = {
       world.timers = world.timers.filter((other) => other !== timer);
     };
   },
+  // A simulated process is only ever killed.
+  atExit: () => nothing,
   lockKey(task, key, timeoutMs, signal) {
     if (task.blocking) return nothing;
     const { queues } = task.process;

@@ -9,7 +9,7 @@ import { answerInPlace, type Call, type Calls, LATER, type Native, type Op, type
 import { describeSelf } from "./identity.js";
 import { paced } from "./pacing.js";
 import { Permit } from "./semaphore.js";
-import { HAS_SYNC_STORE, runSync } from "./sync.js";
+import { atExit, HAS_SYNC_STORE, runSync } from "./sync.js";
 import { answerWith, INSTANT_CALLS, type Scheduling, toSysError } from "./table.js";
 
 /** Enough to keep Node's thread pool busy, and few enough to leave the host its descriptors. */
@@ -49,6 +49,7 @@ function driver(makeNative: (request: Native<unknown>) => unknown): <T>(op: Op<T
         busy = false;
       });
     },
+    atExit,
     lockKey,
   };
   const own = { ...INSTANT_CALLS, ...scheduling };

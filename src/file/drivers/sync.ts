@@ -10,6 +10,21 @@ const neverSignalled = new Int32Array(new SharedArrayBuffer(4));
 const nothing = (): void => undefined;
 let self: Self | undefined;
 
+const lastWork = new Set<() => Op<void>>();
+
+function onExit(status: number): void {
+  if (status === 0) for (const last of lastWork) runSync(last());
+}
+
+export const atExit: Calls["atExit"] = (last) => {
+  if (lastWork.size === 0) process.on("exit", onExit);
+  lastWork.add(last);
+  return () => {
+    lastWork.delete(last);
+    if (lastWork.size === 0) process.off("exit", onExit);
+  };
+};
+
 const scheduling: Pick<Calls, Scheduling> = {
   self: () => (self ??= describeSelf(true)),
   sleep: (ms) => void Atomics.wait(neverSignalled, 0, 0, ms),
@@ -17,6 +32,7 @@ const scheduling: Pick<Calls, Scheduling> = {
   all: (ops) => ops.map(runSync),
   background: runSync,
   every: (ms, tick) => every(ms, () => runSync(tick())),
+  atExit,
   lockKey: () => nothing,
 };
 

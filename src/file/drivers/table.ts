@@ -19,6 +19,7 @@ import {
 import { type Access, accessTo, grant, inheritAccess, onceGranted, widen } from "./access.js";
 import { runGit } from "./git.js";
 import { agentDir, hasProc } from "./identity.js";
+import { readNames } from "./listing.js";
 import { ask, errnoOf, fromCallback, fsFunctions, IS_WINDOWS, isAbsence } from "./native.js";
 import { identifyProcess, probeProcess } from "./probe.js";
 import { listProcesses, processMark, signal } from "./processes.js";
@@ -144,7 +145,7 @@ type Table<N extends keyof Calls> = {
 };
 
 /** The calls about waiting, in which the drivers differ. */
-export type Scheduling = "self" | "sleep" | "yieldToLoop" | "all" | "background" | "every" | "lockKey";
+export type Scheduling = "self" | "sleep" | "yieldToLoop" | "all" | "background" | "every" | "atExit" | "lockKey";
 type Instant =
   "now" | "realNow" | "monotonic" | "random" | "agentDir" | "inheritAccess" | "probe" | "processMark" | "signal";
 
@@ -178,6 +179,7 @@ const IO_CALLS: Table<Exclude<keyof Calls, Scheduling | Instant>> = {
     inPool: () => fromCallback<string>((done) => fs.realpath.native(path, done)),
   }),
   readdir: (path) => node.readdir([path]),
+  readNames,
   subfolders: (path) =>
     node.readdir([path, { withFileTypes: true }], (entries: fs.Dirent[]) =>
       entries.filter((entry) => entry.isDirectory()).map((entry) => entry.name),

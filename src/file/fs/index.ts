@@ -2,6 +2,7 @@
 export * from "./folder-handle.js";
 export * from "./folders.js";
 export * from "./lines.js";
+export * from "./mounts.js";
 export * from "./read.js";
 export * from "./records.js";
 export * from "./regular-file.js";

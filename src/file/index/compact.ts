@@ -18,7 +18,7 @@ import { bumpMtime, createWith, rename, stampOf, withFile } from "../fs/index.js
 import { indexPath } from "../layout.js";
 import { assertHeld, commitWith, type HeldLock } from "../lock/index.js";
 import { quarantine } from "../runs/quarantine.js";
-import { type File, type Op, succeeds, sys } from "../sys/index.js";
+import { type File, type Op, type Stat, succeeds, sys } from "../sys/index.js";
 import { closedPath, closingPath, journalPath, mark } from "./journal.js";
 import { type Manifest, manifestPath, writeManifest } from "./manifest.js";
 import { type IndexState, resolvePending } from "./reread.js";
@@ -31,23 +31,29 @@ function overtaken(store: Context): RunStoreError {
 }
 
 /** These renames are not fenced. One that comes too late breaks the chain of marks, and readers check every run. */
-function* moveJournal(store: Context, lock: HeldLock, from: string, to: string): Op<void> {
+export function* moveJournal(store: Context, lock: HeldLock, from: string, to: string): Op<void> {
   if (yield* succeeds("ENOENT", rename(from, to))) return;
   yield* assertHeld(lock);
   throw overtaken(store);
 }
 
-/** `refresh` gives a current view that is not suspect. It need not have read its snapshot. */
-export function* compact(store: Context, lock: HeldLock, refresh: () => Op<IndexState>): Op<void> {
+/** Sets aside the folders that stand in the place of the index's files. Returns the closing journal, if there is one. */
+export function* clearTheWay(store: Context): Op<Stat | undefined> {
   const paths = [journalPath(store), closingPath(store), closedPath(store), manifestPath(store)];
   const stats = yield* sys.lstatAll(paths);
   for (const [slot, stat] of stats.entries()) {
     const problem = { code: "INDEX_DAMAGED", message: "a file of the index is a folder", path: paths[slot] } as const;
     if (stat?.kind === "folder") yield* quarantine(store, { ...problem, path: paths[slot] as string });
   }
+  return stats[1]?.kind === "folder" ? undefined : stats[1];
+}
+
+/** `refresh` gives a current view that is not suspect. It need not have read its snapshot. */
+export function* compact(store: Context, lock: HeldLock, refresh: () => Op<IndexState>): Op<void> {
+  const closing = yield* clearTheWay(store);
   // A view can only follow a journal that has a name, which it gets from its first record.
   yield* mark(store, "");
-  if (stats[1] && stats[1].kind !== "folder") yield* writeOut(yield* refresh(), lock, yield* mark(store, ""));
+  if (closing) yield* writeOut(yield* refresh(), lock, yield* mark(store, ""));
 
   const pass = yield* refresh();
   yield* moveJournal(store, lock, journalPath(store), closingPath(store));
@@ -58,8 +64,19 @@ function* writeOut(pass: IndexState, lock: HeldLock, nonce: string): Op<void> {
   const { store, view } = pass;
   if (!(yield* follow(store, view)) || (view.suspect && hasMore(view.reader))) throw overtaken(store);
   yield* resolvePending(pass);
+  yield* publish(store, view, lock, nonce, (stage) => createWith(stage, (out) => writeEntries(store, view, out)));
+}
+
+/** Steps 4 to 6. `create` makes the snapshot at the path that it is given, and returns its number of runs. */
+export function* publish(
+  store: Context,
+  view: View,
+  lock: HeldLock,
+  nonce: string,
+  create: (stage: string) => Op<number>,
+): Op<void> {
   const count = yield* commitWith(lock, indexPath(store), function* (stage) {
-    const written = yield* createWith(stage, (out) => writeEntries(store, view, out));
+    const written = yield* create(stage);
     if (view.snapshot) yield* bumpMtime(stage, [view.snapshot]);
     return written;
   });
@@ -84,7 +101,7 @@ function* writeOut(pass: IndexState, lock: HeldLock, nonce: string): Op<void> {
   view.unsaved = false;
 }
 
-function* writeEntries(store: Context, view: View, out: File): Op<number> {
+export function* writeEntries(store: Context, view: View, out: File): Op<number> {
   const entries = yield* view.table.select(EVERY_RUN, Infinity);
   if (!hasMore(view.reader)) return yield* writeSnapshot(out, entries);
   const count = yield* withFile(indexPath(store), function* (file, stat) {

@@ -59,6 +59,13 @@ function* nameOf(file: File): Op<string> {
   return first.length < NAME_BYTES ? "" : checksumHex(first);
 }
 
+export function* journalName(store: Context): Op<string> {
+  const named = yield* withFile(journalPath(store), function* (file) {
+    return { name: yield* nameOf(file) };
+  });
+  return typeof named === "string" ? "" : named.name;
+}
+
 /** Our open descriptor keeps the inode from being reused, so an equal number is proof. */
 function* isCurrent(file: File, opened: Stat): Op<boolean> {
   if (opened.ino !== 0) return (yield* sys.lstat(file.path))?.ino === opened.ino;

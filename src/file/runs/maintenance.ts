@@ -3,17 +3,20 @@
 import { KIB, type RunId } from "../../core/index.js";
 import { hasRunEnded } from "../../core/runs/run.js";
 import { listRoot, lockWait } from "../context.js";
+import { compactUnlocked } from "../index/compact-unlocked.js";
 import type { Entry } from "../index/entry.js";
 import { journalPath } from "../index/journal.js";
 import { readManifest } from "../index/manifest.js";
 import { RunIndex, warnNotWritten } from "../index/run-index.js";
 import { indexPath } from "../layout.js";
 import { isBusy } from "../lock/index.js";
+import { keepReserve } from "../reserve.js";
 import { sweepIfDue } from "../retention/sweep/in-save.js";
 import type { PolicyChoice } from "../retention/sweep/sweep.js";
 import type { Store } from "../store.js";
-import { faultOf, type Op, sys, tolerate, UNREADABLE } from "../sys/index.js";
+import { faultOf, isFault, type Op, sys, tolerate, UNREADABLE } from "../sys/index.js";
 import { releaseAfterEnd } from "../workspaces/scratch.js";
+import { isLarge } from "./upkeep.js";
 import type { Written } from "./write.js";
 
 /** About 400 saves. */
@@ -26,11 +29,13 @@ const CLOSING_COMPACTION_RUNS = 10_000;
 
 /** `retention` is the drop-in's choice of a policy, and false for none. */
 export function* afterWrite(store: Store, id: RunId, written: Written, retention?: PolicyChoice | false): Op<void> {
+  if (!store.hasReserve) yield* keepReserve(store);
   if (hasRunEnded(written.entry?.status)) yield* releaseAfterEnd(store, id);
-  const removed = retention === false ? [] : yield* sweepIfDue(store, id, retention);
+  const removed = retention === false ? [] : yield* sweepIfDue(store, id, afterRemovals, retention);
   if (store.mirror) yield* mirrorChange(store, id, written.entry);
   if (removed.length > 0) yield* afterRemovals(store, removed);
   else if (written.journalBytes >= store.compactAtBytes) yield* considerCompacting(store, written.journalBytes);
+  if (!store.upkeep.isIdle) yield* store.upkeep.afterWrite();
 }
 
 export function* afterRemovals(store: Store, removed: readonly RunId[]): Op<void> {
@@ -42,10 +47,20 @@ export function* afterRemovals(store: Store, removed: readonly RunId[]): Op<void
 }
 
 function* considerCompacting(store: Store, journalBytes: number): Op<void> {
-  const fault = yield* faultOf(compactIfDue(store, journalBytes));
-  if (!fault) return;
-  store.compactAtBytes = isBusy(fault) ? journalBytes + MIN_JOURNAL_BYTES / 4 : journalBytes * 2;
-  if (!isBusy(fault)) warnNotWritten(store, fault);
+  if (!store.upkeep.has("compaction")) yield* backOffUnless(compactIfDue(store, journalBytes), store, journalBytes);
+}
+
+function* backOffUnless(compaction: Op<boolean>, store: Store, journalBytes: number): Op<void> {
+  try {
+    if (yield* compaction) return;
+  } catch (error) {
+    if (!isFault(error)) throw error;
+    if (!isBusy(error)) {
+      store.compactAtBytes = journalBytes * 2;
+      return warnNotWritten(store, error);
+    }
+  }
+  store.compactAtBytes = journalBytes + MIN_JOURNAL_BYTES / 4;
 }
 
 /** Makes taskflow's listing show a change, in a small store that the drop-in writes to. No entry means removed. */
@@ -59,10 +74,15 @@ function* mirror(store: Store, id: RunId, entry: Entry | undefined): Op<void> {
   yield* store.index.compact({ read: "all" }, lockWait(store, { timeoutMs: MIRROR_WAIT_MS }));
 }
 
-function* compactIfDue(store: Store, journalBytes: number): Op<void> {
+function* compactIfDue(store: Store, journalBytes: number): Op<boolean> {
   const snapshotBytes = (yield* sys.lstat(indexPath(store)))?.size ?? 0;
   store.compactAtBytes = Math.max(MIN_JOURNAL_BYTES, snapshotBytes / SNAPSHOT_TO_JOURNAL);
-  if (journalBytes >= store.compactAtBytes) yield* compactInPassing(store, 0);
+  if (journalBytes < store.compactAtBytes) return true;
+  if (yield* isLarge(store)) {
+    const op = backOffUnless(compactUnlocked(store, new RunIndex(store)), store, journalBytes);
+    yield* store.upkeep.start("compaction", { op });
+  } else yield* compactInPassing(store, 0);
+  return true;
 }
 
 /** Uses an index of its own that streams the snapshot, so that a process that only saves holds no summaries. */
@@ -71,6 +91,7 @@ function compactInPassing(store: Store, timeoutMs: number): Op<void> {
 }
 
 export function* beforeClose(store: Store): Op<void> {
+  yield* store.upkeep.finish();
   if (!store.hasWritten) return;
   const fault = yield* faultOf(compactIfQuick(store));
   if (fault && !isBusy(fault)) warnNotWritten(store, fault);

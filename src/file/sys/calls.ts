@@ -41,6 +41,13 @@ export interface Folder {
   readonly mount: string;
 }
 
+/** A folder that is read in pieces. */
+export interface Listing {
+  readonly path: string;
+  /** The driver's. */
+  handle?: unknown;
+}
+
 /** Tells one thread from every other that has ever run. What the platform does not offer is left out. */
 export interface Identity {
   readonly pid: number;
@@ -131,6 +138,8 @@ export interface Calls {
   testFiles(paths: readonly string[], test: (content: Buffer) => boolean): (boolean | undefined)[];
   realpath(path: string): string;
   readdir(path: string): string[];
+  /** The next `count` names. Fewer means that the listing has ended, as it does on a failure or for a count of 0. */
+  readNames(listing: Listing, count: number): string[];
   /** The names in a folder that are real folders, not links to them. */
   subfolders(path: string): string[];
   /** With `staysOurs`, root does not hand the folder to the store's owner. */
@@ -192,6 +201,8 @@ export interface Calls {
   background(op: Generator<Call, unknown, unknown>): unknown;
   /** Runs `tick` every `ms` without keeping the process alive, until the returned function is called. */
   every(ms: number, tick: () => Generator<Call, void, unknown>): () => void;
+  /** Runs `last`, blocking, if the thread exits with status 0 before the returned function is called. */
+  atExit(last: () => Generator<Call, void, unknown>): () => void;
   /**
    * Queues behind this thread's other operations that entered with the same key, and returns the function that lets
    * the next one in. Undefined if the time ran out or `signal` aborted. A blocking driver never queues.

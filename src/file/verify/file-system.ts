@@ -1,8 +1,8 @@
 // Locks and the journal need renames, links and appends that are atomic, and every process to see them at once.
 
-import { KIB, quote } from "../../core/index.js";
-import { withFile } from "../fs/index.js";
-import { type File, type Op, sys, tolerate } from "../sys/index.js";
+import { quote } from "../../core/index.js";
+import { fileSystemAt } from "../fs/index.js";
+import { type Op, sys } from "../sys/index.js";
 import type { Audit } from "./audit.js";
 
 const NETWORK =
@@ -13,34 +13,9 @@ const SYNCED =
   /[\\/](Dropbox( \([^\\/]*\))?|OneDrive( - [^\\/]*)?|Google Drive|Library\/(Mobile Documents|CloudStorage))[\\/]/;
 const UNC = /^\\\\(?![?.]\\[A-Za-z]:)/;
 
-/** The type of the mount that holds `realPath`, from the text of Linux's `mountinfo`. A later mount hides an earlier. */
-function mountType(mountinfo: string, realPath: string): string {
-  let [type, depth] = ["", 0];
-  for (const line of mountinfo.split("\n")) {
-    const fields = line.split(" ");
-    const point = fields[4]?.replace(/\\([0-7]{3})/g, (_, octal) => String.fromCharCode(Number.parseInt(octal, 8)));
-    if (point === undefined || point.length < depth) continue;
-    if (point !== "/" && !`${realPath}/`.startsWith(`${point}/`)) continue;
-    [type, depth] = [fields[fields.indexOf("-", 6) + 1] ?? "", point.length];
-  }
-  return type;
-}
-
-/** A file in `/proc` has no size. */
-function* readToEnd(file: File): Op<Buffer> {
-  const pieces: Buffer[] = [];
-  for (let position = 0; ; ) {
-    const piece = yield* sys.read(file, position, 64 * KIB);
-    if (piece.length === 0) return Buffer.concat(pieces);
-    pieces.push(piece);
-    position += piece.length;
-  }
-}
-
 function* whyUnsuitable(realPath: string): Op<string | undefined> {
   const { platform } = yield* sys.self();
-  const mounts = platform === "linux" && (yield* tolerate("EACCES", withFile("/proc/self/mountinfo", readToEnd)));
-  const type = typeof mounts === "object" ? mountType(mounts.toString(), realPath) : "";
+  const type = yield* fileSystemAt(realPath);
   const sharing = "where locks and appends may not be atomic";
   if (NETWORK.test(type)) return `on a network file system (${type}), ${sharing}`;
   if (platform === "win32" && UNC.test(realPath)) return `on a network share, ${sharing}`;

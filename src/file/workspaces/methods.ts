@@ -4,6 +4,7 @@ import type { Mode, Result } from "../../api/backend.js";
 import type { Caller } from "../../api/facade.js";
 import type { RemoveWorkspaceOptions, WorkspaceOptions } from "../../api/types.js";
 import { checkRunId, checkWait, type RunId, type WaitOptions } from "../../core/index.js";
+import { withReserve } from "../reserve.js";
 import type { Store } from "../store.js";
 import type { Op } from "../sys/index.js";
 import { listWorkspaces } from "./list.js";
@@ -26,7 +27,7 @@ export function workspaceMethods<M extends Mode>(store: Store, run: <T>(op: Op<T
         return listWorkspaces(store, id);
       }),
     removeWorkspace: (runId: string, name: string, options: RemoveWorkspaceOptions = {}) =>
-      onRun("removeWorkspace", runId, (id) => removeWorkspace(store, id, name, options)),
+      onRun("removeWorkspace", runId, (id) => withReserve(store, removeWorkspace(store, id, name, options))),
     trackProcess: (runId: string, pid: number, options?: WaitOptions) =>
       onRun("trackProcess", runId, (id) => trackProcess(store, id, pid, checkWait(options))),
   };

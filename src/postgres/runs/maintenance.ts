@@ -2,20 +2,25 @@
 
 import { after, type Cancel, monotonic } from "../../core/async/clock.js";
 import { sleep } from "../../core/async/sleep.js";
-import { isStoreError, type RunId, RunStoreError } from "../../core/index.js";
+import { isStoreError, type RunId, RunStoreError, SMALL_STORE_RUNS } from "../../core/index.js";
 import { SWEEP_EVERY_MS } from "../../core/retention/policy.js";
 import { getRetention } from "../retention/config.js";
 import { Sweep } from "../retention/sweep.js";
 import type { Maintenance, Store } from "../store.js";
 
-/** A write waits this long for its pass. The rest goes on in the background. */
+/** In a small store a write waits this long for its pass. The rest goes on in the background. */
 const MAX_WAIT_MS = 1000;
+/** A pass deletes for this long even if the store closes or the process is done, so that short lives drain a backlog. */
+const MIN_DELETING_MS = 1000;
+const MAX_CLOSING_MS = 10_000;
 
 export class BackgroundSweeper implements Maintenance {
   /** When the server was last asked whether a pass is due. */
   private askedAt = -Infinity;
   private readonly closing = new AbortController();
   private pass?: Promise<void>;
+  /** Until then the pass keeps the process alive and outlasts `close`. Only one in a large store does. */
+  private protectedUntil = 0;
 
   reset(): void {
     this.askedAt = -Infinity;
@@ -24,29 +29,45 @@ export class BackgroundSweeper implements Maintenance {
     store.notifications.announce("run", id);
     if (this.pass || monotonic() - this.askedAt < SWEEP_EVERY_MS) return;
     this.askedAt = monotonic();
-    const pass = this.sweepIfDue(store, id).finally(() => (this.pass = undefined));
-    this.pass = pass;
-    // The timer keeps the process alive while the write is pending. After it, the pass's pauses let the process end.
     let cancel: Cancel | undefined;
-    await Promise.race([pass, new Promise<void>((resolve) => (cancel = after(MAX_WAIT_MS, resolve)))]);
+    await new Promise<void>((stopWaiting) => {
+      this.pass = this.sweepIfDue(store, id, stopWaiting).finally(() => {
+        this.pass = undefined;
+        stopWaiting();
+      });
+      cancel = after(MAX_WAIT_MS, stopWaiting);
+    });
     cancel?.();
   }
 
   async close(): Promise<void> {
     this.askedAt = Infinity;
-    this.closing.abort();
+    const cancel = after(MAX_CLOSING_MS, () => this.closing.abort());
+    if (monotonic() >= this.protectedUntil) this.closing.abort();
     await this.pass;
+    cancel();
   }
 
-  private async sweepIfDue(store: Store, saving: RunId): Promise<void> {
+  private async pace(): Promise<void> {
+    this.protectedUntil = Math.min(this.protectedUntil, monotonic() + MIN_DELETING_MS);
+    const isProtected = monotonic() < this.protectedUntil;
+    if (!isProtected && this.askedAt === Infinity) this.closing.abort();
+    await sleep(1, this.closing.signal, isProtected);
+  }
+
+  private async sweepIfDue(store: Store, saving: RunId, stopWaiting: () => void): Promise<void> {
     const { db } = store;
     const { signal } = this.closing;
-    const pace = (): Promise<void> => sleep(1, signal, false);
     const takeTurn = `UPDATE ${db.schema}.runstore SET swept_at = now()
-      WHERE swept_at IS NULL OR abs(extract(epoch FROM now() - swept_at)) * 1000 >= ${SWEEP_EVERY_MS} RETURNING true`;
+      WHERE swept_at IS NULL OR abs(extract(epoch FROM now() - swept_at)) * 1000 >= ${SWEEP_EVERY_MS}
+      RETURNING EXISTS (SELECT FROM ${db.schema}.runs OFFSET ${SMALL_STORE_RUNS})`;
     try {
-      if ((await db.read({ signal }, (sql) => sql(takeTurn))).length === 0) return;
-      await new Sweep(store, (await getRetention(db, { signal })) ?? {}, { signal, saving, pace }).run();
+      const [turn] = await db.read({ signal }, (sql) => sql(takeTurn));
+      if (!turn) return;
+      this.protectedUntil = turn[0] === "t" ? Infinity : 0;
+      if (turn[0] === "t") stopWaiting();
+      const policy = (await getRetention(db, { signal })) ?? {};
+      await new Sweep(store, policy, { signal, saving, pace: () => this.pace() }).run();
     } catch (error) {
       if (!(error instanceof RunStoreError)) throw error;
       if (signal.aborted) return;

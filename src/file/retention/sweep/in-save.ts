@@ -1,14 +1,16 @@
-// The pass that a save makes now and then. Nothing in it can fail the save.
+// The pass that a save makes now and then, or in a large store begins. Nothing in it can fail the save.
 
 import { isStoreError, type RunId } from "../../../core/index.js";
 import { isActive, type Retention } from "../../../core/retention/policy.js";
+import { listRoot } from "../../context.js";
 import { stampOf } from "../../fs/index.js";
+import { isLarge, type Task } from "../../runs/upkeep.js";
 import type { Store } from "../../store.js";
 import { type Fault, faultOf, isFault, type Op, sys } from "../../sys/index.js";
 import { configPath, getRetention } from "../config.js";
 import { isRecent, isThrottled, openThrottle, takeTurn } from "../throttle.js";
 import { runSteps } from "./steps.js";
-import { type PolicyChoice, Sweep } from "./sweep.js";
+import { type PolicyChoice, Sweep, type SweepSettings } from "./sweep.js";
 
 interface Stored {
   readonly stamp: string;
@@ -41,26 +43,76 @@ function* storedPolicy(store: Store): Op<Stored["policy"]> {
   return policy;
 }
 
-function* passIfDue(store: Store, saving: RunId, choose: PolicyChoice, removed: string[]): Op<void> {
+/** What a pass in slices may still delete once a closing store, or an exiting process, waits for it. */
+const CLOSING_DELETIONS = 1024;
+
+type AfterRemovals = (store: Store, removed: readonly RunId[]) => Op<void>;
+
+function* pass(sweep: Sweep): Op<void> {
+  yield* runSteps(sweep);
+  if (sweep.ranOut) yield* openThrottle(sweep.store);
+}
+
+/** `config` is the stamp that the stored policy had before it was read. */
+function slicedPass(store: Store, settings: SweepSettings, config: string, afterRemovals: AfterRemovals): Task {
+  const outdated = new AbortController();
+  const sweep = new Sweep(store, { ...settings, sliced: true, signal: outdated.signal });
+  function* run(): Op<void> {
+    const fault = yield* faultOf(pass(sweep));
+    if (fault && !outdated.signal.aborted) warnFailed(store, fault);
+    yield* faultOf(afterRemovals(store, sweep.result.removed as RunId[]));
+  }
+  function* check(): Op<void> {
+    if (stampOf(yield* sys.lstat(configPath(store))) !== config || !(yield* listRoot(store)).hasMeta) outdated.abort();
+  }
+  return {
+    op: run(),
+    *onResume() {
+      if (yield* faultOf(check())) outdated.abort();
+    },
+    hurry() {
+      sweep.deletionsLeft = Math.min(sweep.deletionsLeft, CLOSING_DELETIONS);
+    },
+  };
+}
+
+function* passIfDue(
+  store: Store,
+  saving: RunId,
+  choose: PolicyChoice,
+  after: AfterRemovals,
+  removed: string[],
+): Op<void> {
   const stored = yield* storedPolicy(store);
   if (stored === "unreadable" || !isActive(choose(stored)) || !(yield* takeTurn(store))) return;
+  const config = stampOf(yield* sys.lstat(configPath(store)));
   const policy = choose(yield* getRetention(store));
   if (!isActive(policy)) return;
+  if (yield* isLarge(store))
+    return yield* store.upkeep.start("retention", slicedPass(store, { policy, saving }, config, after));
   const sweep = new Sweep(store, { policy, saving });
   try {
-    yield* runSteps(sweep);
+    yield* pass(sweep);
   } finally {
     removed.push(...sweep.result.removed);
   }
-  if (sweep.ranOut) yield* openThrottle(store);
 }
 
 const asStored: PolicyChoice = (stored) => stored;
 
-/** Returns the runs that were removed. It makes no system call while throttled, and one where there is no policy. */
-export function* sweepIfDue(store: Store, saving: RunId, choose = asStored): Op<readonly RunId[]> {
+/**
+ * Returns the runs that were removed; a pass in slices calls `after` with them instead. It makes no system call while
+ * throttled, and one where there is no policy.
+ */
+export function* sweepIfDue(
+  store: Store,
+  saving: RunId,
+  after: AfterRemovals,
+  choose = asStored,
+): Op<readonly RunId[]> {
   const removed: RunId[] = [];
-  const fault = (yield* isThrottled(store)) ? undefined : yield* faultOf(passIfDue(store, saving, choose, removed));
+  if (store.upkeep.has("retention") || (yield* isThrottled(store))) return removed;
+  const fault = yield* faultOf(passIfDue(store, saving, choose, after, removed));
   if (fault) warnFailed(store, fault);
   return removed;
 }

@@ -6,6 +6,7 @@ import { consumeCancel, isServed, readCancel } from "../../claims/cancel.js";
 import { namesIn } from "../../fs/index.js";
 import { metaPath, type PathSegments } from "../../layout.js";
 import { metaNames } from "../../names.js";
+import { withReserve } from "../../reserve.js";
 import { RESOURCES, runsWith } from "../../resources.js";
 import { findRun } from "../../runs/read.js";
 import type { Store } from "../../store.js";
@@ -52,7 +53,7 @@ function* clearLeftovers(sweep: Sweep): Op<void> {
   const { store } = sweep;
   function* clear(segments: PathSegments): Op<void> {
     const leftover = yield* checkTransient(store, segments, sweep);
-    if (leftover?.clear) yield* leftover.clear();
+    if (leftover?.clear) yield* withReserve(store, leftover.clear());
   }
   function* clearUploads(key: string): Op<void> {
     if ((yield* sys.lstat(metaPath(store, RESOURCES.outputs.folder, key)))?.kind !== "folder") return;

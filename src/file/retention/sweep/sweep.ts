@@ -13,6 +13,7 @@ import {
 import { limitByRank } from "../../../core/retention/prune-plan.js";
 import { protectionOf, type Removal } from "../../../core/retention/refusals.js";
 import { EVERY_RUN } from "../../../core/runs/query.js";
+import { compactUnlocked } from "../../index/compact-unlocked.js";
 import { describes, type Entry } from "../../index/entry.js";
 import { RunIndex } from "../../index/run-index.js";
 import { CONTEXTS } from "../../interop/index.js";
@@ -20,6 +21,7 @@ import { flowPath, runPath } from "../../layout.js";
 import { isBusy } from "../../lock/index.js";
 import { visitAll } from "../../names.js";
 import { clearKey } from "../../queue/keys.js";
+import { withReserve } from "../../reserve.js";
 import type { ExclusiveRun, Relock } from "../../runs/locked-run.js";
 import { afterDeletion, withIdLocked } from "../../runs/locking.js";
 import type { Store } from "../../store.js";
@@ -49,6 +51,8 @@ export interface SweepSettings {
   readonly policy?: SweepPolicy;
   /** The run whose save makes this pass. Missing in a pass that was asked for. */
   readonly saving?: RunId;
+  /** The save does not wait for it. See upkeep.ts. */
+  readonly sliced?: boolean;
   readonly dryRun?: boolean;
   readonly signal?: AbortSignal;
   /** For each lock. */
@@ -76,8 +80,8 @@ export class Sweep extends DeleteContext {
     super(settings.saving === undefined, settings.signal);
     this.policy = settings.policy ?? {};
     this.inSave = settings.saving !== undefined;
-    this.deletionsLeft = this.inSave ? SAVE_DELETIONS : Infinity;
-    this.waitLeftMs = this.inSave ? SAVE_WAIT_MS : Infinity;
+    this.deletionsLeft = this.inSave && !settings.sliced ? SAVE_DELETIONS : Infinity;
+    this.waitLeftMs = settings.sliced ? 0 : this.inSave ? SAVE_WAIT_MS : Infinity;
   }
 
   /** Ask before each deletion, and stop at the first no. */
@@ -103,8 +107,12 @@ export class Sweep extends DeleteContext {
     return this.withLocks(id, (held) => finishDeletion(held, this));
   }
 
+  private withLocks<T>(id: RunId, body: (held: ExclusiveRun) => Op<T | Relock>): Op<T> {
+    return withReserve(this.store, this.withinBudget(id, body));
+  }
+
   /** Keeps within the pass's time for waiting, and empties the trash afterwards. */
-  private *withLocks<T>(id: RunId, body: (held: ExclusiveRun) => Op<T | Relock>): Op<T> {
+  private *withinBudget<T>(id: RunId, body: (held: ExclusiveRun) => Op<T | Relock>): Op<T> {
     const { store, signal } = this;
     const lock = (timeoutMs: number) => withIdLocked(store, id, { timeoutMs, signal }, body);
     const { timeoutMs = Math.min(PRUNE_WAIT_MS, store.timeoutMs) } = this.settings;
@@ -133,7 +141,7 @@ export class Sweep extends DeleteContext {
     // A key's lock comes before any run's.
     for (const run of this.deleted.splice(0)) {
       const hash = keyHashOf(run);
-      if (hash) yield* this.tidy(clearKey(this.store, hash, { timeoutMs: 0 }), id);
+      if (hash) yield* this.tidy(withReserve(this.store, clearKey(this.store, hash, { timeoutMs: 0 })), id);
     }
     return removal;
   }
@@ -156,11 +164,14 @@ export class Sweep extends DeleteContext {
   *runs(): Op<readonly Entry[]> {
     if (this.listed) return this.listed;
     const { store, policy, signal } = this;
-    // An index of its own, so that a process that only saves holds no summaries afterwards.
+    const { sliced } = this.settings;
+    // An index of its own, so that a process that only saves holds no summaries afterwards, and no listing waits.
     const context = this.settings.dryRun ? { ...store, readOnly: true } : store;
-    const index = store.index.isLoaded && context === store ? store.index : new RunIndex(context);
+    const index = store.index.isLoaded && context === store && !sliced ? store.index : new RunIndex(context);
+    let isUnsaved = false;
     const list = (reconcile: boolean) =>
-      index.use({ read: "all", reconcile }, { signal }, function* ({ table, pending }) {
+      index.use({ read: "all", reconcile, lookOnly: sliced }, { signal }, function* ({ table, pending, unsaved }) {
+        isUnsaved = unsaved;
         const entries = yield* table.select(EVERY_RUN, Infinity);
         return pending.size === 0 ? entries : entries.filter(({ runId }) => !pending.has(runId));
       });
@@ -168,6 +179,7 @@ export class Sweep extends DeleteContext {
     const quick = this.inSave && !policy.maxBytes ? yield* list(false) : [];
     const proven = quick.length > SMALL_STORE_RUNS && (yield* areReal(store, yield* newestKept(quick, policy)));
     this.listed = proven ? quick : yield* list(true);
+    if (sliced && isUnsaved) yield* faultOf(compactUnlocked(store, index));
     return this.listed;
   }
 

@@ -1,0 +1,219 @@
+// In a large store, retention and compaction go on in slices beside the saves.
+import fc from "fast-check";
+import { describe, expect, test, vi } from "vitest";
+import { compactUnlocked } from "../../src/file/index/compact-unlocked.ts";
+import { RunIndex } from "../../src/file/index/run-index.ts";
+import { FAULTS, KILLS, POWER_CUTS, SUSPENSIONS, simulate } from "../sim/index.js";
+import { closeStore, countRuns, listRuns, loadRun, saveRun, setRetention, updateRun } from "../sim/operations.js";
+import { cases } from "../support/kit.js";
+import { expectRepairable } from "./retention-kit.js";
+import { client, compact, ROOT } from "./store-kit.js";
+import { nothingIsLost } from "./store-stories.js";
+
+vi.mock("../../src/core/limits.ts", async (original) => ({ ...(await original()), SMALL_STORE_RUNS: 3 }));
+
+const [STORED, KEPT] = [100, 5];
+const BUSY = { runId: "busy", flowName: "f", status: "running" };
+const INDEX = `${ROOT}/index.json`;
+
+function backlog(world) {
+  for (let n = 1; n <= STORED; n++) {
+    const run = { runId: `r${n}`, flowName: "f", status: "completed", createdAt: n, updatedAt: n };
+    world.disk.put(`${ROOT}/f/r${n}.json`, run);
+  }
+  const { process, store } = client(world, "spared", { durable: false });
+  process.run(saveRun(store, BUSY));
+  process.run(compact(store));
+  process.run(setRetention(store, { maxKeep: KEPT }));
+}
+
+const left = (world) => world.disk.tree(`${ROOT}/f`).filter((path) => /\/r\d+\.json$/.test(path)).length;
+
+function elsewhere(world, operation, ...args) {
+  const { process, store } = client(world, "spared", { durable: false });
+  return process.run(operation(store, ...args));
+}
+
+/** `work` gets a client whose first save has begun a pass. */
+const story = (kind, work) => () =>
+  simulate({ maxSteps: 2_000_000 }, (world) => {
+    world.startFrom(backlog);
+    const warnings = [];
+    const warn = ({ code }) => code !== "RUN_REMOVED" && warnings.push(code);
+    const by = client(world, kind, { durable: false, warn });
+    const save = () => {
+      const began = world.monotonic;
+      by.process.run(saveRun(by.store, BUSY));
+      return world.monotonic - began;
+    };
+    work(world, { ...by, save, firstMs: save() });
+    expect(warnings).toEqual([]);
+    expect(world.openDescriptors()).toEqual([]);
+  });
+
+/** Stops between two slices, with some runs deleted and most still due. */
+function untilUnderWay(world, { save }) {
+  while (left(world) === STORED) save();
+  expect(left(world)).toBeGreaterThan(STORED / 2);
+}
+
+describe.each(["async", "blocking"])("retention in a large store, %s", (kind) => {
+  test(
+    "no save waits for more than a slice, and saves that never pause drain the backlog",
+    story(kind, (world, { save, firstMs, store }) => {
+      const [began, times] = [world.monotonic, [firstMs]];
+      while (!store.upkeep.isIdle) times.push(save());
+      expect(left(world)).toBe(KEPT);
+      expect(Math.max(...times)).toBeLessThan(10);
+      expect(world.monotonic - began).toBeGreaterThan(50);
+    }),
+  );
+
+  test(
+    "the backlog drains after one save, and no timer is left",
+    story(kind, (world) => {
+      world.pass(1000);
+      expect([left(world), world.timers.length]).toEqual([KEPT, 0]);
+    }),
+  );
+
+  test(
+    "closing the store finishes the pass",
+    story(kind, (world, { process, store }) => {
+      process.run(closeStore(store));
+      expect([left(world), world.timers.length]).toEqual([KEPT, 0]);
+    }),
+  );
+});
+
+describe("between two slices", () => {
+  const between = (work) =>
+    story("blocking", (world, by) => {
+      untilUnderWay(world, by);
+      work(world, by);
+    });
+
+  test(
+    "no lock is held",
+    between((world, { save, store }) => {
+      for (; !store.upkeep.isIdle; save()) {
+        expect(world.disk.tree(ROOT).filter((path) => path.endsWith(".lock"))).toEqual([]);
+      }
+    }),
+  );
+
+  test(
+    "a run that is resumed is spared",
+    between((world) => {
+      elsewhere(world, updateRun, "r90", (run) => ({ ...run, status: "running" }), { keepUpdatedAt: true });
+      world.pass(1000);
+      expect(elsewhere(world, loadRun, "r90").status).toBe("running");
+      expect(left(world)).toBe(KEPT + 1);
+    }),
+  );
+
+  test(
+    "a policy that is withdrawn takes no further run",
+    between((world) => {
+      const before = left(world);
+      elsewhere(world, setRetention, {});
+      world.pass(1000);
+      expect([left(world), world.timers.length]).toEqual([before, 0]);
+    }),
+  );
+
+  test(
+    "a store that is removed is not brought back",
+    between((world) => {
+      world.disk.remove(ROOT);
+      world.pass(1000);
+      expect([world.disk.find(ROOT), world.timers.length]).toEqual([undefined, 0]);
+    }),
+  );
+
+  test(
+    "a kill leaves the rest to a later process",
+    between((world, { process }) => {
+      process.kill();
+      world.pass(61_000);
+      elsewhere(world, saveRun, BUSY);
+      world.pass(1000);
+      expect(left(world)).toBe(KEPT);
+      expectRepairable(world);
+    }),
+  );
+});
+
+describe("a compaction that holds the lock only at its ends", () => {
+  const stampOfIndex = (world) => world.disk.statOf(world.disk.find(INDEX));
+
+  /** Starts one, and stops it while it writes its draft. */
+  function drafting(world) {
+    const { process, store } = client(world, "async", { durable: false });
+    const task = process.start(compactUnlocked(store, new RunIndex(store)));
+    expect(task.runUntil(({ name, args }) => name === "write" && /index\.json\.\d+\./.test(args[0].path))).toBe(true);
+    return task;
+  }
+
+  const staged = (work) => () =>
+    simulate({}, (world) => {
+      world.startFrom(backlog);
+      elsewhere(world, setRetention, {});
+      work(world, drafting(world));
+      const reads = [];
+      world.watch(({ call }) => call.name === "open" && /\/r\d+\.json$/.test(call.args[0]) && reads.push(call));
+      expect(elsewhere(world, countRuns)).toBe(STORED + 1);
+      expect(reads).toEqual([]);
+      expectRepairable(world);
+    });
+
+  test(
+    "keeps what is saved meanwhile",
+    staged((world, task) => {
+      elsewhere(world, saveRun, { ...BUSY, status: "failed" });
+      expect(task.finish().value).toBe(true);
+      expect(elsewhere(world, listRuns, { status: "failed" }).runs).toHaveLength(1);
+    }),
+  );
+
+  test(
+    "gives up if another has replaced the index",
+    staged((world, task) => {
+      elsewhere(world, compact);
+      const theirs = stampOfIndex(world);
+      expect([task.finish().value, stampOfIndex(world)]).toEqual([false, theirs]);
+    }),
+  );
+
+  test(
+    "is left to its compactor for a while, and then taken over",
+    staged((world, task) => {
+      const another = () => elsewhere(world, (store) => compactUnlocked(store, new RunIndex(store)));
+      expect(another()).toBe(false);
+      world.monotonic += 11_000;
+      expect([another(), task.finish().value]).toEqual([true, false]);
+    }),
+  );
+
+  test("is begun by the save that fills the journal, which does not wait for it", () => {
+    simulate({ maxSteps: 2_000_000 }, (world) => {
+      world.startFrom(backlog);
+      elsewhere(world, setRetention, {});
+      const { process, store } = client(world, "async", { durable: false });
+      const before = stampOfIndex(world);
+      while (store.upkeep.isIdle) process.run(saveRun(store, { ...BUSY, labels: { pad: "x".repeat(8000) } }));
+      expect(stampOfIndex(world)).toEqual(before);
+      world.pass(100);
+      expect(stampOfIndex(world)).not.toEqual(before);
+    });
+  });
+
+  const steps = ["save", "save", "move", "list", "compact", "compact unlocked", "compact unlocked"];
+  test.each([
+    ["kills and failing calls", { events: [KILLS, KILLS, FAULTS] }],
+    ["power cuts", { events: [KILLS, POWER_CUTS], durable: true }],
+    ["leases that run out", { events: [SUSPENSIONS, KILLS], kinds: ["other host", "other host"] }],
+  ])("leaves listing in agreement with loading under %s", (_, how) => {
+    fc.assert(nothingIsLost({ large: true, steps, ...how }), cases(30));
+  });
+});
