@@ -35,7 +35,7 @@ export type { CancelRequest } from "./core/queue/transitions.js";
 export type { DeleteOptions, Progress, PruneOptions, PruneResult, Retention } from "./core/retention/policy.js";
 export type { KeepReason, Removal } from "./core/retention/refusals.js";
 export type { Page, Query, RunChange } from "./core/runs/query.js";
-export type { Run, RunInput, SaveOptions, Status, UpdateOptions } from "./core/runs/run.js";
+export type { NewRun, Run, RunInput, RunPatch, SaveOptions, Status, UpdateOptions } from "./core/runs/run.js";
 export type { SearchHit } from "./core/runs/search.js";
 export type { RunPart, RunSize } from "./core/runs/size.js";
 export type { RunSummary } from "./core/runs/summary.js";

@@ -158,7 +158,9 @@ export function liveRun(session: Session<"async">, backend: AsyncBackend, lifeti
     finish: (status, patch, options) => end("finish", () => writes.finish(status, patch, options)),
     requeue: (options) => end("requeue", () => writes.requeue(options)),
     suspend: (options) => end("suspend", () => writes.suspend(options)),
-    receive: (name, options) => call("receive", claimed.id, () => receive(name, options)),
+    // A call that waits gives a message or throws, which the overloads say and this signature cannot.
+    receive: ((name: string, options?: ReceiveOptions) =>
+      call("receive", claimed.id, () => receive(name, options))) as LiveRun["receive"],
     release,
     [Symbol.asyncDispose]: () => release(),
   };

@@ -4,7 +4,7 @@ import type { Problem, WaitOptions } from "../core/index.js";
 import type { FollowOutputOptions, OutputChunk } from "../core/outputs/follow.js";
 import type { OutputPage, ReadOutputOptions } from "../core/outputs/paging.js";
 import type { OutputData, OutputInfo, OutputOptions, OutputResult } from "../core/outputs/rules.js";
-import type { Message, ReceiveOptions, SendOptions } from "../core/queue/messages.js";
+import type { Message, ReceiveOptions } from "../core/queue/messages.js";
 import type { MetricOptions } from "../core/queue/metrics.js";
 import type {
   CancelOptions,
@@ -19,13 +19,14 @@ import type { CancelRequest } from "../core/queue/transitions.js";
 import type { DeleteOptions, PruneOptions, PruneResult, Retention } from "../core/retention/policy.js";
 import type { Removal } from "../core/retention/refusals.js";
 import type { Page, Query, RunChange } from "../core/runs/query.js";
-import type { Run, RunInput, SaveOptions, Status, UpdateOptions } from "../core/runs/run.js";
+import type { NewRun, Run, RunInput, RunPatch, SaveOptions, Status, UpdateOptions } from "../core/runs/run.js";
 import type { SearchHit } from "../core/runs/search.js";
 import type { RunSize } from "../core/runs/size.js";
 import type { RunSummary } from "../core/runs/summary.js";
 import type { RunUsage } from "../core/runs/usage.js";
 import type { EventRecord, ReadEventsOptions } from "../core/trace/reader.js";
 import type { VerifyOptions, VerifyResult } from "../core/verify.js";
+import type { AnyMessages, MessageName, MessageOf, SendArguments, StoredEvent } from "./payloads.js";
 
 export interface StoreOptions {
   /** `power`, the default, syncs each write to the disk. `process` survives any kill, but not a power cut. */
@@ -48,7 +49,7 @@ export interface StoreOptions {
 }
 
 /** The right to write one run. */
-export interface LiveRun<R extends Run = Run> extends AsyncDisposable {
+export interface LiveRun<R extends Run = Run, M extends object = AnyMessages> extends AsyncDisposable {
   /** The run with every acknowledged checkpoint. */
   readonly run: Readonly<R>;
   /** 1 at first. A crash, or a `requeue` with an error, raises it. */
@@ -58,21 +59,23 @@ export interface LiveRun<R extends Run = Run> extends AsyncDisposable {
   /** Aborts when a cancel is requested or the claim is lost. Its reason is a `RunStoreError`. */
   readonly signal: AbortSignal;
   /** Stores only the change. Fields replace, `phases` merges by key, and `undefined` removes. */
-  checkpoint(patch: Partial<R>, options?: WaitOptions & MetricOptions): Promise<void>;
+  checkpoint(patch: RunPatch<R>, options?: WaitOptions & MetricOptions): Promise<void>;
   /** Ends the run and the claim. */
-  finish(status: Exclude<Status, "running">, patch?: Partial<R>, options?: WaitOptions & MetricOptions): Promise<R>;
+  finish(status: Exclude<Status, "running">, patch?: RunPatch<R>, options?: WaitOptions & MetricOptions): Promise<R>;
   /** Ends the claim and queues the run: a retry if there is an error, else a sleep. With no attempt left, the run fails. */
-  requeue(options?: RequeueOptions<Partial<R>>): Promise<R>;
+  requeue(options?: RequeueOptions<RunPatch<R>>): Promise<R>;
   /** Ends the claim. The run is queued as soon as one of the conditions holds, even if it holds already. */
-  suspend(options: SuspendOptions<Partial<R>>): Promise<R>;
+  suspend(options: SuspendOptions<RunPatch<R>, MessageName<M>>): Promise<R>;
   /** The next message of this name. The next checkpoint, `finish`, `requeue` or `suspend` consumes it. */
-  receive(name: string, options?: ReceiveOptions): Promise<Message | undefined>;
+  receive<N extends MessageName<M>>(name: N, options: ReceiveOptions & { wait: true }): Promise<Message<M[N]>>;
+  receive<N extends MessageName<M>>(name: N, options?: ReceiveOptions): Promise<Message<M[N]> | undefined>;
   /** Ends the claim. An unfinished run goes back into the queue if it came from there, and is paused otherwise. */
   release(options?: WaitOptions): Promise<void>;
 }
 
-/** What every back end offers. */
-export interface RunStore<R extends Run = Run> extends AsyncDisposable {
+/** What every back end offers. `R` is the type of its runs, `E` that of their events, and `M` gives each message's payload by name. */
+export interface RunStore<R extends Run = Run, E extends object = object, M extends object = AnyMessages>
+  extends AsyncDisposable {
   /** Saves a copy of the whole run, stamped with `updatedAt`, and returns it. */
   saveRun(run: RunInput<R>, options?: SaveOptions): Promise<R>;
   /** Undefined if there is no such run. A damaged one throws. */
@@ -118,7 +121,7 @@ export interface RunStore<R extends Run = Run> extends AsyncDisposable {
   followOutput(runId: string, name: string, options?: FollowOutputOptions): AsyncIterable<OutputChunk>;
   /** Removes one output, and frees its share of the quota. */
   deleteOutput(runId: string, name: string, options?: WaitOptions): Promise<Removal>;
-  appendEvents(runId: string, events: readonly object[], options?: WaitOptions): Promise<void>;
+  appendEvents(runId: string, events: readonly E[], options?: WaitOptions): Promise<void>;
   /**
    * Appends only if `cursor` is that of the run's newest event, or is undefined and the run has none. Otherwise throws
    * CONDITION_FAILED. Returns the cursor of the last event that it appended.
@@ -126,16 +129,16 @@ export interface RunStore<R extends Run = Run> extends AsyncDisposable {
   appendEventsAfter(
     runId: string,
     cursor: string | undefined,
-    events: readonly object[],
+    events: readonly E[],
     options?: WaitOptions,
   ): Promise<string>;
   /** Removes the event that came with this cursor and all before it. The later ones keep their cursors. */
   dropEvents(runId: string, through: string, options?: WaitOptions): Promise<void>;
   /** The run's events, oldest first, each with the cursor to resume after it. */
-  readEvents(runId: string, options?: ReadEventsOptions): AsyncIterable<EventRecord>;
+  readEvents(runId: string, options?: ReadEventsOptions): AsyncIterable<EventRecord<StoredEvent<E>>>;
 
   /** Takes the sole right to write a run, and sets it running. Throws if a living process has it. */
-  claimRun(runId: string, options?: ClaimOptions<R>): Promise<LiveRun<R>>;
+  claimRun(runId: string, options?: ClaimOptions<R>): Promise<LiveRun<R, M>>;
   /** Who has claimed the run, dead or alive. Undefined if nobody has, or there is no such run. */
   getOwner(runId: string, options?: WaitOptions): Promise<RunOwner | undefined>;
   /** Aborts the owner's `signal`, now or when the run is next claimed. Does nothing to a completed run. */
@@ -145,14 +148,14 @@ export interface RunStore<R extends Run = Run> extends AsyncDisposable {
   /** Ends the run as cancelled: at once if it has no living owner, and otherwise when its owner stops or dies. */
   cancelRun(runId: string, options?: CancelOptions): Promise<CancelResult>;
   /** Stores a queued run. Given the id of a run that has stopped without completing, queues that one again. */
-  enqueue(run: NonNullable<ClaimOptions<R>["create"]>, options?: EnqueueOptions): Promise<{ run: R; created: boolean }>;
+  enqueue(run: NewRun<R>, options?: EnqueueOptions): Promise<{ run: R; created: boolean }>;
   /** Claims the due run with the highest priority, then the earliest time. That may be a dead worker's. */
-  claimNext(options: ClaimNextOptions & { wait: true }): Promise<LiveRun<R>>;
-  claimNext(options?: ClaimNextOptions): Promise<LiveRun<R> | undefined>;
+  claimNext(options: ClaimNextOptions & { wait: true }): Promise<LiveRun<R, M>>;
+  claimNext(options?: ClaimNextOptions): Promise<LiveRun<R, M> | undefined>;
   /** Stores a message for the run's owner, now or later, and wakes the run if it waits for one of that name. */
-  sendMessage(runId: string, name: string, payload?: unknown, options?: SendOptions): Promise<void>;
+  sendMessage<N extends MessageName<M>>(runId: string, name: N, ...rest: SendArguments<M, N>): Promise<void>;
   /** The messages that no write has consumed, oldest first. */
-  listMessages(runId: string, options?: WaitOptions): Promise<Message[]>;
+  listMessages(runId: string, options?: WaitOptions): Promise<MessageOf<M>[]>;
   /** Resolves once the run is no longer running, queued or waiting. */
   waitForRun(runId: string, options?: WaitOptions): Promise<R>;
   /** The matching runs, then every change to them. */
@@ -165,7 +168,8 @@ export interface RunStore<R extends Run = Run> extends AsyncDisposable {
 }
 
 /** A store in a folder, with what belongs to one machine. */
-export interface FileRunStore<R extends Run = Run> extends RunStore<R> {
+export interface FileRunStore<R extends Run = Run, E extends object = object, M extends object = AnyMessages>
+  extends RunStore<R, E, M> {
   /** The absolute path of the runs folder. */
   readonly dir: string;
 
@@ -185,21 +189,29 @@ type Synchronous<T> = {
   [K in keyof T]: T[K] extends (...args: infer A) => Promise<infer V> ? (...args: A) => V : T[K];
 };
 
-export interface LiveRunSync<R extends Run = Run>
-  extends Synchronous<Omit<LiveRun<R>, "run" | "receive" | typeof Symbol.asyncDispose>>,
+export interface LiveRunSync<R extends Run = Run, M extends object = AnyMessages>
+  extends Synchronous<Omit<LiveRun<R, M>, "run" | "receive" | typeof Symbol.asyncDispose>>,
     Disposable {
   readonly run: Readonly<R>;
-  receive(name: string, options?: WaitOptions): Message | undefined;
+  receive<N extends MessageName<M>>(name: N, options?: WaitOptions): Message<M[N]> | undefined;
 }
 
 /** What streams or waits for another process, and so has no synchronous form. */
 type AsyncOnly = "waitForRun" | "watchRuns" | "openOutput" | "followOutput" | typeof Symbol.asyncDispose;
 
-export interface FileRunStoreSync<R extends Run = Run>
+export interface FileRunStoreSync<R extends Run = Run, E extends object = object, M extends object = AnyMessages>
   extends Synchronous<
       Omit<
-        FileRunStore<R>,
-        AsyncOnly | "scanRuns" | "searchRuns" | "claimRun" | "claimNext" | "writeOutput" | "appendOutput" | "readEvents"
+        FileRunStore<R, E, M>,
+        | AsyncOnly
+        | "scanRuns"
+        | "searchRuns"
+        | "claimRun"
+        | "claimNext"
+        | "sendMessage"
+        | "writeOutput"
+        | "appendOutput"
+        | "readEvents"
       >
     >,
     Disposable {
@@ -207,9 +219,10 @@ export interface FileRunStoreSync<R extends Run = Run>
   searchRuns(text: string, query?: Query): Iterable<SearchHit>;
   writeOutput(runId: string, name: string, data: string | Uint8Array, options?: WaitOptions): OutputResult;
   appendOutput(runId: string, name: string, data: string | Uint8Array, options?: WaitOptions): OutputResult;
-  readEvents(runId: string, options?: Omit<ReadEventsOptions, "follow">): Iterable<EventRecord>;
-  claimRun(runId: string, options?: ClaimOptions<R>): LiveRunSync<R>;
-  claimNext(options?: Omit<ClaimNextOptions, "wait">): LiveRunSync<R> | undefined;
+  readEvents(runId: string, options?: Omit<ReadEventsOptions, "follow">): Iterable<EventRecord<StoredEvent<E>>>;
+  claimRun(runId: string, options?: ClaimOptions<R>): LiveRunSync<R, M>;
+  claimNext(options?: Omit<ClaimNextOptions, "wait">): LiveRunSync<R, M> | undefined;
+  sendMessage<N extends MessageName<M>>(runId: string, name: N, ...rest: SendArguments<M, N>): void;
 }
 
 export interface WorkspaceInfo {

@@ -5,6 +5,7 @@
 // 3. Copy again what was saved since the start. A move does not: a run that has changed stays where it is in use.
 // 4. Copy the runs that wait for their children, youngest first. Ahead of its children, one would be woken too soon.
 
+import type { AnyMessages } from "../api/payloads.js";
 import type { RunStore } from "../api/types.js";
 import { forEachLimit } from "../core/async/concurrency.js";
 import { invalid, publicError, RunStoreError, runNotFound } from "../core/errors.js";
@@ -126,9 +127,9 @@ class Copy {
  * Copies runs with their dates, places in the queue, messages, outputs and events, while others write to `from`. It writes only what the target lacks,
  * so call it again to finish an interrupted copy or to bring a backup up to date.
  */
-export async function copyRuns<R extends Run>(
-  from: RunStore<R>,
-  to: RunStore<R>,
+export async function copyRuns<R extends Run, E extends object = object, M extends object = AnyMessages>(
+  from: RunStore<R, E, M>,
+  to: RunStore<R, E, M>,
   options: CopyOptions = {},
 ): Promise<CopyResult> {
   try {

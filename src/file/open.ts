@@ -1,5 +1,6 @@
 import { asyncStore } from "../api/async-store.js";
 import { Lifetime } from "../api/lifetime.js";
+import type { AnyMessages } from "../api/payloads.js";
 import { syncStore } from "../api/sync-store.js";
 import type { FileRunStore, FileRunStoreSync, StoreOptions } from "../api/types.js";
 import { callSync, checkKeys, checkPath, checkSettings, quote, RunStoreError, SETTINGS } from "../core/index.js";
@@ -33,10 +34,10 @@ function* open(dir: unknown, options: StoreOptions): Op<Store> {
 }
 
 /** Opens the store in `runsDir`. No call on it blocks the event loop on a lock, a sync or a large file. */
-export async function openStore<R extends Run = Run>(
+export async function openStore<R extends Run = Run, E extends object = object, M extends object = AnyMessages>(
   runsDir: string,
   options: StoreOptions = {},
-): Promise<FileRunStore<R>> {
+): Promise<FileRunStore<R, E, M>> {
   const lifetime = new Lifetime();
   const run = options?.io === "pool" ? runInPool : runAsync;
   const store = await lifetime.call("openStore", undefined, () => run(open(runsDir, options)));
@@ -46,16 +47,19 @@ export async function openStore<R extends Run = Run>(
     dir: store.root,
   };
   // The store does not check the fields that a caller's type adds.
-  return methods as unknown as FileRunStore<R>;
+  return methods as unknown as FileRunStore<R, E, M>;
 }
 
 /** Opens the store in `runsDir`. Its calls return their results, and block the thread while they wait for a lock. */
-export function openStoreSync<R extends Run = Run>(runsDir: string, options: StoreOptions = {}): FileRunStoreSync<R> {
+export function openStoreSync<R extends Run = Run, E extends object = object, M extends object = AnyMessages>(
+  runsDir: string,
+  options: StoreOptions = {},
+): FileRunStoreSync<R, E, M> {
   const store = callSync("openStoreSync", undefined, () => runSync(open(runsDir, options)));
   noteSyncStore();
   const { methods, call } = syncStore(fileBackend<"sync">(store, { run: runSync, watchFile }));
   const all: FileRunStoreSync = { ...methods, ...workspaceMethods<"sync">(store, runSync, call), dir: store.root };
-  return all as unknown as FileRunStoreSync<R>;
+  return all as unknown as FileRunStoreSync<R, E, M>;
 }
 
 /** In a folder that is not a store, a repair would take other people's JSON files for damaged runs. */

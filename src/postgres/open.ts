@@ -1,5 +1,6 @@
 import { asyncStore } from "../api/async-store.js";
 import { Lifetime } from "../api/lifetime.js";
+import type { AnyMessages } from "../api/payloads.js";
 import type { RunStore, StoreOptions } from "../api/types.js";
 import { nodeCrypto } from "../core/data/hash.js";
 import { checkOptions, checkSettings, invalid, MAX_TIMER_MS, SETTINGS, type WaitOptions } from "../core/index.js";
@@ -51,12 +52,12 @@ async function open(urlOrPool: unknown, options: PostgresStoreOptions): Promise<
 }
 
 /** Opens a store that many machines can share. Closing it ends the connections that it made, but not a caller's pool. */
-export async function openPostgresStore<R extends Run = Run>(
+export async function openPostgresStore<R extends Run = Run, E extends object = object, M extends object = AnyMessages>(
   urlOrPool: string | PostgresPool,
   options: PostgresStoreOptions = {},
-): Promise<RunStore<R>> {
+): Promise<RunStore<R, E, M>> {
   const lifetime = new Lifetime();
   const store = await lifetime.call("openPostgresStore", undefined, () => open(urlOrPool, options));
   // The store does not check the fields that a caller's type adds.
-  return asyncStore(postgresBackend(store), lifetime) as unknown as RunStore<R>;
+  return asyncStore(postgresBackend(store), lifetime) as unknown as RunStore<R, E, M>;
 }

@@ -12,6 +12,7 @@ import { CLAIMED_RUN, GIVEN_RUN } from "../runs/encode.js";
 import {
   asData,
   type CheckedRun,
+  type NewRun,
   type Run,
   type RunInput,
   type SaveRequest,
@@ -20,11 +21,16 @@ import {
   saveRequest,
 } from "../runs/run.js";
 
+/** Of a union of runs, the fields that all its members have. Programs that pass no more than these still compile. */
+type SharedFields<R extends Run> = { [K in keyof RunInput<R> as K extends "status" ? never : K]: RunInput<R>[K] } & {
+  status?: Status;
+};
+
 export interface ClaimOptions<R extends Run = Run> extends WaitOptions {
   /** The run's first state, used if there is no such run yet. Its status is always saved as `running`. */
-  create?: { [K in keyof RunInput<R> as K extends "status" ? never : K]: RunInput<R>[K] } & { status?: Status };
+  create?: NewRun<R> | SharedFields<R>;
   /** Sees the stored run under its lock. Unless it returns true, the call fails with CONDITION_FAILED and changes nothing. */
-  if?: (run: R) => boolean;
+  if?(run: R): boolean;
 }
 
 export interface RecoverOptions extends WaitOptions {

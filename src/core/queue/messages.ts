@@ -9,8 +9,8 @@ import type { WaitOptions } from "../options.js";
 import type { CheckedRun } from "../runs/run.js";
 import { type MessageMarks, stateOf } from "./state.js";
 
-export interface Message<Payload = unknown> {
-  name: string;
+export interface Message<Payload = unknown, Name extends string = string> {
+  name: Name;
   payload: Payload;
   sentAt: number;
 }

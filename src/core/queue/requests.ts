@@ -42,9 +42,9 @@ export interface RequeueOptions<P = object> extends WaitOptions, MetricOptions {
   patch?: P;
 }
 
-export interface SuspendOptions<P = object> extends WaitOptions, MetricOptions {
+export interface SuspendOptions<P = object, Name extends string = string> extends WaitOptions, MetricOptions {
   /** Wakes the run when it has an unconsumed message of this name. */
-  message?: string;
+  message?: Name;
   /** Wakes the run when none of its children is unfinished. */
   children?: boolean;
   until?: number | Date;

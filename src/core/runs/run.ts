@@ -34,6 +34,20 @@ export type RunInput<R extends Run> = { [K in keyof R as K extends Filled ? neve
   Pick<R, Filled>
 >;
 
+type WithoutStatus<T> = { [K in keyof T as K extends "status" ? never : K]: T[K] };
+
+/** A run to create or enqueue, whose status the store sets. Of a union of runs, any one member. */
+export type NewRun<R extends Run> = WithoutStatus<RunInput<R>> & { status?: Status };
+
+type SomePhases<P> = { [Name in keyof P]?: P[Name] | undefined };
+
+type Changes<R> = {
+  [K in keyof R]?: (K extends "phases" ? SomePhases<R[K]> : R[K]) | (undefined extends R[K] ? undefined : never);
+};
+
+/** What a checkpoint changes: some fields and some phases, with `undefined` for those to remove. */
+export type RunPatch<R extends Run> = Partial<R> | Changes<R>;
+
 /** A run as a file holds it. Nothing but its id has been checked. */
 export type StoredRun = { runId: RunId } & Record<string, unknown>;
 

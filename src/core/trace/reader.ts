@@ -16,8 +16,8 @@ export interface ReadEventsOptions extends WaitOptions {
   order?: "asc" | "desc";
 }
 
-export interface EventRecord {
-  event: Record<string, unknown>;
+export interface EventRecord<E = Record<string, unknown>> {
+  event: E;
   cursor: string;
   /** Set if events just before this one were dropped before the reader got to them. */
   skippedBytes?: number;
