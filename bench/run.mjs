@@ -1,20 +1,42 @@
-// Usage: npm run bench -- [--only saves,loads] [--sizes 100,10000,100000] [--dir DIR] [--json FILE] [--chart FILE]
+// Usage: npm run bench -- [--only saves,loads] [--sizes 100,20000] [--dir DIR] [--json FILE] [--chart FILE]
+//                         [--baseline CHECKOUT]
 // With --dir the stores are kept and used again. `pauses` prunes the largest, so empty that folder after running it.
+// --baseline names another checkout of runstore, built, for the suite that compares the two.
 import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
 import { parseArgs } from "node:util";
 import { drawChart } from "./lib/chart.mjs";
 import { Report } from "./lib/report.mjs";
-import { storesOf } from "./lib/stores.mjs";
-import { checkpoints } from "./suites/checkpoints.mjs";
+import { closeStores, storesOf } from "./lib/stores.mjs";
+import { baseline } from "./suites/baseline.mjs";
+import { checkpoints, events } from "./suites/checkpoints.mjs";
+import { flows } from "./suites/flows.mjs";
 import { bytes, waiting } from "./suites/live.mjs";
 import { locks, memory, pauses, startUp, writers } from "./suites/processes.mjs";
 import { growth, loads, pages, saves } from "./suites/runs.mjs";
 
-const SUITES = { checkpoints, pages, startUp, loads, saves, growth, locks, writers, memory, bytes, waiting, pauses };
+const SUITES = {
+  checkpoints,
+  events,
+  pages,
+  startUp,
+  loads,
+  saves,
+  growth,
+  flows,
+  baseline,
+  locks,
+  writers,
+  memory,
+  bytes,
+  waiting,
+  pauses,
+};
 const text = { type: "string" };
-const { values } = parseArgs({ options: { only: text, sizes: text, dir: text, json: text, chart: text } });
+const { values } = parseArgs({
+  options: { only: text, sizes: text, dir: text, json: text, chart: text, baseline: text },
+});
 const chosen = values.only?.split(",") ?? Object.keys(SUITES);
 const unknown = chosen.find((name) => !Object.hasOwn(SUITES, name));
 if (unknown) throw new Error(`there is no suite "${unknown}"; the suites are ${Object.keys(SUITES).join(", ")}`);
@@ -27,9 +49,10 @@ console.log(machine);
 const report = new Report();
 try {
   const stores = [];
-  for (const size of (values.sizes ?? "100,10000,100000").split(",")) stores.push(await storesOf(root, Number(size)));
-  for (const name of chosen) await SUITES[name]({ root, stores, large: stores.at(-1), report });
-  for (const { sqlite, lmdb } of stores) await Promise.all([sqlite.close(), lmdb.close()]);
+  for (const size of (values.sizes ?? "100,20000").split(",")) stores.push(await storesOf(root, Number(size)));
+  for (const name of chosen)
+    await SUITES[name]({ root, stores, large: stores.at(-1), report, baseline: values.baseline });
+  for (const each of stores) await closeStores(each);
 } finally {
   if (!values.dir) fs.rmSync(root, { recursive: true, force: true });
 }

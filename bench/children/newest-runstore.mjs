@@ -1,3 +1,4 @@
-import { openStoreSync } from "../../dist/index.js";
+import { openStore } from "../../dist/index.js";
 
-console.log(openStoreSync(process.argv[2]).listRuns().runs.length);
+const store = await openStore(process.argv[2]);
+console.log((await store.listRuns()).runs.length);

@@ -20,7 +20,7 @@ export async function race(contenders, { rounds, burst = 10, warmUp = Math.ceil(
     for (const slot of names.keys()) {
       const name = names[(slot + turn) % names.length];
       for (let step = first; step < Math.min(first + burst, warmUp + rounds); step++) {
-        prepare?.(step, name);
+        if (prepare) await prepare(step, name);
         const began = performance.now();
         let result = contenders[name](step);
         if (result instanceof Promise) result = await result;

@@ -1,7 +1,7 @@
 // Fills one store of each kind with the same runs. A folder that was filled before is used again.
 import { execFileSync } from "node:child_process";
 import fs from "node:fs";
-import { openStoreSync } from "../../dist/index.js";
+import { openStore, openStoreSync } from "../../dist/index.js";
 import { openFloor } from "../peers/floor.mjs";
 import { openLmdb } from "../peers/lmdb.mjs";
 import { openSqlite } from "../peers/sqlite.mjs";
@@ -9,7 +9,7 @@ import { openWorld } from "../peers/world.mjs";
 import { aRun } from "./data.mjs";
 
 /** It reads its whole folder for a listing, so a larger store would only make the benchmark long. */
-const WORLD_RUNS = 10_000;
+const WORLD_RUNS = 1000;
 
 /** Writes out what is waiting in the page cache, so that it does not disturb what is measured next. */
 export function settle(dir) {
@@ -20,14 +20,21 @@ export async function storesOf(root, size) {
   const project = `${root}/${size}`;
   const dir = `${project}/.pi/taskflows/runs`;
   fs.mkdirSync(dir, { recursive: true });
+  const sqliteFile = `${project}/sqlite.db`;
+  const openIn = async (durability) => ({
+    store: await openStore(dir, { durability }),
+    ours: openStoreSync(dir, { durability }),
+    sqlite: openSqlite(sqliteFile, durability),
+  });
+  const modes = { process: await openIn("process"), power: await openIn("power") };
   const stores = {
     size,
     project,
     dir,
-    sqliteFile: `${project}/sqlite.db`,
-    ours: openStoreSync(dir, { durability: "process" }),
+    sqliteFile,
+    modes,
+    ...modes.process,
     floor: openFloor(`${project}/floor`),
-    sqlite: openSqlite(`${project}/sqlite.db`),
     lmdb: openLmdb(`${project}/lmdb`),
     world: size <= WORLD_RUNS ? openWorld(`${project}/world`) : undefined,
   };
@@ -35,6 +42,10 @@ export async function storesOf(root, size) {
   if (!fs.existsSync(filled)) fs.writeFileSync(filled, JSON.stringify(await fill(stores)));
   settle(project);
   return { ...stores, worldIds: JSON.parse(fs.readFileSync(filled, "utf8")) };
+}
+
+export async function closeStores({ modes, lmdb }) {
+  for (const each of [...Object.values(modes).flatMap(Object.values), lmdb]) await each.close();
 }
 
 async function fill({ size, ours, floor, sqlite, lmdb, world }) {

@@ -2,94 +2,88 @@
 // from the floor is the price of the promises. What separates runstore from these is the price of its code.
 import fs from "node:fs";
 import { promisify } from "node:util";
-import { FLOWS } from "../lib/data.mjs";
 
 const RECORD = Buffer.alloc(200, "x");
 const look = (path) => fs.lstatSync(path, { throwIfNoEntry: false });
+const fdatasync = promisify(fs.fdatasync);
 
-function read(path, length) {
-  const fd = fs.openSync(path, "r");
-  const { size } = fs.fstatSync(fd);
-  const bytes = Buffer.allocUnsafe(Math.min(size, length));
+export function loadWithBareCalls(dir, { flowName, runId }) {
+  // The store, its count of moves, and the run's log.
+  for (const name of [dir, `${dir}/moves`, `${dir}/${runId}.log`]) look(name);
+  const fd = fs.openSync(`${dir}/${flowName}/${runId}.json`, "r");
+  const bytes = Buffer.allocUnsafe(fs.fstatSync(fd).size);
   fs.readSync(fd, bytes);
   fs.closeSync(fd);
-  return bytes;
+  return JSON.parse(bytes);
 }
 
-/** The run may lie in any flow's folder, or in several. */
-function find(dir, runId) {
-  look(dir);
-  return [...FLOWS.map((flow) => `${dir}/${flow}/${runId}.json`), `${dir}/${runId}.json`].filter(look)[0];
-}
-
-export function loadWithBareCalls(dir, runId) {
-  look(`${dir}/${runId}.log`);
-  return JSON.parse(read(find(dir, runId), Infinity));
+/** Takes the run's lock, under each of these names, and gives `work` the check that it is still ours. */
+function underLock(dir, path, names, work) {
+  const stage = `${path}.${performance.now()}.tmp`;
+  for (const name of [dir, `${dir}/journal`]) look(name);
+  const lock = fs.openSync(stage, "wx");
+  fs.writeSync(lock, RECORD);
+  fs.fstatSync(lock);
+  for (const name of names) fs.linkSync(stage, name);
+  fs.unlinkSync(stage);
+  for (const name of [`${dir}/moves`, path]) look(name);
+  work(stage, () => look(`${stage}.steal`) ?? look(names[0]));
+  for (const name of names) {
+    look(name);
+    fs.unlinkSync(name);
+  }
+  fs.closeSync(lock);
 }
 
 export function saveWithBareCalls(dir, run) {
   const [path, stamped] = [`${dir}/${run.flowName}/${run.runId}.json`, { ...run, updatedAt: Date.now() }];
-  const [lock, stage] = [`${path}.lock`, `${path}.${performance.now()}.tmp`];
   const text = JSON.stringify(stamped, null, 2);
-  // The store and its format, and the lock.
-  for (const name of [dir, `${dir}/journal`, path]) look(name);
-  const ticket = fs.openSync(stage, "wx");
-  fs.writeSync(ticket, RECORD);
-  fs.fstatSync(ticket);
-  fs.closeSync(ticket);
-  fs.linkSync(stage, lock);
-  fs.unlinkSync(stage);
-  // Other copies, a claim, damage that must be kept, and a cancel request.
-  if (find(dir, run.runId)) read(path, 2048);
-  for (const end of ["claim", "log", "cancel"]) look(`${dir}/${run.runId}.${end}`);
-  // The announcement, the fenced commit and the confirmation.
-  const journal = fs.openSync(`${dir}/journal`, "a");
-  fs.fstatSync(journal);
-  fs.writeSync(journal, RECORD);
-  look(`${dir}/journal`);
-  fs.writeFileSync(stage, text);
-  look(`${stage}.steal`);
-  read(lock, Infinity);
-  fs.renameSync(stage, path);
-  look(path);
-  fs.writeSync(journal, RECORD);
-  fs.closeSync(journal);
-  // The release, by token.
-  read(lock, Infinity);
-  fs.unlinkSync(lock);
+  underLock(dir, path, [`${path}.lock`], (stage, checkLock) => {
+    look(`${path}.claim`);
+    // The announcement, the fenced commit and the confirmation.
+    const journal = fs.openSync(`${dir}/journal`, "a");
+    fs.fstatSync(journal);
+    fs.writeSync(journal, RECORD);
+    look(`${dir}/journal`);
+    fs.writeFileSync(stage, text);
+    checkLock();
+    fs.renameSync(stage, path);
+    look(path);
+    fs.writeSync(journal, RECORD);
+    fs.closeSync(journal);
+  });
+  look(`${dir}/config.jsonc`);
   return stamped;
 }
 
-/** A finished run is one indented file again. Returns how to read it back. */
-function fold(path, log, phases, durable) {
+export function appendWithBareCalls(dir, { flowName, runId }, event) {
+  const path = `${dir}/${flowName}/${runId}`;
+  underLock(dir, `${path}.json`, [`${path}.json.lock`, `${path}.trace.lock`], (_, checkLock) => {
+    const trace = fs.openSync(`${path}.trace`, "a+");
+    fs.readSync(trace, Buffer.alloc(1), 0, 1, Math.max(0, fs.fstatSync(trace).size - 1));
+    checkLock();
+    fs.writeSync(trace, `${JSON.stringify(event)}\n`);
+    checkLock();
+    fs.closeSync(trace);
+  });
+}
+
+/**
+ * Each append is followed by the two looks that tell a displaced owner, and syncs go to the thread pool. Phases that
+ * are in flight together share their calls. Returns how to read the finished run back.
+ */
+export async function checkpointWithBareCalls(path, phases, durable, inFlight = 1) {
+  fs.writeFileSync(path, "{}");
+  const log = fs.openSync(`${path}.log`, "a");
+  for (let first = 0; first < phases.length; first += inFlight) {
+    const records = phases.slice(first, first + inFlight).map((phase) => JSON.stringify(phase));
+    fs.writeSync(log, records.join(""));
+    if (durable) await fdatasync(log);
+    for (const name of [`${path}.log`, path]) look(name);
+  }
   fs.writeFileSync(`${path}.tmp`, JSON.stringify({ phases }, null, 2), { flush: durable });
   fs.renameSync(`${path}.tmp`, path);
   fs.closeSync(log);
   fs.unlinkSync(`${path}.log`);
   return () => JSON.parse(fs.readFileSync(path, "utf8")).phases;
-}
-
-/** Each append is followed by the look that tells a displaced owner. */
-export function appendBare(path, phases, durable = false) {
-  const log = fs.openSync(`${path}.log`, "a");
-  for (const phase of phases) {
-    fs.writeSync(log, JSON.stringify(phase));
-    if (durable) fs.fdatasyncSync(log);
-    fs.fstatSync(log);
-  }
-  return fold(path, log, phases, durable);
-}
-
-const [write, fdatasync, fstat] = [fs.write, fs.fdatasync, fs.fstat].map(promisify);
-
-/** The phases that are in flight together share one write, one fsync and one look. */
-export async function appendBareAsync(path, phases, durable = false, inFlight = 1) {
-  const log = fs.openSync(`${path}.log`, "a");
-  for (let first = 0; first < phases.length; first += inFlight) {
-    const records = phases.slice(first, first + inFlight).map((phase) => JSON.stringify(phase));
-    await write(log, records.join(""));
-    if (durable) await fdatasync(log);
-    await fstat(log);
-  }
-  return fold(path, log, phases, durable);
 }

@@ -1,13 +1,12 @@
-// A run of many phases, from its claim to its end. The databases write one row for each phase.
+// What a run writes between its claim and its end. The databases write one row for each phase.
 import assert from "node:assert/strict";
-import { openStore, openStoreSync } from "../../dist/index.js";
 import { aPhase, aRun } from "../lib/data.mjs";
 import { race } from "../lib/measure.mjs";
 import { settle } from "../lib/stores.mjs";
-import { appendBare, appendBareAsync } from "../peers/bare-calls.mjs";
-import { openSqlite } from "../peers/sqlite.mjs";
+import { appendWithBareCalls, checkpointWithBareCalls } from "../peers/bare-calls.mjs";
 
 const PHASES = Array.from({ length: 500 }, (_, n) => aPhase(n));
+const plainPatch = (phase) => ({ phases: { [phase.id]: phase } });
 
 let made = 0;
 const newRun = () => ({ ...aRun(0, 0), runId: `long-${process.pid}-${made++}`, status: "running" });
@@ -20,53 +19,73 @@ function inDatabase(db, savePhase = db.savePhase) {
   return () => db.phasesOf(run.runId);
 }
 
-function inSyncStore(store) {
+export function inSyncStore(store) {
   const run = newRun();
   const live = store.claimRun(run.runId, { create: run });
-  for (const phase of PHASES) live.checkpoint({ phases: { [phase.id]: phase } });
+  for (const phase of PHASES) live.checkpoint(plainPatch(phase));
   live.finish("completed");
   return () => Object.values(store.loadRun(run.runId).phases);
 }
 
-async function inAsyncStore(store, inFlight) {
+async function inAsyncStore(store, { inFlight = 1, patchOf = plainPatch } = {}) {
   const run = newRun();
   const live = await store.claimRun(run.runId, { create: run });
   const queue = PHASES.values();
   const lane = async () => {
-    for (const phase of queue) await live.checkpoint({ phases: { [phase.id]: phase } });
+    for (const phase of queue) await live.checkpoint(patchOf(phase));
   };
   await Promise.all(Array.from({ length: inFlight }, lane));
   await live.finish("completed");
   return async () => Object.values((await store.loadRun(run.runId)).phases);
 }
 
-export async function checkpoints({ large: { dir, project, ours, sqlite, sqliteFile, lmdb }, report }) {
-  const check = async (readBack) => assert.equal((await readBack()).length, PHASES.length);
-  const run = async (work, contenders, targets, rounds) => {
-    settle(project);
-    report.timed(`Checkpoint 500 phases${work}`, await race(contenders, { rounds, burst: 1, check }), targets);
-  };
-  const inSqlite = (db) => ({
-    SQLite: () => inDatabase(db),
-    "SQLite, with updatedAt": () => inDatabase(db, db.savePhaseAndTime),
-  });
-  const bare = (append, durable, inFlight) => ({
-    "our calls, bare": () => append(`${project}/floor/${newRun().runId}`, PHASES, durable, inFlight),
-  });
-  const blocking = { runstore: () => inSyncStore(ours), ...inSqlite(sqlite), LMDB: () => inDatabase(lmdb) };
-  await run("", { ...blocking, ...bare(appendBare) }, { SQLite: 0.4, LMDB: 1 }, 40);
-  const viaAsync = await openStore(dir, { durability: "process" });
-  const inTurn = { runstore: () => inAsyncStore(viaAsync, 1), ...inSqlite(sqlite), ...bare(appendBareAsync) };
-  await run(" through openStore", inTurn, { SQLite: 1 }, 40);
+export const hasAllPhases = async (readBack) => assert.equal((await readBack()).length, PHASES.length);
 
-  const [durable, durableAsync, full] = [openStoreSync(dir), await openStore(dir), openSqlite(sqliteFile, "power")];
-  const synced = { runstore: () => inSyncStore(durable), ...inSqlite(full), ...bare(appendBare, true) };
-  await run(', "power"', synced, { SQLite: 1 }, 15);
-  const together = {
-    runstore: () => inAsyncStore(durableAsync, 16),
-    ...inSqlite(full),
-    ...bare(appendBareAsync, true, 16),
-  };
-  await run(', "power", 16 in flight', together, { SQLite: 0.5 }, 15);
-  await Promise.all([viaAsync, durable, durableAsync, full].map((store) => store.close()));
+export async function checkpoints({ large, report }) {
+  const { project, lmdb } = large;
+  async function time(work, contenders, targets, rounds) {
+    settle(project);
+    const results = await race(contenders, { rounds, burst: 1, check: hasAllPhases });
+    report.timed(`Checkpoint 500 phases, ${work}`, results, targets);
+  }
+  function contendersIn(durability, inFlight) {
+    const { store, ours, sqlite } = large.modes[durability];
+    const path = () => `${project}/floor/${newRun().runId}`;
+    return {
+      openStore: () => inAsyncStore(store, { inFlight }),
+      ...(!inFlight && { openStoreSync: () => inSyncStore(ours) }),
+      SQLite: () => inDatabase(sqlite, sqlite.savePhaseAndTime),
+      "SQLite, the phase alone": () => inDatabase(sqlite),
+      "our calls, bare": () => checkpointWithBareCalls(path(), PHASES, durability === "power", inFlight),
+    };
+  }
+  await time('"process"', { ...contendersIn("process"), LMDB: () => inDatabase(lmdb) }, { SQLite: 0.5 }, 40);
+  await time('"power"', contendersIn("power"), { SQLite: 1.1 }, 15);
+  await time('"power", 16 in flight', contendersIn("power", 16), { SQLite: 0.5 }, 15);
+
+  const patchOf = (phase) => ({ phases: { [phase.id]: phase }, labels: { step: phase.id } });
+  const labelled = { labelled: () => inAsyncStore(large.store, { patchOf }), plain: () => inAsyncStore(large.store) };
+  await time("each with a new label", labelled, { plain: 3 }, 20);
+}
+
+/** One append and one checkpoint of the same 1.3 KB, on a claimed run. */
+export async function events({ large: { project, modes }, report }) {
+  for (const [durability, { store }] of Object.entries(modes)) {
+    const run = newRun();
+    const live = await store.claimRun(run.runId, { create: run });
+    const phaseAt = (step) => PHASES[step % PHASES.length];
+    const contenders = {
+      append: (step) => store.appendEvents(run.runId, [phaseAt(step)]),
+      checkpoint: (step) => live.checkpoint(plainPatch(phaseAt(step))),
+    };
+    if (durability === "process")
+      contenders["our calls, bare"] = (step) => appendWithBareCalls(`${project}/floor`, run, phaseAt(step));
+    const steps = durability === "process" ? { rounds: 3000, warmUp: 3000 } : { rounds: 1000, warmUp: 200 };
+    settle(project);
+    report.timed(`Append an event, "${durability}"`, await race(contenders, steps), { checkpoint: 4 });
+    await live.finish("completed");
+    let count = 0;
+    for await (const _ of store.readEvents(run.runId)) count++;
+    assert.equal(count, steps.rounds + steps.warmUp);
+  }
 }

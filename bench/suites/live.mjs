@@ -66,7 +66,7 @@ export async function waiting({ stores: [small], large, report }) {
   report.figure(`From requestCancel to the signal (p99 ${cancel.p99.toFixed(1)} ms)`, cancel.median, "ms", {
     atMost: 20,
   });
-  for (const store of [small, large]) {
-    report.figure(`An idle watcher, ${store.size} runs`, await runChild("idle", [store.dir]), "% of a core");
-  }
+  const idle = await Promise.all([small, large].map((store) => runChild("idle", [store.dir])));
+  for (const [slot, { size }] of [small, large].entries())
+    report.figure(`An idle watcher, ${size} runs`, idle[slot], "% of a core");
 }

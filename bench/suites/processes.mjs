@@ -9,7 +9,7 @@ import { settle } from "../lib/stores.mjs";
 
 export async function startUp({ large: { size, dir, ours, sqliteFile }, report }) {
   const contenders = {
-    runstore: () => runChild("newest-runstore", [dir]),
+    openStore: () => runChild("newest-runstore", [dir]),
     SQLite: () => runChild("newest-sqlite", [sqliteFile]),
   };
   // Saves between the samples take the journal through all its lengths, from just compacted to nearly due.
@@ -17,7 +17,7 @@ export async function startUp({ large: { size, dir, ours, sqliteFile }, report }
     assert.equal(count, 50);
     for (let n = 0; n < 50; n++) ours.saveRun(aRun(scattered(step * 50 + n, size)));
   };
-  const results = await race(contenders, { rounds: 60, burst: 1, warmUp: 2, check });
+  const results = await race(contenders, { rounds: 40, burst: 1, warmUp: 2, check });
   report.timed("New process: import, open, newest 50", results, { SQLite: 1.5 });
 }
 
@@ -47,7 +47,7 @@ export async function locks({ root, report }) {
 }
 
 export async function writers({ large: { dir, project, size }, report }) {
-  const seconds = 3;
+  const seconds = 2;
   const rates = { 1: 0, 8: 0 };
   let failures = 0;
   for (const count of [1, 8, 8, 1]) {
