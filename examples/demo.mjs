@@ -1,71 +1,57 @@
-// A small orchestrator on a throwaway store. Run it with `npm run demo`.
-import { spawn } from "node:child_process";
+// A pool of three workers, and the program that submits to it.
+// Usage: npm run demo [-- <folder>]. Given a folder, it leaves the store there for the `runstore` command.
+import { fork } from "node:child_process";
 import { once } from "node:events";
 import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
-import { fileURLToPath } from "node:url";
 import { openStore } from "runstore";
 
-const home = fs.realpathSync(fs.mkdtempSync(path.join(os.tmpdir(), "runstore-demo-")));
-// What runstore keeps for the user, outside the store, is thrown away with the rest.
-process.env.TASKFLOW_AGENT_DIR = path.join(home, "agent");
-const store = await openStore(path.join(home, "runs"));
+const [kept] = process.argv.slice(2);
+const store = await openStore(kept ?? fs.mkdtempSync(path.join(os.tmpdir(), "runstore-demo-")));
 const say = (text) => console.log(`   ${text}`);
 
-async function work(runId, ...more) {
-  const script = fileURLToPath(new URL("worker.mjs", import.meta.url));
-  const [code, signal] = await once(
-    spawn(process.execPath, [script, store.dir, runId, ...more], { stdio: "inherit" }),
-    "exit",
-  );
-  if (code) throw new Error(`the worker of ${runId} failed`);
-  say(`${runId}: ${signal ? `killed by ${signal} in the middle of a save` : "finished"}`);
-}
+const workers = Array.from({ length: 3 }, () => fork(new URL("worker.mjs", import.meta.url), [store.dir]));
+const exits = workers.map((worker) =>
+  once(worker, "exit").then(([, signal]) => signal && say(`a worker dies of ${signal}`)),
+);
 
-async function list() {
-  for (const run of (await store.listRuns()).runs)
-    say(`${run.runId.padEnd(8)} ${run.flowName.padEnd(8)} ${run.status}`);
+/** Resolves once a run that matches the query passes the test. */
+async function until(query, test) {
+  for await (const { type, run } of store.watchRuns({ ...query, signal: AbortSignal.timeout(60_000) })) {
+    if (type === "saved" && test(await store.loadRun(run.runId))) return;
+  }
 }
 
 try {
-  console.log("1. Four workers share one store. One is killed while it holds a lock that all of them need.");
-  await store.saveRun({ runId: "batch", flowName: "batch", status: "running", progress: {} });
-  const began = performance.now();
-  await Promise.all([work("api"), work("web"), work("cli", "build"), work("docs")]);
-  say(`nobody waited for the dead one: ${Math.round(performance.now() - began)} ms in all`);
-  await list();
+  console.log("1. A release fans out to three builds. One fails at first, and another's worker is killed.");
+  const release = { runId: "v1", flowName: "release", packages: { api: "none", web: "error", cli: "crash" } };
+  await store.enqueue(release, { key: "v1" });
+  say(`submitted a second time, it is created: ${(await store.enqueue(release, { key: "v1" })).created}`);
+  await until({ flowName: "release" }, (run) => run.$runstore.waitingFor?.message === "approval");
 
-  console.log("\n2. Its run is recovered, and resumed from its last finished phase.");
-  for (const runId of (await store.recoverRuns()).recovered) {
-    const { error, phases } = await store.loadRun(runId);
-    say(`${runId}: ${error}`);
-    say(`${runId}: keeps ${Object.keys(phases).join(", ")}`);
-    await work(runId);
-    const started = [];
-    for await (const { event } of store.readEvents(runId)) started.push(event.phase);
-    say(`${runId}: phases started, over both attempts: ${started.join(", ")}`);
+  console.log("\n2. The killed build went on from its checkpoint.");
+  (await store.readOutput("v1-cli", "log")).text.trimEnd().split("\n").forEach(say);
+
+  console.log("\n3. The release holds no worker while it waits. A message wakes it.");
+  await store.sendMessage("v1", "approval", { by: "the release manager" });
+  say(`v1 is ${(await store.waitForRun("v1")).status}`);
+
+  console.log("\n4. A second release hangs, and is cancelled with its builds.");
+  await store.enqueue({ runId: "v2", flowName: "release", packages: { api: "hang" } });
+  await until({ parentRunId: "v2" }, (run) => run.phases?.fetch);
+  await store.cancelRun("v2", { tree: true, reason: "wrong branch" });
+  await Promise.all(["v2", "v2-api"].map((runId) => store.waitForRun(runId)));
+
+  console.log("\n5. What it all came to.");
+  for (const { runId, status, substatus, metrics } of (await store.listRuns({ orderBy: "createdAt", order: "asc" }))
+    .runs) {
+    say(`${runId.padEnd(12)} ${(substatus ?? status).padEnd(10)} ${metrics?.tokens ?? 0} tokens`);
   }
-  await store.updateRun("batch", (batch) => ({ ...batch, status: "completed", pinned: true }));
-
-  console.log("\n3. The output of both attempts was kept.");
-  (await store.readOutput("cli", "log")).text.trimEnd().split("\n").forEach(say);
-
-  console.log("\n4. Pruning to one run spares a pinned run, and a workspace that a process works in.");
-  const cwd = await store.workspaceDir("web", "preview");
-  const server = spawn(process.execPath, ["-e", "setTimeout(() => {}, 60_000)"], { cwd });
-  await once(server, "spawn");
-  await store.trackProcess("web", server.pid);
-  const { removed, kept } = await store.prune({ policy: { maxKeep: 1 } });
-  say(`removed ${removed.join(", ")}`);
-  for (const { runId, reason, detail } of kept) say(`kept ${runId} (${reason}): ${detail}`);
-
-  console.log("\n5. Once that process is stopped, the workspace and its run can go.");
-  say(`workspace removed: ${(await store.removeWorkspace("web", "preview", { stopProcesses: true })).removed}`);
-  say(`removed ${(await store.prune({ policy: { maxKeep: 1 } })).removed.join(", ")}`);
-  await list();
-  say(`verify finds ${(await store.verify()).problems.length} problems`);
 } finally {
+  for (const worker of workers) if (worker.connected) worker.disconnect();
+  await Promise.all(exits);
+  say(`verify finds ${(await store.verify()).problems.length} problems`);
   await store.close();
-  fs.rmSync(home, { recursive: true, force: true });
+  if (!kept) fs.rmSync(store.dir, { recursive: true, force: true });
 }

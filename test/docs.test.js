@@ -82,10 +82,13 @@ test.each([
   expect(codes.filter((code) => !manual.includes(`\n| \`${code}\``))).toEqual([]);
 });
 
-test("the demo resumes its killed worker with no phase run twice, and keeps a workspace that is in use", async () => {
-  const { stdout } = await run([path.join(ROOT, "examples", "demo.mjs")]);
-  expect(stdout).toContain("cli: killed by SIGKILL");
-  expect(stdout).toContain("over both attempts: fetch, build, test, package, publish\n");
-  expect(stdout).toMatch(/kept web \(in-use\): .*preview.*\n(.*\n)+.*workspace removed: true\n +removed web\n/);
+test("the demo's pool retries, resumes a killed build, waits for approval and cancels a tree", async () => {
+  const { stdout, stderr } = await run([path.join(ROOT, "examples", "demo.mjs")]);
+  expect(stderr).toBe("");
+  expect(stdout).toContain("a worker dies of SIGKILL");
+  expect(stdout).toMatch(/v1-web +will be retried: the registry is down\n(.*\n)* +v1-web +is built, in attempt 2/);
+  expect(stdout).toContain("\n   fetch done in attempt 1\n   compile done in attempt 2\n\n");
+  expect(stdout).toMatch(/waits for approval\n(.*\n)*.*is approved by(.*\n)+ +v1 is completed/);
+  expect(stdout).toMatch(/v1-cli +completed +2400 tokens\n +v2 +cancelled +0 tokens\n +v2-api +cancelled +1200 tokens/);
   expect(stdout).toContain("verify finds 0 problems");
 });
