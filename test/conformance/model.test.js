@@ -65,6 +65,39 @@ const operation = fc.oneof(
   call("events", id, some({ tail: fc.nat(2) })),
 );
 
+/** Long past, or too far off to arrive. */
+const dueTime = fc.constantFrom(1, 2, 1e14);
+const name = fc.constantFrom("m", "__proto__");
+const group = fc.constantFrom("g", "constructor");
+const adding = some({ add: fc.dictionary(name, fc.constantFrom(1, 0.5, -2), { noNullPrototype: true }) });
+const task = some({ runId: id, flowName: fc.constantFrom("x", "X"), parentRunId: id }, ["runId", "flowName"]);
+const terms = some({ key: text, runAt: dueTime, priority: fc.nat(1), group, maxAttempts: fc.constantFrom(1, 2) });
+const wanted = some({
+  flows: fc.subarray(["x", "X"], { minLength: 1 }),
+  concurrency: fc.oneof(fc.constant(1), fc.dictionary(group, fc.nat(1), { noNullPrototype: true })),
+});
+const substatus = fc.constantFrom("queued", "waiting", "cancelled");
+const queueOperation = fc.oneof(
+  { weight: 5, arbitrary: call("enqueue", task, terms) },
+  { weight: 6, arbitrary: call("next", wanted) },
+  { weight: 3, arbitrary: call("requeue", id, some({ runAt: dueTime, error: text, patch })) },
+  { weight: 4, arbitrary: call("suspend", id, some({ message: name, children: fc.constant(true), until: dueTime })) },
+  { weight: 3, arbitrary: call("sendMessage", id, name, value, some({ key: text })) },
+  { weight: 3, arbitrary: call("receive", id, name) },
+  { weight: 2, arbitrary: call("checkpoint", id, patch, adding) },
+  { weight: 2, arbitrary: call("finish", id, status, patch, adding) },
+  call("cancelRun", id, some({ reason: text, tree: fc.boolean() })),
+  call("claim", id, fc.constant(false)),
+  call("release", id),
+  call("update", id, patch, adding),
+  call("getSummary", id),
+  call("usage"),
+  call("pages", some({ substatus, order: fc.constant("asc"), parentRunId: fc.constant(null) })),
+  call("deleteRun", id, some({ force: fc.boolean() })),
+  call("prune", some({ policy: fc.constant({ maxKeep: 1 }) })),
+  call("recoverRuns"),
+);
+
 /** A store's methods, and the calls that take more than plain data. */
 function driver(store) {
   const claims = new Map();
@@ -76,11 +109,20 @@ function driver(store) {
       claims.set(runId, live);
       return [live.run, live.signal.reason?.code, live.signal.reason?.cause];
     },
-    async checkpoint(runId, fields) {
-      await claims.get(runId)?.checkpoint(fields);
+    async next(options) {
+      const live = await store.claimNext(options);
+      if (live) claims.set(live.run.runId, live);
+      return live && { run: live.run, attempt: live.attempt };
+    },
+    requeue: (runId, options) => claims.get(runId)?.requeue(options),
+    suspend: (runId, options) => claims.get(runId)?.suspend(options),
+    receive: (runId, message) => claims.get(runId)?.receive(message),
+    usage: async () => (await store.getUsage()).map(({ bytes, ...rest }) => rest),
+    async checkpoint(runId, fields, options) {
+      await claims.get(runId)?.checkpoint(fields, options);
       return claims.get(runId)?.run;
     },
-    finish: (runId, last, fields) => claims.get(runId)?.finish(last, fields),
+    finish: (runId, ...args) => claims.get(runId)?.finish(...args),
     release: (runId) => claims.get(runId)?.release(),
     scan: (wanted) => collect(store.scanRuns(wanted)),
     events: (runId, options) => collect(store.readEvents(runId, options)),
@@ -101,7 +143,8 @@ function driver(store) {
       claims.clear();
       for (const runId of IDS) {
         // A request for a run that never came would outlast the case.
-        await store.saveRun({ runId, flowName: "x", status: "running" });
+        if (await store.loadRun(runId)) await store.updateRun(runId, (old) => ({ ...old, status: "running" }));
+        else await store.saveRun({ runId, flowName: "x", status: "running" });
         await store.deleteRun(runId, { force: true });
       }
     },
@@ -112,7 +155,9 @@ function driver(store) {
 async function answerOf(action) {
   const alike = (key, item) => {
     if (key === "detail" && typeof item === "string") return "…";
-    return key.endsWith("atedAt") && item > STAMPED ? "stamped" : item;
+    if (key === "serial") return "counted";
+    if (key === "consumed") return Object.keys(item);
+    return /^at$|At$/.test(key) && item > STAMPED && item < 1e14 ? "stamped" : item;
   };
   try {
     return JSON.stringify(await action(), alike);
@@ -123,27 +168,51 @@ async function answerOf(action) {
 }
 
 /** What a query should give, worked out from the whole runs. */
-async function expectedIds(store, { flowName, parentRunId, labels = {}, status, since, until, orderBy = "updatedAt" }) {
-  const runs = (await Promise.all(IDS.map((runId) => store.loadRun(runId)))).filter(Boolean);
-  return runs
-    .filter(
-      (one) => (flowName ?? one.flowName) === one.flowName && (parentRunId ?? one.parentRunId) === one.parentRunId,
-    )
+async function expectedIds(store, wanted) {
+  const { flowName, parentRunId, labels = {}, status, substatus, since, until, orderBy = "updatedAt" } = wanted;
+  const ids = (await everyRun(store))
+    .filter((one) => (flowName ?? one.flowName) === one.flowName)
+    .filter((one) => parentRunId === undefined || parentRunId === (one.parentRunId ?? null))
+    .filter((one) => substatus === undefined || substatus === one.$runstore?.substatus)
     .filter((one) => Object.entries(labels).every(([key, wanted]) => one.labels?.[key] === wanted))
     .filter((one) => [status ?? one.status].flat().includes(one.status))
     .filter((one) => one[orderBy] >= (since ?? -Infinity) && one[orderBy] < (until ?? Infinity))
     .sort((a, b) => b[orderBy] - a[orderBy] || (a.runId < b.runId ? 1 : -1))
     .map((one) => one.runId);
+  return wanted.order === "asc" ? ids.reverse() : ids;
 }
 
-test("every store gives the same answers to the same calls", async () => {
+const everyRun = async (store) => (await Promise.all(IDS.map((runId) => store.loadRun(runId)))).filter(Boolean);
+
+/** Which run `claimNext` should give, worked out from the whole runs. */
+async function expectedNext(store, { flows, concurrency }) {
+  const tasks = (await everyRun(store)).flatMap((one) => {
+    const { queue, ...state } = one.$runstore ?? {};
+    return queue ? { ...one, ...state, ...queue, group: queue.group ?? one.flowName } : [];
+  });
+  const limits = new Map(Object.entries(concurrency ?? {}));
+  const hasRoom = ({ group }) =>
+    tasks.filter((one) => one.group === group && one.status === "running").length <
+    (limits.get(group) ?? (typeof concurrency === "number" ? concurrency : Infinity));
+  return tasks
+    .filter((one) => one.substatus === "queued" && one.runAt <= Date.now())
+    .filter((one) => (flows?.includes(one.flowName) ?? true) && hasRoom(one))
+    .sort((a, b) => b.priority - a.priority || a.runAt - b.runAt || a.queuedAt - b.queuedAt)[0]?.runId;
+}
+
+test.for([
+  ["calls", operation],
+  ["steps of a worker pool", queueOperation],
+])("every store gives the same answers to the same %s", async ([, oneStep]) => {
   const drivers = [];
   for (const { open } of BACKENDS) drivers.push(driver(await open({ ...LIMITS, durability: "process" })));
 
   async function agree([name, ...args]) {
+    const expected = name === "next" && (await expectedNext(drivers[0], args[0]));
     const answers = await Promise.all(drivers.map((one) => answerOf(() => one[name](...args))));
     for (const [slot, answer] of answers.entries())
       expect(answer, `${name} on ${BACKENDS[slot].name}`).toBe(answers[0]);
+    if (name === "next") expect(JSON.parse(answers[0] ?? "{}").run?.runId).toBe(expected);
     if (name === "pages") {
       const listed = JSON.parse(answers[0]).flat();
       expect(listed.map((one) => one.runId)).toEqual(await expectedIds(drivers[0], args[0]));
@@ -152,15 +221,12 @@ test("every store gives the same answers to the same calls", async () => {
     await sleep(2);
   }
 
-  const property = fc.asyncProperty(
-    fc.array(operation, { minLength: 1, maxLength: 60, size: "max" }),
-    async (steps) => {
-      await Promise.all(drivers.map((one) => one.empty()));
-      for (const step of steps) await agree(step);
-      for (const runId of IDS) await agree(["contents", runId]);
-      await agree(["pages", {}]);
-      for (const one of drivers) expect(await one.verify()).toEqual({ problems: [] });
-    },
-  );
+  const property = fc.asyncProperty(fc.array(oneStep, { minLength: 1, maxLength: 60, size: "max" }), async (steps) => {
+    await Promise.all(drivers.map((one) => one.empty()));
+    for (const step of steps) await agree(step);
+    for (const runId of IDS) await agree(["contents", runId]);
+    await agree(["pages", {}]);
+    for (const one of drivers) expect(await one.verify()).toEqual({ problems: [] });
+  });
   await fc.assert(property, cases(process.env.RUNSTORE_TEST_PG_URL ? 30 : 12));
 });

@@ -109,6 +109,15 @@ describe.each(BACKENDS)("$name: the queue", ({ open, place }) => {
     expect(await store.claimNext({ concurrency: { constructor: 1 } })).toBeDefined();
   });
 
+  test("a limit of 0 pauses a group", async () => {
+    const store = await open();
+    await store.enqueue(job("first"), { group: "paused" });
+    await store.enqueue(job("second"));
+    expect(await store.claimNext({ concurrency: 0 })).toBeUndefined();
+    expect((await store.claimNext({ concurrency: { paused: 0 } })).run.runId).toBe("second");
+    expect(await store.claimNext({ concurrency: { paused: 0 } })).toBeUndefined();
+  });
+
   test("a retry uses up an attempt, and a sleep or a release does not", async () => {
     const store = await open();
     await store.enqueue(job("job"), { maxAttempts: 2 });

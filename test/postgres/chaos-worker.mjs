@@ -3,6 +3,7 @@ import fs from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { openPostgresStore } from "../../dist/postgres.js";
 import { createDice } from "../soak/dice.mjs";
+import { submit, work } from "../soak/pool.mjs";
 
 const { url, name, seed, ledger, leaseMs, shared, jobs } = JSON.parse(process.argv[2]);
 const roll = createDice(seed);
@@ -39,6 +40,8 @@ const ACTIONS = {
     note({ kind: (await store.deleteRun(token)).removed ? "deleted" : "refused", runId: token });
   },
   recover: () => store.recoverRuns(),
+  submit: () => submit(store, roll, note),
+  work: (token) => work(store, roll, note, token),
   /** An owner counts on from what it found, so two at once would write the same step. It ignores its signal on purpose. */
   async own(token, runId = pick(jobs)) {
     const live = await store.claimRun(runId, { create: { flowName: "job", step: 0 } });

@@ -7,6 +7,7 @@ import path from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { createDice } from "../soak/dice.mjs";
+import { checkPool, drain } from "../soak/pool.mjs";
 import { aRun, cases, tempDir } from "../support/kit.js";
 import { PG_URL, postgresStore, sql } from "../support/postgres.js";
 import { collect } from "../support/stores.js";
@@ -67,7 +68,8 @@ async function checkWrites(store, records) {
 }
 
 const ROUTES = ["directly", "through PgBouncer"];
-const PROMISE = "%s, no acknowledged write is lost or repeated, no run has two owners, and watchers catch up";
+const PROMISE =
+  "%s, no acknowledged write is lost or repeated, no run has two owners, every task ends, and watchers catch up";
 test.skipIf(!PG_URL).for(ROUTES)(PROMISE, { timeout: 120_000 * ROUNDS }, async (route) => {
   const server = await startServer();
   onTestFinished(server.remove);
@@ -122,7 +124,10 @@ test.skipIf(!PG_URL).for(ROUTES)(PROMISE, { timeout: 120_000 * ROUNDS }, async (
   for (const { child } of workers) child.stdin.end();
   for (const { ended } of workers) expect(await ended).toEqual([0, null]);
 
-  await checkWrites(store, records());
+  const notes = records();
+  await checkWrites(store, notes);
+  await drain(store, roll, notes);
+  await checkPool(store, notes);
   await until(async () => {
     await store.recoverRuns();
     expect(await store.countRuns({ status: "running" })).toBe(0);

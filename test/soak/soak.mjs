@@ -1,4 +1,5 @@
-// Eight real processes checkpoint, save, prune, compact and watch one store, and are killed at random moments.
+// Real processes work a queue, checkpoint, save, prune, compact and watch one store, and are killed at random moments.
+// With RUNSTORE_TEST_PG_URL they work a queue on that server instead.
 // Usage: npm run soak -- [kills] [seed]
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
@@ -10,26 +11,35 @@ import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { openStore } from "../../dist/index.js";
+import { openPostgresStore } from "../../dist/postgres.js";
 import { createDice } from "./dice.mjs";
+import { checkPool, drain } from "./pool.mjs";
 
-const ROLES = ["checkpoint", "checkpoint", "checkpoint", "checkpoint", "save", "save", "prune", "watch"];
+const URL_OF_SERVER = process.env.RUNSTORE_TEST_PG_URL;
+const POOL = ["submit", "submit", "work", "work", "work", "work"];
+const ROLES = URL_OF_SERVER ? POOL : [...POOL, "checkpoint", "checkpoint", "save", "save", "prune", "watch"];
+const SILENT = ["prune", "watch"];
 const [kills = 1000, seed = Date.now() % 1e6] = process.argv.slice(2).map(Number);
 const home = fs.mkdtempSync(path.join(os.tmpdir(), "runstore-soak-"));
 process.env.TASKFLOW_AGENT_DIR = path.join(home, "agent");
-const store = await openStore(path.join(home, "runs"));
+const place = URL_OF_SERVER ? `soak_${process.pid}` : path.join(home, "runs");
+const store = await (URL_OF_SERVER ? openPostgresStore(URL_OF_SERVER, { schema: place }) : openStore(place));
 const below = createDice(seed);
 const facts = [];
 let started = 0;
 
-/** Kills one worker after another in this role, each some moments after it has begun to work. */
+/** Kills one worker after another in this role, each in the middle of its work. */
 async function keepKilling(role) {
   while (started < kills) {
-    const args = [fileURLToPath(new URL("worker.mjs", import.meta.url)), store.dir, role, seed * 1e6 + started++];
+    const args = [fileURLToPath(new URL("worker.mjs", import.meta.url)), place, role, seed * 1e6 + started++];
     const child = spawn(process.execPath, args, { stdio: ["ignore", "pipe", "inherit"] });
     const lines = createInterface({ input: child.stdout }).on("line", (line) => facts.push(JSON.parse(line)));
     const ended = once(child, "close");
-    await Promise.race([once(lines, "line"), ended]);
-    await sleep(below(below(10) ? 600 : 3000));
+    // A worker lives for a number of acknowledgements, so that a slow machine gets as much done as a quick one.
+    let linesLeft = SILENT.includes(role) ? 1 : 2 + below(below(10) ? 20 : 200);
+    const hasWorked = new Promise((resolve) => lines.on("line", () => --linesLeft || resolve()));
+    await Promise.race([hasWorked, ended, sleep(5000, undefined, { ref: false })]);
+    await sleep(below(SILENT.includes(role) ? 3000 : 30));
     child.kill("SIGKILL");
     const [code] = await ended;
     if (code === null) continue;
@@ -43,10 +53,15 @@ async function check() {
     facts.filter((fact) => fact.warning),
     [],
   );
+  await drain(store, below, facts);
+  const pool = await checkPool(store, facts);
   await store.recoverRuns();
   await store.prune();
   assert.deepEqual((await store.verify()).problems, []);
+  return URL_OF_SERVER ? pool : `${pool}, ${await checkWrites()}`;
+}
 
+async function checkWrites() {
   const runs = new Map();
   for await (const { runId, flowName, status, updatedAt } of store.scanRuns()) {
     const run = await store.loadRun(runId);
@@ -69,7 +84,7 @@ async function check() {
   return `${checkpoints.length} checkpoints, ${counts.length} updates and ${pins.length} pinned runs`;
 }
 
-console.log(`${kills} kills with seed ${seed}, in ${home}`);
+console.log(`${kills} kills with seed ${seed}, in ${place}`);
 await store.saveRun({ runId: "counter", flowName: "counter-0", status: "paused", count: 0 });
 await Promise.all(ROLES.map(keepKilling));
 console.log(`Nothing lost of ${await check()}; verify is clean.`);

@@ -3,15 +3,23 @@ import assert from "node:assert/strict";
 import fs from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { openStore, openStoreSync } from "../../dist/index.js";
+import { openPostgresStore } from "../../dist/postgres.js";
 import { createDice } from "./dice.mjs";
+import { submit, work } from "./pool.mjs";
 
 const [dir, role, seed] = process.argv.slice(2);
 const below = createDice(Number(seed));
 const say = (fact) => fs.writeSync(1, `${JSON.stringify(fact)}\n`);
 const HARMLESS = ["LOCK_STOLEN", "RUN_REMOVED"];
 const onWarning = (warning) => HARMLESS.includes(warning.code) || say({ warning });
-const open = () =>
-  (below(2) ? openStore : openStoreSync)(dir, { durability: below(8) ? "process" : "power", onWarning });
+const URL_OF_SERVER = process.env.RUNSTORE_TEST_PG_URL;
+
+function open() {
+  if (URL_OF_SERVER) return openPostgresStore(URL_OF_SERVER, { schema: dir, locks: { leaseMs: 2000 }, onWarning });
+  // Only the asynchronous store waits for work.
+  const opener = below(2) || role === "work" ? openStore : openStoreSync;
+  return opener(dir, { durability: below(8) ? "process" : "power", onWarning });
+}
 const PHASES_PER_JOB = 300;
 
 async function claimSomeJob(store) {
@@ -26,6 +34,12 @@ async function claimSomeJob(store) {
 }
 
 const roles = {
+  submit: (store) => submit(store, below, say),
+  work: (store, round) =>
+    work(store, below, say, `${seed}-${round}`).catch((error) => {
+      // On a server, a worker that the machine starves for longer than its lease is replaced.
+      if (!URL_OF_SERVER || error.code !== "CLAIM_LOST") throw error;
+    }),
   /** Each phase is numbered by those before it, so a lost checkpoint or a second owner shows as an overwritten phase. */
   async checkpoint(store) {
     const live = await claimSomeJob(store);

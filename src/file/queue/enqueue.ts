@@ -2,7 +2,7 @@
 
 import { hashOfText } from "../../core/data/hash.js";
 import type { WaitOptions } from "../../core/index.js";
-import type { Enqueued, EnqueueRequest } from "../../core/queue/requests.js";
+import { type Enqueued, type EnqueueRequest, keyHashOf } from "../../core/queue/requests.js";
 import { enqueued } from "../../core/queue/transitions.js";
 import { CLAIMED_RUN, encodeRun } from "../../core/runs/encode.js";
 import { type CheckedRun, checkFlowName } from "../../core/runs/run.js";
@@ -14,9 +14,9 @@ import { withRunLocked } from "../runs/locking.js";
 import { checkedRun, findRun } from "../runs/read.js";
 import { admitWriter, type Written, writeRun } from "../runs/write.js";
 import type { Store } from "../store.js";
-import { type Op, sys } from "../sys/index.js";
+import { faultOf, type Op, sys } from "../sys/index.js";
 import { afterRunWrite } from "./follow-up.js";
-import { ensureKeys, pointKey, runWithKey, withKeyLocked } from "./keys.js";
+import { clearKey, clearLockedKey, ensureKeys, pointKey, runWithKey, withKeyLocked } from "./keys.js";
 
 export function* enqueue(store: Store, request: EnqueueRequest, wait: WaitOptions): Op<Enqueued> {
   // Taken before any waiting, so that calls in flight together keep their order.
@@ -30,20 +30,26 @@ export function* enqueue(store: Store, request: EnqueueRequest, wait: WaitOption
   const write = () =>
     withRunLocked(store, runId, wait, { target: checkFlowName(flowName) }, (held) => enqueueLocked(held, request, now));
   const hash = key === undefined ? undefined : hashOfText(flowName, key);
-  const { written, ...result }: Outcome =
-    hash === undefined
-      ? yield* write()
-      : yield* withKeyLocked(store, hash, wait, function* (lock) {
-          const run = yield* runWithKey(store, hash);
-          if (run) return { run, created: false };
-          yield* pointKey(store, hash, runId, lock);
-          return yield* write();
-        });
+  const { written, formerKey, ...result } = yield* hash === undefined
+    ? write()
+    : withKeyLocked(store, hash, wait, function* (lock): Op<Outcome> {
+        const run = yield* runWithKey(store, hash);
+        if (run) return { run, created: false };
+        yield* pointKey(store, hash, runId, lock);
+        let outcome: Outcome | undefined;
+        try {
+          outcome = yield* write();
+          return outcome;
+        } finally {
+          if (!outcome?.written) yield* faultOf(clearLockedKey(store, hash, lock));
+        }
+      });
   if (written) yield* afterRunWrite(store, runId, written);
+  if (formerKey && formerKey !== keyHashOf(result.run)) yield* faultOf(clearKey(store, formerKey, wait));
   return result;
 }
 
-type Outcome = Enqueued & { written?: Written };
+type Outcome = Enqueued & { written?: Written; formerKey?: string };
 
 function* enqueueLocked(held: LockedRun, request: EnqueueRequest, now: number): Op<Outcome> {
   const { store, id } = held;
@@ -56,5 +62,5 @@ function* enqueueLocked(held: LockedRun, request: EnqueueRequest, now: number): 
   if (!run) return { run: stored as CheckedRun, created: false };
   if (stored) yield* clearEarlierCancel(held, stored);
   const written = yield* writeRun(held, { run, bytes: encodeRun(run, CLAIMED_RUN) }, { was: stored?.status });
-  return { run, created: !stored, written };
+  return { run, created: !stored, written, formerKey: stored && keyHashOf(stored) };
 }

@@ -36,6 +36,9 @@ const keyPath = (store: Context, hash: string): string => metaPath(store, KEYS, 
 
 export const keyLockPath = (store: Context, hash: string): string => metaPath(store, `key.${hash}.lock`);
 
+/** The key that a lock of this name is for. If its holder died, the key may point to nothing. */
+export const keyOfLock = (name: string): string | undefined => /^key\.([0-9a-f]{32})\.lock$/.exec(name)?.[1];
+
 export function withKeyLocked<T>(
   store: Context,
   hash: string,
@@ -96,9 +99,11 @@ export function* ensureKeys(store: Store, wait: WaitOptions): Op<void> {
 /** Removes a key that no run has. */
 export function* clearKey(store: Context, hash: string, wait: WaitOptions): Op<void> {
   if (!(yield* hasMetaFolder(store, KEYS)) || (yield* runWithKey(store, hash))) return;
-  yield* withKeyLocked(store, hash, wait, function* (lock) {
-    if (yield* runWithKey(store, hash)) return;
-    yield* assertHeld(lock);
-    yield* removeFile(keyPath(store, hash));
-  });
+  yield* withKeyLocked(store, hash, wait, (lock) => clearLockedKey(store, hash, lock));
+}
+
+export function* clearLockedKey(store: Context, hash: string, lock: HeldLock): Op<void> {
+  if (yield* runWithKey(store, hash)) return;
+  yield* assertHeld(lock);
+  yield* removeFile(keyPath(store, hash));
 }

@@ -1,6 +1,6 @@
 // What dead processes leave behind: temp files, locks, steal claims and trash.
 
-import { sep } from "node:path";
+import { basename, sep } from "node:path";
 import { FLAT, isPid, type Problem, quote } from "../../core/index.js";
 import { DAY_MS } from "../../core/retention/policy.js";
 import type { Context } from "../context.js";
@@ -9,7 +9,7 @@ import { CONTEXTS } from "../interop/index.js";
 import { META_FOLDER, type PathSegments, pathOf } from "../layout.js";
 import { BINNED, describeOwner, readLock, steal, verdictOn } from "../lock/index.js";
 import { metaNames, visitNames } from "../names.js";
-import { KEYS } from "../queue/keys.js";
+import { clearKey, KEYS, keyOfLock } from "../queue/keys.js";
 import { foldersOf, RESOURCES, resourcesWhere } from "../resources.js";
 import { ABSENT, type Op, type Stat, sys, tolerate } from "../sys/index.js";
 import { WORKSPACES } from "../workspaces/names.js";
@@ -134,6 +134,8 @@ function* checkLock(store: Context, path: string, isUpload: boolean): Op<Leftove
   return {
     problem: { code: "STALE_LOCK", message: `${message}; a repair or the next writer clears it`, path },
     *clear() {
+      const key = keyOfLock(basename(path));
+      if (key) yield* clearKey(store, key, { timeoutMs: 0 });
       // The first rounds may go to the claims of dead stealers.
       for (let round = 0; round < 4; round++) {
         const outcome = yield* steal(path, seen, store.leaseMs);

@@ -15,7 +15,7 @@ import {
 import { warnOfTimeUnit } from "../../core/runs/time-units.js";
 import { keepMarks } from "../messages/write.js";
 import { afterRunWrite } from "../queue/follow-up.js";
-import { restoreKey, withKeyOf } from "../queue/keys.js";
+import { clearKey, restoreKey, withKeyOf } from "../queue/keys.js";
 import type { PolicyChoice } from "../retention/sweep/sweep.js";
 import type { Store } from "../store.js";
 import { faultOf, type Op, sys } from "../sys/index.js";
@@ -84,7 +84,10 @@ export function* updateRun(
     return [next, yield* writeRun(held, { run: next, bytes }, { was, claim }), key] as const;
   });
   // A key's lock comes before a run's. If this fails, `verify` finds the run without its key.
-  if (keyHashOf(run) !== oldKey) yield* faultOf(restoreKey(store, run, options));
+  if (keyHashOf(run) !== oldKey) {
+    yield* faultOf(restoreKey(store, run, options));
+    if (oldKey) yield* faultOf(clearKey(store, oldKey, options));
+  }
   // Pinning one run must not sweep away the one that is about to be pinned next.
   yield* (options.isCopy ? afterWrite : afterRunWrite)(store, id, written, keepUpdatedAt ? false : undefined);
   return run;

@@ -79,8 +79,11 @@ export function queueRoutines(schema: string): string {
       BEGIN
         PERFORM FROM ${schema}.queue WHERE state = 'later' AND turn[2] <= moment ORDER BY turn[2] LIMIT 1;
         IF FOUND THEN RETURN 'behind'; END IF;
+        IF other_limit = 0 THEN RETURN 'none'; END IF;
         IF other_limit IS NOT NULL OR cardinality(limited) > 0 THEN
-          full_groups := ARRAY(SELECT grp FROM ${holders} GROUP BY grp HAVING count(*) >= ${limitOf('grp COLLATE "default"')});
+          full_groups := ARRAY(
+            SELECT grp FROM ${holders} GROUP BY grp HAVING count(*) >= ${limitOf('grp COLLATE "default"')}
+            UNION ALL SELECT name FROM unnest(limited, limits) AS given (name, most) WHERE most = 0);
         END IF;
         FOR pass IN 1 .. 2 LOOP
           IF pass = 2 THEN
