@@ -1,7 +1,7 @@
 // What a copy must mind about a run of the queue. The target may have workers, which act on whatever they find.
 
 import { transferOf } from "../api/transfer.js";
-import { isRunId, quote } from "../core/index.js";
+import { isRunId, quote, type RunId } from "../core/index.js";
 import { isRunUnderWay, isUnderWay, stateOf, withState } from "../core/queue/state.js";
 import { cancelledRun } from "../core/queue/transitions.js";
 import { MAX_ANCESTORS, type Refusal, refusal } from "../core/retention/refusals.js";
@@ -35,6 +35,8 @@ export async function whyBound({ from, wait }: Route, run: Run): Promise<Refusal
   if (run.status === "running") return refusal("running", stays("it is running"));
   if (run.pinned) return refusal("pinned", stays("it is pinned"));
   if (waitsForChildren(run)) return refusal("in-use", stays("it waits for its children"));
+  const [folder] = (await transferOf(from)?.leftOut(run.runId as RunId)) ?? [];
+  if (folder) return refusal("in-use", stays(`it needs its folder ${quote(folder.path)}`));
   for (let [id, depth] = [run.parentRunId, 0]; isRunId(id) && depth < MAX_ANCESTORS; depth++) {
     const ancestor = await from.getSummary(id, wait);
     if (ancestor && isUnderWay(ancestor)) {

@@ -153,6 +153,14 @@ test("a copy names the folders that it leaves out, and a move keeps a run whose 
   expect((await copyRuns(from, to, { move: true })).moved).toEqual(["job"]);
 });
 
+test("a move does not even copy a queued run that has to stay with its workspace", async () => {
+  const [from, to] = [await asyncStore(), await asyncStore()];
+  await from.enqueue({ runId: "job", flowName: "flow" });
+  await from.workspaceDir("job", "work");
+  expect((await copyRuns(from, to, { move: true })).kept).toMatchObject([{ runId: "job", reason: "in-use" }]);
+  expect(await to.countRuns()).toBe(0);
+});
+
 test("a store that a program implements with the first release's methods can be copied to and from", async () => {
   const names =
     "waitForRun getRetention listRuns scanRuns verify loadRun saveRun updateRun listOutputs openOutput writeOutput readEvents appendEvents";
