@@ -1,6 +1,6 @@
 // Counts, sizes, lengths of time, statuses and labels as people type them.
 import { InvalidArgumentError } from "commander";
-import type { Status } from "../index.js";
+import type { Status, Substatus } from "../index.js";
 import { DAY, HOUR, MINUTE, SECOND } from "./format.js";
 import { didYouMean, json } from "./text.js";
 
@@ -75,17 +75,35 @@ export function withoutBareM(typed: string): string {
 
 const STATUSES: readonly Status[] = ["running", "completed", "failed", "paused", "blocked"];
 
-/** Adds to those of an earlier use of the option. */
-export function parseStatuses(typed: string, earlier: Status[] = []): Status[] {
-  const statuses = tidy(typed)
-    .split(/ ?, ?| /)
-    .map(
-      (word) =>
-        STATUSES.find((status) => status === word) ??
-        refuse(...didYouMean(word, STATUSES), `The statuses are ${STATUSES.join(", ")}.`),
-    );
-  return [...new Set([...earlier, ...statuses])];
-}
+/** The status that each substatus refines. */
+export const REFINED: Record<Substatus, Status> = {
+  queued: "paused",
+  waiting: "blocked",
+  cancelled: "failed",
+  crashed: "failed",
+};
+
+export const SUBSTATUSES = Object.keys(REFINED) as Substatus[];
+
+export type State = Status | Substatus;
+
+/** The parser adds to the words of an earlier use of the option. */
+const listOf =
+  <T extends string>(choices: readonly T[]) =>
+  (typed: string, earlier: T[] = []): T[] => {
+    const words = tidy(typed)
+      .replaceAll("canceled", "cancelled")
+      .split(/ ?, ?| /)
+      .map(
+        (word) =>
+          choices.find((choice) => choice === word) ??
+          refuse(...didYouMean(word, choices), `The statuses are ${choices.join(", ")}.`),
+      );
+    return [...new Set([...earlier, ...words])];
+  };
+
+export const parseStatuses = listOf(STATUSES);
+export const parseStates = listOf<State>([...STATUSES, ...SUBSTATUSES]);
 
 export function parseLabel(text: string, earlier: Record<string, string> = {}): Record<string, string> {
   const at = text.indexOf("=");

@@ -18,6 +18,7 @@ const EXIT_BY_CODE: Partial<Record<ErrorCode, number>> = {
   INVALID_ARGUMENT: EXIT.usage,
   OUTPUT_NOT_FOUND: EXIT.notFound,
   RETENTION_CONFLICT: EXIT.usage,
+  RUN_COMPLETED: EXIT.no,
   RUN_NOT_FOUND: EXIT.notFound,
   STORE_NOT_FOUND: EXIT.notFound,
   TIMEOUT: EXIT.timeout,

@@ -1,39 +1,104 @@
 // The options that choose runs.
 import type { Command } from "commander";
-import type { Query, RunStore, Status } from "../index.js";
-import { parseLabel, parseStatuses, withoutBareM } from "./amounts.js";
+import type { Query, RunStore, RunSummary, Status, Substatus } from "../index.js";
+import { parseLabel, parseStates, REFINED, type State, withoutBareM } from "./amounts.js";
 import { parseTime } from "./dates.js";
 import { misuse } from "./failure.js";
+import { findId } from "./find.js";
 import { timestamp } from "./format.js";
 import { interruption } from "./terminal.js";
 import { didYouMean } from "./text.js";
 
 export interface Filters {
   flow?: string;
-  status?: Status[];
+  status?: State[];
   label?: Record<string, string>;
+  /** False selects the runs that have none. */
+  parent?: string | false;
   since?: number;
   until?: number;
 }
 
 export function addFilters(command: Command, { deletes = false } = {}): Command {
   const time = (text: string): number => parseTime(deletes ? withoutBareM(text) : text, Date.now());
+  const states = "running, completed, failed, paused, blocked, queued, waiting, cancelled and crashed";
   return command
     .option("--flow <name>", "only runs of this flow")
-    .option("-s, --status <list>", "only these of running, completed, failed, paused and blocked", parseStatuses)
+    .option("-s, --status <list>", `only these of ${states}`, parseStates)
     .option("-l, --label <key=value>", "only runs with this label; may be repeated", parseLabel)
+    .option("--parent <id>", "only the children of this run")
+    .option("--no-parent", "only runs that have no parent")
     .option("--since <time>", "only runs updated since: 2h, 7d, yesterday or a date", time)
     .option("--until <time>", "only runs last updated before that", time);
 }
 
-export const hasFilters = ({ flow, status, label, since, until }: Filters): boolean =>
-  [flow, status, label, since, until].some((filter) => filter !== undefined);
+export const hasFilters = ({ flow, status, label, parent, since, until }: Filters): boolean =>
+  [flow, status, label, parent, since, until].some((filter) => filter !== undefined);
 
-export function queryOf({ flow, status, label, since, until }: Filters): Query {
+const isSubstatus = (state: State): state is Substatus => Object.hasOwn(REFINED, state);
+
+/** The runs that the filters choose. A list such as `running,queued` means either, which no single query can say. */
+export class Selection {
+  /** Together they select the chosen runs, each once. There are one or two. */
+  readonly queries: readonly Query[];
+  /** Selects all the chosen runs, and maybe some that `has` rules out. */
+  readonly superset: Query;
+
+  constructor(
+    private readonly store: RunStore,
+    private readonly base: Query,
+    private readonly states?: readonly State[],
+  ) {
+    const status = states?.filter((state): state is Status => !isSubstatus(state));
+    const substatus = states?.filter(isSubstatus).filter((state) => !status?.includes(REFINED[state])) ?? [];
+    const isMixed = status !== undefined && status.length > 0 && substatus.length > 0;
+    const only = substatus.length > 0 ? { ...base, substatus } : { ...base, status };
+    this.queries = isMixed ? [{ ...base, status }, only] : [only];
+    this.superset = isMixed ? { ...base, status: [...status, ...substatus.map((state) => REFINED[state])] } : only;
+  }
+
+  has({ status, substatus }: RunSummary): boolean {
+    return this.states?.some((state) => state === status || state === substatus) ?? true;
+  }
+
+  withAnyParent(): Selection {
+    return new Selection(this.store, { ...this.base, parentRunId: undefined }, this.states);
+  }
+
+  /** Newest first. */
+  async *scan(): AsyncGenerator<RunSummary> {
+    for await (const run of this.store.scanRuns(this.superset)) if (this.has(run)) yield run;
+  }
+
+  /** The newest. 0 is no limit. */
+  async list(limit: number): Promise<{ runs: RunSummary[]; hasMore: boolean }> {
+    const pages = await Promise.all(this.queries.map((query) => this.store.listRuns({ ...query, limit })));
+    const runs = pages.flatMap((page) => page.runs).sort((a, b) => b.updatedAt - a.updatedAt);
+    const hasMore = pages.some(({ cursor }) => cursor) || runs.length > (limit || Infinity);
+    return { runs: runs.slice(0, limit || Infinity), hasMore };
+  }
+}
+
+/** The children of a run can outlive it. */
+async function findParent(store: RunStore, typed: string): Promise<string> {
+  const { runs } = await store.listRuns({ parentRunId: typed, limit: 1, signal: interruption.signal });
+  return runs.length > 0 ? typed : findId(store, typed);
+}
+
+export async function select(
+  store: RunStore,
+  { flow, status, label, parent, since, until }: Filters,
+): Promise<Selection> {
   if (since !== undefined && until !== undefined && since > until) {
     throw misuse(`--since (${timestamp(since)}) is later than --until (${timestamp(until)}), so no run can match`);
   }
-  return { flowName: flow, status, labels: label, since, until, signal: interruption.signal };
+  const parentRunId =
+    typeof parent === "string" ? await findParent(store, parent) : parent === false ? null : undefined;
+  return new Selection(
+    store,
+    { flowName: flow, labels: label, parentRunId, since, until, signal: interruption.signal },
+    status,
+  );
 }
 
 /** The store's flows, or none if `flow` is among them. */
@@ -46,13 +111,14 @@ async function otherFlows(store: RunStore, flow: string | undefined): Promise<st
 }
 
 /** For a command that only looks: a flow is also found in another letter case or Unicode form, if only one is. */
-export async function lenientQueryOf(store: RunStore, filters: Filters): Promise<Query> {
+export async function selectLeniently(store: RunStore, filters: Filters): Promise<Selection> {
   const fold = (name = ""): string => name.normalize("NFC").toLowerCase();
   const alike = (await otherFlows(store, filters.flow)).filter((name) => fold(name) === fold(filters.flow));
-  return queryOf(alike.length === 1 ? { ...filters, flow: alike[0] } : filters);
+  return select(store, alike.length === 1 ? { ...filters, flow: alike[0] } : filters);
 }
 
-export async function whyNoRuns(store: RunStore, storeName: string, filters: Filters, { flowName }: Query) {
+export async function whyNoRuns(store: RunStore, storeName: string, filters: Filters, { superset }: Selection) {
   if (!hasFilters(filters)) return `There are no runs in ${storeName}`;
+  const { flowName } = superset;
   return ["No runs match.", ...didYouMean(flowName ?? "", await otherFlows(store, flowName))].join(" ");
 }

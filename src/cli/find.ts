@@ -1,5 +1,5 @@
 // From what was typed to a run's id.
-import type { Run, RunStore } from "../index.js";
+import type { Run, RunStore, RunSummary } from "../index.js";
 import { Failure, hasCode, misuse } from "./failure.js";
 import { count } from "./format.js";
 import { interruption } from "./terminal.js";
@@ -8,7 +8,7 @@ import { json } from "./text.js";
 const MAX_CANDIDATES = 10;
 
 /** A damaged run is in no listing, but it is there. */
-async function exists(store: RunStore, runId: string): Promise<boolean> {
+export async function exists(store: RunStore, runId: string): Promise<boolean> {
   try {
     return (await store.loadRun(runId)) !== undefined;
   } catch (error) {
@@ -51,6 +51,14 @@ export async function findIds(store: RunStore, typed: readonly string[]): Promis
 export async function findRun(store: RunStore, typed = ""): Promise<Run> {
   const runId = await findId(store, typed);
   const run = await store.loadRun(runId);
-  if (!run) throw new Failure("RUN_NOT_FOUND", `the run ${json(runId)} has just been removed`);
-  return run;
+  return run ?? justRemoved(runId);
+}
+
+export async function findSummary(store: RunStore, typed = ""): Promise<RunSummary> {
+  const runId = await findId(store, typed);
+  return (await store.getSummary(runId)) ?? justRemoved(runId);
+}
+
+function justRemoved(runId: string): never {
+  throw new Failure("RUN_NOT_FOUND", `the run ${json(runId)} has just been removed`);
 }

@@ -1,5 +1,5 @@
 // Numbers, times and statuses as people read them.
-import type { Cell } from "./table.js";
+import type { RunSummary } from "../index.js";
 import type { Style } from "./terminal.js";
 import { shown } from "./text.js";
 
@@ -10,6 +10,20 @@ export const DAY = 24 * HOUR;
 
 export const count = (n: number): string => String(n).replace(/\B(?=(\d{3})+$)/g, ",");
 export const plural = (n: number, noun: string): string => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
+
+/** A sum of a metric. */
+export function amount(value: number, decimals = decimalsFor([value])): string {
+  if (Math.abs(value) >= 1e21) return String(value);
+  const [whole = "", fraction] = value.toFixed(decimals).split(".");
+  return whole.replace(/\B(?=(\d{3})+$)/g, ",") + (fraction ? `.${fraction}` : "");
+}
+
+/** One number of decimals for a column, so that its points line up and its least amount has two digits. */
+export function decimalsFor(values: readonly number[]): number {
+  if (values.every(Number.isInteger)) return 0;
+  const least = values.reduce((min, value) => (value === 0 ? min : Math.min(min, Math.abs(value))), Infinity);
+  return Math.min(8, Math.max(2, 1 - Math.floor(Math.log10(least))));
+}
 
 export function size(bytes: number): string {
   let [value, unit] = [bytes, "B"];
@@ -30,8 +44,8 @@ export function duration(ms: number, rough = false): string {
   if (ms < 10 * SECOND && !rough) return `${(Math.floor(ms / 100) / 10).toFixed(1)}s`;
   const first = UNITS.findIndex(([length]) => ms >= length);
   const parts = UNITS.slice(first, first + (rough ? 1 : 2)).map(([length, unit], slot) => {
-    const amount = Math.floor((slot === 0 ? ms : ms % (UNITS[first]?.[0] ?? 1)) / length);
-    return amount > 0 ? amount + unit : "";
+    const whole = Math.floor((slot === 0 ? ms : ms % (UNITS[first]?.[0] ?? 1)) / length);
+    return whole > 0 ? whole + unit : "";
   });
   return parts.join("");
 }
@@ -58,11 +72,17 @@ const STATUS_STYLES = new Map<unknown, Style>([
   ["failed", "red"],
   ["paused", "yellow"],
   ["blocked", "magenta"],
+  ["queued", "yellow"],
+  ["waiting", "magenta"],
+  ["cancelled", "dim"],
+  ["crashed", "red"],
 ]);
 
 /** For the status of a run or of a phase. */
 export const styleOf = (status: unknown): Style | undefined => STATUS_STYLES.get(status);
-export const statusCell = (status: unknown): Cell => [shown(status ?? ""), styleOf(status)];
+export const statusCell = (status: unknown): [string, Style | undefined] => [shown(status ?? ""), styleOf(status)];
+
+export const stateCell = ({ status, substatus }: RunSummary) => statusCell(substatus ?? status);
 
 export function pairs(record: object): string {
   return Object.entries(record)

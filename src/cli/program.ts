@@ -1,31 +1,37 @@
 import { Command, Option } from "commander";
 import { examples } from "./command.js";
+import { addCancel } from "./commands/cancel.js";
 import { addCat } from "./commands/cat.js";
 import { addCopy } from "./commands/copy.js";
 import { addDoctor } from "./commands/doctor.js";
 import { addEvents } from "./commands/events.js";
-import { addCancel, addRecover, addWait } from "./commands/live.js";
 import { addLs } from "./commands/ls.js";
 import { addPins } from "./commands/pin.js";
 import { addPolicy } from "./commands/policy.js";
 import { addPrune } from "./commands/prune.js";
+import { addRecover } from "./commands/recover.js";
+import { addRetry } from "./commands/retry.js";
 import { addRm } from "./commands/rm.js";
+import { addSearch } from "./commands/search.js";
+import { addSend } from "./commands/send.js";
 import { addShow } from "./commands/show.js";
 import { addStats } from "./commands/stats.js";
+import { addWait } from "./commands/wait.js";
 
 /** The bundler fills it in from package.json. */
 declare const RUNSTORE_VERSION: string;
 
 const GROUPS = {
-  "Look:": [addLs, addShow, addCat, addEvents, addStats],
-  "Live runs:": [addWait, addCancel, addRecover],
+  "Look:": [addLs, addShow, addSearch, addCat, addEvents, addStats],
+  "Live runs:": [addWait, addSend, addRetry, addCancel, addRecover],
   "Keep and remove:": [addPins, addRm, addPolicy, addPrune],
   "Upkeep:": [addDoctor, addCopy],
 };
 
 const EXIT_CODES = `
 Exit codes:
-  0 done   1 the run failed, or something was kept, found or not copied
+  0 done   1 no: the run failed, no run has the text, or something was
+  kept, found wrong or not copied
   2 wrong usage   3 paused   4 blocked   5 not found   6 other error
   124 timed out   130 interrupted`;
 

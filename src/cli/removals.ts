@@ -5,19 +5,23 @@ import { type Cell, table } from "./table.js";
 import { print, printJson } from "./terminal.js";
 import { safe } from "./text.js";
 
-export async function printRemovals(result: PruneResult, { dryRun = false, json = false }): Promise<void> {
+export async function printRemovals(
+  result: PruneResult,
+  { dryRun = false, json = false },
+  verb: "remove" | "archive" = "remove",
+): Promise<void> {
   if (json) return printJson({ ...result, dryRun });
   const { removed, kept } = result;
-  const [gone, stays] = dryRun ? ["would remove", "would keep"] : ["removed", "kept"];
+  const [gone, stays] = dryRun ? [`would ${verb}`, "would keep"] : [`${verb}d`, "kept"];
   const rows: Cell[][] = [
     ...removed.map((runId): Cell[] => [[gone, "red"], safe(runId)]),
     ...kept.map(({ runId, detail }): Cell[] => [[stays, "yellow"], safe(runId), safe(detail)]),
   ];
   await print(await table([{}, {}, {}], rows));
-  if (rows.length === 0) await print(["Nothing to remove."]);
+  if (rows.length === 0) await print([`Nothing to ${verb}.`]);
   if (rows.length <= 1) return;
   const rest = kept.length > 0 ? ` and ${dryRun ? "keep" : "kept"} ${count(kept.length)}` : "";
-  await print([`${dryRun ? "Would remove" : "Removed"} ${plural(removed.length, "run")}${rest}.`]);
+  await print([`${gone.charAt(0).toUpperCase() + gone.slice(1)} ${plural(removed.length, "run")}${rest}.`]);
 }
 
 /** Names a few of the runs, for a question. */

@@ -9,16 +9,32 @@ export interface Column {
   readonly right?: boolean;
   /** A narrow terminal may cut the column down to this width. Without it, the column is never cut. */
   readonly least?: number;
+  /** Where cutting is not enough, the spare columns are left out, the one with the lowest number first. */
+  readonly spare?: number;
 }
 
 const GAP = "  ";
 const textOf = (cell: Cell = ""): string => (typeof cell === "string" ? cell : cell[0]);
 
+const totalOf = (widths: readonly number[]): number =>
+  widths.reduce((sum, width) => sum + (width && width + GAP.length), -GAP.length);
+
+function withoutSpares(layout: readonly Column[], natural: readonly number[]): number[] {
+  const widths = [...natural];
+  const spares = [...layout.entries()]
+    .filter(([, { spare }]) => spare)
+    .sort(([, a], [, b]) => (a.spare ?? 0) - (b.spare ?? 0));
+  for (const [slot] of spares) {
+    if (totalOf(widths.map((width, each) => Math.min(width, layout[each]?.least ?? width))) > columns())
+      widths[slot] = 0;
+  }
+  return widths;
+}
+
 /** Takes from the widest column that can give, until the table fits or none can. */
 function shrink(layout: readonly Column[], natural: readonly number[]): number[] {
   const widths = natural.map((width, slot) => (layout[slot]?.least ? Math.min(width, columns()) : width));
-  const used = widths.reduce((sum, width) => sum + (width && width + GAP.length), -GAP.length);
-  for (let excess = used - columns(); excess > 0; excess--) {
+  for (let excess = totalOf(widths) - columns(); excess > 0; excess--) {
     const givers = widths.map((width, slot) => (width > (layout[slot]?.least ?? Infinity) ? width : 0));
     const widest = Math.max(...givers);
     if (widest === 0) break;
@@ -34,7 +50,7 @@ export async function table(layout: readonly Column[], rows: readonly (readonly 
     const widest = rows.reduce((most, row) => Math.max(most, widthOf(textOf(row[slot]))), 0);
     return widest && Math.max(widest, title.length);
   });
-  const widths = shrink(layout, natural);
+  const widths = shrink(layout, withoutSpares(layout, natural));
 
   function line(row: readonly Cell[]): string {
     const cells = widths.flatMap((width, slot) => {

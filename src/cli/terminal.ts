@@ -81,7 +81,7 @@ export const canAsk = (): boolean => stdin.isTTY === true && stderr.isTTY === tr
 
 /** `action` completes the sentence "This would ...". */
 export async function confirm(action: string): Promise<boolean> {
-  if (!canAsk()) throw misuse(`this would ${action}`, "Add --yes to go ahead, or --dry-run to see what would go.");
+  if (!canAsk()) throw misuse(`this would ${action}`, "Add --yes to go ahead, or --dry-run to see what it would do.");
   setStatusLine("");
   const reader = createInterface({ input: stdin, terminal: false, signal: interruption.signal });
   stderr.write(`This will ${safe(hidePasswords(action))}. Go ahead? [y/N] `);

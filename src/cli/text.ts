@@ -4,7 +4,7 @@
 const UNSAFE = /[\p{Cc}\u2028\u2029\u202a-\u202e\u2066-\u2069]/gu;
 const SHORT_ESCAPES: Record<string, string> = { "\n": "\\n", "\r": "\\r", "\t": "\\t" };
 /** Text in which each character takes one column. */
-const PLAIN = /^[ -~█…]*$/;
+const PLAIN = /^[ -~█…│├└─]*$/;
 
 const escaped = (char: string): string =>
   SHORT_ESCAPES[char] ?? `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`;
@@ -25,6 +25,15 @@ export const json = (value: unknown): string => safe(JSON.stringify(value) ?? "n
 
 /** Any value of a run's, as one safe line. */
 export const shown = (value: unknown): string => (typeof value === "string" ? safe(value) : json(value));
+
+const BRIEF_LENGTH = 200;
+
+/** Like `shown`, for a value that may be of any size and has one line to itself. */
+export function brief(value: unknown): string {
+  const text = typeof value === "string" ? value : (JSON.stringify(value) ?? "null");
+  const start = safeLines(text.slice(0, BRIEF_LENGTH).replace(/\p{Cs}$/u, ""));
+  return start.replace(/\s*[\n\t]\s*/g, " ").trim() + (text.length > BRIEF_LENGTH ? "…" : "");
+}
 
 /** Tells how many columns a text takes. */
 export type Ruler = (text: string) => number;

@@ -54,6 +54,25 @@ describe.runIf(url)("with a PostgreSQL server", () => {
     expect(await ids()).toEqual(["a", "b", "c"]);
   });
 
+  test("a pool's runs are found, woken, retried, cancelled and archived there", async () => {
+    const { store, run, ids } = await aProject();
+    await store.enqueue({ runId: "job", flowName: "flow", note: "Needle" });
+    await (await store.claimNext()).suspend({ message: "go", add: { usd: 0.5 } });
+    const env = { RUNSTORE_URL: url, RUNSTORE_SCHEMA: newSchema() };
+    const there = async (line) => JSON.parse((await run(`${line} --json`, { env })).stdout);
+    expect(await there(`copy .. ${url} --move`)).toMatchObject({ moved: ["job"] });
+    expect(await there("search needle --status waiting")).toMatchObject([{ path: "note" }]);
+    expect(await there("send job go 1")).toMatchObject({ substatus: "queued" });
+    expect(await there("show job")).toMatchObject({ messages: [{ payload: 1 }], workspaces: [] });
+    expect(await there("cancel job")).toMatchObject({ cancelled: ["job"] });
+    expect(await there("retry job")).toMatchObject({ queued: ["job"] });
+    expect(await there("stats")).toMatchObject({ metrics: { usd: 0.5 } });
+    expect(await there("stats --by run")).toMatchObject({ groups: [{ parts: [{ kind: "state" }] }] });
+    await there("cancel job");
+    expect(await there("prune --max-age 1ms --min-keep 0 --archive .. --yes")).toMatchObject({ removed: ["job"] });
+    expect([await ids(), await store.listMessages("job")]).toMatchObject([["job"], [{ payload: 1 }]]);
+  });
+
   test("no password is shown, right or wrong", async () => {
     const { run } = await aProject("job");
     const right = await run(`copy ${url} --schema ${newSchema()}`);

@@ -46,7 +46,7 @@ export async function aProject(...runs) {
   const agent = { TASKFLOW_AGENT_DIR: path.join(top, "agent") };
   const begin = (line, options) => start(line, { cwd, ...options, env: { ...agent, ...options?.env } });
   const run = (line, options) => begin(line, options).result;
-  const json = async (line) => JSON.parse((await run(`${line} --json`)).stdout);
+  const json = async (line, options) => JSON.parse((await run(`${line} --json`, options)).stdout);
   const ids = async () => (await store.listRuns({ limit: 0 })).runs.map(({ runId }) => runId).sort();
   return { top, store, begin, run, json, ids };
 }

@@ -68,7 +68,12 @@ test("no text of a run's reaches a terminal as a control sequence", async () => 
   const { store, run } = await aProject(aRun("job", { flowName: evil, error: evil, labels: { [evil]: evil }, phases }));
   await store.writeOutput("job", "log", `${ESCAPE}[31mred${ESCAPE}[0m\r\n${evil}`);
   await store.appendEvents("job", [{ kind: evil, [evil]: { evil } }]);
-  for (const line of ["ls", "show job", "show job --json", "events job", "stats", "wait job", "cat job"]) {
+  await store.enqueue({ runId: "asks", flowName: "flow", [evil]: evil }, { key: evil, group: evil });
+  await (await store.claimNext()).requeue({ error: evil });
+  await (await store.claimNext()).suspend({ message: evil });
+  await store.sendMessage("asks", `${evil}2`, evil);
+  const newer = ["show asks", "search title", "cat job --follow"];
+  for (const line of ["ls", "show job", "show job --json", "events job", "stats", "wait job", "cat job", ...newer]) {
     const { stdout } = await run(line, { terminal: true, env: { NO_COLOR: "1", COLUMNS: "400" } });
     expect(stdout).toContain("\\u001b]0;title");
     expect(stdout.replaceAll("\n", "")).not.toMatch(/[\p{Cc}\u202e]/u);

@@ -26,7 +26,10 @@ test("copy backs up taskflow's store, reports a damaged run, and has nothing to 
   const { top, store, run, json } = await theSample();
   put(store.at("release-notes", "broken.json"), "{");
   const first = await run("copy ../backup");
-  expect(first).toMatchObject({ code: 1, stdout: expect.stringMatching(/^not copied +broken: .*\nCopied 9 runs/) });
+  expect(first).toMatchObject({
+    code: 1,
+    stdout: expect.stringMatching(/^not copied +broken: the run file .*\n(left out .*\n){2}Copied 9 runs/),
+  });
   expect(await json("copy .. ../backup")).toMatchObject({ copied: 0, unchanged: 9 });
   const trace = path.join("release-notes", "release-notes-my34y1du-266b86.trace.jsonl");
   expect(fs.readFileSync(path.join(top, "backup", trace))).toEqual(fs.readFileSync(store.at(trace)));
@@ -68,4 +71,42 @@ test("copy refuses a missing source, and a target that holds other files", async
   expect((await run("copy ../papers")).code).toBe(2);
   expect(fs.readdirSync(top).sort()).toEqual([".pi", "papers", "src"]);
   expect(fs.readdirSync(path.join(top, "papers"))).toEqual(["letter.txt"]);
+});
+
+test("copy takes ids or filters, and moves or overwrites when it is told to", async () => {
+  const { top, store, run, json, ids } = await aProject("job-266b86", "job-gamma", aRun("bad", { status: "failed" }));
+  const backup = await asyncStore(path.join(top, "backup"));
+  expect(await json("copy .. ../backup 266b86")).toMatchObject({ copied: 1 });
+  expect(await json("copy ../backup --status failed,queued --move")).toMatchObject({ moved: ["bad"] });
+  expect([await ids(), await backup.countRuns()]).toEqual([["job-266b86", "job-gamma"], 2]);
+  await store.saveRun(aRun("job-266b86", { spoilt: true }));
+  expect((await run("copy ../backup .. 266b86")).stdout).toMatch(/without --overwrite.*: job-266b86\n/);
+  await run("copy ../backup .. 266b86 --overwrite");
+  expect(await store.loadRun("job-266b86")).toEqual(await backup.loadRun("job-266b86"));
+  expect(await run("copy ../backup 266b86")).toMatchObject({ code: 2, stderr: expect.stringContaining("--id 266b86") });
+  expect((await run("copy ../backup --id bad --flow flow")).code).toBe(2);
+  expect(fs.readdirSync(path.join(top, "src"))).toEqual([]);
+});
+
+test("copy names the workspaces that it leaves out, and a move keeps their runs", async () => {
+  const { store, run, ids } = await aProject("job");
+  await store.workspaceDir("job", "build");
+  expect((await run("copy ../backup")).stdout).toMatch(/^left out +job: the workspace "build" at .*\nCopied 1 run/);
+  expect(await run("copy ../backup --move")).toMatchObject({
+    code: 1,
+    stdout: expect.stringContaining("not moved  job"),
+  });
+  expect(await ids()).toEqual(["job"]);
+});
+
+test("a prune into an archive is undone by a copy, and its dry run makes no archive", async () => {
+  const { top, store, run, ids } = await aProject(aRun("old", { updatedAt: 5e11 }), "new");
+  await store.writeOutput("old", "log", "text");
+  const line = "prune --max-keep 1 --archive ../archive";
+  expect((await run(`${line} --dry-run`)).stdout).toBe("would archive  old\n");
+  expect(fs.existsSync(path.join(top, "archive"))).toBe(false);
+  expect((await run(`${line} --yes`)).stdout).toBe("archived  old\n");
+  expect(await ids()).toEqual(["new"]);
+  await run("copy ../archive .. old");
+  expect((await store.readOutput("old", "log")).text).toBe("text");
 });

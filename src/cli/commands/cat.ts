@@ -4,13 +4,17 @@ import { parseCount } from "../amounts.js";
 import { addCommand, type Context, onStore } from "../command.js";
 import { Failure, misuse } from "../failure.js";
 import { findRun } from "../find.js";
-import { write } from "../terminal.js";
-import { json, safeLines } from "../text.js";
+import { count } from "../format.js";
+import { note, printJson, write } from "../terminal.js";
+import { didYouMean, json, safeLines } from "../text.js";
 import { fieldsOf } from "../timeline.js";
 
 interface Options {
   tail?: number;
+  follow?: boolean;
 }
+
+const MAX_NAMES = 20;
 
 /** Taskflow keeps what its phases put out inside the run. */
 function inlineOutputs(run: Run): Map<string, string> {
@@ -23,7 +27,12 @@ function chooseName(runId: string, names: readonly string[], typed: string | und
   if (typed !== undefined && names.includes(typed)) return typed;
   const [only, other] = names.filter((name) => typed === undefined || name.toLowerCase() === typed.toLowerCase());
   if (only !== undefined && other === undefined) return only;
-  const hints = names.length > 0 ? [`It has: ${names.join(", ")}`] : [];
+  const hints =
+    names.length > 0
+      ? [
+          `It has: ${names.slice(0, MAX_NAMES).join(", ")}${names.length > MAX_NAMES ? ", and more; see runstore show --all" : ""}`,
+        ]
+      : [];
   if (only !== undefined) throw misuse(`name one of the outputs of ${json(runId)}`, ...hints);
   const lacking = typed === undefined || names.length === 0 ? "outputs" : `output ${json(typed)}`;
   throw new Failure("OUTPUT_NOT_FOUND", `the run ${json(runId)} has no ${lacking}`, hints);
@@ -63,8 +72,44 @@ async function writeAsJson(runId: string, name: string, pieces: Pieces<string>):
   await write('"}\n');
 }
 
-async function cat({ store, options, args, signal }: Context<Options>): Promise<void> {
-  const run = await findRun(store, args[0]);
+/** Returns whether the run has such an output in the end. */
+async function follow({ store, options, args, signal }: Context<Options>, run: Run): Promise<boolean> {
+  const { runId } = run;
+  const namesNow = async () => (await store.listOutputs(runId)).map(({ name }) => name);
+  const [names, typed] = [await namesNow(), args[1]];
+  const isKnown = names.some((name) => name.toLowerCase() === typed?.toLowerCase());
+  const mayWrite = run.status !== "completed" && run.status !== "failed";
+  if (typed === undefined && names.length === 0 && mayWrite) {
+    throw misuse(`the run ${json(runId)} has no outputs yet; name the one to wait for`);
+  }
+  if (!isKnown && (typed === undefined ? names.length === 0 : inlineOutputs(run).has(typed))) return false;
+  const name = typed !== undefined && !isKnown ? typed : chooseName(runId, names, typed);
+  if (!names.includes(name) && !options.json && mayWrite) {
+    note([`Waiting for ${runId} to write ${json(name)}.`, ...didYouMean(name, names)].join(" "));
+  }
+
+  const chunks = store.followOutput(runId, name, { tail: options.tail, signal });
+  async function* texts(): AsyncGenerator<string> {
+    for await (const { text, skippedBytes, replaced } of chunks) {
+      if (replaced) note(`[${name} was replaced, and starts again]`);
+      if (skippedBytes > 0) note(`[${count(skippedBytes)} bytes were cut from ${name} before they could be read]`);
+      yield text;
+    }
+  }
+  if (options.json) for await (const chunk of chunks) await printJson(chunk);
+  else if (process.stdout.isTTY) await writeForTerminal(texts());
+  else for await (const text of texts()) await write(text);
+  return (await namesNow()).includes(name);
+}
+
+async function cat(context: Context<Options>): Promise<void> {
+  const run = await findRun(context.store, context.args[0]);
+  if (!context.options.follow) return printOutput(context, run);
+  // What taskflow's phases put out arrives whole, inside the run.
+  if (!(await follow(context, run))) await printOutput(context, await findRun(context.store, run.runId));
+}
+
+async function printOutput({ store, options, args, signal }: Context<Options>, run: Run): Promise<void> {
   const { runId } = run;
   const stored = (await store.listOutputs(runId)).map(({ name }) => name);
   const inline = inlineOutputs(run);
@@ -86,9 +131,11 @@ async function cat({ store, options, args, signal }: Context<Options>): Promise<
 export function addCat(program: Command): void {
   addCommand(program, "cat <id> [output]", "print one of a run's outputs", [
     ["cat 266b86 build.log --tail 20", "the last lines of a log"],
+    ["cat 266b86 build.log --follow", "all of it as it is written, until the run stops"],
     ["cat 266b86 report.pdf > report.pdf", "a file or a pipe gets the exact bytes"],
     ["cat 266b86 draft", "what a taskflow phase put out"],
   ])
     .option("-n, --tail <lines>", "only the last so many lines", parseCount)
+    .option("-f, --follow", "wait for more, until the run stops")
     .action(onStore("look", cat));
 }

@@ -1,11 +1,13 @@
 import type { Command } from "commander";
-import type { Finding } from "../../index.js";
+import type { Finding, RunSummary } from "../../index.js";
 import { addCommand, type Context, onStore } from "../command.js";
 import { EXIT } from "../failure.js";
-import { count, plural } from "../format.js";
+import { ago, count, HOUR, plural } from "../format.js";
+import { unownedRuns } from "../owners.js";
 import { withProgress } from "../progress.js";
+import { nameRuns } from "../removals.js";
 import { paint, print, printJson } from "../terminal.js";
-import { safe } from "../text.js";
+import { json, safe } from "../text.js";
 
 interface Options {
   fix?: boolean;
@@ -13,6 +15,14 @@ interface Options {
 
 /** One cause, such as a restored folder, can make a problem of every run, and would bury the others. */
 const MAX_OF_A_KIND = 20;
+
+/** As for `recover --unowned`. A program that saves its runs and never claims them is in order while it saves. */
+const IDLE_MS = HOUR;
+
+function asFinding({ runId, updatedAt }: RunSummary): Finding {
+  const message = `the run ${json(runId)} is running, but has no owner, and was last saved ${ago(updatedAt, Date.now())}`;
+  return { code: "ABANDONED_RUN", message, runId, repairable: false, repaired: false };
+}
 
 function* describe(problems: readonly Finding[]): Generator<string> {
   const seen = new Map<string, number>();
@@ -34,18 +44,32 @@ function* conclude(problems: readonly Finding[], storeName: string, { fix }: Opt
   else if (fix) yield `Fixed ${count(problems.length - left.length)} of ${plural(problems.length, "problem")}.`;
   else
     yield `${plural(left.length, "problem")}.${fixable > 0 ? ` runstore doctor --fix repairs ${count(fixable)}.` : ""}`;
-  if (left.some(({ code }) => code === "ABANDONED_RUN")) yield "To mark abandoned runs as failed: runstore recover";
+  if (left.some(({ code }) => code === "ABANDONED_RUN"))
+    yield "To fail abandoned runs or queue them again: runstore recover, with --unowned for those that have no owner";
   if (left.some(({ code }) => code === "DAMAGED_RUN")) yield "To give up a damaged run: runstore rm --force <id>";
 }
 
 async function doctor({ store, place, options, signal }: Context<Options>): Promise<void> {
-  const { problems } = await withProgress("Checking", (onProgress) =>
-    store.verify({ repair: options.fix, onProgress, signal }),
-  );
+  const { problems, recent } = await withProgress("Checking", async (onProgress) => {
+    const found = (await store.verify({ repair: options.fix, onProgress, signal })).problems;
+    const named = new Set(found.flatMap(({ code, runId }) => (code === "ABANDONED_RUN" ? runId : [])));
+    const unowned = (await unownedRuns(store)).filter(({ runId }) => !named.has(runId));
+    const isIdle = ({ updatedAt }: RunSummary): boolean => Date.now() - updatedAt >= IDLE_MS;
+    return {
+      problems: [...found, ...unowned.filter(isIdle).map(asFinding)],
+      recent: unowned.filter((run) => !isIdle(run)).map(({ runId }) => runId),
+    };
+  });
   if (problems.some(({ repaired }) => !repaired)) process.exitCode = EXIT.no;
   await (options.json
-    ? printJson({ problems })
+    ? printJson({ problems, ...(recent.length > 0 && { unowned: recent }) })
     : print([...describe(problems), ...conclude(problems, place.name, options)]));
+  if (recent.length > 0 && !options.json) {
+    await print([
+      `Running with no owner, but saved within the hour: ${nameRuns(recent)}`,
+      "If no program is at work on them: runstore recover --unowned --older-than 0",
+    ]);
+  }
 }
 
 export function addDoctor(program: Command): void {

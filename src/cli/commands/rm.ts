@@ -1,21 +1,15 @@
 import type { Command } from "commander";
 import type { PruneResult, Removal } from "../../index.js";
 import { addCaution, addCommand, type Caution, type Context, onStore, unlessDry } from "../command.js";
-import { EXIT, hasCode, messageOf, misuse } from "../failure.js";
-import { addFilters, type Filters, hasFilters, queryOf, whyNoRuns } from "../filters.js";
-import { findIds } from "../find.js";
+import { EXIT, hasCode, messageOf } from "../failure.js";
+import { addFilters, type Filters } from "../filters.js";
 import { withProgress } from "../progress.js";
 import { nameRuns, printRemovals } from "../removals.js";
-import { confirm, note } from "../terminal.js";
+import { chooseTargets } from "../targets.js";
+import { note } from "../terminal.js";
 
 interface Options extends Filters, Caution {
   force?: boolean;
-}
-
-/** Oldest first. */
-async function matching({ store, options }: Context<Options>): Promise<string[]> {
-  const { runs } = await store.listRuns({ ...queryOf(options), limit: 0 });
-  return runs.map(({ runId }) => runId).reverse();
 }
 
 async function removeOne({ store, options, signal }: Context<Options>, runId: string): Promise<Removal> {
@@ -27,11 +21,22 @@ async function removeOne({ store, options, signal }: Context<Options>, runId: st
   }
 }
 
-function removeAll(context: Context<Options>, ids: readonly string[]): Promise<PruneResult> {
+/** Work that is yet to be done goes only if it was asked for: by its id, by its substatus, or with --force. */
+async function spared({ store, options, args, signal }: Context<Options>): Promise<Map<string, Removal>> {
+  const unnamed = (["queued", "waiting"] as const).filter((state) => !options.status?.includes(state));
+  const substatus = options.force || args.length > 0 ? [] : unnamed;
+  const { runs } = await store.listRuns({ substatus, limit: 0, signal });
+  return new Map(
+    runs.map((run) => [run.runId, { removed: false, reason: "running", detail: `it is ${run.substatus}` }]),
+  );
+}
+
+async function removeAll(context: Context<Options>, ids: readonly string[]): Promise<PruneResult> {
+  const refusals = await spared(context);
   return withProgress(context.options.dryRun ? "Checking" : "Removing", async (onProgress) => {
     const result: PruneResult = { removed: [], kept: [] };
     for (const [slot, runId] of ids.entries()) {
-      const removal = await removeOne(context, runId);
+      const removal = refusals.get(runId) ?? (await removeOne(context, runId));
       if (removal.removed) result.removed.push(runId);
       else result.kept.push({ runId, reason: removal.reason, detail: removal.detail });
       onProgress?.({ done: slot + 1, total: ids.length });
@@ -41,30 +46,20 @@ function removeAll(context: Context<Options>, ids: readonly string[]): Promise<P
 }
 
 async function rm(context: Context<Options>): Promise<void> {
-  const { store, place, options, args } = context;
-  const byFilter = hasFilters(options);
-  if (byFilter === args.length > 0)
-    throw misuse("give either ids or filters such as --flow", "See: runstore rm --help");
-  let ids = byFilter ? await matching(context) : await findIds(store, args);
-  if (ids.length === 0 && !options.json) return note(await whyNoRuns(store, place.name, options, queryOf(options)));
-
-  // A part of an id is confirmed too: once "job-1" is gone, it is a part of "job-10".
-  const isNamedInFull = ids.length === 1 && ids[0] === args[0];
-  if (ids.length > 0 && !isNamedInFull && !options.yes && !options.dryRun) {
-    if (!(await confirm(`remove ${nameRuns(ids)} from ${place.name}`))) {
-      process.exitCode = EXIT.no;
-      return;
-    }
-    // The question may have stood for a long time.
-    const still = new Set(byFilter ? await matching(context) : ids);
-    ids = ids.filter((runId) => still.has(runId));
-  }
+  const { place, options, args } = context;
+  const ids = await chooseTargets(context, {
+    command: "rm",
+    // A part of an id is confirmed too: once "job-1" is gone, it is a part of "job-10".
+    question: (ids) =>
+      ids.length === 1 && ids[0] === args[0] ? undefined : `remove ${nameRuns(ids)} from ${place.name}`,
+  });
+  if (!ids) return;
   const result = await removeAll(context, ids);
   if (result.kept.length > 0 && !options.dryRun) process.exitCode = EXIT.no;
   await printRemovals(result, options);
   const forcible = result.kept.some(({ reason }) => ["pinned", "running", "uncommitted", "damaged"].includes(reason));
   if (forcible && !options.force && !options.json)
-    note("With --force, rm also takes pinned, ownerless and damaged runs.");
+    note("With --force, rm also takes pinned, queued, ownerless and damaged runs.");
 }
 
 export function addRm(program: Command): void {
@@ -73,6 +68,9 @@ export function addRm(program: Command): void {
     ["rm --flow nightly --until 30d --dry-run", "what would go of the nightly runs older than 30 days"],
   ]);
   addCaution(addFilters(command.alias("remove").alias("delete"), { deletes: true }))
-    .option("-f, --force", "also a run that is pinned, damaged, or running with no living owner, and uncommitted work")
+    .option(
+      "-f, --force",
+      "also a run that is pinned, queued, waiting, damaged, or running with no living owner, and uncommitted work",
+    )
     .action(onStore(unlessDry, rm));
 }

@@ -1,56 +1,184 @@
 import type { Command } from "commander";
-import type { Run, RunOwner } from "../../index.js";
+import type {
+  CancelRequest,
+  FileRunStore,
+  Message,
+  OutputInfo,
+  Run,
+  RunOwner,
+  RunStore,
+  RunSummary,
+  WorkspaceInfo,
+} from "../../index.js";
 import { addCommand, type Context, onStore } from "../command.js";
-import { findRun } from "../find.js";
-import { ago, duration, pairs, size, styleOf, timestamp } from "../format.js";
+import { awaited, dataOf, whyStuck } from "../condition.js";
+import { findRun, findSummary } from "../find.js";
+import { ago, amount, count, duration, pairs, size, stateCell, timestamp } from "../format.js";
 import { type Cell, table } from "../table.js";
 import { paint, print, printJson } from "../terminal.js";
-import { safe, shown } from "../text.js";
+import { brief, json, safe, safeLines, shown } from "../text.js";
 import { fieldsOf, timeline } from "../timeline.js";
+import { tally } from "../tree.js";
 
-function describeOwner(run: Run, owner: RunOwner | undefined, now: number): Cell {
-  if (!owner) return run.status === "running" ? "none: no process has claimed it" : "";
+interface Options {
+  all?: boolean;
+}
+
+interface Details {
+  readonly run: Run;
+  readonly owner: RunOwner | null;
+  readonly outputs: OutputInfo[];
+  readonly cancelRequest: CancelRequest | null;
+  readonly messages: Message[];
+  readonly workspaces: WorkspaceInfo[];
+}
+
+/** A heading with its lines. One that has none is left out. */
+type Fact = [heading: string, ...lines: Cell[]];
+
+const MAX_LINES = 10;
+const KNOWN_FIELDS = new Set(
+  "runId flowName status createdAt updatedAt phases parentRunId labels pinned error $runstore".split(" "),
+);
+
+async function detailsOf(store: RunStore, run: Run): Promise<Details> {
+  const { runId } = run;
+  const [owner = null, outputs, cancelRequest = null, messages, workspaces = []] = await Promise.all([
+    store.getOwner(runId),
+    store.listOutputs(runId),
+    store.getCancelRequest(runId),
+    store.listMessages(runId),
+    (store as Partial<FileRunStore>).listWorkspaces?.(runId),
+  ]);
+  return { run, owner, outputs, cancelRequest, messages, workspaces };
+}
+
+const when = (time: number): string => `${timestamp(time)}, ${ago(time, Date.now())}`;
+
+function describeOwner({ run, owner }: Details): Cell {
+  if (!owner) return run.status === "running" ? ["none: no process has claimed it", "red"] : "";
   const { pid, host, claimedAt, alive } = owner;
   const who = safe(`pid ${pid}${host === undefined ? "" : ` on ${host}`}`);
   if (!alive) return [`${who}, which is gone (see runstore recover)`, "red"];
-  return claimedAt === undefined ? `${who}, alive` : `${who}, alive, claimed ${ago(claimedAt, now)}`;
+  return claimedAt === undefined ? `${who}, alive` : `${who}, alive, claimed ${ago(claimedAt, Date.now())}`;
 }
 
-async function show({ store, options, args }: Context<object>): Promise<void> {
-  const run = await findRun(store, args[0]);
-  const [owner, outputs] = await Promise.all([store.getOwner(run.runId), store.listOutputs(run.runId)]);
-  if (options.json) return printJson({ run, owner: owner ?? null, outputs });
+function describeCancel({ reason, requestedAt }: CancelRequest): Cell {
+  const asked = requestedAt === undefined ? "requested" : `requested ${ago(requestedAt, Date.now())}`;
+  return [`${asked}, and pending${reason ? `: ${shown(reason)}` : ""}`, "yellow"];
+}
 
+async function queueFacts(store: RunStore, run: Run, summary: RunSummary): Promise<Fact[]> {
+  const { queue, waitingFor, attempt = 1 } = dataOf(run);
+  if (!queue) return [];
+  const { runAt, substatus } = summary;
+  const { maxAttempts, priority, group, key } = queue;
+  const isOverdue = runAt !== undefined && (await whyStuck(store, summary)) === "overdue";
+  const awaits = substatus === "waiting" ? waitingFor : undefined;
+  const children = awaits?.children ? (await store.listRuns({ parentRunId: run.runId, limit: 0 })).runs : [];
+  return [
+    ["Waits for", awaited(awaits)],
+    ["Children", tally(children)],
+    ["Due", runAt === undefined ? "" : isOverdue ? [`${when(runAt)}: overdue`, "red"] : when(runAt)],
+    ["Attempt", maxAttempts < Number.MAX_SAFE_INTEGER ? `${attempt} of ${maxAttempts}` : String(attempt)],
+    [
+      "Queue",
+      pairs({
+        ...(priority !== 0 && { priority }),
+        ...(group !== undefined && { group }),
+        ...(key !== undefined && { key }),
+      }),
+    ],
+  ];
+}
+
+function contentFacts({ run, outputs, messages, workspaces }: Details, all: boolean): Fact[] {
+  const text = all ? shown : brief;
+  const { errors = [], metrics = {} } = dataOf(run);
   const now = Date.now();
-  const end = run.status === "running" && owner?.alive !== false ? Math.max(now, run.updatedAt) : run.updatedAt;
-  const when = (time: number): string => `${timestamp(time)}, ${ago(time, now)}`;
-  const facts: [string, Cell][] = [
+  const bySize = outputs.length > MAX_LINES ? outputs.toSorted((a, b) => b.bytes - a.bytes) : outputs;
+  const own = Object.entries(run).filter(([field]) => !KNOWN_FIELDS.has(field));
+  return [
+    ["Failures", ...errors.map(({ attempt, at, message }) => `attempt ${attempt}, ${ago(at, now)}: ${text(message)}`)],
+    [
+      "Unread",
+      ...messages.map(
+        ({ name, payload, sentAt }) =>
+          `${safe(name)}, ${ago(sentAt, now)}${payload === null ? "" : `: ${text(payload)}`}`,
+      ),
+    ],
+    [
+      "Metrics",
+      Object.entries(metrics)
+        .map(([name, value]) => `${safe(name)}=${amount(value)}`)
+        .join(" "),
+    ],
+    ["Outputs", ...bySize.map(({ name, bytes }) => `${safe(name)} (${size(bytes)})`)],
+    [
+      "Workspaces",
+      ...workspaces.map(
+        ({ name, path, unsavedWork }): Cell =>
+          unsavedWork ? [safe(`${name}: ${unsavedWork}`), "yellow"] : safe(`${name}: ${path}`),
+      ),
+    ],
+    ["Fields", ...own.map(([field, value]) => `${brief(field)}: ${text(value)}`)],
+  ];
+}
+
+function rowsOf([heading, ...cells]: Fact, all: boolean): Cell[][] {
+  const lines = cells.filter((cell) => cell !== "");
+  const hidden = all || lines.length <= MAX_LINES + 1 ? [] : lines.splice(MAX_LINES);
+  if (hidden.length > 0) lines.push([`${count(hidden.length)} more; --all shows them`, "dim"]);
+  return lines.map((line, slot) => [[slot === 0 ? heading : "", "dim"], line]);
+}
+
+async function show({ store, options, args }: Context<Options>): Promise<void> {
+  const { all = false } = options;
+  const run = await findRun(store, args[0]);
+  const details = await detailsOf(store, run);
+  if (options.json) return printJson(details);
+
+  const { owner, cancelRequest } = details;
+  const summary: RunSummary = await findSummary(store, run.runId);
+  const end = run.status === "running" && owner?.alive !== false ? Math.max(Date.now(), run.updatedAt) : run.updatedAt;
+  // The error of a run that goes on is among its failures.
+  const isPast = run.status !== "failed" && run.error === dataOf(run).errors?.at(-1)?.message;
+  const errorLines =
+    run.error && !isPast
+      ? safeLines(typeof run.error === "string" ? run.error : json(run.error))
+          .trimEnd()
+          .split("\n")
+      : [];
+  const facts: Fact[] = [
     ["Flow", safe(run.flowName)],
     ["Created", when(run.createdAt)],
     ["Updated", when(run.updatedAt)],
-    ["Owner", describeOwner(run, owner, now)],
+    ["Owner", describeOwner(details)],
+    ["Cancel", cancelRequest ? describeCancel(cancelRequest) : ""],
     ["Parent", shown(run.parentRunId ?? "")],
     ["Labels", pairs(fieldsOf(run.labels))],
-    ["Outputs", outputs.map(({ name, bytes }) => `${safe(name)} (${size(bytes)})`).join(", ")],
-    ["Error", run.error ? [shown(run.error), "red"] : ""],
+    ...(await queueFacts(store, run, summary)),
+    ["Error", ...errorLines.map((line): Cell => [line.replaceAll("\t", "  "), "red"])],
+    ...contentFacts(details, all),
   ];
-  const rows = facts.filter(([, value]) => value !== "").map(([name, value]): Cell[] => [[name, "dim"], value]);
-  const state = [
-    paint(styleOf(run.status), safe(run.status)),
-    duration(end - run.createdAt),
-    run.pinned ? "pinned" : "",
-  ];
-  const phases = await timeline(run, end);
+  const [state, style] = stateCell(summary);
+  const took = summary.substatus === "queued" ? "" : duration(end - run.createdAt);
+  const phases = await timeline(run, end, all);
   await print([
-    [paint("bold", run.runId), ...state].join("  ").trimEnd(),
-    ...(await table([{}, {}], rows)),
+    [paint("bold", run.runId), paint(style, state), took, run.pinned && "pinned"].filter(Boolean).join("  "),
+    ...(await table(
+      [{}, {}],
+      facts.flatMap((fact) => rowsOf(fact, all)),
+    )),
     ...(phases.length > 0 ? ["", ...phases] : []),
   ]);
 }
 
 export function addShow(program: Command): void {
-  addCommand(program, "show <id>", "show a run, its owner and its phases", [
+  addCommand(program, "show <id>", "show a run: its owner, attempts, messages, fields and phases", [
     ["show 266b86", "any unique part of an id will do"],
     ["show 266b86 --json | jq .run.phases", "all that is stored"],
-  ]).action(onStore("look", show));
+  ])
+    .option("-a, --all", "every phase, output and message, and each field in full")
+    .action(onStore("look", show));
 }

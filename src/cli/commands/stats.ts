@@ -1,55 +1,44 @@
 import type { Command } from "commander";
+import { orNoLimit, parseCount, refuse, tidy } from "../amounts.js";
 import { addCommand, type Context, onStore } from "../command.js";
-import { addFilters, type Filters, lenientQueryOf, whyNoRuns } from "../filters.js";
-import { count, size, statusCell } from "../format.js";
+import { addFilters, selectLeniently, whyNoRuns } from "../filters.js";
 import { withProgress } from "../progress.js";
-import { type Cell, table } from "../table.js";
+import { byDay } from "../stats/by-day.js";
+import { byFlow } from "../stats/by-flow.js";
+import { byRun } from "../stats/by-run.js";
+import type { StatsOptions } from "../stats/report.js";
 import { note, print, printJson } from "../terminal.js";
-import { safe } from "../text.js";
 
-const LAYOUT = [
-  { title: "FLOW", least: 12 },
-  { title: "STATUS" },
-  { title: "RUNS", right: true },
-  { title: "SIZE", right: true },
-];
+const REPORTS = { flow: byFlow, day: byDay, run: byRun };
 
-interface Amount {
-  runs: number;
-  bytes: number;
-  unmeasured?: number;
+function parseGrouping(typed: string): string {
+  const word = tidy(typed).replace(/s$/, "");
+  return Object.hasOwn(REPORTS, word) ? word : refuse("Give flow, day or run.");
 }
 
-function sum(groups: readonly Amount[]): Amount {
-  const total = (field: keyof Amount): number => groups.reduce((sofar, group) => sofar + (group[field] ?? 0), 0);
-  return { runs: total("runs"), bytes: total("bytes"), unmeasured: total("unmeasured") || undefined };
-}
-
-const row = (flow: Cell, status: Cell, { runs, bytes, unmeasured }: Amount): Cell[] => [
-  flow,
-  status,
-  count(runs),
-  (unmeasured ? "at least " : "") + size(bytes),
-];
-
-async function stats({ store, place, options }: Context<Filters>): Promise<void> {
-  const query = await lenientQueryOf(store, options);
-  const groups = await withProgress("Measuring", () => store.getUsage(query));
-  if (options.json) return printJson({ ...sum(groups), groups });
-  if (groups.length === 0) return note(await whyNoRuns(store, place.name, options, query));
-  const rows = groups.map((group) => row(safe(group.flowName), statusCell(group.status), group));
-  const statuses = [...new Set(groups.map(({ status }) => status))].sort();
-  if (statuses.length > 1 && groups.length > statuses.length) {
-    const within = (status: string): Amount => sum(groups.filter((group) => group.status === status));
-    rows.push([], ...statuses.map((status) => row(["all flows", "bold"], statusCell(status), within(status))));
-  }
-  await print(await table(LAYOUT, [...rows, row(["total", "bold"], "", sum(groups))]));
+async function stats(context: Context<StatsOptions>): Promise<void> {
+  const { store, place, options } = context;
+  const selection = await selectLeniently(store, options);
+  const report = await withProgress("Measuring", () => REPORTS[options.by](context, selection));
+  if (options.json) return printJson(report.data);
+  if (report.isEmpty) return note(await whyNoRuns(store, place.name, options, selection));
+  await print(await report.lines());
+  if (report.hint) note(report.hint);
 }
 
 export function addStats(program: Command): void {
-  const command = addCommand(program, "stats", "count runs and their size, by flow and status", [
-    ["stats", "where the room goes"],
-    ["stats --until 30d", "what runs older than 30 days take"],
+  const command = addCommand(program, "stats", "sum runs, their size and their metrics", [
+    ["stats --since 7d", "what each flow has cost this week, and the room that it takes"],
+    ["stats --by day --metric usd", "a bar for each day"],
+    ["stats --by run", "the largest runs, and what in each is large"],
+    ["stats --by run --metric tokens", "the runs that used the most"],
   ]);
-  addFilters(command).action(onStore("look", stats));
+  addFilters(command)
+    .option("--by <what>", "flow, day or run", parseGrouping, "flow")
+    .option("-m, --metric <name>", "only this metric; may be repeated", (name, earlier: string[] = []) => [
+      ...earlier,
+      name,
+    ])
+    .option("-n, --limit <n>", "at most this many days or runs, or all", orNoLimit(parseCount))
+    .action(onStore("look", stats));
 }

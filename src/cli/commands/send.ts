@@ -1,0 +1,66 @@
+import { addAbortSignal } from "node:stream";
+import type { Command } from "commander";
+import { addCommand, type Context, onStore } from "../command.js";
+import { awaited, dataOf } from "../condition.js";
+import { Failure, messageOf, misuse } from "../failure.js";
+import { findRun, findSummary } from "../find.js";
+import { note, print, printJson } from "../terminal.js";
+import { json, safe } from "../text.js";
+
+/** Well past the store's own limit, which leaves room for indentation and for UTF-16. */
+const MAX_INPUT_BYTES = 8 * 1024 * 1024;
+
+async function readInput(signal: AbortSignal): Promise<string> {
+  const pieces: Buffer[] = [];
+  let length = 0;
+  for await (const piece of addAbortSignal(signal, process.stdin)) {
+    length += piece.length;
+    if (length > MAX_INPUT_BYTES) throw new Failure("LIMIT_EXCEEDED", "the input is far larger than a message may be");
+    pieces.push(piece);
+  }
+  const bytes = Buffer.concat(pieces);
+  try {
+    // Windows PowerShell saves text as UTF-16. The decoder drops a byte order mark.
+    return new TextDecoder(bytes[0] === 0xff && bytes[1] === 0xfe ? "utf-16le" : "utf-8", { fatal: true }).decode(
+      bytes,
+    );
+  } catch {
+    throw misuse("the input is not UTF-8 text");
+  }
+}
+
+function parsePayload(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch (error) {
+    const hint = /^\s*[[{]/.test(text)
+      ? `Put double quotes around keys and texts, and single ones around the whole: '{"by": "me"}'`
+      : `A text needs quotes of its own: '"yes"'`;
+    throw misuse(`the payload is not JSON: ${messageOf(error)}`, hint);
+  }
+}
+
+async function send({ store, options, args, signal }: Context<{ key?: string }>): Promise<void> {
+  const [typed, name = "", text] = args;
+  const payload = text === undefined ? undefined : parsePayload(text === "-" ? await readInput(signal) : text);
+  const before = await findRun(store, typed);
+  const { runId } = before;
+  await store.sendMessage(runId, name, payload, { key: options.key, signal });
+  const { status, substatus } = await findSummary(store, runId);
+  if (options.json) return printJson({ runId, name, status, substatus });
+  await print([`Sent ${json(name)} to ${runId}, which is ${safe(substatus ?? status)}.`]);
+  const { waitingFor } = dataOf(before);
+  if (substatus === "waiting" && waitingFor?.message !== name)
+    note(`That does not wake it: it waits for ${awaited(waitingFor) || "its time"}.`);
+  if (status === "failed") note(`It gets the message only if it runs again: runstore retry ${runId}`);
+}
+
+export function addSend(program: Command): void {
+  addCommand(program, "send <id> <name> [json]", "send a message to a run, and wake it if it waits for that", [
+    ["send 266b86 approval", "the payload is null"],
+    [`send 266b86 approval '{"ok": true}' --key pr-41`, "sending this again changes nothing"],
+    ["send 266b86 review - < review.json", "the payload from stdin"],
+  ])
+    .option("--key <text>", "store only the first message with this name and key")
+    .action(onStore("change", send));
+}

@@ -1,0 +1,108 @@
+// The rows of `ls`.
+
+import type { RunStore, RunSummary } from "../index.js";
+import { type Condition, conditionOf, remarkOn, whyStuck } from "./condition.js";
+import type { Selection } from "./filters.js";
+import { ago, duration, pairs, stateCell } from "./format.js";
+import { type Cell, table } from "./table.js";
+import { paint } from "./terminal.js";
+import { safe } from "./text.js";
+import { type Branch, Forest } from "./tree.js";
+
+export interface View {
+  tree?: boolean;
+  stuck?: boolean;
+  /** Whether a tree may sum up the many children of one run. */
+  condensed?: boolean;
+}
+
+export interface Row extends Branch {
+  readonly run: Condition | string;
+}
+
+export interface Listing {
+  readonly rows: Row[];
+  readonly hasMore: boolean;
+}
+
+/** Hides a database's round trips. */
+const BATCH_RUNS = 16;
+
+async function* chosenRuns(store: RunStore, selection: Selection, { stuck }: View): AsyncGenerator<RunSummary> {
+  for await (const run of selection.scan()) if (!stuck || (await whyStuck(store, run))) yield run;
+}
+
+async function* branchesOf(store: RunStore, selection: Selection, view: View): AsyncGenerator<Branch> {
+  if (!view.tree) {
+    for await (const run of chosenRuns(store, selection, view)) yield { run, depth: 0, prefix: "" };
+    return;
+  }
+  const { parentRunId, signal } = selection.superset;
+  const [all, chosen] = [new Map<string, RunSummary>(), [] as RunSummary[]];
+  for await (const run of store.scanRuns({ signal })) all.set(run.runId, run);
+  const atAnyDepth = parentRunId ? selection.withAnyParent() : selection;
+  for await (const run of chosenRuns(store, atAnyDepth, view)) chosen.push(all.get(run.runId) ?? run);
+  yield* new Forest(all, chosen, parentRunId ?? undefined).walk(view.condensed === true);
+}
+
+/** A limit of 0 is none. */
+export async function listRows(store: RunStore, selection: Selection, view: View, limit: number): Promise<Listing> {
+  let [branches, hasMore] = [[] as Branch[], false];
+  if (view.tree || view.stuck) {
+    for await (const branch of branchesOf(store, selection, view)) {
+      hasMore = branches.length === (limit || Infinity);
+      if (hasMore) break;
+      branches.push(branch);
+    }
+  } else {
+    const page = await selection.list(limit);
+    [branches, hasMore] = [page.runs.map((run) => ({ run, depth: 0, prefix: "" })), page.hasMore];
+  }
+  const rows: Row[] = [];
+  const examine = async ({ run, depth, prefix }: Branch): Promise<Row> => ({
+    run: typeof run === "string" ? run : await conditionOf(store, run),
+    depth,
+    prefix,
+  });
+  for (let start = 0; start < branches.length; start += BATCH_RUNS) {
+    selection.superset.signal?.throwIfAborted();
+    rows.push(...(await Promise.all(branches.slice(start, start + BATCH_RUNS).map(examine))));
+  }
+  return { rows, hasMore };
+}
+
+const LAYOUT = [
+  { title: "ID" },
+  { title: "FLOW", least: 8, spare: 3 },
+  { title: "STATUS" },
+  { title: "UPDATED", right: true },
+  { title: "TOOK", right: true, spare: 2 },
+  { title: "PIN" },
+  { title: "LABELS", least: 10, spare: 1 },
+  { title: "NOTE", least: 30 },
+];
+
+export async function runTable(rows: readonly Row[]): Promise<string[]> {
+  const now = Date.now();
+  const cellsOf = (prefix: string, run: Condition): Cell[] => [
+    prefix + safe(run.runId),
+    safe(run.flowName),
+    stateCell(run),
+    ago(run.updatedAt, now),
+    run.substatus === "queued" ? "" : duration(run.updatedAt - run.createdAt),
+    run.pinned ? "pin" : "",
+    [pairs(run.labels ?? {}), "dim"],
+    remarkOn(run, now),
+  ];
+  const [titles = "", ...lines] = await table(
+    LAYOUT,
+    rows.map(({ run, prefix }) => (typeof run === "string" ? [] : cellsOf(prefix, run))),
+  );
+  // Words for hidden children would widen the column of the ids.
+  return [
+    titles,
+    ...rows.map(({ run, prefix }, slot) =>
+      typeof run === "string" ? prefix + paint("dim", run) : (lines[slot] as string),
+    ),
+  ];
+}

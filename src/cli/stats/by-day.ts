@@ -1,0 +1,105 @@
+// Reads only summaries, so it neither opens nor measures a run.
+
+import type { Context } from "../command.js";
+import type { Selection } from "../filters.js";
+import { count, DAY, timestamp } from "../format.js";
+import { type Cell, type Column, table } from "../table.js";
+import { columns } from "../terminal.js";
+import { safe } from "../text.js";
+import type { Report, StatsOptions } from "./report.js";
+import { metricColumn, metricNames, Total } from "./totals.js";
+
+const DEFAULT_DAYS = 31;
+const MAX_BAR_WIDTH = 30;
+const MIN_BAR_WIDTH = 5;
+/** A longer pause is not drawn day by day, since one run dated 1970 would make twenty thousand lines. */
+const MAX_IDLE_DAYS = 7;
+
+class Day extends Total {
+  failed = 0;
+  constructor(readonly day: string) {
+    super();
+  }
+}
+
+/** Oldest first. A run counts for the local day of its last update, as it does for --since. */
+async function daysOf(selection: Selection): Promise<Day[]> {
+  const days: Day[] = [];
+  let start = Infinity;
+  for await (const run of selection.scan()) {
+    if (!(run.updatedAt >= start)) {
+      start = new Date(run.updatedAt).setHours(0, 0, 0, 0);
+      days.push(new Day(timestamp(run.updatedAt).split(" ")[0] as string));
+    }
+    const day = days.at(-1) as Day;
+    day.add(run);
+    if (run.status === "failed") day.failed++;
+  }
+  return days.reverse();
+}
+
+function withIdleDays(days: readonly Day[]): Day[] {
+  return days.flatMap((each, slot) => {
+    const time = Date.parse(each.day);
+    const idle = (Date.parse(days[slot + 1]?.day ?? "") - time) / DAY - 1;
+    const length = idle <= MAX_IDLE_DAYS ? idle : 0;
+    return [
+      each,
+      ...Array.from({ length }, (_, n) => new Day(new Date(time + (n + 1) * DAY).toISOString().slice(0, 10))),
+    ];
+  });
+}
+
+function bars(values: readonly number[], width: number): Cell[] {
+  const most = values.reduce((a, b) => Math.max(a, b), 0);
+  return values.map((value) => ["█".repeat(value > 0 ? Math.max(1, Math.round((value / most) * width)) : 0), "cyan"]);
+}
+
+function draw(days: readonly Day[], asked: readonly string[] | undefined, known: Total): Promise<string[]> {
+  const total = Object.assign(new Day("total"), { failed: days.reduce((sum, { failed }) => sum + failed, 0) });
+  for (const day of days) total.add(day);
+  const rows = [...days, total];
+  const series = metricNames(known, asked).map((name) => ({
+    title: safe(name),
+    texts: metricColumn(rows, name),
+    values: days.map(({ sums }) => sums.get(name) ?? 0),
+  }));
+  const runs = { title: "RUNS", texts: rows.map((row) => count(row.runs)), values: days.map((day) => day.runs) };
+  const failed = { title: "FAILED", texts: rows.map((row) => (row.failed > 0 ? count(row.failed) : "")), values: [] };
+  const [all, drawn] = [[runs, failed, ...series], series.length > 0 ? series : [runs]];
+  const used = all.reduce((sum, { title, texts }) => sum + 2 + Math.max(title.length, texts.at(-1)?.length ?? 0), 10);
+  const width = Math.max(MIN_BAR_WIDTH, Math.min(MAX_BAR_WIDTH, Math.floor((columns() - used) / drawn.length) - 2));
+
+  const layout: Column[] = [{ title: "DAY" }];
+  const cells: Cell[][] = [rows.map((row) => (row === total ? [row.day, "bold"] : row.day))];
+  for (const each of all) {
+    layout.push({ title: each.title, right: true });
+    cells.push(each.texts);
+    if (!drawn.includes(each)) continue;
+    layout.push({ spare: all.length - all.indexOf(each) });
+    cells.push(bars(each.values, width));
+  }
+  return table(
+    layout,
+    rows.map((_, slot) => cells.map((column) => column[slot] ?? "")),
+  );
+}
+
+export async function byDay({ options }: Context<StatsOptions>, selection: Selection): Promise<Report> {
+  const days = await daysOf(selection);
+  const total = Total.of(days);
+  // A script gets every day, and so does whoever has said where to start.
+  const limit = options.limit ?? (options.json || options.since !== undefined ? 0 : DEFAULT_DAYS);
+  const groups = days.slice(-limit).map(({ day, runs, failed, metrics }) => ({ day, runs, failed, metrics }));
+  const { runs, metrics } = Total.of(groups);
+  const all = withIdleDays(days);
+  return {
+    isEmpty: days.length === 0,
+    data: { runs, metrics, groups },
+    lines: () => draw(all.slice(-limit), options.metric, total),
+    hint:
+      limit > 0 && all.length > limit
+        ? `These are the last ${limit} days. For more, use --since or --limit all.`
+        : undefined,
+  };
+}
