@@ -1,7 +1,15 @@
 import { claimEnded, claimLost } from "../errors.js";
 import type { RunId } from "../ids.js";
 import { addMetrics } from "../queue/metrics.js";
-import { type MessageMarks, mergeNumbers, numberIn, STATE_KEY, type StoreData, stateOf } from "../queue/state.js";
+import {
+  type MessageMarks,
+  mergeNumbers,
+  numberIn,
+  STATE_KEY,
+  type StoreData,
+  stateOf,
+  withState,
+} from "../queue/state.js";
 import {
   type Applicable,
   applyPatches,
@@ -10,7 +18,7 @@ import {
   type Listed,
   listedIn,
   type Patch,
-  statePatch,
+  withStateChange,
 } from "../runs/patch.js";
 import type { CheckedRun } from "../runs/run.js";
 import { logHasRoom } from "./rules.js";
@@ -63,15 +71,18 @@ export class ClaimedRun {
     return this.received ? mergeNumbers(consumed, this.received, Math.max) : consumed;
   }
 
-  /** Adds the patch that stores what these add and consume. Call it in the write's turn, since it builds on the last. */
+  /**
+   * Makes each patch store what it adds and consumes, since a crash can cut a log between any two. Call it in the
+   * write's turn: it builds on the last.
+   */
   complete(patches: readonly Patch[]): readonly Patch[] {
-    let { metrics, consumed } = this.state;
-    for (const patch of patches) {
-      if (patch.add) metrics = addMetrics(metrics, patch.add);
-      if (patch.consumed) consumed = mergeNumbers(consumed, patch.consumed, Math.max);
-    }
-    if (metrics === this.state.metrics && consumed === this.state.consumed) return patches;
-    return [...patches, statePatch({ ...this.state, ...(metrics && { metrics }), ...(consumed && { consumed }) })];
+    let { state } = this;
+    return patches.map((patch) => {
+      const { add, consumed } = patch;
+      if (add) state = { ...state, metrics: addMetrics(state.metrics, add) };
+      if (consumed) state = { ...state, consumed: mergeNumbers(state.consumed, consumed, Math.max) };
+      return add || consumed ? withStateChange(patch, state) : patch;
+    });
   }
 
   /** The listed fields once the patches are applied, if they change any. */
@@ -107,7 +118,16 @@ export class ClaimedRun {
    */
   folded(patches: readonly Patch[], stored = this.run): CheckedRun {
     const changes = patches.map(({ change }) => change);
-    return applyPatches(stored, changes, stored.updatedAt);
+    const hasStopped = stored !== this.run && stateOf(stored).substatus !== undefined;
+    return applyPatches(hasStopped && patches.length > 0 ? this.goingOn(stored) : stored, changes, stored.updatedAt);
+  }
+
+  /** A `requeue` or `suspend` that threw has landed all the same, and the owner writes on. The run is its own again. */
+  private goingOn(stored: CheckedRun): CheckedRun {
+    const [{ status, error }, { metrics, consumed }] = [this.run, stateOf(stored)];
+    const run = withState({ ...stored, status, error, [STATE_KEY]: this.state }, { metrics, consumed });
+    if (error === undefined) delete run.error;
+    return run;
   }
 
   written(run: CheckedRun, bytes: number): void {

@@ -25,7 +25,7 @@ export interface Patch {
   readonly padding: number;
   /** The listed fields that it sets or removes. */
   readonly listed: Listed;
-  /** What the write that it belongs to does to the store's own data. `ClaimedRun.complete` turns both into a patch. */
+  /** What the write that it belongs to does to the store's own data. `ClaimedRun.complete` puts both into `change`. */
   readonly add?: Metrics;
   readonly consumed?: MessageMarks;
 }
@@ -59,16 +59,16 @@ export function listedInTexts(texts: readonly string[]): Record<string, unknown>
   return changed;
 }
 
-/** Replaces the store's own data, which no caller's patch can. */
-export function statePatch(state: StoreData): Patch {
+/** The patch, made to replace the store's own data too, which no caller's patch can. */
+export function withStateChange({ change, text, padding, listed }: Patch, state: StoreData): Patch {
+  const [fields, ...removals] = change;
   const json = JSON.stringify(state);
-  // A line of indented text is at most this much longer than one of its shortest items.
-  const padding = json.length * 4;
   return {
-    change: [{ [STATE_KEY]: state }, [], []],
-    text: `[{"${STATE_KEY}":${json}},[],[]]`,
-    padding,
-    listed: { [STATE_KEY]: json },
+    change: [{ ...fields, [STATE_KEY]: state }, ...removals],
+    text: `[{"${STATE_KEY}":${json}${text[2] === "}" ? "" : ","}${text.slice(2)}`,
+    // A line of indented text is at most this much longer than one of its shortest items.
+    padding: padding + json.length * 4,
+    listed: { ...listed, [STATE_KEY]: json },
   };
 }
 
