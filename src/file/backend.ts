@@ -9,7 +9,7 @@ import type { FileSession } from "./claims/session.js";
 import { appendEvents, appendEventsAfter } from "./events/append.js";
 import { dropEvents } from "./events/drop.js";
 import { readEvents } from "./events/read.js";
-import { nextMessage, readMessages } from "./messages/read.js";
+import { readMessages, receiveMessage } from "./messages/read.js";
 import { sendMessage } from "./messages/send.js";
 import { appendOutput, deleteOutput, listOutputs, readOutput, writeOutput } from "./outputs/outputs.js";
 import { cancelRun } from "./queue/cancel-run.js";
@@ -56,7 +56,7 @@ export function fileBackend<M extends Mode>(store: Store, driver: Driver<M>): Ba
       checkpoint: (patches, wait) => run(session.checkpoint(patches, wait)),
       finish: (patches, wait, ending) => run(session.finish(patches, wait, ending)),
       release: (wait, ending) => run(session.release(wait, ending)),
-      nextMessage: (name, marks) => run(nextMessage(store, session.claimed.id, name, marks)),
+      nextMessage: (name, marks) => run(receiveMessage(store, session.claimed.id, name, marks)),
       heartbeat: () => run(session.beat()),
     };
   }

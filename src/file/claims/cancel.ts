@@ -2,7 +2,7 @@
 // served: by the run's completion, or by an owner that ends the run with its signal aborted. Under the run's lock:
 //
 // 1. Before a write that stops the run, mark the request `delivered` if the write serves it, and unmark it if not.
-// 2. Write the run. This is the commit: a request that is marked, on a run that is not running, has been served.
+// 2. Write the run. This is the commit: a request that is marked, on a run that has stopped, has been served.
 // 3. Remove a request that is served.
 
 import { isFiniteNumber, parseRecord } from "../../core/data/json.js";
@@ -26,8 +26,8 @@ export interface StoredRequest extends CancelRequest {
 
 const MAX_REQUEST_BYTES = 64 * KIB;
 
-export function isServed({ delivered }: StoredRequest, status: unknown): boolean {
-  return status === "completed" || (delivered === true && status !== "running");
+export function isServed({ delivered, final }: StoredRequest, status: unknown): boolean {
+  return status === "completed" || (delivered === true && (final ? hasRunEnded(status) : status !== "running"));
 }
 
 export function* writeCancel(store: Context, id: RunId, request: StoredRequest): Op<void> {
@@ -100,9 +100,11 @@ export function* prepareCancel(
   const { was, servesCancel = false } = terms;
   const request = yield* readCancel(store, next.runId);
   if (!request || isServed(request, was)) return servesCancel || request !== undefined;
-  const marking = writeCancel(store, next.runId, { ...request, delivered: servesCancel });
+  // A mark that counts beside the old status would serve the request before the commit.
+  const delivered = servesCancel && !isServed({ ...request, delivered: true }, was);
+  const marking = writeCancel(store, next.runId, { ...request, delivered });
   // Without the mark, a crash before step 3 only has the next attempt cancelled too.
-  if (request.delivered !== servesCancel) yield* servesCancel ? faultOf(marking) : marking;
+  if (request.delivered !== delivered) yield* delivered ? faultOf(marking) : marking;
   return servesCancel;
 }
 

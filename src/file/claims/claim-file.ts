@@ -20,6 +20,7 @@ import {
   removeFile,
   rename,
   retryOnBusy,
+  syncContent,
   syncFolder,
   syncName,
   vacate,
@@ -128,6 +129,10 @@ export function* appendToLog(store: Context, id: RunId, record: Buffer): Op<void
   } finally {
     yield* sys.close(file);
   }
+}
+
+export function* syncLog(store: Context, id: RunId): Op<void> {
+  if (yield* syncContent(resourcePath(store, "log", id))) yield* syncLiveFolder(store);
 }
 
 export function* syncLiveFolder(store: Context): Op<void> {

@@ -13,11 +13,11 @@ import { type CancelRequest, groupOf, resumed } from "../../core/queue/transitio
 import { type CheckedRun, checkFlowName } from "../../core/runs/run.js";
 import { ensureMetaFolder } from "../context.js";
 import { controlCancelPath, livingWorkerOf } from "../interop/index.js";
+import { afterRunWrite } from "../queue/follow-up.js";
 import { claimWithin } from "../queue/groups.js";
 import { RESOURCES } from "../resources.js";
 import type { LockedRun } from "../runs/locked-run.js";
 import { withRunLocked } from "../runs/locking.js";
-import { afterWrite } from "../runs/maintenance.js";
 import { checkedRun, findRun } from "../runs/read.js";
 import { admitWriter, type Written } from "../runs/write.js";
 import type { Store } from "../store.js";
@@ -49,7 +49,7 @@ export function* claimRun(store: Store, id: RunId, request: ClaimRequest, wait: 
     return held.relockFor(run.flowName) ?? (yield* startSession(held, stored, run, Infinity, wait));
   });
   assert(started, "a claim without a limit is never refused for its group");
-  yield* afterWrite(store, id, started.written);
+  yield* afterRunWrite(store, id, started.written);
   return started.session;
 }
 

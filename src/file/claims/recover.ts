@@ -6,7 +6,7 @@ import { stateOf } from "../../core/queue/state.js";
 import { recovered } from "../../core/queue/transitions.js";
 import { encodeRun } from "../../core/runs/encode.js";
 import { EVERY_RUN } from "../../core/runs/query.js";
-import type { CheckedRun } from "../../core/runs/run.js";
+import { type CheckedRun, hasRunEnded } from "../../core/runs/run.js";
 import { formatOf, prepareToWrite } from "../context.js";
 import { deadWorkerOf, livingWorkerOf, otherWriterLives, workerOf, writerLives } from "../interop/index.js";
 import { describeOwner } from "../lock/index.js";
@@ -94,11 +94,14 @@ export function* recoverLocked(
   // An owner whose lease ran out may have got one more checkpoint in before its log was closed.
   const reading = yield* held.read();
   const run = checkedRun(id, reading);
-  const fails = finding.act === "fail" && run?.status === "running";
+  const cancel = run && !hasRunEnded(run.status) ? yield* pendingCancel(store, id, run.status) : undefined;
+  // An owner that was asked by `cancelRun` may have left any status behind.
+  const fails = run?.status === "running" ? finding.act === "fail" : cancel?.final === true;
   if (run && (fails || (reading.state === "found" && reading.log?.state === "applied"))) {
-    const cancel = fails ? yield* pendingCancel(store, id, run.status) : undefined;
-    const next = fails ? recovered(run, finding.owner, yield* sys.now(), cancel) : run;
-    const terms = { was: run.status, servesCancel: cancel?.final };
+    const next = fails
+      ? recovered(run, finding.act === "fail" ? finding.owner : NO_OWNER, yield* sys.now(), cancel)
+      : run;
+    const terms = { was: run.status, servesCancel: fails && cancel?.final };
     return { failed: fails, written: yield* writeRun(held, { run: next, bytes: encodeRun(next) }, terms) };
   }
   if (!held.hasClaim) return undefined;

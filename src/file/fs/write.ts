@@ -102,12 +102,17 @@ export function removeFile(path: string): Op<void> {
 
 /** Makes a file's new name survive a power cut. Windows cannot sync a folder, so there the file is flushed again. */
 export function* syncName(path: string): Op<void> {
-  if ((yield* sys.self()).platform !== "win32") return yield* syncFolder(dirname(path));
+  yield* (yield* sys.self()).platform === "win32" ? syncContent(path) : syncFolder(dirname(path));
+}
+
+/** Syncs what anyone has written to a file. False if there is none. */
+export function* syncContent(path: string): Op<boolean> {
   const opening = retryOnBusy(() => sys.open(path, "update"));
   const file = yield* tolerate(ABSENT, opening);
-  if (!file) return;
+  if (!file) return false;
   try {
     yield* sys.fsync(file);
+    return true;
   } finally {
     yield* sys.close(file);
   }

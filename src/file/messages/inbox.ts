@@ -123,6 +123,8 @@ export class Inbox {
     const { number, name, sentAt, key } = fields as unknown as StoredMessage;
     // A short write is repeated whole, and its first try may have been complete but for the report.
     if (number <= this.lastNumber) return true;
+    // A sender that has lost its lock can append after its rival has looked for the key.
+    if (key !== undefined && this.keyed.has(key)) return true;
     const bytes = Buffer.byteLength(text.slice(cut + 1));
     const slot = { number, name, sentAt, key, at: end - bytes, bytes };
     this.lastNumber = number;

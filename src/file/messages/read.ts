@@ -5,7 +5,8 @@ import type { StoredMessage } from "../../core/queue/messages.js";
 import { type MessageMarks, stateOf } from "../../core/queue/state.js";
 import type { CheckedRun } from "../../core/runs/run.js";
 import { type Context, hasMetaFolder } from "../context.js";
-import { openRegular, readAt } from "../fs/index.js";
+import { openRegular, readAt, syncContent, syncFolder } from "../fs/index.js";
+import { metaPath } from "../layout.js";
 import { RESOURCES, resourcePath } from "../resources.js";
 import { checkedRun, findRun } from "../runs/read.js";
 import { type File, type Op, sys } from "../sys/index.js";
@@ -40,16 +41,28 @@ function* withPayload(file: File, { at, bytes, ...header }: Slot): Op<StoredMess
   return { ...header, payload: (yield* readAt(file, at, bytes)).toString() };
 }
 
-export function nextMessage(
+function nextMessage(store: Context, id: RunId, name: string, marks?: MessageMarks): Op<StoredMessage | undefined> {
+  return withInbox(store, id, function* (inbox, file) {
+    const slot = inbox.next(name, marks);
+    return slot && (yield* withPayload(file, slot));
+  });
+}
+
+export function* syncInbox(store: Context, id: RunId): Op<void> {
+  if (store.durable && (yield* syncContent(resourcePath(store, "inbox", id))))
+    yield* syncFolder(metaPath(store, RESOURCES.inbox.folder));
+}
+
+/** If a power cut took a key and left the mark that consumed its message, the sender's next try would be stored too. */
+export function* receiveMessage(
   store: Context,
   id: RunId,
   name: string,
   marks?: MessageMarks,
 ): Op<StoredMessage | undefined> {
-  return withInbox(store, id, function* (inbox, file) {
-    const slot = inbox.next(name, marks);
-    return slot && (yield* withPayload(file, slot));
-  });
+  const message = yield* nextMessage(store, id, name, marks);
+  if (message?.key !== undefined) yield* syncInbox(store, id);
+  return message;
 }
 
 export function* hasMessage(store: Context, run: CheckedRun, name: string): Op<boolean> {

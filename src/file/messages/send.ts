@@ -2,6 +2,7 @@
 //
 // 1. If the run waits for a message of this name, write it as queued, still saying what it waits for.
 // 2. Append the message to the inbox. This is the commit.
+// 3. Check that the lock is still ours.
 //
 // The wake-up comes first, so no crash leaves a message beside a run that waits for it. One that leaves the run queued
 // without its message is put right by the worker that would have handed it out.
@@ -17,16 +18,18 @@ import {
 import { stateOf, withState } from "../../core/queue/state.js";
 import { queued } from "../../core/queue/transitions.js";
 import { encodeRun } from "../../core/runs/encode.js";
+import type { CheckedRun } from "../../core/runs/run.js";
+import { syncName } from "../fs/index.js";
 import { afterRunWrite } from "../queue/follow-up.js";
 import { withExistingRun } from "../runs/existing.js";
-import type { LockedRun, Relock } from "../runs/locked-run.js";
+import { type LockedRun, Relock } from "../runs/locked-run.js";
 import { withRunLocked } from "../runs/locking.js";
 import { checkedRun, findRun } from "../runs/read.js";
 import { admitWriter, type Written, writeRun } from "../runs/write.js";
 import type { Store } from "../store.js";
 import { type Op, sys } from "../sys/index.js";
 import { messageRecord } from "./inbox.js";
-import { contentsOf, withInbox } from "./read.js";
+import { contentsOf, hasMessage, syncInbox, withInbox } from "./read.js";
 import { appendToInbox, replaceInbox } from "./write.js";
 
 /** An inbox is written anew once it has grown past this, and most of it has been consumed. */
@@ -55,24 +58,36 @@ function* sendLocked(held: LockedRun, message: NewMessage): Op<Written | Relock 
       isRepeat: message.key !== undefined && inbox.keyed.has(message.key),
     };
   });
-  // The first sender may have died before its sync, and the run may since have completed because of the message.
-  if (stored && seen?.isRepeat) return void (yield* appendToInbox(held));
+  if (stored && seen?.isRepeat) {
+    // The first sender may have died before its sync, or have lost its lock. The run may have completed since.
+    yield* syncInbox(store, id);
+    return (yield* hasMessage(store, stored, message.name)) ? yield* wake(held, stored, message.name, now) : undefined;
+  }
   checkRecipient(id, stored?.status);
   if (seen) checkInboxRoom(seen.unread, message);
 
-  let written: Written | undefined;
-  if (stored && waitsForMessage(stored, message.name)) {
-    const relock = held.relockFor(stored.flowName);
-    if (relock) return relock;
-    yield* admitWriter(held);
-    const run = withState({ ...queued(stored, now), updatedAt: now }, { waitingFor: stateOf(stored).waitingFor });
-    written = yield* writeRun(held, { run, bytes: encodeRun(run) }, { was: stored.status });
-  }
+  const written = stored && (yield* wake(held, stored, message.name, now));
+  if (written instanceof Relock) return written;
   const sent = { ...message, number: nextMessageNumber(seen?.last ?? 0, marks, now), sentAt: now };
   if (!seen?.kept && (yield* appendToInbox(held, messageRecord(sent)))) return written;
   const kept = seen?.kept ?? (yield* withInbox(store, id, (inbox, file) => contentsOf(inbox, file, marks)));
   yield* replaceInbox(held, [...(kept ?? []), sent]);
   return written;
+}
+
+/** Step 1. */
+function* wake(held: LockedRun, stored: CheckedRun, name: string, now: number): Op<Written | Relock | undefined> {
+  const { queue, waitingFor } = stateOf(stored);
+  if (!waitsForMessage(stored, name)) {
+    // A power cut must not take the run back to a wait that this message would have ended.
+    if (queue && held.store.durable) for (const { path } of held.copies) yield* syncName(path);
+    return undefined;
+  }
+  const relock = held.relockFor(stored.flowName);
+  if (relock) return relock;
+  yield* admitWriter(held);
+  const run = withState({ ...queued(stored, now), updatedAt: now }, { waitingFor });
+  return yield* writeRun(held, { run, bytes: encodeRun(run) }, { was: stored.status });
 }
 
 /** For a copy. Returns whether it wrote. */

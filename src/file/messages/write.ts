@@ -8,6 +8,7 @@ import { metaPath } from "../layout.js";
 import { assertHeld, commit } from "../lock/index.js";
 import { RESOURCES, resourcePath } from "../resources.js";
 import type { LockedRun } from "../runs/locked-run.js";
+import { syncRun } from "../runs/sync.js";
 import { type File, type Op, type Stat, sys } from "../sys/index.js";
 import { marksRecord, messageRecord, nameRecord } from "./inbox.js";
 import { contentsOf, withInbox } from "./read.js";
@@ -15,6 +16,8 @@ import { contentsOf, withInbox } from "./read.js";
 /** Writes the inbox anew, in one step. */
 export function* replaceInbox({ store, id, lock }: LockedRun, messages: readonly StoredMessage[]): Op<void> {
   yield* requireFormat2(store);
+  // The marks by which messages are left out must outlast them.
+  if (yield* sys.lstat(resourcePath(store, "inbox", id))) yield* syncRun(store, id);
   yield* ensureDurableFolder(store, RESOURCES.inbox.folder);
   const records = [nameRecord(yield* sys.random()), ...messages.map(messageRecord)];
   yield* commit(lock, resourcePath(store, "inbox", id), Buffer.concat(records), { durable: store.durable });
@@ -22,13 +25,15 @@ export function* replaceInbox({ store, id, lock }: LockedRun, messages: readonly
 }
 
 /** False if the inbox must be written anew instead: it is missing, or a backup has a second name for it. */
-export function* appendToInbox({ store, id, lock }: LockedRun, record?: Buffer): Op<boolean> {
+export function* appendToInbox({ store, id, lock }: LockedRun, record: Buffer): Op<boolean> {
   const opened = yield* openRegular(resourcePath(store, "inbox", id), "extend");
   if (!opened) return false;
   function* append(file: File, { nlink }: Stat): Op<boolean> {
     if (nlink > 1) return false;
     yield* assertHeld(lock);
-    if (record) yield* appendRecord(file, record);
+    yield* appendRecord(file, record);
+    // An append has no fence. One that came after the lock was stolen may be out of order, or have woken nobody.
+    yield* assertHeld(lock);
     if (!store.durable) return true;
     yield* sys.fsync(file);
     // Whoever named the file may have died before syncing that.

@@ -3,35 +3,45 @@
 //
 // 1. Under the root's lock, write a record of the cancellation. This is the commit: from here on no worker hands out a
 //    run of the tree, and any worker carries on if the caller dies.
-// 2. Catch up with the index, and cancel each run of the tree, parents first. Repeat until that ends no run.
+// 2. Catch up with the index, and cancel each run of the tree, parents first. Repeat until that finds no new run.
+//    The index only proposes: the runs' own files must lead up to the root.
 // 3. If no run of the tree has an owner, none can add a child. Remove the record. Otherwise the write that ends such a
 //    run goes back to 2.
 //
 // Claiming or enqueueing the root by id, once it has ended, removes the record too.
 
 import { parseRecord } from "../../core/data/json.js";
-import { isStoreError, KIB, type RunId, runNotFound, type WaitOptions } from "../../core/index.js";
+import {
+  type FlowDir,
+  isRunId,
+  isStoreError,
+  KIB,
+  type RunId,
+  runNotFound,
+  type WaitOptions,
+} from "../../core/index.js";
 import type { CancelOptions, CancelResult } from "../../core/queue/requests.js";
 import { cancelledRun } from "../../core/queue/transitions.js";
 import { encodeRun } from "../../core/runs/encode.js";
 import { hasRunEnded } from "../../core/runs/run.js";
 import { textUpTo } from "../../core/runs/summary.js";
 import { readCancel, removeTreeRecord, writeRequests } from "../claims/cancel.js";
-import { hasLivingOwner } from "../claims/claim-file.js";
+import { claimOn, hasLivingOwner } from "../claims/claim-file.js";
 import { ensureDurableFolder, requireFormat2 } from "../context.js";
 import { isSameVersion, readFile, syncFolder } from "../fs/index.js";
 import type { Entry } from "../index/entry.js";
 import { FolderCache } from "../index/view.js";
-import { metaPath } from "../layout.js";
+import { flowPath, metaPath } from "../layout.js";
 import { commit } from "../lock/index.js";
 import { parseResource, RESOURCES, resourcePath } from "../resources.js";
 import type { LockedRun, Relock } from "../runs/locked-run.js";
 import { withRunLocked } from "../runs/locking.js";
 import { afterWrite } from "../runs/maintenance.js";
 import { checkedRun, findRun } from "../runs/read.js";
+import { syncRun } from "../runs/sync.js";
 import { admitWriter, type Written, writeRun } from "../runs/write.js";
 import type { Store } from "../store.js";
-import { type Fault, faultOf, type Op, sys } from "../sys/index.js";
+import { ABSENT, type Fault, faultOf, type Op, sys, tolerate } from "../sys/index.js";
 import { currentQueue } from "./view.js";
 import { wakeParent } from "./wake.js";
 
@@ -51,7 +61,8 @@ export function* cancelRun(store: Store, id: RunId, options: CancelOptions): Op<
   }
   const outcome = yield* cancelOne(store, id, reason, options, tree ? writeRecord : undefined);
   if (outcome) result[outcome].push(id);
-  if (tree) yield* cancelTree(store, id, options, { result });
+  else yield* syncRun(store, id);
+  if (tree) yield* cancelTree(store, id, options, result);
   return result;
 }
 
@@ -101,20 +112,31 @@ export function* cancelledTrees(store: Store): Op<RunId[]> {
   return (yield* cache.in(metaPath(store, folder))).flatMap((name) => parseResource(folder, name)?.id ?? []);
 }
 
-interface TreePass {
-  /** Where the caller of `cancelRun` gathers its answer. */
-  readonly result?: CancelResult;
-  /** Passes over running runs, which an earlier pass has asked to stop. */
-  readonly skipsRunning?: boolean;
+/** Whether the runs' files lead from this one up to one that is `proven`. If so, those on the way are proven too. */
+function* descends(store: Store, id: RunId, proven: Set<RunId>): Op<boolean> {
+  const line = new Set<RunId>();
+  for (let next: unknown = id; !proven.has(next as RunId); ) {
+    if (!isRunId(next) || line.has(next)) {
+      for (const each of line) store.index.distrust(each);
+      return false;
+    }
+    line.add(next);
+    next = checkedRun(next, yield* findRun(store, next))?.parentRunId;
+  }
+  for (const each of line) proven.add(each);
+  return true;
 }
 
-/** Steps 2 and 3. What one run throws is thrown at the end, with the record left for a later pass. */
-export function* cancelTree(
-  store: Store,
-  root: RunId,
-  wait: WaitOptions,
-  { result, skipsRunning }: TreePass = {},
-): Op<void> {
+/** Whether a running run has been asked to stop, and there is nothing to do but wait for its owner. */
+function* isAsked(store: Store, id: RunId): Op<boolean> {
+  return Boolean((yield* readCancel(store, id))?.final) && !(yield* claimOn(store, id))?.verdict.ownerIsGone;
+}
+
+/**
+ * Steps 2 and 3. The caller of `cancelRun` gathers its answer in `result`. What one run throws is thrown at the end, with
+ * the record left for a later pass.
+ */
+export function* cancelTree(store: Store, root: RunId, wait: WaitOptions, result?: CancelResult): Op<void> {
   const path = resourcePath(store, "tree", root);
   const record = yield* readFile(path, 64 * KIB);
   if (typeof record === "string") return;
@@ -123,11 +145,19 @@ export function* cancelTree(
     return typeof record !== "string" && isSameVersion(yield* sys.lstat(path), record.stat);
   }
 
-  const visited = new Set<RunId>(result ? [root] : []);
+  const [visited, proven, folders] = [new Set<RunId>(result ? [root] : []), new Set([root]), new Set<FlowDir>()];
   let [hasOwners, fault]: [boolean, Fault?] = [Boolean(result?.requested.length)];
-  function* visit({ runId, status }: Entry): Op<void> {
-    const isAsked = status === "running" && (skipsRunning || (!result && (yield* readCancel(store, runId))?.final));
-    const outcome = isAsked ? "requested" : yield* cancelOne(store, runId, reason, wait, isInForce);
+  function* visit({ runId, status, dir }: Entry): Op<void> {
+    function* isMember(): Op<boolean> {
+      return (yield* isInForce()) && (yield* descends(store, runId, proven));
+    }
+    const waits = !result && status === "running" && (yield* isAsked(store, runId));
+    const outcome = waits
+      ? "requested"
+      : hasRunEnded(status)
+        ? undefined
+        : yield* cancelOne(store, runId, reason, wait, isMember);
+    if (!outcome) folders.add(dir);
     if (outcome) result?.[outcome].push(runId);
     hasOwners ||= outcome === "requested";
   }
@@ -138,13 +168,17 @@ export function* cancelTree(
     for (const id of members) {
       for (const child of view.children.get(id) ?? []) members.add(child);
       const entry = view.entries.get(id);
-      if (!entry || visited.has(id) || hasRunEnded(entry.status)) continue;
+      // One that has ended counts as new too: the index can show a run's end before the children that it made.
+      if (!entry || visited.has(id)) continue;
       visited.add(id);
       const failure = yield* faultOf(visit(entry));
       if (!isStoreError(failure, "RUN_NOT_FOUND")) fault ??= failure;
     }
   }
   if (fault) throw fault;
+  // Whoever ended a run of the tree may have died before its sync.
+  if (store.durable && (result || !hasOwners))
+    for (const dir of folders) yield* tolerate(ABSENT, syncFolder(flowPath(store, dir)));
   if (hasOwners) return;
   yield* withRunLocked(store, root, wait, {}, function* (held) {
     if (yield* isInForce()) yield* removeTreeRecord(held);

@@ -3,7 +3,8 @@
 // 1. Catch up with the index, and finish what the dead have left: their runs, a parent to wake, a tree to cancel.
 // 2. Take the first due run whose group is not full, and that no cancelled tree takes in.
 // 3. Under its lock, read it. Unless it is still due, correct the index and go back to 2.
-// 4. If a message was waking it and never arrived, let it wait again and go back to 2.
+// 4. If a message was waking it and never arrived, let it wait again. If `cancelRun` has asked for its end, end
+//    it. Either way go back to 2.
 // 5. Claim it within its group's limit. The write that sets it running is the commit.
 //
 // The index only proposes. A run whose lock is taken is tried again, with a short wait, once no other is left.
@@ -11,8 +12,9 @@ import { hashOfText } from "../../core/data/hash.js";
 import { checkNotAborted, isStoreError, type RunId, type WaitOptions } from "../../core/index.js";
 import { limitOf, type NextRequest } from "../../core/queue/requests.js";
 import { stateOf } from "../../core/queue/state.js";
-import { groupOf, isDue, resumed, waiting } from "../../core/queue/transitions.js";
+import { cancelledRun, groupOf, isDue, resumed, waiting } from "../../core/queue/transitions.js";
 import { encodeRun } from "../../core/runs/encode.js";
+import { pendingCancel } from "../claims/cancel.js";
 import { startSession } from "../claims/claim.js";
 import { concernsOneRun, recoverRun } from "../claims/recover.js";
 import type { FileSession } from "../claims/session.js";
@@ -20,6 +22,7 @@ import { prepareToWrite } from "../context.js";
 import type { Entry } from "../index/entry.js";
 import { isBusy } from "../lock/index.js";
 import { hasMessage } from "../messages/read.js";
+import { runsWith } from "../resources.js";
 import type { LockedRun, Relock } from "../runs/locked-run.js";
 import { withRunLocked } from "../runs/locking.js";
 import { checkedRun } from "../runs/read.js";
@@ -83,7 +86,9 @@ export class Dispatcher {
     const began = yield* sys.monotonic();
     const briefly = { signal: wait.signal, timeoutMs: BUSY_WAIT_MS };
     const owners = new Owners(store);
-    for (const [id, claim] of yield* readClaims(store, [...view.running])) {
+    // A claim can outlive its run's last write, and on another host would then keep its place in its group for ever.
+    const claimed = (yield* runsWith(store, "claim")).filter((id) => view.entries.get(id)?.attempt !== undefined);
+    for (const [id, claim] of yield* readClaims(store, [...new Set([...view.running, ...claimed])])) {
       if (!(yield* owners.isGone(claim))) continue;
       yield* this.forOneRun(view.entries.get(id), recoverRun(store, id, briefly));
       store.index.distrust(id);
@@ -146,7 +151,7 @@ export class Dispatcher {
   }
 }
 
-/** Steps 3 to 5. Undefined if the index was wrong, and without a session if the run has to wait after all. */
+/** Steps 3 to 5. Undefined if the index was wrong, and without a session if the run is not to be handed out after all. */
 function* take(
   held: LockedRun,
   proposed: Queued,
@@ -160,6 +165,13 @@ function* take(
   const relock = held.relockFor(stored.flowName);
   if (relock) return relock;
 
+  const cancel = yield* pendingCancel(store, id, stored.status);
+  if (cancel?.final) {
+    const run = { ...cancelledRun(stored, cancel), updatedAt: now };
+    return {
+      written: yield* writeRun(held, { run, bytes: encodeRun(run) }, { was: stored.status, servesCancel: true }),
+    };
+  }
   const { substatus, waitingFor } = stateOf(stored);
   const name = substatus === "queued" ? waitingFor?.message : undefined;
   if (

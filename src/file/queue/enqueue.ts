@@ -9,14 +9,16 @@ import { type CheckedRun, checkFlowName } from "../../core/runs/run.js";
 import { clearEarlierCancel } from "../claims/cancel.js";
 import { hasLivingOwner } from "../claims/claim-file.js";
 import { prepareToWrite, requireFormat2 } from "../context.js";
+import { assertHeld, type HeldLock } from "../lock/index.js";
 import type { LockedRun } from "../runs/locked-run.js";
 import { withRunLocked } from "../runs/locking.js";
 import { checkedRun, findRun } from "../runs/read.js";
+import { syncRun } from "../runs/sync.js";
 import { admitWriter, type Written, writeRun } from "../runs/write.js";
 import type { Store } from "../store.js";
 import { faultOf, type Op, sys } from "../sys/index.js";
 import { afterRunWrite } from "./follow-up.js";
-import { clearKey, clearLockedKey, ensureKeys, pointKey, runWithKey, withKeyLocked } from "./keys.js";
+import { clearKey, clearLockedKey, ensureKeys, holderOfKey, pointKey, withKeyLocked } from "./keys.js";
 
 export function* enqueue(store: Store, request: EnqueueRequest, wait: WaitOptions): Op<Enqueued> {
   // Taken before any waiting, so that calls in flight together keep their order.
@@ -27,24 +29,27 @@ export function* enqueue(store: Store, request: EnqueueRequest, wait: WaitOption
   yield* requireFormat2(store);
   yield* ensureKeys(store, wait);
 
-  const write = () =>
-    withRunLocked(store, runId, wait, { target: checkFlowName(flowName) }, (held) => enqueueLocked(held, request, now));
+  const write = (keyLock?: HeldLock) =>
+    withRunLocked(store, runId, wait, { target: checkFlowName(flowName) }, function* (held) {
+      if (keyLock) yield* assertHeld(keyLock);
+      return yield* enqueueLocked(held, request, now);
+    });
   const hash = key === undefined ? undefined : hashOfText(flowName, key);
   const { written, formerKey, ...result } = yield* hash === undefined
     ? write()
     : withKeyLocked(store, hash, wait, function* (lock): Op<Outcome> {
-        const run = yield* runWithKey(store, hash);
+        const run = yield* holderOfKey(store, hash, wait);
         if (run) return { run, created: false };
         yield* pointKey(store, hash, runId, lock);
         let outcome: Outcome | undefined;
         try {
-          outcome = yield* write();
+          outcome = yield* write(lock);
           return outcome;
         } finally {
           if (!outcome?.written) yield* faultOf(clearLockedKey(store, hash, lock));
         }
       });
-  if (written) yield* afterRunWrite(store, runId, written);
+  yield* written ? afterRunWrite(store, runId, written) : syncRun(store, result.run.runId);
   if (formerKey && formerKey !== keyHashOf(result.run)) yield* faultOf(clearKey(store, formerKey, wait));
   return result;
 }

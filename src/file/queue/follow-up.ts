@@ -18,7 +18,9 @@ const BRIEFLY: WaitOptions = { timeoutMs: 1000 };
 export function* afterRunWrite(store: Store, id: RunId, written: Written, retention?: PolicyChoice | false): Op<void> {
   yield* afterWrite(store, id, written, retention);
   const { entry } = written;
-  if (entry && entry.status !== "running" && store.format?.version !== 1) yield* faultOf(followUp(store, entry));
+  // A running child may be new in a tree that is being cancelled.
+  const matters = entry && (entry.status !== "running" || entry.parentRunId !== undefined);
+  if (matters && store.format?.version !== 1) yield* faultOf(followUp(store, entry));
 }
 
 function* followUp(store: Store, { runId, status, parentRunId, place }: Entry): Op<void> {
@@ -27,7 +29,7 @@ function* followUp(store: Store, { runId, status, parentRunId, place }: Entry): 
   for (const root of yield* cancelledTrees(store)) {
     const isMember =
       root === runId || (parentRunId !== undefined && (yield* currentQueue(store, BRIEFLY)).lineOf(runId).has(root));
-    if (isMember) yield* cancelTree(store, root, BRIEFLY, { skipsRunning: true });
+    if (isMember) yield* cancelTree(store, root, BRIEFLY);
   }
 }
 

@@ -1,9 +1,11 @@
 // One run for each key. A file in `.runstore/keys`, named for a flow and a key, points to the run that has them. It
 // is believed only if that run says so too. To store a run with a key:
 //
-// 1. Take the key's lock, before any lock of a run. Stop if the key points to a run that has it.
+// 1. Take the key's lock, before any lock of a run. Stop if the key points to a run that has it. If it points to one
+//    that has not, look again under that run's lock, which fences off a writer that has outslept the key's.
 // 2. Point the key to the new run.
-// 3. Write the run. This is the commit. A crash before it leaves a key that points to nothing, which means nothing.
+// 3. Under the run's lock, check that the key's is still ours, and write the run. This is the commit. A crash before it
+//    leaves a key that points to nothing, which means nothing.
 //
 // If the folder is lost, it is made again from the runs.
 
@@ -19,10 +21,11 @@ import {
   prepareToWrite,
   requireFormat2,
 } from "../context.js";
-import { createFile, readFile, removeFile, syncFolder } from "../fs/index.js";
+import { createFile, readFile, syncFolder } from "../fs/index.js";
 import { RunIndex } from "../index/run-index.js";
 import { metaPath } from "../layout.js";
-import { assertHeld, commit, type HeldLock, type LockHandle, underLock } from "../lock/index.js";
+import { commit, type HeldLock, type LockHandle, removeUnder, underLock } from "../lock/index.js";
+import { withRunLocked } from "../runs/locking.js";
 import { checkedRun, findRun } from "../runs/read.js";
 import type { Store } from "../store.js";
 import { type Op, sys, tolerate } from "../sys/index.js";
@@ -57,8 +60,20 @@ export function* keyTarget(store: Context, hash: string): Op<RunId | undefined> 
 /** The run that has the key. One that cannot be read may have it, and throws. */
 export function* runWithKey(store: Context, hash: string): Op<CheckedRun | undefined> {
   const id = yield* keyTarget(store, hash);
-  const run = id && checkedRun(id, yield* findRun(store, id));
+  return id && (yield* runIfKeyed(store, id, hash));
+}
+
+function* runIfKeyed(store: Context, id: RunId, hash: string): Op<CheckedRun | undefined> {
+  const run = checkedRun(id, yield* findRun(store, id));
   return run && keyHashOf(run) === hash ? run : undefined;
+}
+
+/** Step 1, with the key's lock held. */
+export function* holderOfKey(store: Store, hash: string, wait: WaitOptions): Op<CheckedRun | undefined> {
+  const id = yield* keyTarget(store, hash);
+  if (!id) return undefined;
+  const look = () => runIfKeyed(store, id, hash);
+  return (yield* look()) ?? (yield* withRunLocked(store, id, wait, {}, look));
 }
 
 export function* pointKey(store: Context, hash: string, id: RunId, lock: LockHandle): Op<void> {
@@ -97,13 +112,14 @@ export function* ensureKeys(store: Store, wait: WaitOptions): Op<void> {
 }
 
 /** Removes a key that no run has. */
-export function* clearKey(store: Context, hash: string, wait: WaitOptions): Op<void> {
+export function* clearKey(store: Store, hash: string, wait: WaitOptions): Op<void> {
   if (!(yield* hasMetaFolder(store, KEYS)) || (yield* runWithKey(store, hash))) return;
-  yield* withKeyLocked(store, hash, wait, (lock) => clearLockedKey(store, hash, lock));
+  yield* withKeyLocked(store, hash, wait, function* (lock) {
+    if (!(yield* holderOfKey(store, hash, wait))) yield* clearLockedKey(store, hash, lock);
+  });
 }
 
 export function* clearLockedKey(store: Context, hash: string, lock: HeldLock): Op<void> {
-  if (yield* runWithKey(store, hash)) return;
-  yield* assertHeld(lock);
-  yield* removeFile(keyPath(store, hash));
+  const stat = yield* sys.lstat(keyPath(store, hash));
+  if (stat && !(yield* runWithKey(store, hash))) yield* removeUnder(lock, keyPath(store, hash), stat);
 }

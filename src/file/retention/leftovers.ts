@@ -11,6 +11,7 @@ import { BINNED, describeOwner, readLock, steal, verdictOn } from "../lock/index
 import { metaNames, visitNames } from "../names.js";
 import { clearKey, KEYS, keyOfLock } from "../queue/keys.js";
 import { foldersOf, RESOURCES, resourcesWhere } from "../resources.js";
+import type { Store } from "../store.js";
 import { ABSENT, type Op, type Stat, sys, tolerate } from "../sys/index.js";
 import { WORKSPACES } from "../workspaces/names.js";
 import { atParent } from "./trash.js";
@@ -68,7 +69,7 @@ export interface LeftoverOptions {
 
 /** Undefined if it is gone, or its owner may be at work on it. */
 export function* checkTransient(
-  store: Context,
+  store: Store,
   segments: PathSegments,
   { signal, quietMs = QUIET_MS }: LeftoverOptions,
 ): Op<Leftover | undefined> {
@@ -116,7 +117,7 @@ function* isAbandoned(name: string, stat: Stat, quietMs: number): Op<boolean> {
 }
 
 /** An upload holds its lock for as long as its stream lasts. */
-function* checkLock(store: Context, path: string, isUpload: boolean): Op<Leftover | undefined> {
+function* checkLock(store: Store, path: string, isUpload: boolean): Op<Leftover | undefined> {
   const seen = yield* readLock(path);
   if (!seen || (!seen.owner && Math.abs((yield* sys.realNow()) - seen.stat.mtimeMs) < NAMELESS_MS)) return undefined;
   const verdict = yield* verdictOn(seen, store.leaseMs);
