@@ -7,8 +7,8 @@ import { fileURLToPath } from "node:url";
 import { openStoreSync } from "runstore";
 import stringWidth from "string-width";
 
-const COMMANDS = ["ls", "show 7c41", "cat 7c41 test.log --tail 1"];
-const [COLUMNS, CELL, LINE, MARGIN] = [92, 8.4, 20, 20];
+const COMMANDS = ["ls --since 4h", "show 7c41", "stats --by day"];
+const [COLUMNS, CELL, LINE, MARGIN] = [104, 8.4, 20, 20];
 const COLORS = {
   0: "#d8dee9",
   1: "#ffffff",
@@ -28,7 +28,6 @@ function fill(dir) {
     const createdAt = updatedAt - tookMs;
     store.saveRun({ runId, flowName, status, createdAt, updatedAt, ...more?.(createdAt) }, { keepUpdatedAt: true });
   }
-  save("deploy-mk2v9q-e90b17", "deploy", "running", 2 * SECOND, 48 * SECOND, () => ({ labels: { env: "prod" } }));
   save("release-mk2uy3-7c41d2", "release", "failed", 12 * MINUTE, 204 * SECOND, (start) => {
     const phase = (status, from, to) => ({ status, startedAt: start + from * SECOND, endedAt: start + to * SECOND });
     const phases = {
@@ -38,14 +37,21 @@ function fill(dir) {
       test: { ...phase("failed", 112, 204), error: "2 of 418 tests failed" },
       publish: { status: "skipped" },
     };
-    return { labels: { branch: "main" }, phases };
+    return { commit: "9fceb02", phases };
   });
   save("nightly-mk2t0c-51aa08", "nightly", "completed", HOUR, 372 * SECOND);
-  save("audit-mk2m7h-03f6c9", "audit", "paused", 5 * HOUR, 41 * MINUTE);
-  save("release-mjyx4d-b82e55", "release", "completed", 72 * HOUR, 251 * SECOND, () => ({
-    pinned: true,
-    labels: { tag: "v2.4.0" },
-  }));
+  const spend = (runId, usd) => store.updateRun(runId, (run) => run, { keepUpdatedAt: true, add: { usd } });
+  spend("release-mk2uy3-7c41d2", 1.84);
+  for (const [slot, usd] of [4.12, 9.37, 2.6].entries()) {
+    save(`nightly-${slot}`, "nightly", "completed", (slot + 1) * 24 * HOUR, 6 * MINUTE);
+    spend(`nightly-${slot}`, usd);
+  }
+  function claim(runId, flowName) {
+    store.enqueue({ runId, flowName, createdAt: Date.now() - 48 * SECOND });
+    return store.claimNext();
+  }
+  claim("deploy-mk2v9q-e90b17", "deploy").suspend({ message: "approval" });
+  claim("review-mk2va1-03f6c9", "review").requeue({ error: "rate limited", runAt: Date.now() + 5.5 * MINUTE });
   store.writeOutput(
     "release-mk2uy3-7c41d2",
     "test.log",
@@ -90,7 +96,7 @@ try {
   const [width, height] = [px(COLUMNS * CELL + 2 * MARGIN), lines.length * LINE + 2 * MARGIN];
   const svg = [
     `<svg xmlns="http://www.w3.org/2000/svg" role="img" width="${width}" height="${height}" viewBox="0 0 ${width} ${height}">`,
-    "<title>The runstore command listing runs, and showing a failed one as a timeline</title>",
+    "<title>The runstore command listing a pool's runs, showing a failed one, and summing costs by day</title>",
     '<rect width="100%" height="100%" rx="8" fill="#1c212b"/>',
     '<g font-family="ui-monospace, Menlo, Consolas, DejaVu Sans Mono, monospace" font-size="14">',
     ...lines.map((line, row) => [...shapesOf(line, row)].join("")).filter(Boolean),

@@ -8,7 +8,9 @@ import { promisify } from "node:util";
 import { transformSync } from "esbuild";
 import ts from "typescript";
 import { expect, test } from "vitest";
+import { openStore } from "../src/index.js";
 import { put, tempDir } from "./support/kit.js";
+import { asyncStore } from "./support/stores.js";
 
 const ROOT = fileURLToPath(new URL("..", import.meta.url));
 const read = (...parts) => fs.readFileSync(path.join(ROOT, ...parts), "utf8");
@@ -91,4 +93,22 @@ test("the demo's pool retries, resumes a killed build, waits for approval and ca
   expect(stdout).toMatch(/waits for approval\n(.*\n)*.*is approved by(.*\n)+ +v1 is completed/);
   expect(stdout).toMatch(/v1-cli +completed +2400 tokens\n +v2 +cancelled +0 tokens\n +v2-api +cancelled +1200 tokens/);
   expect(stdout).toContain("verify finds 0 problems");
+});
+
+test("the reference names every export, every member of a store and of a live run, and every error code", async () => {
+  const store = await asyncStore();
+  const live = await store.claimRun("job", { create: { flowName: "flow" } });
+  const codes = /type ErrorCode =([^;]+);/.exec(read("src", "core", "errors.ts"))[1].match(/\w+/g);
+  const names = [await import("../src/index.js"), await openStore(store.dir), live].flatMap(Object.keys);
+  const reference = read("docs", "api.md");
+  expect([...names, ...codes].filter((name) => !new RegExp(`\`${name}[\`(]`).test(reference))).toEqual([]);
+});
+
+test("the page on the command line names every command", async () => {
+  const { stdout } = await run([path.join(ROOT, "dist", "cli.js"), "--help"]);
+  const commands = stdout.split("Examples:")[0].match(/(?<=^ {2})(?!help)[a-z]+/gm);
+  expect(commands).toContain("ls");
+  expect(
+    commands.filter((name) => !new RegExp(`\`${name}[\` ]|runstore ${name} `).test(read("docs", "cli.md"))),
+  ).toEqual([]);
 });

@@ -8,7 +8,6 @@ export type ErrorCode =
   | "CLAIM_LOST"
   | "CLOSED"
   | "CONDITION_FAILED"
-  | "CONDITION_FAILED"
   | "CONFIG_INVALID"
   | "DISK_FULL"
   | "DRIVER_MISSING"
