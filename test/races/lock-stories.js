@@ -1,4 +1,4 @@
-// Properties of one lock. Each takes `prepare(world)`, through which weakened.test.js breaks a protocol.
+// Properties of one lock. Each takes `prepare(world)`, through which weakened.slow.test.js breaks a protocol.
 import fc from "fast-check";
 import { expect } from "vitest";
 import { LEASE_MS, LOCK_TIMEOUT_MS } from "../../src/core/limits.ts";

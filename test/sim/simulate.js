@@ -3,8 +3,11 @@ import { World } from "./world.js";
 
 /** Runs `story` in a new world. A failure does not count if `isExcused(world)`. */
 export function simulate(options, story, isExcused) {
-  const world = new World(options);
   tally.schedules++;
+  tally.run(() => tell(story, new World(options), isExcused));
+}
+
+function tell(story, world, isExcused) {
   try {
     story(world);
   } catch (error) {

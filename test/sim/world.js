@@ -16,7 +16,12 @@ const STEP_MS = 0.005;
 const PATIENT_SLEEPS = 24;
 const LONGEST_OVERSLEEP_MS = 1000;
 
-const endStates = new WeakMap();
+let endStates = new WeakMap();
+
+/** For when the code that the set-ups ran has changed. */
+export function forgetSetUps() {
+  endStates = new WeakMap();
+}
 
 export class World {
   monotonic = 0;

@@ -1,0 +1,46 @@
+// What `npm run test:mutants` can mutate, and the tests that each protocol answers to.
+//
+// A name that ends in "/" stands for all in that folder, and any other for the files whose names start with it.
+// Tests run in this order, so the cheap ones come first. Code that removes trees is mutated in the simulator only.
+
+export const PROTOCOLS = {
+  locks: {
+    sources: ["file/lock/"],
+    tests: [
+      "file/lock/verdict",
+      "file/lock/steal",
+      "file/lock/with-lock",
+      "races/fairness",
+      "races/exhaustive/lock",
+      "races/lock.",
+    ],
+  },
+  claims: {
+    sources: ["file/claims/claim", "file/claims/recover", "file/claims/heartbeat"],
+    tests: ["file/claims/", "races/exhaustive/claims", "races/live."],
+  },
+  log: {
+    sources: ["file/claims/log", "file/claims/session"],
+    tests: ["file/claims/", "races/exhaustive/claims", "races/live."],
+  },
+  moves: {
+    sources: ["file/runs/locate", "file/runs/lock", "file/runs/read", "file/runs/write"],
+    tests: ["races/locations", "file/runs/save", "file/claims/", "races/exhaustive/runs", "races/store."],
+  },
+  journal: {
+    sources: ["file/index/journal"],
+    tests: ["file/index/run-index", "races/exhaustive/index", "races/large-store"],
+  },
+  compaction: {
+    sources: ["file/index/compact"],
+    tests: ["file/index/run-index", "races/exhaustive/index", "races/large-store"],
+  },
+  deletion: {
+    sources: ["file/retention/delete", "file/retention/finish-deletion", "file/retention/tombstone"],
+    tests: ["file/retention/delete", "file/retention/prune", "races/exhaustive/deletion", "sim/deletion"],
+  },
+  trash: {
+    sources: ["file/retention/remove-resources", "file/retention/trash"],
+    tests: ["sim/deletion", "races/exhaustive/deletion", "races/retention."],
+  },
+};

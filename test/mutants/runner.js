@@ -1,0 +1,112 @@
+// A Vitest runner that runs each test as it is, and then once with each living mutant that this run reached.
+// All of that happens in one process, with the code loaded and compiled once.
+//
+// The "quick" round repeats only a few of a simulated test's schedules, chosen among those that reached the mutant.
+// The "whole" round repeats the test, so that a search can follow the mutant into schedules of its own.
+import { setMaxListeners } from "node:events";
+import fc from "fast-check";
+import { inject, TestRunner, vi } from "vitest";
+import { Probes } from "./probes.js";
+import { isCaught, noteResult, readResults } from "./results.js";
+
+/** A search that misses a window, or a schedule that no longer fits, has shown no broken promise. */
+const NO_PROOF = /^(no schedule reached|the story does not do the same)/;
+const HANG = new Error("the test hangs");
+/** A mutant that few schedules reach guards against a rare race, and gets more of them. */
+const SAMPLES = { common: 3, rare: 12 };
+
+async function failureOf(steps, context, timeoutMs) {
+  let timer;
+  const timeout = new Promise((_, reject) => {
+    timer = setTimeout(reject, timeoutMs, HANG);
+  });
+  try {
+    for (const step of steps) await Promise.race([step(context), timeout]);
+  } catch (error) {
+    return error;
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
+/** Runs `steps` between the hooks of the test's file, with all its cleanup. Gives their error, if any. */
+async function attempt(test, steps, probes, timeoutMs) {
+  const { beforeEach, afterEach } = TestRunner.getSuiteHooks(test.file);
+  globalThis.__probes = probes;
+  const error = await failureOf([...beforeEach, ...steps], test.context, timeoutMs);
+  globalThis.__probes = new Probes();
+  vi.useRealTimers().restoreAllMocks().unstubAllEnvs();
+  const cleanups = [...afterEach, ...(test.onFinished?.splice(0).reverse() ?? [])];
+  for (const cleanup of cleanups) await failureOf([cleanup], test.context, timeoutMs);
+  return error;
+}
+
+/** Keeps the schedules of a test, each with the mutants that it reached. */
+class Recording {
+  #schedules = [];
+  /** A test that expects a schedule to fail can only be repeated whole. */
+  #isRepeatable = true;
+
+  run = (schedule) => {
+    const probes = globalThis.__probes;
+    const [before, hits] = [probes.reached, probes.hits];
+    probes.reached = new Set();
+    try {
+      schedule();
+      this.#schedules.push({ schedule, reached: probes.reached, hits: probes.hits - hits });
+    } catch (error) {
+      this.#isRepeatable = false;
+      throw error;
+    } finally {
+      for (const id of probes.reached) before.add(id);
+      probes.reached = before;
+    }
+  };
+
+  sampleFor(id) {
+    if (!this.#isRepeatable || this.#schedules.length === 0) return undefined;
+    const all = this.#schedules.filter(({ reached }) => reached.has(id));
+    const length = Math.min(all.length, all.length > this.#schedules.length / 2 ? SAMPLES.common : SAMPLES.rare);
+    return Array.from({ length }, (_, slot) => all[Math.floor(((slot + 0.5) * all.length) / length)]);
+  }
+}
+
+export default class MutantRunner extends TestRunner {
+  constructor(config) {
+    super(config);
+    globalThis.__probes = new Probes();
+  }
+
+  async runTask(test) {
+    const { keys, round } = inject("mutants");
+    // Imported here, because Vitest resets the modules once it has loaded the runner.
+    const [{ tally }, { forgetSetUps }] = [await import("../sim/tally.js"), await import("../sim/world.js")];
+    const results = readResults();
+    const isLiving = (id) => results.has(keys[id]) && !isCaught(results.get(keys[id]));
+    if (!keys.some((_, id) => isLiving(id))) return;
+    fc.configureGlobal({ ...fc.readConfigureGlobal(), endOnFailure: true });
+    setMaxListeners(0, test.context.signal);
+
+    const [plain, recording, began] = [new Probes(), new Recording(), performance.now()];
+    const [{ run }, whole] = [tally, { schedule: () => TestRunner.getTestFn(test)() }];
+    if (round === "quick") tally.run = recording.run;
+    forgetSetUps();
+    const failure = await attempt(test, [whole.schedule], plain, 2 ** 30);
+    tally.run = run;
+    if (failure) throw failure;
+    whole.hits = plain.hits;
+
+    const timeoutMs = 5 * (performance.now() - began) + 5000;
+    for (const id of [...plain.reached].filter(isLiving)) {
+      const parts = recording.sampleFor(id) ?? [whole];
+      const probes = new Probes(id, 20 * parts.reduce((sum, { hits }) => sum + hits, 2000));
+      forgetSetUps();
+      const steps = parts.map(({ schedule }) => schedule);
+      const error = await attempt(test, steps, probes, timeoutMs);
+      const by = `${test.file.name} > ${test.name}`;
+      if (error === HANG || probes.wasStopped) noteResult(keys[id], "hung", by);
+      else if (error && !NO_PROOF.test(error.message)) noteResult(keys[id], "killed", by);
+      else if (results.get(keys[id]).state === "unreached") noteResult(keys[id], "survived");
+    }
+  }
+}
