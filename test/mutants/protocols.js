@@ -9,6 +9,7 @@ export const PROTOCOLS = {
     tests: [
       "file/lock/verdict",
       "file/lock/steal",
+      "file/lock/failures",
       "file/lock/with-lock",
       "races/fairness",
       "races/exhaustive/lock",
@@ -33,7 +34,7 @@ export const PROTOCOLS = {
   },
   compaction: {
     sources: ["file/index/compact"],
-    tests: ["file/index/run-index", "races/exhaustive/index", "races/large-store"],
+    tests: ["file/index/run-index", "races/exhaustive/index", "races/upkeep", "races/large-store"],
   },
   deletion: {
     sources: ["file/retention/delete", "file/retention/finish-deletion", "file/retention/tombstone"],

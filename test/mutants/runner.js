@@ -63,8 +63,9 @@ class Recording {
     }
   };
 
+  /** Undefined if the test is to be repeated whole. */
   sampleFor(id) {
-    if (!this.#isRepeatable || this.#schedules.length === 0) return undefined;
+    if (!this.#isRepeatable || this.#schedules.length <= SAMPLES.rare) return undefined;
     const all = this.#schedules.filter(({ reached }) => reached.has(id));
     const length = Math.min(all.length, all.length > this.#schedules.length / 2 ? SAMPLES.common : SAMPLES.rare);
     return Array.from({ length }, (_, slot) => all[Math.floor(((slot + 0.5) * all.length) / length)]);

@@ -56,10 +56,11 @@ test("a waiter does not write to a lock whose second name is another than its tw
     world
       .spawn()
       .start(underLock("/data/lock", wait, backedUp))
-      .runUntil(({ name }) => name === "sleep");
+      .runUntil(({ name, args }) => name === "link" && args[1] === "/data/backup");
+    world.tasks[0].step();
     const before = world.disk.text("/data/backup");
     world.spawn().start(underLock("/data/lock", wait, sys.now));
     world.play();
-    expect(world.disk.text("/data/backup")).toBe(before);
+    expect([before.at(-1), world.disk.text("/data/backup")]).toEqual(["}", before]);
   });
 });

@@ -1,6 +1,7 @@
 // Exact stories in the simulator, each a window too narrow to leave to chance.
 import { expect, test } from "vitest";
 import { LEASE_MS } from "../../../src/core/limits.ts";
+import { tempPath } from "../../../src/file/fs/temp.ts";
 import { readLock, stealClaimPath } from "../../../src/file/lock/record.ts";
 import { takeLock } from "../../../src/file/lock/take.ts";
 import { sys } from "../../../src/file/sys/op.ts";
@@ -106,4 +107,91 @@ test("on macOS a living owner keeps its lock although the clock was set back aft
   world.wallOffset -= 3_600_000;
   holder.run(take());
   expect(() => world.run(take(0))).toThrow("which is alive");
+});
+
+/** The lock of an owner on another host that has died, and whose clock was `aheadMs` ahead. */
+function deadFarOwner(world, aheadMs = 0) {
+  const owner = world.spawn({ host: "far" });
+  owner.run(take());
+  owner.kill();
+  const node = world.disk.find(LOCK);
+  node.mtimeMs += aheadMs;
+  return node;
+}
+
+test.each([
+  ["a lease after it was last renewed", 0, 0],
+  ["without the waiter's request renewing it", 0, LEASE_MS - 1000],
+  ["after a lease of watching, if its clock is ahead", 3_600_000, 0],
+])("a silent owner's lock is taken %s, with a warning", (_, aheadMs, silentMs) => {
+  const world = new World();
+  deadFarOwner(world, aheadMs);
+  world.monotonic += silentMs;
+  const warnings = [];
+  world.run(takeLock(LOCK, { ...WAIT, timeoutMs: 3 * LEASE_MS, warn: ({ code }) => warnings.push(code) }));
+  expect([Math.round(world.monotonic / 10_000) * 10_000, warnings]).toEqual([LEASE_MS, ["LOCK_STOLEN"]]);
+});
+
+test.each([0, 3_600_000])("an owner that renews just before the steal keeps its lock (clock ahead: %d)", (aheadMs) => {
+  const world = new World();
+  const node = deadFarOwner(world, aheadMs);
+  const stealer = world.spawn().start(take(LEASE_MS + 5000));
+  expect(stealer.runUntil(({ name, args }) => name === "link" && args[1].includes(".steal."))).toBe(true);
+  node.mtimeMs = world.now() + aheadMs;
+  expect(stealer.finish().error?.code).toBe("LOCK_TIMEOUT");
+});
+
+test("a displaced holder does not renew its successor's lease", () => {
+  const world = new World();
+  world.spawn({ host: "other" }).run(take());
+  world.disk.remove(LOCK);
+  deadFarOwner(world);
+  const waiter = world.spawn().start(take(2 * LEASE_MS));
+  world.play();
+  expect(waiter.error).toBeUndefined();
+});
+
+test("a waiter leaves taskflow's lock as it is", () => {
+  const world = new World();
+  const record = JSON.stringify({ pid: world.spawn().pid, ts: world.now(), token: "ab" });
+  world.disk.put(LOCK, record);
+  expect(() => world.run(take(100))).toThrow("Lock timeout");
+  expect(world.disk.text(LOCK)).toBe(record);
+});
+
+test("a lock under a long chain of dead stealers is cleared", () => {
+  const world = new World();
+  for (let [path, depth] = [LOCK, 0]; depth < 14; depth++) {
+    world.disk.put(path, { pid: 7, ts: depth });
+    path = stealClaimPath(path, world.run(readLock(path)));
+  }
+  world.run(take());
+  expect(world.disk.tree("/data")).toEqual([LOCK]);
+});
+
+test.each([
+  ["an empty folder", (disk) => disk.folder(LOCK)],
+  ["a link", (disk) => disk.symlink("/nowhere", LOCK)],
+])("%s at the lock's name is cleared after a lease", (_, plant) => {
+  const world = new World();
+  plant(world.disk);
+  world.monotonic += LEASE_MS + 1000;
+  expect(world.run(take(0)).path).toBe(LOCK);
+});
+
+test("a stealer removes the dead owner's stage", () => {
+  const world = new World();
+  world.disk.put(LOCK, { pid: 7, ts: 0, token: "ab" });
+  world.disk.put(tempPath(LOCK, 7, "ab"), "staged");
+  world.run(take());
+  expect(world.disk.tree("/data")).toEqual([LOCK]);
+});
+
+test("a stealer removes nothing that a path in the lock's token leads to", () => {
+  const world = new World();
+  world.disk.put(LOCK, { pid: 7, ts: 0, token: "x/../../outside/file" });
+  world.disk.folder(`${LOCK}.7.x`);
+  world.disk.put("/outside/file.tmp", "precious");
+  world.run(take());
+  expect(world.disk.text("/outside/file.tmp")).toBe("precious");
 });

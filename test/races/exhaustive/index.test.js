@@ -1,8 +1,10 @@
 // In a small store every listing looks at the folders, which would hide a fault in the journal. Here none does.
-import { test, vi } from "vitest";
-import { bound, KILL, OVERSLEEP } from "../../sim/index.js";
+import { expect, test, vi } from "vitest";
+import { bound, explore, KILL, OVERSLEEP, World } from "../../sim/index.js";
+import { updateRun } from "../../sim/operations.js";
 import { expectAtomic } from "../atomic.js";
 import { halfDone, large, WORK } from "../states.js";
+import { client, compact, expectListingToMatchLoading, ROOT } from "../store-kit.js";
 
 vi.mock("../../../src/core/limits.ts", async (original) => ({ ...(await original()), SMALL_STORE_RUNS: 3 }));
 
@@ -75,4 +77,56 @@ test("a compactor that outsleeps its lease at any point hides no write", () => {
     ["other host", "spared"],
   ];
   expectAtomic({ ...race, between, kinds, isWarm: true, events: [OVERSLEEP] });
+});
+
+test("a compaction that outslept its lease says that it lost the lock", () => {
+  const world = new World();
+  const [slow, quick] = [client(world, "other host"), client(world)];
+  const compacting = slow.process.start(compact(slow.store));
+  compacting.runUntil(({ name, args }) => name === "rename" && args[1].endsWith("journal.closed"));
+  world.monotonic += 31_000;
+  quick.process.run(compact(quick.store));
+  expect(compacting.finish().error.code).toBe("LOCK_LOST");
+});
+
+const journalsOf = (world) => world.disk.tree(`${ROOT}/.runstore`).filter((path) => /journal(\.closing)?$/.test(path));
+const MISHAPS = {
+  "the journal is removed": (world) => {
+    for (const path of journalsOf(world)) world.disk.remove(path);
+  },
+  "the journal's records of it are damaged": (world) => {
+    for (const node of journalsOf(world).map((path) => world.disk.find(path)))
+      node.data = Buffer.from(node.data.toString().replace(/ [AS] /g, " ? "));
+  },
+  "index.json is emptied": (world) => world.disk.put(`${ROOT}/index.json`, []),
+};
+
+test.each(Object.keys(MISHAPS).flatMap((mishap) => ["all", "journal"].map((read) => [mishap, read])))(
+  "a write is listed although %s at some point of a compaction that reads %s",
+  (mishap, read) => {
+    function act(world) {
+      const writer = client(world, "spared", { durable: false });
+      writer.process.run(updateRun(writer.store, "a", (run) => ({ ...run, status: "failed" })));
+      MISHAPS[mishap](world);
+    }
+    function story(world, schedule) {
+      world.startFrom(large);
+      const { process, store } = client(world);
+      process.start(compact(store, read));
+      world.play(schedule);
+      expectListingToMatchLoading(client(world), ["a"], race.fillers);
+    }
+    explore(story, { events: [{ act }], preemptions: 1, eventsOnly: true });
+  },
+);
+
+test.each(["journal", "journal.closing", "journal.closed", "seal"])("a folder named %s stops no compaction", (name) => {
+  const world = new World();
+  world.startFrom(large);
+  world.disk.remove(`${ROOT}/.runstore/${name}`);
+  world.disk.put(`${ROOT}/.runstore/${name}/note`, "mine");
+  const { process, store } = client(world);
+  process.run(compact(store));
+  expectListingToMatchLoading(client(world), ["a"], race.fillers);
+  expect(world.disk.tree(ROOT).filter((path) => path.endsWith("/note"))).toHaveLength(1);
 });

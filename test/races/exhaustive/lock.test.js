@@ -127,3 +127,26 @@ test("a holder that oversleeps, before or while it releases, does not free its s
   };
   explore(story, { events: [OVERSLEEP], isExcused: metLeaseHazard, windows });
 });
+
+test.each([
+  ["replaces", (world, { mtimeMs }) => Object.assign(world.disk.put(THING, "new"), { mtimeMs })],
+  ["rewrites", (_, node) => Object.assign(node, { data: Buffer.from("new"), mtimeMs: node.mtimeMs + 1 })],
+  ["extends", (_, node) => Object.assign(node, { data: Buffer.from("old and new") })],
+])("a removal spares a file that a program without the lock %s at any point", (_, change) => {
+  function act(world) {
+    const node = world.disk.find(THING);
+    if (node) change(world, node);
+    else world.disk.put(THING, "new");
+  }
+  function story(world, schedule) {
+    world.disk.put(THING, "old");
+    const holder = world.spawn();
+    const lock = holder.run(takeLock(LOCK, WAIT));
+    holder.start(CHANGES.remove(lock, holder.run(readFile(THING, 99))));
+    world.play(schedule);
+    const isChanged = world.events.length > 0;
+    expect(world.disk.tree("/data")).toEqual(isChanged ? [THING, LOCK] : [LOCK]);
+    if (isChanged) expect(world.disk.text(THING)).toContain("new");
+  }
+  explore(story, { events: [{ act }] });
+});
