@@ -18,15 +18,15 @@ export const PROTOCOLS = {
   },
   claims: {
     sources: ["file/claims/claim", "file/claims/recover", "file/claims/heartbeat"],
-    tests: ["file/claims/", "races/exhaustive/claims", "races/live."],
+    tests: ["races/exhaustive/claims", "races/live.", "races/every-call", "file/claims/"],
   },
   log: {
     sources: ["file/claims/log", "file/claims/session"],
-    tests: ["file/claims/", "races/exhaustive/claims", "races/live."],
+    tests: ["races/exhaustive/claims", "races/live.", "races/every-call", "file/claims/"],
   },
   moves: {
     sources: ["file/runs/locate", "file/runs/lock", "file/runs/read", "file/runs/write"],
-    tests: ["races/locations", "file/runs/save", "file/claims/", "races/exhaustive/runs", "races/store."],
+    tests: ["races/exhaustive/runs", "races/locations", "file/runs/save", "races/every-call", "races/store."],
   },
   journal: {
     sources: ["file/index/journal"],
@@ -43,5 +43,13 @@ export const PROTOCOLS = {
   trash: {
     sources: ["file/retention/remove-resources", "file/retention/trash"],
     tests: ["sim/deletion", "races/exhaustive/deletion", "races/retention."],
+  },
+  queue: {
+    sources: ["file/queue/"],
+    tests: ["races/queue", "conformance/queue", "conformance/cancel"],
+  },
+  messages: {
+    sources: ["file/messages/"],
+    tests: ["conformance/messages", "races/queue"],
   },
 };

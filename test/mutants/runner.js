@@ -44,8 +44,8 @@ async function attempt(test, steps, probes, timeoutMs) {
 /** Keeps the schedules of a test, each with the mutants that it reached. */
 class Recording {
   #schedules = [];
-  /** A test that expects a schedule to fail can only be repeated whole. */
-  #isRepeatable = true;
+  /** A test that expects a schedule to fail is about the tests, and says nothing of a mutant. */
+  expectsFailure = false;
 
   run = (schedule) => {
     const probes = globalThis.__probes;
@@ -55,7 +55,7 @@ class Recording {
       schedule();
       this.#schedules.push({ schedule, reached: probes.reached, hits: probes.hits - hits });
     } catch (error) {
-      this.#isRepeatable = false;
+      this.expectsFailure = true;
       throw error;
     } finally {
       for (const id of probes.reached) before.add(id);
@@ -65,7 +65,7 @@ class Recording {
 
   /** Undefined if the test is to be repeated whole. */
   sampleFor(id) {
-    if (!this.#isRepeatable || this.#schedules.length <= SAMPLES.rare) return undefined;
+    if (this.#schedules.length <= SAMPLES.rare) return undefined;
     const all = this.#schedules.filter(({ reached }) => reached.has(id));
     const length = Math.min(all.length, all.length > this.#schedules.length / 2 ? SAMPLES.common : SAMPLES.rare);
     return Array.from({ length }, (_, slot) => all[Math.floor(((slot + 0.5) * all.length) / length)]);
@@ -90,16 +90,17 @@ export default class MutantRunner extends TestRunner {
 
     const [plain, recording, began] = [new Probes(), new Recording(), performance.now()];
     const [{ run }, whole] = [tally, { schedule: () => TestRunner.getTestFn(test)() }];
-    if (round === "quick") tally.run = recording.run;
+    tally.run = recording.run;
     forgetSetUps();
     const failure = await attempt(test, [whole.schedule], plain, 2 ** 30);
     tally.run = run;
     if (failure) throw failure;
+    if (recording.expectsFailure) return;
     whole.hits = plain.hits;
 
     const timeoutMs = 5 * (performance.now() - began) + 5000;
     for (const id of [...plain.reached].filter(isLiving)) {
-      const parts = recording.sampleFor(id) ?? [whole];
+      const parts = (round === "quick" && recording.sampleFor(id)) || [whole];
       const probes = new Probes(id, 20 * parts.reduce((sum, { hits }) => sum + hits, 2000));
       forgetSetUps();
       const steps = parts.map(({ schedule }) => schedule);
