@@ -79,7 +79,7 @@ export const folderCalls = {
     if (to.node?.kind === "folder" && isWithin(from.folder, to.node)) refuse("ENOTEMPTY");
     const respells =
       from.folder === to.folder && from.name !== to.name && disk.keyOf(from.name) === disk.keyOf(to.name);
-    if (from.node === to.node && !respells) return;
+    if (from.node === to.node && !respells) return movesFolder ? checkUnused(process, from.node, "EBUSY") : undefined;
     disk.checkWritable(from.folder);
     disk.checkWritable(to.folder);
     if (to.node && !respells) {

@@ -87,16 +87,16 @@ function* present(store: Context, paths: readonly PathSegments[]): Op<PathSegmen
   return paths.filter((_, slot) => stats[slot]);
 }
 
-/** Windows cannot list who works in a folder, but refuses to rename one that is in use. */
+/**
+ * Windows cannot list who works in a folder, but refuses to rename one that is in use. Each is renamed to its own name,
+ * since a crash would leave it under any other.
+ */
 export function* tryRenames(store: Context, folders: readonly FolderSnapshot[]): Op<Refusal | undefined> {
   if ((yield* sys.self()).platform !== "win32") return undefined;
   for (const { segments, path } of folders) {
-    const fault = yield* atParent(store, segments, function* (parent, name) {
-      const [own, other] = [inside(parent, name), inside(parent, `${name}~moved`)];
-      const refused = yield* faultOf(sys.rename(own, other));
-      if (!refused) yield* rename(other, own);
-      return refused;
-    });
+    const fault = yield* atParent(store, segments, (parent, name) =>
+      faultOf(sys.rename(inside(parent, name), inside(parent, name))),
+    );
     if (fault && (yield* saysInUse(fault))) return refusal("in-use", `some process is using ${quote(path)}`);
   }
   return undefined;
