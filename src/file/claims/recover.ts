@@ -73,8 +73,8 @@ export function* inspectOwner(store: Store, id: RunId, unownedForMs = Infinity):
   if (claim && rewritten && (yield* otherWriterLives(reading, claim.owner?.pid))) return undefined;
   if (claim?.owner) return { act: "fail", run, owner: `${describeOwner(claim.owner)} ${claim.verdict.because}` };
   if (claim) return { act: "fail", run, owner: "its claim was abandoned" };
-  // A run of the queue is only ever driven under a claim.
-  if (stateOf(run).queue) return { act: "fail", run, owner: NO_OWNER };
+  // Only taskflow drives a run of the queue without a claim, and only its detached workers can be seen doing so.
+  if (stateOf(run).queue && (yield* livingWorkerOf(run)) === undefined) return { act: "fail", run, owner: NO_OWNER };
   const pid = yield* deadWorkerOf(store, reading);
   if (pid !== undefined) return { act: "fail", run, owner: `the detached worker with pid ${pid} has ended` };
   const isIdle = (yield* sys.now()) - run.updatedAt >= unownedForMs && (yield* livingWorkerOf(run)) === undefined;
