@@ -4,7 +4,7 @@ import { Database } from "../../src/postgres/connection/database.ts";
 import { Source } from "../../src/postgres/connection/pool.ts";
 import { MIGRATIONS } from "../../src/postgres/migrations/migrate.ts";
 import { aRun } from "../support/kit.js";
-import { PG_URL, postgresStore, restoreFixture, sql } from "../support/postgres.js";
+import { PG_URL, postgresStore, restoreFixture, sql, uniqueName } from "../support/postgres.js";
 import { failureOf } from "../support/stores.js";
 
 /** Returns the version that the last of them leads to. */
@@ -47,6 +47,44 @@ describe.skipIf(!PG_URL)("migrations", () => {
     await expect((await database(schema)).upgrade(target, {})).rejects.toThrow("division by zero");
     expect(await versionOf(schema)).toBe(1);
     expect(await sql("SELECT to_regclass($1) AS found", [`${schema}.applied`])).toEqual([{ found: null }]);
+  });
+
+  test.each([
+    ["claimNext", 1, (store) => store.claimNext()],
+    ["requestCancel", 1, (store) => store.requestCancel("job")],
+    ["enqueue", 2, (store) => store.enqueue({ flowName: "flow" })],
+    ["sendMessage", 2, (store) => store.sendMessage("job", "go")],
+    ["cancelRun", 2, (store) => store.cancelRun("job")],
+    ["suspend", 2, async (store) => (await store.claimRun("job")).suspend({ message: "go" })],
+    ["requeue", 2, async (store) => (await store.claimRun("job")).requeue()],
+    ["a metric", 2, (store) => store.updateRun("job", (run) => run, { add: { tokens: 1 } })],
+  ])("%s leaves a new store at version %i", async (_, version, call) => {
+    const store = await postgresStore();
+    await store.saveRun(aRun("job", { status: "paused" }));
+    await call(store);
+    expect(await versionOf(store.schema)).toBe(version);
+  });
+
+  test("a role that does not own the tables is refused, and can go on once their owner has migrated", async () => {
+    const role = uniqueName();
+    await sql(`CREATE ROLE ${role} LOGIN PASSWORD 'secret'`);
+    onTestFinished(() => sql(`DROP OWNED BY ${role}; DROP ROLE ${role}`));
+    const owner = await postgresStore();
+    const { schema } = owner;
+    const grant = `GRANT USAGE ON SCHEMA ${schema} TO ${role}; GRANT ALL ON ALL TABLES IN SCHEMA ${schema} TO ${role};
+      GRANT ALL ON ALL SEQUENCES IN SCHEMA ${schema} TO ${role}`;
+    await sql(grant);
+    const url = Object.assign(new URL(PG_URL), { username: role, password: "secret" }).href;
+    const worker = await postgresStore(schema, {}, url);
+    await worker.saveRun(aRun("job"));
+    expect(await failureOf(() => worker.enqueue({ flowName: "flow" }))).toMatchObject({
+      code: "PERMISSION_DENIED",
+      message: expect.stringContaining("only the owner of its tables can migrate"),
+    });
+    expect(await versionOf(schema)).toBe(1);
+    await owner.enqueue({ runId: "first", flowName: "flow" });
+    await sql(grant);
+    expect((await worker.claimNext()).run.runId).toBe("first");
   });
 
   test.each([

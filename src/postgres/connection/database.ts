@@ -2,7 +2,7 @@
 
 import { monotonic } from "../../core/async/clock.js";
 import { sleep } from "../../core/async/sleep.js";
-import { quote, RunStoreError } from "../../core/errors.js";
+import { isStoreError, quote, RunStoreError } from "../../core/errors.js";
 import { LEASE_MS, LOCK_TIMEOUT_MS, MAX_TIMER_MS, type Settings, type WaitOptions } from "../../core/index.js";
 import { declaring } from "../migrations/2-writers.js";
 import { inspect, MIGRATIONS, migrate, type SchemaState } from "../migrations/migrate.js";
@@ -77,9 +77,15 @@ export class Database {
   async upgrade(version: number, options: WaitOptions): Promise<void> {
     this.checkWritable();
     if (this.version >= version) return;
-    this.found = await this.withRetries(options, ({ connection, lockMs }) =>
-      connection.use(this.source.pool, () => this.migrateOn(connection, lockMs, version)),
-    );
+    try {
+      this.found = await this.withRetries(options, ({ connection, lockMs }) =>
+        connection.use(this.source.pool, () => this.migrateOn(connection, lockMs, version)),
+      );
+    } catch (cause) {
+      if (!isStoreError(cause, "PERMISSION_DENIED")) throw cause;
+      const message = `this call needs version ${version} of the schema ${quote(this.schemaName)}, and only the owner of its tables can migrate it; ${cause.message}`;
+      throw new RunStoreError("PERMISSION_DENIED", message, { cause });
+    }
   }
 
   /** `upgrade` for the body of a transaction, which is then undone and run again. */
