@@ -17,7 +17,6 @@ import {
   IN_USE,
   NOT_A_FILE,
   onWindows,
-  removeFile,
   rename,
   retryOnBusy,
   syncContent,
@@ -201,7 +200,7 @@ export function* removeLog(store: Context, id: RunId, lock: LockHandle): Op<void
 /** Its sync also covers the removal of the log. */
 export function* removeClaim(store: Context, id: RunId, lock: LockHandle): Op<void> {
   yield* assertHeld(lock);
-  yield* removeFile(resourcePath(store, "claim", id));
+  yield* vacate(resourcePath(store, "claim", id), lock.path);
   yield* syncLiveFolder(store);
 }
 

@@ -5,7 +5,7 @@
 import { sep } from "node:path";
 import { realNow } from "../../core/async/clock.js";
 import { type File, type Native, type Op, type Stat, sys } from "../sys/index.js";
-import { ask, errnoOf, fsFunctions } from "./native.js";
+import { ask, errnoOf, fsFunctions, outlasting } from "./native.js";
 
 export interface Access {
   /** -1 leaves the creator as the owner. */
@@ -73,16 +73,5 @@ export function* grant(file: File, { uid, gid, withGroup }: Access): Op<void> {
   if (mode !== stat.mode) yield* ifAllowed(fchmod([file.fd, mode]));
 }
 
-const GRANT_RETRIES = 8;
-
-/** What another user has just created is closed to us until that user's `grant`, so a refusal is tried for 255 ms. */
-export function* onceGranted<T>(request: Native<T>): Op<T> {
-  for (let retry = 0; ; retry++) {
-    try {
-      return yield* ask(request);
-    } catch (error) {
-      if (errnoOf(error) !== "EACCES" || retry === GRANT_RETRIES) throw error;
-      yield* sys.sleep(2 ** retry);
-    }
-  }
-}
+/** What another user has just created is closed to us until that user's `grant`. */
+export const onceGranted = <T>(request: Native<T>): Op<T> => outlasting(["EACCES"], () => ask(request));

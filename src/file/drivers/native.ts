@@ -38,6 +38,20 @@ export function errnoOf(error: unknown): string | undefined {
   return typeof code === "string" ? code : undefined;
 }
 
+const BRIEF_RETRIES = 8;
+
+/** Repeats an attempt for 255 ms while it is refused with one of these codes. */
+export function* outlasting<T>(codes: readonly string[], attempt: () => Op<T>): Op<T> {
+  for (let retry = 0; ; retry++) {
+    try {
+      return yield* attempt();
+    } catch (error) {
+      if (!codes.includes(errnoOf(error) ?? "") || retry === BRIEF_RETRIES) throw error;
+      yield* sys.sleep(2 ** retry);
+    }
+  }
+}
+
 export function isAbsence(error: unknown): boolean {
   const code = errnoOf(error);
   return code === "ENOENT" || code === "ENOTDIR" || code === "ELOOP";

@@ -20,7 +20,7 @@ import { type Access, accessTo, grant, inheritAccess, onceGranted, widen } from 
 import { runGit } from "./git.js";
 import { agentDir, hasProc } from "./identity.js";
 import { readNames } from "./listing.js";
-import { ask, errnoOf, fromCallback, fsFunctions, IS_WINDOWS, isAbsence } from "./native.js";
+import { ask, errnoOf, fromCallback, fsFunctions, IS_WINDOWS, isAbsence, outlasting } from "./native.js";
 import { identifyProcess, probeProcess } from "./probe.js";
 import { listProcesses, processMark, signal } from "./processes.js";
 import { testFiles } from "./test-files.js";
@@ -84,6 +84,10 @@ function lstatInPlace(path: string): Stat | undefined {
 
 const lstatInPool = (path: string) => lstatOf(path)([path], toStat).inPool().catch(unlessAbsent);
 
+/** Windows refuses a file that is being deleted, or that a virus scanner has to itself. */
+const whenFree = <T>(request: Native<T>): Op<T> => outlasting(["EPERM", "EBUSY"], () => ask(request));
+const patiently = <T>(request: Native<T>): Native<T> | Op<T> => (IS_WINDOWS ? whenFree(request) : request);
+
 function lstatFew(paths: readonly string[]): Native<(Stat | undefined)[]> {
   return { slow: false, inPlace: () => paths.map(lstatInPlace), inPool: () => Promise.all(paths.map(lstatInPool)) };
 }
@@ -91,7 +95,7 @@ function lstatFew(paths: readonly string[]): Native<(Stat | undefined)[]> {
 function* lstatMany(paths: readonly string[]): Op<(Stat | undefined)[]> {
   const stats: (Stat | undefined)[] = [];
   for (let start = 0; start < paths.length; start += LSTATS_AT_ONCE) {
-    stats.push(...(yield* ask(lstatFew(paths.slice(start, start + LSTATS_AT_ONCE)))));
+    stats.push(...(yield* sys.lstatAll(paths.slice(start, start + LSTATS_AT_ONCE))));
   }
   return stats;
 }
@@ -99,7 +103,7 @@ function* lstatMany(paths: readonly string[]): Op<(Stat | undefined)[]> {
 /** Windows ignores O_NOFOLLOW. */
 function* openUnlessLink(path: string, open: Native<File>): Op<File> {
   if ((yield* sys.lstat(path))?.kind === "link") throw new SysError("ELOOP", "open", path);
-  return yield* ask(open);
+  return yield* whenFree(open);
 }
 
 function* withDescriptor<T>(path: string, flags: number, use: (fd: number) => Op<T>): Op<T> {
@@ -170,8 +174,8 @@ const IO_CALLS: Table<Exclude<keyof Calls, Scheduling | Instant>> = {
   fchmod: (file, permissions) => node.fchmod([file.fd, widen(permissions, accessTo(file.path))]),
   truncate: (file, size) => node.ftruncate([file.fd, size]),
 
-  lstat: (path) => ({ slow: false, inPlace: () => lstatInPlace(path), inPool: () => lstatInPool(path) }),
-  lstatAll: (paths) => (paths.length > LSTATS_AT_ONCE ? lstatMany(paths) : lstatFew(paths)),
+  lstat: (path) => patiently({ slow: false, inPlace: () => lstatInPlace(path), inPool: () => lstatInPool(path) }),
+  lstatAll: (paths) => (paths.length > LSTATS_AT_ONCE ? lstatMany(paths) : patiently(lstatFew(paths))),
   testFiles,
   realpath: (path) => ({
     slow: false,

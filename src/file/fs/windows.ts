@@ -25,11 +25,14 @@ export function* checkUsableNames(names: readonly string[]): Op<void> {
   throw new RunStoreError("INVALID_ARGUMENT", `Windows cannot have a folder called ${quote(name)}: ${rule}`);
 }
 
-/** Takes the name from a file that another process may have open for good. Windows lets such a file be renamed. */
-export function* vacate(path: string, beside = path): Op<void> {
+/**
+ * Removes a file whose name is needed at once. On Windows a removed file can keep its name until its last reader closes
+ * it, but it can be renamed. A crash leaves a temp file named after `namesake`.
+ */
+export function* vacate(path: string, namesake = path): Op<void> {
   if (!(yield* onWindows())) return yield* removeFile(path);
-  const aside = yield* newTempPath(beside);
-  if (yield* succeeds(ABSENT, rename(path, aside))) yield* discard(aside);
+  const aside = yield* newTempPath(namesake);
+  if (yield* succeeds(ABSENT, rename(path, aside))) yield* faultOf(removeFile(aside));
 }
 
 /**

@@ -7,9 +7,9 @@
 // A stealer that begins after step 2 takes the bin away before it frees the lock, so step 3 comes first or fails.
 
 import { basename, sep } from "node:path";
-import { removeFile, rename, vacate } from "../fs/index.js";
+import { rename, vacate } from "../fs/index.js";
 import { ABSENT, faultOf, type Op, type Stat, succeeds, sys, tolerate } from "../sys/index.js";
-import { assertHeld } from "./fence.js";
+import { assertHeld, clearStage } from "./fence.js";
 import type { LockHandle } from "./hold.js";
 
 /** The name of the one file in a bin that `removeUnder` made. */
@@ -17,7 +17,7 @@ export const BINNED = "removed";
 
 /** Returns the bin's path. The caller removes the bin or moves it away. */
 export function* openBin(lock: LockHandle): Op<string> {
-  yield* removeFile(lock.stage);
+  yield* clearStage(lock);
   yield* sys.mkdir(lock.stage, 0o700);
   const fault = yield* faultOf(assertHeld(lock));
   if (!fault) return lock.stage;

@@ -7,7 +7,7 @@
 // A stealer that begins after step 2 removes the stage before it frees the lock, so step 3 comes first or fails.
 
 import { quote, RunStoreError } from "../../core/index.js";
-import { createFile, discard, removeFile, rename, type WriteOptions } from "../fs/index.js";
+import { createFile, discard, rename, vacate, type WriteOptions } from "../fs/index.js";
 import { failedWith, type Op, sys } from "../sys/index.js";
 import { type LockHandle, stillOwns } from "./hold.js";
 import { stealClaimPath } from "./record.js";
@@ -21,6 +21,9 @@ function lockLost({ path }: LockHandle): RunStoreError {
 export function* assertHeld(lock: LockHandle): Op<void> {
   if ((yield* sys.lstat(stealClaimPath(lock.path, lock))) || !(yield* stillOwns(lock))) throw lockLost(lock);
 }
+
+/** The lock's own record is still at the stage if its removal failed. */
+export const clearStage = (lock: LockHandle): Op<void> => vacate(lock.stage, lock.path);
 
 const renameStage = (lock: LockHandle, target: string): Op<void> => rename(lock.stage, target);
 
@@ -47,9 +50,8 @@ function* stageWith<T>(lock: LockHandle, create: (stage: string) => Op<T>): Op<T
   try {
     return yield* create(lock.stage);
   } catch (error) {
-    // The lock's own record is still there if its removal failed.
     if (!failedWith(error, "EEXIST")) throw error;
-    yield* removeFile(lock.stage);
+    yield* clearStage(lock);
     return yield* create(lock.stage);
   }
 }

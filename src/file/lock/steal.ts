@@ -9,7 +9,7 @@
 // A claim is itself a lock. A crash leaves one with a dead owner, which the next stealer clears by these same steps.
 
 import type { Warn } from "../../core/index.js";
-import { removeFile, rename, tempPath } from "../fs/index.js";
+import { removeFile, rename, tempPath, vacate } from "../fs/index.js";
 import { ABSENT, type Fault, isFault, type Op, sys, tolerate } from "../sys/index.js";
 import { closeHandle, type LeasedLock, stillOwns, tryHold } from "./hold.js";
 import { isInDoubt } from "./lease.js";
@@ -37,7 +37,7 @@ export function* steal(path: string, target: LockSnapshot, leaseMs: number, watc
     const stage = owner && stagePath(path, owner);
     if (stage) yield* removeStage(stage, tempPath(`${path}.stolen`, owner.pid, owner.token));
     if (yield* isInDoubt(claim.lease)) return "retry";
-    yield* current.stat.kind === "folder" ? tolerate("ENOENT", sys.rmdir(path)) : removeFile(path);
+    yield* current.stat.kind === "folder" ? tolerate("ENOENT", sys.rmdir(path)) : vacate(path);
     return "stolen";
   } finally {
     yield* releaseLock(claim);
@@ -73,7 +73,7 @@ function* tryRelease(lock: LeasedLock): Op<boolean | Fault> {
   try {
     if (!(yield* stillOwns(lock))) return true;
     if (!(yield* isInDoubt(lease))) {
-      yield* removeFile(path);
+      yield* vacate(path);
       return true;
     }
     (yield* sys.self()).held.delete(owner.token);

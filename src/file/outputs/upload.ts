@@ -12,8 +12,8 @@ import { quote, RunStoreError } from "../../core/index.js";
 import type { OutputResult } from "../../core/outputs/rules.js";
 import { type Edit, resultOf } from "../../core/outputs/truncate.js";
 import { lockWait } from "../context.js";
-import { closing, createFile, discard, openRegular, removeFile, rename, syncName, writeAll } from "../fs/index.js";
-import { assertHeld, type HeldLock, takeLock } from "../lock/index.js";
+import { closing, createFile, discard, openRegular, rename, syncName, writeAll } from "../fs/index.js";
+import { assertHeld, clearStage, type HeldLock, takeLock } from "../lock/index.js";
 import { type File, faultOf, type Op, sys } from "../sys/index.js";
 import { recordCutLimit } from "./cut-limits.js";
 import { type HeldOutput, newUploadPath, outputPath, PRIVATE_FILE, syncOutputParents } from "./folder.js";
@@ -24,8 +24,7 @@ export function* beginUpload(output: HeldOutput): Op<HeldLock> {
   yield* makeRoom(output, undefined, 0, path);
   const upload = yield* takeLock(path, lockWait(output.store));
   try {
-    // The lock's own record is still there if its removal failed.
-    yield* removeFile(upload.stage);
+    yield* clearStage(upload);
     yield* createFile(upload.stage, Buffer.alloc(0), { permissions: PRIVATE_FILE });
     return upload;
   } catch (error) {
