@@ -69,9 +69,11 @@ test.for(programs)("the code in %s runs", async ([, code], { skip }) => {
   expect(stderr).toBe("");
 });
 
-test.each(pages)("the links in %s lead somewhere", (page) => {
+test.each(pages)("the links in %s lead to files that the package has too", (page) => {
+  const packed = ["README.md", "LICENSE", ...JSON.parse(read("package.json")).files];
+  const isPacked = (file) => packed.includes(file.split("/")[0]) && fs.existsSync(path.join(ROOT, file));
   const targets = [...read(page).matchAll(/\]\((?!https?:|#)([^)#]+)/g)].map(([, target]) => target);
-  expect(targets.filter((target) => !fs.existsSync(path.join(ROOT, path.dirname(page), target)))).toEqual([]);
+  expect(targets.filter((target) => !isPacked(path.posix.join(page, "..", target)))).toEqual([]);
 });
 
 test.each([

@@ -89,10 +89,23 @@ for (const [way, source] of [
       install(project, source);
     });
 
-    test("it holds the build and no sources, and brings none of its peers", () => {
-      const files = fs.readdirSync(installed("runstore")).filter((name) => name !== "README.md");
-      assert.deepEqual(files.sort(), ["LICENSE", "dist", "package.json"]);
+    test("it holds the build and the manual but no sources, and brings none of its peers", () => {
+      const files = fs.readdirSync(installed("runstore"));
+      assert.deepEqual(files.sort(), ["LICENSE", "README.md", "dist", "docs", "examples", "package.json"]);
       for (const peer of Object.keys(manifest.peerDependencies)) assert.equal(fs.existsSync(installed(peer)), false);
+    });
+
+    test("the links of the README and the manual lead somewhere inside it", () => {
+      const pages = fs.readdirSync(installed("runstore/docs")).filter((name) => name.endsWith(".md"));
+      const targets = ["README.md", ...pages.map((name) => `docs/${name}`)].flatMap((page) => {
+        const links = fs.readFileSync(installed("runstore", page), "utf8").matchAll(/\]\((?!https?:|#)([^)#]+)/g);
+        return [...links].map(([, target]) => path.posix.join(page, "..", target));
+      });
+      assert.ok(targets.includes("docs/api.md"));
+      assert.deepEqual(
+        targets.filter((target) => !fs.existsSync(installed("runstore", target))),
+        [],
+      );
     });
 
     test("its features work through import", () => void node(project, "features.mjs"));

@@ -64,6 +64,17 @@ const FEATURES = {
     assert.deepEqual(await store.recoverRuns(), { recovered: ["killed"] });
     assert.deepEqual((await store.loadRun("killed")).phases, { one: "done" });
   },
+  async "a waiting worker gets the run of one that is killed, with its checkpoint and its message"() {
+    await store.enqueue({ runId: "queued", flowName: "queued" });
+    await store.sendMessage("queued", "go", { n: 1 });
+    const peer = await startPeer("next");
+    const waiting = store.claimNext({ wait: true, timeoutMs: 30_000 });
+    await peer.kill();
+    const live = await waiting;
+    assert.deepEqual([live.attempt, live.run.phases], [2, { one: "done" }]);
+    assert.deepEqual((await live.receive("go")).payload, { n: 1 });
+    await live.finish("completed");
+  },
   async "a cancel reaches the owner, and a watcher and a waiter see the end"() {
     const peer = await startPeer("claim", "cancelled");
     const waiting = store.waitForRun("cancelled", { timeoutMs: 30_000 });

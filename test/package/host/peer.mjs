@@ -15,8 +15,8 @@ function stay() {
 if (role === "count") {
   console.log("ready");
   for (let n = 0; n < 100; n++) await store.updateRun("counter", (run) => ({ ...run, n: run.n + 1 }));
-} else if (role === "claim") {
-  const live = await store.claimRun(subject, { create: { flowName: subject } });
+} else if (role === "claim" || role === "next") {
+  const live = await (role === "next" ? store.claimNext() : store.claimRun(subject, { create: { flowName: subject } }));
   await live.checkpoint({ phases: { one: "done" } });
   await Promise.race([once(live.signal, "abort"), stay()]);
   await live.finish("failed");

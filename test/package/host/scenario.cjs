@@ -39,6 +39,15 @@ async function tryStore({ RunStoreError }, store, stamp) {
   assert.equal((await waiting).two, 2);
   for await (const { run } of store.watchRuns({ flowName: "claimed" })) if (run.status === "failed") break;
   assert.equal((await store.prune({ policy: { maxKeep: 1 } })).removed.length, 1);
+
+  assert.equal((await failure(store.claimNext({ wait: true, timeoutMs: 30 }))).code, "TIMEOUT");
+  const next = store.claimNext({ wait: true });
+  await store.enqueue({ runId: "queued", flowName: "queued" });
+  const worker = await next;
+  const receiving = worker.receive("go", { wait: true });
+  await store.sendMessage("queued", "go", 7);
+  assert.equal((await receiving).payload, 7);
+  await worker.finish("completed");
 }
 
 async function tryFiles(runstore, taskflow, home, stamp) {
