@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { sleeper, until } from "../support/children.js";
 import { aRun } from "../support/kit.js";
-import { IS_POSIX } from "../support/project.js";
+import { needs } from "../support/platform.js";
 import { aProject, ESCAPE } from "./kit.js";
 
 const create = { flowName: "flow" };
@@ -27,7 +27,7 @@ test("show names the owner, cancel reaches it with the reason, and wait sees the
   expect(await waiting.result).toMatchObject({ code: 0, stdout: "job completed\n" });
 });
 
-test.runIf(IS_POSIX)("recover fails the run of a dead worker, and a dry run does not", async () => {
+test("recover fails the run of a dead worker, and a dry run does not", async () => {
   const worker = await sleeper();
   await worker.end();
   const { store, json } = await aProject(
@@ -38,7 +38,8 @@ test.runIf(IS_POSIX)("recover fails the run of a dead worker, and a dry run does
   expect((await store.loadRun("job")).status).toBe("failed");
 });
 
-test.runIf(IS_POSIX)("events --follow prints each new event as a line of JSON, until Ctrl-C", async () => {
+test("events --follow prints each new event as a line of JSON, until Ctrl-C", async () => {
+  needs("signals");
   const { store, begin } = await aProject("job");
   await store.appendEvents("job", [{ n: 1 }, { n: 2 }]);
   const { child, result, shows } = begin("events job --tail 1 --follow --json");
@@ -49,7 +50,8 @@ test.runIf(IS_POSIX)("events --follow prints each new event as a line of JSON, u
   expect(await result).toMatchObject({ code: 130, stdout: '{"n":2}\n{"n":3}\n', stderr: "" });
 });
 
-test.runIf(IS_POSIX)("ls --watch shows a store that comes to exist, and gives the terminal back", async () => {
+test("ls --watch shows a store that comes to exist, and gives the terminal back", async () => {
+  needs("signals");
   const { store, begin } = await aProject();
   const [screen, pipe] = [begin("ls --watch", { terminal: true }), begin("ls --watch --json")];
   await screen.shows("No runs yet");

@@ -149,7 +149,8 @@ describe.each(BACKENDS)("$name", ({ open, place }) => {
   });
 });
 
-test.skipIf(!PG_URL)("in a large database a save does not wait for its pass, and closing does", async () => {
+test("in a large database a save does not wait for its pass, and closing does", async ({ skip }) => {
+  skip(!PG_URL, "it needs the server that `npm run test:postgres` starts");
   const store = await postgresStore();
   const stored = SMALL_STORE_RUNS + 300;
   await Promise.all(Array.from({ length: stored }, (_, n) => saveAged(store, `r${n}`, 1)));

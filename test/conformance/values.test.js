@@ -2,6 +2,7 @@ import vm from "node:vm";
 import { describe, expect, test } from "vitest";
 import { MAX_DEPTH, MIB } from "../../src/core/limits.ts";
 import { aRun } from "../support/kit.js";
+import { ON_WINDOWS } from "../support/platform.js";
 import { collect } from "../support/stores.js";
 import { BACKENDS, codeOf } from "./backends.js";
 
@@ -47,10 +48,15 @@ describe.each(BACKENDS)("$name", ({ open }) => {
   test("a checkpoint past a limit is refused whatever its shape, and the run goes on", async () => {
     const store = await open();
     const live = await WRITES.claimRun(store, {});
-    // 96 KB of text, and 240 MB once indented.
-    const wide = Array(20).fill(nest(MAX_DEPTH - 50));
+    // Under 200 KB of text, and 240 MB once indented. On Windows, Node's stack ends before the limit.
+    const wide = ON_WINDOWS ? Array(80).fill(nest(MAX_DEPTH / 2 - 25)) : Array(20).fill(nest(MAX_DEPTH - 50));
     await live.checkpoint({ phases: { first: wide } });
-    for (const second of [wide.slice(0, 3), nest(MAX_DEPTH), nest(4000), Array(300).fill("x".repeat(MIB))]) {
+    for (const second of [
+      wide.slice(0, wide.length * 0.15),
+      nest(MAX_DEPTH),
+      nest(4000),
+      Array(300).fill("x".repeat(MIB)),
+    ]) {
       expect(await codeOf(() => live.checkpoint({ phases: { second } }))).toBe("LIMIT_EXCEEDED");
     }
     await live.finish("completed", { phases: { first: undefined, last: 1 } });

@@ -1,4 +1,5 @@
 // Real processes and real git for a test. Every process is killed by its pid when the test ends.
+
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import fs from "node:fs";
@@ -7,6 +8,8 @@ import { expect, onTestFinished, vi } from "vitest";
 import { runSync } from "../../src/file/drivers/sync.ts";
 import { sys } from "../../src/file/sys/op.ts";
 import { put, tempDir } from "./kit.js";
+import { needs, ON_WINDOWS } from "./platform.js";
+import { startWorker } from "./worker.js";
 
 const probe = (pid) => runSync(sys.identify(pid));
 export const isAlive = (pid) => probe(pid).state !== "dead";
@@ -26,6 +29,7 @@ export function adopt(pid) {
 
 /** Starts a shell script, and resolves with the first line that it prints. */
 export async function shell(script, options = {}) {
+  needs("shell");
   const child = spawn("/bin/sh", ["-c", script], { cwd: "/", stdio: ["pipe", "pipe", "inherit"], ...options });
   const end = adopt(child.pid);
   const exited = once(child, "exit");
@@ -33,7 +37,12 @@ export async function shell(script, options = {}) {
   return { pid: child.pid, line: String(line).trim(), end, exited, stdin: child.stdin };
 }
 
-export const sleeper = (options) => shell("echo ready; exec sleep 600", options);
+export async function sleeper(options) {
+  if (!ON_WINDOWS) return shell("echo ready; exec sleep 600", options);
+  const worker = startWorker('say("ready"); setTimeout(() => {}, 600_000);', {}, options);
+  await worker.said();
+  return { pid: worker.pid, end: worker.kill };
+}
 
 /** A process with one child. `leave` makes it exit, which leaves the child an orphan. */
 export async function parentOfOne(options, command = "sleep 600") {
@@ -47,6 +56,7 @@ export async function parentOfOne(options, command = "sleep 600") {
 }
 
 export function git(cwd, ...args) {
+  needs("git");
   const settings = ["user.name=test", "user.email=test@example.invalid", "protocol.file.allow=always"];
   const env = { PATH: process.env.PATH, GIT_CONFIG_GLOBAL: "/dev/null", GIT_CONFIG_NOSYSTEM: "1" };
   const options = { cwd, env, encoding: "utf8", stdio: "pipe" };

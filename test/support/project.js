@@ -1,9 +1,11 @@
 // A taskflow project on the real file system, and the faults that it can meet there.
+
 import { execFileSync, spawnSync } from "node:child_process";
 import fs from "node:fs";
 import path from "node:path";
 import { onTestFinished, vi } from "vitest";
 import { aRun, put, tempDir } from "./kit.js";
+import { needs } from "./platform.js";
 
 export const KEEP_ALL = { maxKeep: 0, maxAgeDays: 0 };
 export const IS_POSIX = process.platform !== "win32";
@@ -49,11 +51,17 @@ function vacate(at) {
   return at;
 }
 
-export const putLink = (at, target) => fs.symlinkSync(target, vacate(at));
+export function putLink(at, target) {
+  needs("symlinks");
+  fs.symlinkSync(target, vacate(at));
+}
 
 /** What may stand where a file is expected. */
 export const NOT_FILES = {
-  "a FIFO": (at) => execFileSync("mkfifo", [vacate(at)]),
+  "a FIFO": (at) => {
+    needs("FIFOs");
+    execFileSync("mkfifo", [vacate(at)]);
+  },
   "a folder": (at) => put(path.join(vacate(at), "inner.txt"), "keep"),
   "a link to itself": (at) => putLink(at, at),
   "a link to a folder": (at) => putLink(at, path.dirname(at)),
@@ -71,6 +79,7 @@ export function failing(name, code, pattern = /./) {
 
 /** Runs `action` as a user whom file modes bind, with `chmod` applied to all of `top`. */
 export function unprivileged(top, chmod, action) {
+  needs("modes");
   const isRoot = process.geteuid() === 0;
   execFileSync("chmod", ["-R", chmod, top]);
   if (isRoot) process.seteuid(65_534);
@@ -84,6 +93,7 @@ export function unprivileged(top, chmod, action) {
 
 /** Runs a function body against the built drop-in in a new process. It sees `store`, `fs` and `input`. */
 export function elsewhere(body, input, { ulimit = "-c 0" } = {}) {
+  needs("shell");
   const source = `
     import fs from "node:fs";
     import * as store from ${JSON.stringify(DROP_IN)};

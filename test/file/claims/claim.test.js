@@ -3,6 +3,7 @@ import path from "node:path";
 import { afterEach, describe, expect, test, vi } from "vitest";
 import { detachedControlDir } from "../../../src/taskflow/index.js";
 import { aRun, backdate, MINUTE, put } from "../../support/kit.js";
+import { has } from "../../support/platform.js";
 import { asyncStore, BOTH, failureOf, plantRun, readJson, syncStore } from "../../support/stores.js";
 import { startWorker } from "../../support/worker.js";
 
@@ -190,7 +191,9 @@ describe.each(BOTH)("%s", (_, open) => {
     });
     plant("ours", { pid: process.pid });
     plant("pid-reused", { pid: worker.pid, updatedAt: Date.now() - 10 * MINUTE });
-    for (const id of ["ours", "pid-reused"]) expect((await store.claimRun(id)).run.status).toBe("running");
+    for (const id of has("start times") ? ["ours", "pid-reused"] : ["ours"]) {
+      expect((await store.claimRun(id)).run.status).toBe("running");
+    }
     await worker.kill();
     expect((await store.claimRun("job")).run.status).toBe("running");
   });

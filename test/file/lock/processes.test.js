@@ -1,4 +1,5 @@
 // Locks between real processes and threads, with real signals.
+
 import { fork, spawnSync } from "node:child_process";
 import { once } from "node:events";
 import fs from "node:fs";
@@ -7,9 +8,9 @@ import { Worker } from "node:worker_threads";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { withLock, withLockSync } from "../../../src/index.ts";
 import { backdate, cases, codeOf, DAY, put, tempDir } from "../../support/kit.js";
+import { has, needs } from "../../support/platform.js";
 
 const CONTENDER = path.join(import.meta.dirname, "contender.mjs");
-const onLinux = test.runIf(process.platform === "linux");
 const tryOnce = (lock) => withLockSync(lock, () => "got it", { timeoutMs: 0 });
 const until = (condition) => vi.waitUntil(condition, { timeout: 60_000, interval: 2 });
 
@@ -43,13 +44,15 @@ function places() {
 test("a living owner keeps its lock however old it looks, and a killed one delays nobody", async () => {
   const { lock } = places();
   const owner = await startProcess("hold", "async", lock);
-  expect(() => tryOnce(backdate(lock, DAY))).toThrow(`pid ${owner.pid} on`);
+  // Where nothing proves that it lives, it has only its lease.
+  expect(() => tryOnce(has("start times") ? backdate(lock, DAY) : lock)).toThrow(`pid ${owner.pid} on`);
   const waiting = withLock(lock, () => "got it", { timeoutMs: Infinity });
   owner.kill("SIGKILL");
   expect(await waiting).toBe("got it");
 });
 
-onLinux("a stopped owner keeps its lock, and a zombie does not", async () => {
+test("a stopped owner keeps its lock, and a zombie does not", async () => {
+  needs("/proc");
   const { lock } = places();
   const owner = await startProcess("hold", "sync", lock);
   const state = () => fs.readFileSync(`/proc/${owner.pid}/stat`, "utf8").split(") ").at(-1)[0];
@@ -61,7 +64,8 @@ onLinux("a stopped owner keeps its lock, and a zombie does not", async () => {
   expect(withLockSync(lock, state, { timeoutMs: 60_000 })).toBe("Z");
 });
 
-onLinux("a worker thread keeps its lock from its own process until it is terminated", async () => {
+test("a worker thread keeps its lock from its own process until it is terminated", async () => {
+  needs("/proc");
   const { lock } = places();
   const worker = await startThread("hold", "async", lock);
   expect(() => tryOnce(lock)).toThrow("which is alive");
@@ -69,22 +73,32 @@ onLinux("a worker thread keeps its lock from its own process until it is termina
   expect(await withLock(lock, () => "got it")).toBe("got it");
 });
 
+test("a terminated thread's lock is free when its lease has run out, if not before", async () => {
+  const { lock } = places();
+  await (await startThread("hold", "async", lock)).terminate();
+  expect(await withLock(backdate(lock, DAY), () => "got it")).toBe("got it");
+});
+
 /** Node, with its clock since the boot moved. Only root may make a time namespace. */
 const shifted = (seconds) => ["--time", `--boottime=${seconds}`, "--fork", "--kill-child", process.execPath];
 const canShift = spawnSync("unshare", [...shifted(1), "--version"]).status === 0;
 
-test.runIf(canShift).each([
+test.for([
   [1000, 0],
   [0, 1000],
   [1000, -5],
-])("an owner %i s into a time namespace keeps its lock from a waiter %i s into another", async (own, other) => {
-  const { lock } = places();
-  const owner = fork(CONTENDER, ["hold", "async", lock], { execPath: "unshare", execArgv: shifted(own) });
-  onTestFinished(() => owner.kill("SIGKILL"));
-  await once(owner, "message");
-  const attempt = spawnSync("unshare", [...shifted(other), CONTENDER, "try", "sync", backdate(lock, DAY)]);
-  expect(String(attempt.stdout)).toMatch(/which is alive/);
-});
+])(
+  "an owner %i s into a time namespace keeps its lock from a waiter %i s into another",
+  async ([own, other], { skip }) => {
+    skip(!canShift, "only root on Linux can make a time namespace");
+    const { lock } = places();
+    const owner = fork(CONTENDER, ["hold", "async", lock], { execPath: "unshare", execArgv: shifted(own) });
+    onTestFinished(() => owner.kill("SIGKILL"));
+    await once(owner, "message");
+    const attempt = spawnSync("unshare", [...shifted(other), CONTENDER, "try", "sync", backdate(lock, DAY)]);
+    expect(String(attempt.stdout)).toMatch(/which is alive/);
+  },
+);
 
 test("worker threads exclude each other", async () => {
   const { lock, log } = places();

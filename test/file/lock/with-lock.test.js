@@ -4,6 +4,7 @@ import path from "node:path";
 import { describe, expect, test } from "vitest";
 import { withLock, withLockSync } from "../../../src/index.ts";
 import { backdate, codeOf, MINUTE, put, tempDir } from "../../support/kit.js";
+import { needs } from "../../support/platform.js";
 
 const lockIn = (dir, name = "thing.lock") => path.join(dir, name);
 
@@ -89,16 +90,14 @@ describe.each([
     expect(fs.readdirSync(dir)).toEqual([]);
   });
 
-  test.skipIf(process.platform === "win32")(
-    "removes a stale link in the lock's place, and not its target",
-    async () => {
-      const dir = tempDir();
-      const target = put(path.join(dir, "precious"), "kept");
-      fs.symlinkSync(target, lockIn(dir));
-      await locked(backdate(lockIn(dir), MINUTE), () => undefined, { timeoutMs: 0 });
-      expect([fs.readdirSync(dir), fs.readFileSync(target, "utf8")]).toEqual([["precious"], "kept"]);
-    },
-  );
+  test("removes a stale link in the lock's place, and not its target", async () => {
+    needs("symlinks");
+    const dir = tempDir();
+    const target = put(path.join(dir, "precious"), "kept");
+    fs.symlinkSync(target, lockIn(dir));
+    await locked(backdate(lockIn(dir), MINUTE), () => undefined, { timeoutMs: 0 });
+    expect([fs.readdirSync(dir), fs.readFileSync(target, "utf8")]).toEqual([["precious"], "kept"]);
+  });
 
   test.each([
     ["an empty path", "", () => 1, {}],

@@ -1,10 +1,12 @@
 // What only files can get wrong. The behaviour that every back end shares is in test/conformance.
+
 import fs from "node:fs";
 import path from "node:path";
 import { PassThrough } from "node:stream";
 import { describe, expect, test, vi } from "vitest";
 import { aRun, put, tempDir } from "../../support/kit.js";
-import { failing, IS_POSIX, NOT_FILES, putLink } from "../../support/project.js";
+import { needs } from "../../support/platform.js";
+import { failing, NOT_FILES, putLink } from "../../support/project.js";
 import { asyncStore, BOTH, failureOf, newRunsDir, syncStore } from "../../support/stores.js";
 import { startWorker } from "../../support/worker.js";
 
@@ -18,7 +20,8 @@ async function withRun(open, outputs) {
 }
 
 describe.each(BOTH)("%s", (_, open) => {
-  test.runIf(IS_POSIX)("outputs are plain private files, with names that differ in more than case", async () => {
+  test("outputs are plain private files, with names that differ in more than case", async () => {
+    needs("modes");
     const store = await withRun(open);
     await store.writeOutput("r", "log", "small");
     await store.appendOutput("r", "Log", "capital");
@@ -38,7 +41,8 @@ describe.each(BOTH)("%s", (_, open) => {
     return { store, outside };
   }
 
-  test.runIf(IS_POSIX)("nothing is written through a symlink", async () => {
+  test("nothing is written through a symlink", async () => {
+    needs("symlinks");
     const { store, outside } = await linked(fs.symlinkSync);
     expect((await failureOf(() => store.appendOutput("r", "log", "x"))).code).toBe("UNSAFE_PATH");
     expect((await failureOf(() => store.appendEvents("r", [{}]))).code).toBe("UNSAFE_PATH");
@@ -56,7 +60,7 @@ describe.each(BOTH)("%s", (_, open) => {
     expect(fs.readFileSync(outside, "utf8")).toBe("{}\n");
   });
 
-  test.runIf(IS_POSIX).each([".", ".."])("a link in place of the folder %s is not followed", async (level) => {
+  test.each([".", ".."])("a link in place of the folder %s is not followed", async (level) => {
     const store = await withRun(open);
     const outside = tempDir();
     for (const file of ["log.out", "r/log.out"]) put(path.join(outside, file), "secret");
@@ -68,7 +72,7 @@ describe.each(BOTH)("%s", (_, open) => {
     expect((await failureOf(() => store.listOutputs("r"))).code).toBe("UNSAFE_PATH");
   });
 
-  test.runIf(IS_POSIX).each(Object.entries(NOT_FILES))("%s is not taken for an output", async (_, plant) => {
+  test.each(Object.entries(NOT_FILES))("%s is not taken for an output", async (_, plant) => {
     const store = await withRun(open);
     await store.writeOutput("r", "good", "1");
     plant(folderOf(store, "log.out"));

@@ -78,7 +78,8 @@ test("a blobless clone needs trust, and the attempt without it leaves no branch"
 
 const HAS_LFS = spawnSync("git", ["lfs", "version"]).status === 0;
 
-test.runIf(HAS_LFS)("with trust, Git LFS gives the files, and another process judges them through it", async () => {
+test("with trust, Git LFS gives the files, and another process judges them through it", async ({ skip }) => {
+  skip(!HAS_LFS, "Git LFS is not installed");
   const repo = newRepository({ ".gitattributes": "*.bin filter=lfs -text\n" });
   git(repo, "lfs", "install", "--local");
   git(repo, "add", put(path.join(repo, "large.bin"), "content"));
@@ -134,31 +135,27 @@ test("settings from the environment hold, but start no program", async () => {
   expect([textIn(ws, "a.txt"), await remove(), hasRun()]).toEqual(["a\r\n", REMOVED, false]);
 });
 
-test.runIf(process.getuid?.() === 0)(
-  "`safe.directory` from the environment admits another user's repository",
-  async () => {
-    const [{ store }, repo] = [await withWorktree(), newRepository()];
-    execFileSync("chown", ["-R", "1234", repo]);
-    const ask = () => store.workspaceDir("job", "x", { worktreeOf: repo });
-    expect((await failureOf(ask)).message).toContain("safe.directory");
-    configureByEnvironment([["safe.directory", repo]]);
-    expect(textIn(await ask(), "a.txt")).toBe("a\n");
-    expect(await store.removeWorkspace("job", "x")).toEqual(REMOVED);
-  },
-);
+test("`safe.directory` from the environment admits another user's repository", async ({ skip }) => {
+  skip(process.getuid?.() !== 0, "only root can give a repository to another user");
+  const [{ store }, repo] = [await withWorktree(), newRepository()];
+  execFileSync("chown", ["-R", "1234", repo]);
+  const ask = () => store.workspaceDir("job", "x", { worktreeOf: repo });
+  expect((await failureOf(ask)).message).toContain("safe.directory");
+  configureByEnvironment([["safe.directory", repo]]);
+  expect(textIn(await ask(), "a.txt")).toBe("a\n");
+  expect(await store.removeWorkspace("job", "x")).toEqual(REMOVED);
+});
 
-test.runIf(process.platform === "linux")(
-  "a worktree is found although git precomposes its path, as on macOS",
-  async () => {
-    const [repo, top, tools] = [newRepository(), tempDir(), tempDir()];
-    const [decomposed, precomposed] = ["e\u0301", "\u00e9"];
-    const realGit = execFileSync("sh", ["-c", "command -v git"], { encoding: "utf8" }).trim();
-    const respell = `sed -i 's/${decomposed}/${precomposed}/' "${repo}"/.git/worktrees/*/gitdir 2>/dev/null`;
-    putScript(path.join(tools, "git"), `"${realGit}" "$@"; status=$?; ${respell}; exit $status`);
-    vi.stubEnv("PATH", tools + path.delimiter + process.env.PATH);
-    const { store, ws, remove } = await withWorktree({ repo, dir: path.join(top, decomposed) });
-    expect(worktreesOf(repo)).toEqual([ws.normalize()]);
-    expect([await store.workspaceDir("job", "w"), (await store.verify()).problems]).toEqual([ws, []]);
-    expect([await remove(), worktreesOf(repo)]).toEqual([REMOVED, []]);
-  },
-);
+test("a worktree is found although git precomposes its path, as on macOS", async ({ skip }) => {
+  skip(process.platform !== "linux", "the stand-in for macOS's git needs GNU sed");
+  const [repo, top, tools] = [newRepository(), tempDir(), tempDir()];
+  const [decomposed, precomposed] = ["e\u0301", "\u00e9"];
+  const realGit = execFileSync("sh", ["-c", "command -v git"], { encoding: "utf8" }).trim();
+  const respell = `sed -i 's/${decomposed}/${precomposed}/' "${repo}"/.git/worktrees/*/gitdir 2>/dev/null`;
+  putScript(path.join(tools, "git"), `"${realGit}" "$@"; status=$?; ${respell}; exit $status`);
+  vi.stubEnv("PATH", tools + path.delimiter + process.env.PATH);
+  const { store, ws, remove } = await withWorktree({ repo, dir: path.join(top, decomposed) });
+  expect(worktreesOf(repo)).toEqual([ws.normalize()]);
+  expect([await store.workspaceDir("job", "w"), (await store.verify()).problems]).toEqual([ws, []]);
+  expect([await remove(), worktreesOf(repo)]).toEqual([REMOVED, []]);
+});

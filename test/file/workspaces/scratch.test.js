@@ -3,11 +3,13 @@ import path from "node:path";
 import { describe, expect, test } from "vitest";
 import { ownAgentDir, parentOfOne, sleeper } from "../../support/children.js";
 import { aRun, put, tempDir } from "../../support/kit.js";
+import { needs } from "../../support/platform.js";
 import { asyncStore, BOTH } from "../../support/stores.js";
 
 const modeOf = (file) => fs.statSync(file).mode & 0o777;
 
 async function running(open = asyncStore) {
+  needs("listing");
   const store = await open();
   await store.saveRun(aRun("job", { status: "running" }));
   const scratch = await store.scratchDir("job");

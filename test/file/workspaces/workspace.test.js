@@ -5,6 +5,7 @@ import path from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { adopt, isAlive, ownAgentDir, parentOfOne, shell, sleeper } from "../../support/children.js";
 import { aRun, put, tempDir } from "../../support/kit.js";
+import { needs } from "../../support/platform.js";
 import { asyncStore, BOTH, failureOf } from "../../support/stores.js";
 
 const REMOVED = { removed: true };
@@ -29,6 +30,7 @@ describe.each(BOTH)("%s", (_, open) => {
   });
 
   test("a workspace stays while any process works in it, even by force, and the reason names both", async () => {
+    needs("listing");
     const { store, ws } = await withWorkspace();
     fs.mkdirSync(path.join(ws, "sub"));
     const user = await sleeper({ cwd: path.join(ws, "sub") });
@@ -62,6 +64,7 @@ describe.each(BOTH)("%s", (_, open) => {
   });
 
   test("a store that is reached through a link sees a process that came by the real path", async () => {
+    needs("symlinks", "listing");
     const [real, link] = [tempDir(), path.join(tempDir(), "link")];
     fs.symlinkSync(real, link);
     const { store } = await withWorkspace(link);
@@ -77,6 +80,7 @@ async function storeWith(...ids) {
 }
 
 test("a process whose executable lies in a workspace keeps it", async () => {
+  needs("listing");
   const store = await storeWith("job");
   const program = path.join(await store.workspaceDir("job", "w"), "sleep");
   fs.copyFileSync("/bin/sleep", program);
@@ -87,6 +91,7 @@ test("a process whose executable lies in a workspace keeps it", async () => {
 });
 
 test("this process counts as a user too", async () => {
+  needs("listing");
   const store = await storeWith("job");
   const before = process.cwd();
   onTestFinished(() => process.chdir(before));
@@ -115,6 +120,7 @@ test("a process that ignores SIGTERM is killed, and one that was stopped too", a
 });
 
 test("a private record that was planted in the store signals nothing", async () => {
+  needs("listing");
   const agent = ownAgentDir();
   const store = await storeWith("job");
   const user = await sleeper({ cwd: await store.workspaceDir("job", "w") });
@@ -131,6 +137,7 @@ test("a private record that was planted in the store signals nothing", async () 
 });
 
 test("a record in a folder that others can write to is not believed, and none is written there", async () => {
+  needs("modes");
   const agent = ownAgentDir();
   const store = await storeWith("job");
   await store.workspaceDir("job", "w");
@@ -185,6 +192,7 @@ test.each([
 });
 
 test("links are never followed, into a workspace or out of one", async () => {
+  needs("symlinks");
   const store = await storeWith("job", "linked");
   const outside = put(path.join(tempDir(), "w", "file"), "mine");
   const ws = await store.workspaceDir("job", "w");
