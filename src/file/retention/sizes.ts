@@ -1,5 +1,6 @@
 // How much room runs take. Walking a workspace is slow, so the size of an ended run's folders is remembered.
 
+import { sep } from "node:path";
 import { digest } from "../../core/data/hash.js";
 import { checkNotAborted, MIB, quote, type RunId } from "../../core/index.js";
 import { DAY_MS } from "../../core/retention/policy.js";
@@ -7,6 +8,7 @@ import { type Context, listRoot } from "../context.js";
 import {
   decodeRecord,
   encodeRecord,
+  namesIn,
   readLines,
   replaceFile,
   stampOf,
@@ -14,9 +16,12 @@ import {
   withFile,
 } from "../fs/index.js";
 import type { Entry } from "../index/entry.js";
+import { CONTEXTS } from "../interop/index.js";
 import { metaPath, type PathSegments, pathOf, runPath, tracePath } from "../layout.js";
-import { RESOURCES, resourcePath, resourcesWhere } from "../resources.js";
+import { visitAll } from "../names.js";
+import { foldersOf, RESOURCES, resourcePath, resourcesWhere } from "../resources.js";
 import { all, faultOf, type Op, type Stat, type SysError, sys, tolerate } from "../sys/index.js";
+import { WORKSPACES } from "../workspaces/names.js";
 import { folderSegments } from "./remove-resources.js";
 import { sizeUnder } from "./trash.js";
 
@@ -51,6 +56,27 @@ function* recall(store: Context, now: number): Op<Memory> {
 
 export const bytesOf = (stat: Stat | undefined): number => (stat?.kind === "file" && stat.nlink <= 1 ? stat.size : 0);
 
+/** From this many runs on, listing a folder costs less than asking for each run's name in it. */
+const MANY_RUNS = 1024;
+
+/** Most runs have few of the things that a run can have. This rules out the paths that a listing does not show. */
+function* presenceTest(store: Context, runs: number): Op<(path: string) => boolean> {
+  const listed = new Map<string, Set<string>>();
+  const resources = foldersOf(resourcesWhere(({ sized }) => sized)).map((folder) => metaPath(store, folder));
+  const folders = [...resources, pathOf(store, [CONTEXTS]), pathOf(store, [WORKSPACES])];
+  for (const folder of runs >= MANY_RUNS ? folders : []) {
+    const [names, lowered] = [yield* tolerate(DENIED, namesIn(folder)), new Set<string>()];
+    if (!names) continue;
+    // A disk may ignore letter case.
+    yield* visitAll(names, (name) => lowered.add(name.toLowerCase()));
+    listed.set(folder, lowered);
+  }
+  return (path) => {
+    const cut = path.lastIndexOf(sep);
+    return listed.get(path.slice(0, cut))?.has(path.slice(cut + 1).toLowerCase()) ?? true;
+  };
+}
+
 /**
  * The bytes of each run with all that belongs to it. A folder that runs share counts for the first of them. `withWork`
  * collects the runs that have a folder in which someone may work. The size of an `unmeasured` run is too small.
@@ -64,6 +90,7 @@ export function* measureRuns(
 ): Op<{ sizes: number[]; unmeasured: ReadonlyMap<RunId, SysError> }> {
   const now = yield* sys.now();
   const known = yield* recall(store, now);
+  const mayExist = yield* presenceTest(store, runs.length);
   const records: Buffer[] = [];
   const counted = new Set<string>();
   const unmeasured = new Map<RunId, SysError>();
@@ -71,9 +98,11 @@ export function* measureRuns(
   let learnt = false;
 
   function* measure({ runId, dir, status, updatedAt }: Entry): Op<number> {
-    const own = folderSegments(runId).filter((segments) => !counted.has(segments.join("/")));
+    const own = folderSegments(runId).filter(
+      (segments) => mayExist(pathOf(store, segments)) && !counted.has(segments.join("/")),
+    );
     const files = [runPath(store, dir, runId), tracePath(store, dir, runId)];
-    for (const name of SIZED_FILES) files.push(resourcePath(store, name, runId));
+    files.push(...SIZED_FILES.map((name) => resourcePath(store, name, runId)).filter(mayExist));
     for (const segments of own) if (segments.length === 2 && segments[1] !== runId) counted.add(segments.join("/"));
     const paths = [...files, ...own.map((segments) => pathOf(store, segments))];
     const note = (fault: SysError): unknown => unmeasured.set(runId, fault);
@@ -84,7 +113,7 @@ export function* measureRuns(
     const folders: PathSegments[] = own.filter((_, slot) => stats[slot]?.kind === "folder");
     if (folders.length === 0) return fileBytes;
     if (folders.some((segments) => segments[1] !== RESOURCES.outputs.folder)) withWork?.add(runId);
-    const print = digest(runId, updatedAt, ...stats.map(stampOf)).slice(0, 24);
+    const print = digest(runId, updatedAt, ...stats.filter(Boolean).map(stampOf)).slice(0, 24);
     const remembered = status === "running" ? undefined : known.get(print);
     let [bytes, at] = remembered ?? [0, now];
     for (const segments of remembered ? [] : folders) bytes += yield* sizeUnder(store, segments, note, signal);

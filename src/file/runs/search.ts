@@ -1,5 +1,6 @@
 // Searching the runs' files. Each is sifted as bytes, and only those that may have the text are loaded.
 
+import { parseRecord } from "../../core/data/json.js";
 import { checkNotAborted, FLAT, MAX_RUN_BYTES, type RunId, type WaitOptions } from "../../core/index.js";
 import { isFiltered, type Selection } from "../../core/runs/query.js";
 import type { Search, SearchHit } from "../../core/runs/search.js";
@@ -19,7 +20,10 @@ const BATCH_RUNS = 256;
 /** A text is rare while no more than a batch of runs, and this share of the rest, may have it. */
 const RARE_SHARE = 0.02;
 
-function* testFile(path: string, test: (content: Buffer) => boolean): Op<boolean> {
+type Test = (content: Buffer) => boolean;
+type Searched = Map<Entry, ReturnType<Search["find"]>>;
+
+function* testFile(path: string, test: Test): Op<boolean> {
   const content = yield* tolerate(DENIED, readFile(path, MAX_RUN_BYTES));
   return typeof content !== "object" || test(content.bytes);
 }
@@ -47,13 +51,30 @@ export class FileSearch {
     const batch = this.entries.slice(this.position, this.position + BATCH_RUNS);
     if (batch.length === 0) return undefined;
     this.position += batch.length;
-    const mayHave = yield* this.sift(batch.map(({ dir, runId }) => runPath(store, dir, runId)));
+    const searched: Searched = new Map();
+    const paths = batch.map(({ dir, runId }) => runPath(store, dir, runId));
+    const mayHave = yield* this.sift(paths, this.searchingOnSight(batch, searched));
     const hits: SearchHit[] = [];
     for (const [slot, entry] of batch.entries()) {
-      const hit = mayHave[slot] || entry.logBytes !== undefined ? yield* this.findIn(entry.runId) : undefined;
+      if (!mayHave[slot] && entry.logBytes === undefined) continue;
+      const hit = searched.has(entry) ? searched.get(entry) : yield* this.findIn(entry.runId);
       if (hit) hits.push({ ...hit, run: summaryOf(entry) });
     }
     return hits;
+  }
+
+  /** A test for `sift` that spares loading a run again, if its file is all of it and is what its entry describes. */
+  private searchingOnSight(batch: readonly Entry[], searched: Searched): Test {
+    const { search } = this;
+    const entries = new Map<unknown, Entry>(batch.map((entry) => [entry.runId, entry]));
+    return (content) => {
+      if (!search.mayBeIn(content)) return false;
+      const run = parseRecord(content) ?? {};
+      const entry = entries.get(run.runId);
+      if (entry && entry.logBytes === undefined && entry.updatedAt === run.updatedAt)
+        searched.set(entry, search.find(run));
+      return true;
+    };
   }
 
   /**
@@ -88,12 +109,11 @@ export class FileSearch {
   }
 
   /** Whether each file may have the text. One that is gone or cannot be read may: its run can be elsewhere. */
-  private *sift(paths: readonly string[]): Op<boolean[]> {
+  private *sift(paths: readonly string[], test = this.search.mayBeIn): Op<boolean[]> {
     checkNotAborted(this.wait.signal);
-    const { mayBeIn } = this.search;
-    const verdicts = yield* sys.testFiles(paths, mayBeIn);
+    const verdicts = yield* sys.testFiles(paths, test);
     const untested = paths.filter((_, slot) => verdicts[slot] === undefined);
-    const late = (yield* all(untested.map((path) => testFile(path, mayBeIn)))).values();
+    const late = (yield* all(untested.map((path) => testFile(path, test)))).values();
     return verdicts.map((verdict) => verdict ?? late.next().value === true);
   }
 

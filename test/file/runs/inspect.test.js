@@ -3,7 +3,7 @@ import path from "node:path";
 import { describe, expect, test } from "vitest";
 import { sleeper } from "../../support/children.js";
 import { aRun, put, tempDir } from "../../support/kit.js";
-import { BOTH, failureOf, idsOf, plantRun } from "../../support/stores.js";
+import { asyncStore, BOTH, failureOf, idsOf, plantRun } from "../../support/stores.js";
 
 describe.each(BOTH)("%s", (_, open) => {
   test("a run has an owner for as long as it is claimed", async () => {
@@ -66,4 +66,21 @@ describe.each(BOTH)("%s", (_, open) => {
     ]);
     expect(await store.getUsage({ status: "failed" })).toEqual([failed]);
   });
+});
+
+test("a run has the same size among a thousand others as alone", async () => {
+  const store = await asyncStore();
+  const live = await store.claimRun("Job", { create: { flowName: "rich" } });
+  await live.checkpoint({ note: "x".repeat(100) });
+  await store.sendMessage("Job", "note", "x".repeat(200));
+  await store.appendEvents("Job", [{ n: 1 }]);
+  await store.writeOutput("Job", "log", "x".repeat(400));
+  for (const dir of [await store.scratchDir("Job"), await store.workspaceDir("Job", "work"), store.at("ctx", "Job")]) {
+    put(`${dir}/file`, "x".repeat(800));
+  }
+  for (let n = 0; n < 1024; n++) put(store.at("flow", `run-${n}.json`), aRun(`run-${n}`));
+  const [plain, rich] = await store.getUsage();
+  expect(plain.runs).toBe(1024);
+  expect(rich.bytes).toBeGreaterThan(3100);
+  expect([rich]).toEqual(await store.getUsage({ flowName: "rich" }));
 });
