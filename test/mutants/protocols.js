@@ -3,6 +3,15 @@
 // A name that ends in "/" stands for all in that folder, and any other for the files whose names start with it.
 // Tests run in this order, so the cheap ones come first. Code that removes trees is mutated in the simulator only.
 
+const CLAIMING = [
+  "file/claims/takeover",
+  "races/every-call",
+  "races/exhaustive/claims",
+  "races/live.",
+  "file/claims/claim",
+  "file/claims/outside-changes",
+];
+
 export const PROTOCOLS = {
   locks: {
     sources: ["file/lock/"],
@@ -18,11 +27,11 @@ export const PROTOCOLS = {
   },
   claims: {
     sources: ["file/claims/claim", "file/claims/recover", "file/claims/heartbeat"],
-    tests: ["races/exhaustive/claims", "races/live.", "races/every-call", "file/claims/"],
+    tests: [...CLAIMING, "conformance/cancel"],
   },
   log: {
     sources: ["file/claims/log", "file/claims/session"],
-    tests: ["races/exhaustive/claims", "races/live.", "races/every-call", "file/claims/"],
+    tests: CLAIMING,
   },
   moves: {
     sources: ["file/runs/locate", "file/runs/lock", "file/runs/read", "file/runs/write"],
@@ -30,7 +39,7 @@ export const PROTOCOLS = {
   },
   journal: {
     sources: ["file/index/journal"],
-    tests: ["file/index/run-index", "races/exhaustive/index", "races/large-store"],
+    tests: ["file/index/run-index", "races/exhaustive/index", "races/forged-index", "races/large-store"],
   },
   compaction: {
     sources: ["file/index/compact"],
@@ -38,7 +47,13 @@ export const PROTOCOLS = {
   },
   deletion: {
     sources: ["file/retention/delete", "file/retention/finish-deletion", "file/retention/tombstone"],
-    tests: ["file/retention/delete", "file/retention/prune", "races/exhaustive/deletion", "sim/deletion"],
+    tests: [
+      "file/retention/delete",
+      "file/retention/prune",
+      "races/descendants",
+      "races/exhaustive/deletion",
+      "sim/deletion",
+    ],
   },
   trash: {
     sources: ["file/retention/remove-resources", "file/retention/trash"],

@@ -15,13 +15,21 @@ const HANG = new Error("the test hangs");
 /** A mutant that few schedules reach guards against a rare race, and gets more of them. */
 const SAMPLES = { common: 3, rare: 12 };
 
+async function proving(step, context) {
+  try {
+    await step(context);
+  } catch (error) {
+    if (globalThis.__probes.mutant === -1 || !NO_PROOF.test(error?.message)) throw error;
+  }
+}
+
 async function failureOf(steps, context, timeoutMs) {
   let timer;
   const timeout = new Promise((_, reject) => {
     timer = setTimeout(reject, timeoutMs, HANG);
   });
   try {
-    for (const step of steps) await Promise.race([step(context), timeout]);
+    for (const step of steps) await Promise.race([proving(step, context), timeout]);
   } catch (error) {
     return error;
   } finally {
@@ -68,7 +76,7 @@ class Recording {
     if (this.#schedules.length <= SAMPLES.rare) return undefined;
     const all = this.#schedules.filter(({ reached }) => reached.has(id));
     const length = Math.min(all.length, all.length > this.#schedules.length / 2 ? SAMPLES.common : SAMPLES.rare);
-    return Array.from({ length }, (_, slot) => all[Math.floor(((slot + 0.5) * all.length) / length)]);
+    return Array.from({ length }, (_, slot) => all[Math.floor((slot * all.length) / length)]);
   }
 }
 
@@ -81,7 +89,7 @@ export default class MutantRunner extends TestRunner {
   async runTask(test) {
     const { keys, round } = inject("mutants");
     // Imported here, because Vitest resets the modules once it has loaded the runner.
-    const [{ tally }, { forgetSetUps }] = [await import("../sim/tally.js"), await import("../sim/world.js")];
+    const { tally } = await import("../sim/tally.js");
     const results = readResults();
     const isLiving = (id) => results.has(keys[id]) && !isCaught(results.get(keys[id]));
     if (!keys.some((_, id) => isLiving(id))) return;
@@ -91,7 +99,7 @@ export default class MutantRunner extends TestRunner {
     const [plain, recording, began] = [new Probes(), new Recording(), performance.now()];
     const [{ run }, whole] = [tally, { schedule: () => TestRunner.getTestFn(test)() }];
     tally.run = recording.run;
-    forgetSetUps();
+    tally.memo = new WeakMap();
     const failure = await attempt(test, [whole.schedule], plain, 2 ** 30);
     tally.run = run;
     if (failure) throw failure;
@@ -102,12 +110,12 @@ export default class MutantRunner extends TestRunner {
     for (const id of [...plain.reached].filter(isLiving)) {
       const parts = (round === "quick" && recording.sampleFor(id)) || [whole];
       const probes = new Probes(id, 20 * parts.reduce((sum, { hits }) => sum + hits, 2000));
-      forgetSetUps();
+      tally.memo = new WeakMap();
       const steps = parts.map(({ schedule }) => schedule);
       const error = await attempt(test, steps, probes, timeoutMs);
       const by = `${test.file.name} > ${test.name}`;
       if (error === HANG || probes.wasStopped) noteResult(keys[id], "hung", by);
-      else if (error && !NO_PROOF.test(error.message)) noteResult(keys[id], "killed", by);
+      else if (error) noteResult(keys[id], "killed", by);
       else if (results.get(keys[id]).state === "unreached") noteResult(keys[id], "survived");
     }
   }

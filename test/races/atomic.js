@@ -7,6 +7,7 @@ import { EventReader } from "../../src/core/trace/reader.ts";
 import { readEvents } from "../../src/file/events/read.ts";
 import { explore, World } from "../sim/index.js";
 import * as operations from "../sim/operations.js";
+import { tally } from "../sim/tally.js";
 import { metLeaseHazard, watchLeaseHazard } from "./hazards.js";
 import { belongingsLeft, OLD, POLICY } from "./retention-kit.js";
 import { patchOf } from "./states.js";
@@ -181,9 +182,9 @@ function oneByOne(race, order, dying) {
  */
 export function expectAtomic(race) {
   const orders = sequencesOf([...race.between.keys()]).reverse();
-  const references = new Map();
   function reference(order, dying) {
-    const key = `${order} ${dying}`;
+    if (!tally.memo.has(race)) tally.memo.set(race, new Map());
+    const [references, key] = [tally.memo.get(race), `${order} ${dying}`];
     if (!references.has(key)) references.set(key, oneByOne(race, order, dying));
     return references.get(key);
   }

@@ -7,6 +7,7 @@ import { folderCalls } from "./folder-calls.js";
 import { play } from "./play.js";
 import { Process } from "./process.js";
 import { processAt, processCalls } from "./process-calls.js";
+import { tally } from "./tally.js";
 import { Task } from "./task.js";
 import { describeTrace } from "./trace.js";
 
@@ -15,13 +16,6 @@ const STEP_MS = 0.005;
 /** Tasks that have slept this often with nothing getting done are polling, and oversleep to save the test's time. */
 const PATIENT_SLEEPS = 24;
 const LONGEST_OVERSLEEP_MS = 1000;
-
-let endStates = new WeakMap();
-
-/** For when the code that the set-ups ran has changed. */
-export function forgetSetUps() {
-  endStates = new WeakMap();
-}
 
 export class World {
   monotonic = 0;
@@ -63,7 +57,7 @@ export class World {
    * For the same function and options that is worked out once. Returns what `setUp` did.
    */
   startFrom(setUp) {
-    const key = JSON.stringify(this.options);
+    const [key, endStates] = [JSON.stringify(this.options), tally.memo];
     if (endStates.get(setUp)?.key !== key) {
       const world = new World(this.options);
       const value = setUp(world);

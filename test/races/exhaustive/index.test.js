@@ -120,12 +120,31 @@ test.each(Object.keys(MISHAPS).flatMap((mishap) => ["all", "journal"].map((read)
   },
 );
 
-test.each(["journal", "journal.closing", "journal.closed", "seal"])("a folder named %s stops no compaction", (name) => {
+test("a write is listed although it spans a compaction on a disk without inode numbers", () => {
+  expectAtomic({ ...race, between: ["update", "compact in passing"], world: { zeroInodes: true } });
+});
+
+test("an open store lists a write that follows a journal's being cut short", () => {
+  const world = new World();
+  world.startFrom(large);
+  const [reader, { process, store }] = [client(world), client(world)];
+  const journal = world.disk.find(`${ROOT}/.runstore/journal`);
+  const { data } = journal;
+  const write = (status) => process.run(updateRun(store, "a", (run) => ({ ...run, status })));
+  for (const status of ["blocked", "paused"]) write(status);
+  expectListingToMatchLoading(reader, ["a"], race.fillers);
+  journal.data = data;
+  write("failed");
+  expectListingToMatchLoading(reader, ["a"], race.fillers);
+});
+
+test.each(["journal", "journal.closing", "journal.closed", "seal"])("a folder named %s stops nothing", (name) => {
   const world = new World();
   world.startFrom(large);
   world.disk.remove(`${ROOT}/.runstore/${name}`);
   world.disk.put(`${ROOT}/.runstore/${name}/note`, "mine");
   const { process, store } = client(world);
+  process.run(updateRun(store, "a", (run) => ({ ...run, status: "failed" })));
   process.run(compact(store));
   expectListingToMatchLoading(client(world), ["a"], race.fillers);
   expect(world.disk.tree(ROOT).filter((path) => path.endsWith("/note"))).toHaveLength(1);

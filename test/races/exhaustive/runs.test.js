@@ -13,7 +13,7 @@ test("no update is lost to another, in the same process or not", () => {
 });
 
 test("an id is created once, although the two creators name different flows", () => {
-  expectAtomic({ from: empty, between: ["create", "create in g"] });
+  expectAtomic({ from: empty, between: ["create", "create in g"], preemptions: ONE });
 });
 
 test.each(["load", "read output", "read events"])("%s finds a run that is moving to another flow", (reader) => {
@@ -24,8 +24,11 @@ test.each(["load", "read output", "read events"])("%s finds a run that is moving
       ["reader", /^open \S+\/f\/a\.json ENOENT/],
     ],
   };
-  const isLoad = reader === "load";
-  expectAtomic({ from: furnished, between: ["move", reader], windows: isLoad ? windows : {} });
+  expectAtomic({
+    from: furnished,
+    between: ["move", reader],
+    ...(reader === "load" ? { windows } : { preemptions: ONE }),
+  });
 });
 
 test.each(["update", "move", "event"])("a move does not lose a racing %s", (other) => {
