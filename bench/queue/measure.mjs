@@ -1,0 +1,200 @@
+import assert from "node:assert/strict";
+import { fork } from "node:child_process";
+import { once } from "node:events";
+import fs from "node:fs";
+import os from "node:os";
+import path from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { race, summarise } from "../lib/measure.mjs";
+import { Report } from "../lib/report.mjs";
+import { bareSql, pgBoss, plainjob } from "./peers.mjs";
+import { multiply, onServer, open } from "./places.mjs";
+
+const [backend = "files", size = "100000", chosen] = process.argv.slice(2);
+const [SMALL, LARGE, ROUNDS] = [100, Number(size), 300];
+const isFiles = backend === "files";
+const JOB = { flowName: "job", prompt: "Review the change, and say what a maintainer would ask for. ".repeat(8) };
+const FAR_OFF = Date.now() + 1e10;
+
+const root = fs.mkdtempSync(path.join(os.tmpdir(), "runstore-bench-"));
+process.env.TASKFLOW_AGENT_DIR = path.join(root, "agent");
+const report = new Report();
+const [places, opened] = [[], []];
+
+function newPlace() {
+  places.push(isFiles ? path.join(root, String(places.length)) : `queue_${process.pid}_${places.length}`);
+  return places.at(-1);
+}
+
+function closedLater(thing) {
+  opened.push(thing);
+  return thing;
+}
+
+/** A store with `count` runs that are like the one that `make` stores. */
+async function filled(count, make = (store) => store.enqueue({ ...JOB, runId: "filler" }), durability = "process") {
+  const place = newPlace();
+  const first = await open(place);
+  await make(first);
+  await first.close();
+  await multiply(place, { ...JOB, runId: "filler" }, count - 1);
+  return Object.assign(closedLater(await open(place, durability)), { place });
+}
+
+const takeNext = async (store, options) => (await store.claimNext(options)).finish("completed");
+
+async function startWorker(place, role, durability = "process") {
+  const child = fork(new URL("worker.mjs", import.meta.url), [place, role, durability]);
+  const answer = async () => (await once(child, "message"))[0];
+  await answer();
+  return { go: () => child.send("go") && answer(), kill: () => child.kill("SIGKILL") && once(child, "exit") };
+}
+
+async function claims() {
+  for (const durability of ["process", "power"]) {
+    const [next, byId] = [await filled(SMALL, undefined, durability), await filled(SMALL, undefined, durability)];
+    let runId = "filler";
+    const contenders = {
+      claimNext: () => takeNext(next),
+      claimRun: async () => (await byId.claimRun(runId)).finish("completed"),
+    };
+    async function check(_, __, name) {
+      const { run } = await (name === "claimNext" ? next : byId).enqueue(JOB);
+      if (name === "claimRun") ({ runId } = run);
+    }
+    report.timed(`Claim and finish, "${durability}"`, await race(contenders, { rounds: ROUNDS, check }), {
+      claimRun: 1.3,
+    });
+  }
+}
+
+/** Times the same step in a large store and a small one. Each keeps its size. */
+async function atBothSizes(work, stores, options) {
+  const names = [`${LARGE} runs`, `${SMALL} runs`];
+  const refill = (store) => store.enqueue(JOB, { group: "open" });
+  for (const store of stores) await refill(store);
+  async function check({ runId }, _, name) {
+    const store = stores[names.indexOf(name)];
+    await store.deleteRun(runId);
+    await refill(store);
+  }
+  const contenders = Object.fromEntries(names.map((name, slot) => [name, () => takeNext(stores[slot], options)]));
+  report.timed(`claimNext and finish, ${work}`, await race(contenders, { rounds: ROUNDS, check }), { [names[1]]: 1.3 });
+}
+
+async function sizes() {
+  const both = async (make) => [await filled(LARGE, make), await filled(SMALL, make)];
+  const filler = { ...JOB, runId: "filler" };
+  const queued = await both();
+  const holders = await Promise.all(queued.map((store) => store.claimNext()));
+  await atBothSizes("behind a full group", queued, { concurrency: { job: 1 } });
+  for (const live of holders) await live.release();
+  await atBothSizes("among queued runs", queued);
+  await atBothSizes("among delayed runs", await both((store) => store.enqueue(filler, { runAt: FAR_OFF })));
+  await atBothSizes("among ended runs", await both((store) => store.enqueue(filler).then(() => takeNext(store))));
+}
+
+async function workers() {
+  const count = 4000;
+  for (const durability of ["process", "power"]) {
+    const results = {};
+    for (const crew of [8, 1]) {
+      const { place } = await filled(count);
+      const all = await Promise.all(Array.from({ length: crew }, () => startWorker(place, "drain", durability)));
+      const began = performance.now();
+      const done = await Promise.all(all.map(({ go }) => go()));
+      results[`${crew} working`] = summarise([(performance.now() - began) / count]);
+      assert.equal(
+        done.reduce((a, b) => a + b),
+        count,
+      );
+      await Promise.all(all.map(({ kill }) => kill()));
+    }
+    report.timed(`Each of ${count} runs, "${durability}"`, results, { "1 working": 1 });
+  }
+}
+
+async function latency() {
+  const place = newPlace();
+  const store = closedLater(await open(place));
+  await store.enqueue(JOB, { runAt: FAR_OFF });
+  const waiter = await startWorker(place, "wait");
+  async function timeUntilClaim(step, act) {
+    const claimed = waiter.go();
+    await sleep(50 + ((step * 37) % 125));
+    const began = process.hrtime.bigint();
+    const [at] = await Promise.all([claimed, act()]);
+    return Number(BigInt(at) - began) / 1e6;
+  }
+  function say(what, samples, atMost) {
+    const { median, p99 } = summarise(samples);
+    report.figure(`${what} (worst ${p99.toFixed(1)} ms)`, median, "ms", { atMost });
+  }
+  const [wakes, takeovers] = [[], []];
+  for (let step = 0; step < 50; step++) wakes.push(await timeUntilClaim(step, () => store.enqueue(JOB)));
+  say("From the start of enqueue to a waiting worker", wakes, 20);
+  // A server knows of a death only by the lease.
+  for (let step = 0; isFiles && step < 15; step++) {
+    await store.enqueue(JOB);
+    const victim = await startWorker(place, "hold");
+    await victim.go();
+    takeovers.push(await timeUntilClaim(step, victim.kill));
+  }
+  if (isFiles) say("From a worker's kill to its run's next owner", takeovers, 250);
+  await waiter.kill();
+}
+
+async function idle() {
+  const cases = [
+    ["nothing", SMALL],
+    ["nothing", LARGE],
+    ["8 runs", SMALL],
+  ];
+  const all = [];
+  for (const [running, count] of cases) {
+    const store = await filled(count, (first) => first.enqueue({ ...JOB, runId: "filler" }, { runAt: FAR_OFF }));
+    for (let left = Number.parseInt(running, 10); left > 0; left--)
+      await store.enqueue(JOB).then(() => store.claimNext());
+    all.push(await startWorker(store.place, "idle"));
+  }
+  for (const [slot, share] of (await Promise.all(all.map(({ go }) => go()))).entries()) {
+    const [running, count] = cases[slot];
+    report.figure(`A waiting worker, ${count} delayed runs and ${running} running`, share, "% of a core", {
+      atMost: 1,
+    });
+    await all[slot].kill();
+  }
+}
+
+async function peers() {
+  for (const durability of isFiles ? ["process", "power"] : ["power"]) {
+    const store = closedLater(await open(newPlace(), durability));
+    const others = isFiles
+      ? { plainjob: plainjob(`${newPlace()}.db`, durability) }
+      : { "pg-boss": await pgBoss(newPlace()), "bare SQL": await bareSql(newPlace()) };
+    Object.values(others).forEach(closedLater);
+    const all = Object.entries({ runstore: { add: store.enqueue, work: () => takeNext(store) }, ...others });
+    for (const [work, step] of [
+      ["Enqueue", (one) => one.add(JOB)],
+      ["Take and finish", (one) => one.work()],
+    ]) {
+      const contenders = Object.fromEntries(all.map(([name, one]) => [name, () => step(one)]));
+      report.timed(
+        `${work}, "${durability}"`,
+        await race(contenders, { rounds: 1000 }),
+        isFiles ? {} : { "bare SQL": 1.5 },
+      );
+    }
+  }
+}
+
+const SUITES = { claims, sizes, workers, latency, idle, peers };
+try {
+  for (const name of chosen?.split(",") ?? Object.keys(SUITES)) {
+    await SUITES[name]();
+    for (const thing of opened.splice(0)) await thing.close();
+  }
+} finally {
+  fs.rmSync(root, { recursive: true, force: true });
+  if (!isFiles) await onServer(places.map((name) => `DROP SCHEMA IF EXISTS ${name} CASCADE`).join(";"));
+}
