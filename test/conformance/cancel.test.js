@@ -96,6 +96,14 @@ describe.each(BACKENDS)("$name: cancelRun", ({ open, place }) => {
     expect((await live.finish("completed")).status).toBe("completed");
   });
 
+  test("asks a child to stop that is created running while its tree is being cancelled", async () => {
+    const store = await open();
+    await store.claimRun("root", CREATE);
+    await store.cancelRun("root", { tree: true });
+    await cancelled(await store.claimRun("child", { create: { flowName: "flow", parentRunId: "root" } }));
+    expect(await store.getCancelRequest("child")).toMatchObject({ final: true });
+  });
+
   test("takes in a tree, and the children that are made while it is being cancelled", async () => {
     const openHere = place();
     const [store, other] = [await openHere(), await openHere()];

@@ -109,6 +109,17 @@ describe.each(BACKENDS)("$name: the queue", ({ open, place }) => {
     expect(await store.claimNext({ concurrency: { constructor: 1 } })).toBeDefined();
   });
 
+  test("an owner keeps its slot whatever status it checkpoints", async () => {
+    const store = await open();
+    for (const id of ["first", "second"]) await store.enqueue(job(id));
+    const live = await store.claimNext({ concurrency: 1 });
+    await live.checkpoint({ status: "blocked" });
+    expect(await store.claimNext({ concurrency: 1 })).toBeUndefined();
+    expect(await store.verify()).toEqual({ problems: [] });
+    await live.release();
+    expect((await store.claimNext({ concurrency: 1 })).run.runId).toBe("second");
+  });
+
   test("a limit of 0 pauses a group", async () => {
     const store = await open();
     await store.enqueue(job("first"), { group: "paused" });

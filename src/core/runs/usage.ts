@@ -15,5 +15,10 @@ export interface RunUsage {
 
 const compare = (a: string, b: string): number => (a < b ? -1 : Number(a > b));
 
-export const byFlowAndStatus = (a: RunUsage, b: RunUsage): number =>
-  compare(a.flowName, b.flowName) || compare(a.status, b.status);
+/** Sorts by flow and status, and the metrics of each by name. */
+export function inOrder(usage: RunUsage[]): RunUsage[] {
+  for (const one of usage) {
+    if (one.metrics) one.metrics = Object.fromEntries(Object.entries(one.metrics).sort(([a], [b]) => compare(a, b)));
+  }
+  return usage.sort((a, b) => compare(a.flowName, b.flowName) || compare(a.status, b.status));
+}

@@ -4,7 +4,7 @@ import type { RunId, WaitOptions } from "../../core/index.js";
 import { type Page, pageOf, type Selection } from "../../core/runs/query.js";
 import type { CheckedRun } from "../../core/runs/run.js";
 import { type RunSummary, summaryOf, summaryOfRun } from "../../core/runs/summary.js";
-import { byFlowAndStatus, type RunUsage } from "../../core/runs/usage.js";
+import { inOrder, type RunUsage } from "../../core/runs/usage.js";
 import type { Entry } from "../index/entry.js";
 import { visitAll } from "../names.js";
 import { measureRuns } from "../retention/sizes.js";
@@ -59,5 +59,5 @@ export function* getUsage(store: Store, selection: Selection, wait: WaitOptions)
   const usage = [...groups.values()].map(({ sums, ...rest }) =>
     sums.size > 0 ? { ...rest, metrics: Object.fromEntries(sums) } : rest,
   );
-  return usage.sort(byFlowAndStatus);
+  return inOrder(usage);
 }

@@ -40,6 +40,7 @@ export async function writeCancel(db: Database, sql: Sql, id: RunId, { reason, f
 
 /** For a run that has ended and is started again by id: what `cancelRun` left goes. */
 export async function clearEarlierCancel({ schema, version }: Database, sql: Sql, run: CheckedRun): Promise<void> {
+  // Every transaction begins by reading the version.
   if (version < 2 || !hasRunEnded(run.status)) return;
   await sql(
     `WITH tree AS (DELETE FROM ${schema}.trees WHERE run_id = $1) DELETE FROM ${schema}.cancels WHERE run_id = $1 AND final`,

@@ -10,13 +10,15 @@ import type { CheckedRun } from "../../core/runs/run.js";
 import type { Sql } from "../connection/connection.js";
 import type { Database, WriteOptions } from "../connection/database.js";
 import { expiryIn, IS_HELD } from "../connection/sql-text.js";
+import { afterRunWrite } from "../queue/follow-up.js";
 import { type EncodedRow, encodeRow } from "../runs/rows.js";
-import { readRun, type Store, withRunLocked, writeRun } from "../store.js";
+import { readRun, type Store, type Written, withRunLocked, writeRun } from "../store.js";
 import { clearEarlierCancel } from "./cancel.js";
 import { PostgresSession } from "./session.js";
 
 export interface Claim {
   readonly row: EncodedRow;
+  readonly written: Written;
   readonly fence: string;
   readonly renewedAt: number;
   /** Set if a cancel is pending. */
@@ -30,7 +32,7 @@ export const claiming = (wait: WaitOptions): WriteOptions => ({ ...wait, durable
 export async function writeClaim(db: Database, sql: Sql, from: CheckedRun, inheritCreatedAt?: boolean): Promise<Claim> {
   const { schema } = db;
   const row = encodeRow(resumed(from, Date.now()), CLAIMED_RUN);
-  await writeRun(db, sql, row, { inheritCreatedAt });
+  const written = await writeRun(db, sql, row, { inheritCreatedAt });
   const renewedAt = monotonic();
   const [[fence, requestedAt, reason] = []] = await sql<[string, string | null, string | null]>(
     `WITH lease AS (INSERT INTO ${schema}.leases (run_id, fence, pid, host, claimed_at, expires_at)
@@ -38,14 +40,21 @@ export async function writeClaim(db: Database, sql: Sql, from: CheckedRun, inher
      SELECT fence, requested_at, reason FROM lease LEFT JOIN ${schema}.cancels ON run_id = $1`,
     [from.runId, `${schema}.fences`, process.pid, hostname(), row.run.updatedAt, db.settings.leaseMs],
   );
-  return { row, fence: fence as string, renewedAt, cancel: requestedAt ? { reason: reason ?? null } : undefined };
+  return {
+    row,
+    written,
+    fence: fence as string,
+    renewedAt,
+    cancel: requestedAt ? { reason: reason ?? null } : undefined,
+  };
 }
 
 /** Once the claim is committed. */
-export async function startSession(store: Store, { row, fence, renewedAt, cancel }: Claim): Promise<PostgresSession> {
+export async function startSession(store: Store, claim: Claim): Promise<PostgresSession> {
+  const { row, written, fence, renewedAt, cancel } = claim;
   const session = new PostgresSession(store, row, fence, renewedAt);
   if (cancel) session.cancel(cancel.reason);
-  await store.maintenance.afterWrite(store, session.id);
+  await afterRunWrite(store, written);
   return session;
 }
 

@@ -3,6 +3,7 @@
 import { NO_OWNER, type RecoverRequest } from "../../core/claims/rules.js";
 import { quote, type RunId } from "../../core/index.js";
 import { recovered } from "../../core/queue/transitions.js";
+import { hasRunEnded } from "../../core/runs/run.js";
 import { concernsOneRow } from "../connection/failure.js";
 import { IS_HELD, NOW } from "../connection/sql-text.js";
 import { afterRunWrite, finishQueueWork } from "../queue/follow-up.js";
@@ -53,9 +54,12 @@ export async function recover(store: Store, id: RunId, request: RecoverRequest):
     const unowned = `SELECT FROM ${schema}.runs WHERE run_id = $2 AND ${isUnowned(schema)}`;
     const run = (lease || (await sql(unowned, [request.unownedForMs, id]))[0]) && (await readRun(db, sql, id));
     if (!run) return undefined;
-    if (status !== "running") return void (await writeRun(db, sql, encodeRow(run), { keepUpdatedAt: true }));
+    // An owner that was asked by `cancelRun` may have left any status behind.
+    const cancel = hasRunEnded(status) ? undefined : await readCancel(db, sql, id);
+    if (status !== "running" && !cancel?.final) {
+      return void (await writeRun(db, sql, encodeRow(run), { keepUpdatedAt: true }));
+    }
     const owner = lease ? `pid ${lease[0]} on ${quote(lease[1])} let its lease run out` : NO_OWNER;
-    const cancel = await readCancel(db, sql, id);
     return writeRun(db, sql, encodeRow(recovered(run, owner, Date.now(), cancel)), { servesCancel: cancel?.final });
   });
   if (failed) await afterRunWrite(store, failed);

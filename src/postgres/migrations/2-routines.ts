@@ -52,7 +52,10 @@ export function queueRoutines(schema: string): string {
       `DECLARE times text := ${schema}.save_row(id, new_flow, new_status, new_parent, new_labels, new_summary, new_body,
         created, updated, if_absent, the_fence, keep_lease);
       BEGIN
-        PERFORM ${schema}.index_run(id, new_flow, new_key, new_group, new_state, new_turn, children);
+        -- An owner keeps its place in its group, whatever status it checkpoints.
+        IF NOT keep_lease OR new_state = 'running' THEN
+          PERFORM ${schema}.index_run(id, new_flow, new_key, new_group, new_state, new_turn, children);
+        END IF;
         IF names IS NOT NULL THEN PERFORM ${schema}.consume(id, names, marks); END IF;
         RETURN times || ' ' || EXISTS (SELECT FROM ${schema}.trees ORDER BY run_id)::integer;
       END`,
@@ -77,7 +80,8 @@ export function queueRoutines(schema: string): string {
         moment float8 := ${NOW};
         full_groups text[] := '{}'; ids text[]; id text; its_group text; its_reason text; outcome text := 'none';
       BEGIN
-        PERFORM FROM ${schema}.queue WHERE state = 'later' AND turn[2] <= moment ORDER BY turn[2] LIMIT 1;
+        PERFORM FROM ${schema}.queue WHERE state = 'later' AND turn[2] <= moment ORDER BY turn[2] LIMIT 1
+          FOR NO KEY UPDATE SKIP LOCKED;
         IF FOUND THEN RETURN 'behind'; END IF;
         IF other_limit = 0 THEN RETURN 'none'; END IF;
         IF other_limit IS NOT NULL OR cardinality(limited) > 0 THEN

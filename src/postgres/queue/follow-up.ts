@@ -14,7 +14,9 @@ const BRIEFLY: WaitOptions = { timeoutMs: 1000 };
 export async function afterRunWrite(store: Store, written: Written, retention = true, isCopy = false): Promise<void> {
   const { run } = written;
   announceWrite(store, run);
-  if (!isCopy && run.status !== "running" && store.db.version >= 2) await succeeds(followUp(store, written));
+  // A running child may be new in a tree that is being cancelled.
+  const matters = run.status !== "running" || run.parentRunId !== undefined;
+  if (!isCopy && matters && store.db.version >= 2) await succeeds(followUp(store, written));
   if (retention) await store.maintenance.afterWrite(store, run.runId);
 }
 

@@ -6,7 +6,7 @@ import { SUBSTATUSES, type Substatus } from "../../core/queue/state.js";
 import { type Page, pageOf, type Selection } from "../../core/runs/query.js";
 import type { Status } from "../../core/runs/run.js";
 import type { RunSummary } from "../../core/runs/summary.js";
-import { byFlowAndStatus, type RunUsage } from "../../core/runs/usage.js";
+import { inOrder, type RunUsage } from "../../core/runs/usage.js";
 import type { Sql } from "../connection/connection.js";
 import type { Store } from "../store.js";
 import { bytesOfRun, columnKey, decodeSummary, labelKey, SUMMARY_COLUMNS, type SummaryRow } from "./rows.js";
@@ -153,5 +153,5 @@ export async function getUsage({ db }: Store, selection: Selection, wait: WaitOp
       ...(metrics && { metrics: JSON.parse(metrics) }),
     };
   });
-  return usage.sort(byFlowAndStatus);
+  return inOrder(usage);
 }
