@@ -69,6 +69,11 @@ export class RunIndex {
     this.hasListed = true;
   }
 
+  /** Whether the run's entry may be out of date. */
+  isPending(id: RunId): boolean {
+    return this.view?.pending.has(id) === true;
+  }
+
   /** Makes the next use look at this run's file. */
   markPending({ runId, dir }: Pick<Entry, "runId" | "dir">): void {
     if (this.view && !this.view.pending.has(runId)) this.view.pending.set(runId, { dir });
@@ -120,7 +125,7 @@ export class RunIndex {
       if (readsSnapshot && !(yield* readSnapshot(store, view))) continue;
 
       const state = { store, view, damage };
-      if (view.pending.size > 0) yield* resolvePending(state);
+      if (view.pending.size > 0 && !need.glance) yield* resolvePending(state);
       const small = !hasMore(view.reader) && view.table.entries.size <= SMALL_STORE_RUNS;
       const now = yield* sys.monotonic();
       const facts = {
@@ -132,7 +137,7 @@ export class RunIndex {
       if (check !== "none") yield* reconcile(state, { edits: check === "files", earlier: earlier?.table.entries });
       if (check === "files") this.checkedAt = now;
       view.unsaved ||= planRefresh(need, { ...facts, small: view.table.entries.size <= SMALL_STORE_RUNS }).save;
-      if (view.table.live.size > 0) yield* followLogs(state);
+      if (view.table.live.size > 0 && !need.glance) yield* followLogs(state);
       return state;
     }
   }

@@ -7,7 +7,9 @@
 //    it. Either way go back to 2.
 // 5. Claim it within its group's limit. The write that sets it running is the commit.
 //
-// The index only proposes. A run whose lock is taken is tried again, with a short wait, once no other is left.
+// The index only proposes. Between two rounds of step 1, a worker first tries at a glance: it passes over the runs that
+// others are writing, and so workers do not crowd the first run. A run whose lock is taken is tried again, with a short
+// wait, once no other is left.
 import { hashOfText } from "../../core/data/hash.js";
 import { checkNotAborted, isStoreError, type RunId, type WaitOptions } from "../../core/index.js";
 import { limitOf, type NextRequest } from "../../core/queue/requests.js";
@@ -20,6 +22,7 @@ import { concernsOneRun, recoverRun } from "../claims/recover.js";
 import type { FileSession } from "../claims/session.js";
 import { prepareToWrite } from "../context.js";
 import type { Entry } from "../index/entry.js";
+import { runLockPath } from "../layout.js";
 import { isBusy } from "../lock/index.js";
 import { hasMessage } from "../messages/read.js";
 import { runsWith } from "../resources.js";
@@ -30,7 +33,7 @@ import { admitWriter, type Written, writeRun } from "../runs/write.js";
 import type { Store } from "../store.js";
 import { isFault, type Op, sys } from "../sys/index.js";
 import { cancelledTrees } from "./cancel-run.js";
-import type { Filter, Queued } from "./due-runs.js";
+import { type Filter, groupOfEntry, type Queued } from "./due-runs.js";
 import { afterRunWrite, finishQueueWork } from "./follow-up.js";
 import { countHolders, Owners, readClaims } from "./groups.js";
 import { currentQueue, type QueueView } from "./view.js";
@@ -39,9 +42,12 @@ import { currentQueue, type QueueView } from "./view.js";
 const BUSY_WAIT_MS = 1000;
 /** How often a waiting worker probes the owners of running runs. */
 const PROBE_MS = 125;
-/** A worker that has runs to take spends at most this share of its time on step 1. */
+/** A worker that has runs to take spends this share of its time on step 1, but comes back to it within a second. */
+const MAX_UPKEEP_GAP_MS = 1000;
 const UPKEEP_SHARE = 0.04;
 const DUE_AT_ONCE = 2048;
+/** More locked runs than this at the head of the queue are not those of other workers. */
+const MAX_PASSED = 64;
 
 export class Dispatcher {
   /** The runs that this store's other calls are trying just now. */
@@ -55,18 +61,47 @@ export class Dispatcher {
   *next(request: NextRequest, wait: WaitOptions): Op<FileSession | number> {
     const { store } = this;
     if (store.readOnly) yield* prepareToWrite(store);
-    const [tried, busy] = [new Set<RunId>(), new Set<RunId>()];
+    const session = (yield* sys.monotonic()) < this.upkeepAt ? yield* this.atAGlance(request, wait) : undefined;
+    return session ?? (yield* this.thoroughly(request, wait));
+  }
+
+  private *atAGlance(request: NextRequest, wait: WaitOptions): Op<FileSession | undefined> {
+    const { store, trying } = this;
+    const [passed, full] = [new Set<RunId>(), new Set<string>()];
+    const isSkipped = ({ runId }: Queued) => passed.has(runId) || trying.has(runId) || store.index.isPending(runId);
+    while (passed.size < MAX_PASSED) {
+      const view = yield* currentQueue(store, wait, { glance: true });
+      // A glance may lack a run that links another to a cancelled tree.
+      if (view.wakeable.size > 0 || (yield* cancelledTrees(store)).length > 0) break;
+      const run = yield* this.propose(view, request, full, isSkipped);
+      if (!run) break;
+      passed.add(run.runId);
+      if (yield* sys.lstat(runLockPath(store, run.dir, run.runId))) continue;
+      const outcome = yield* this.attempt(run, request, wait, false);
+      if (typeof outcome === "object") return outcome;
+      if (outcome === "full") full.add(groupOfEntry(run));
+    }
+    return undefined;
+  }
+
+  private *thoroughly(request: NextRequest, wait: WaitOptions): Op<FileSession | number> {
+    const { store } = this;
+    const [tried, busy, full] = [new Set<RunId>(), new Set<RunId>(), new Set<string>()];
     let [hasKeptUp, isPatient] = [false, false];
     for (;;) {
       checkNotAborted(wait.signal);
       const view = yield* currentQueue(store, wait);
       const upkeepIsDue = (yield* sys.monotonic()) >= this.upkeepAt || view.wakeable.size > 0;
-      const isSkipped = (run: Queued) =>
-        tried.has(run.runId) || (!isPatient && (busy.has(run.runId) || this.trying.has(run.runId)));
-      const run = upkeepIsDue && !hasKeptUp ? undefined : yield* this.propose(view, request, isSkipped);
+      const roots = yield* cancelledTrees(store);
+      const isSkipped = ({ runId }: Queued) =>
+        tried.has(runId) ||
+        (!isPatient && (busy.has(runId) || this.trying.has(runId))) ||
+        roots.some((root) => view.lineOf(runId).has(root));
+      const run = upkeepIsDue && !hasKeptUp ? undefined : yield* this.propose(view, request, full, isSkipped);
       if (run) {
         const outcome = yield* this.attempt(run, request, wait, isPatient);
         if (typeof outcome === "object") return outcome;
+        if (outcome === "full") full.add(groupOfEntry(run));
         if (outcome === "busy" && !isPatient) busy.add(run.runId);
         else tried.add(run.runId);
       } else if (!hasKeptUp) {
@@ -95,20 +130,26 @@ export class Dispatcher {
     }
     yield* finishQueueWork(store, view, briefly);
     const now = yield* sys.monotonic();
-    this.upkeepAt = now + Math.min(PROBE_MS, (now - began) / UPKEEP_SHARE);
+    this.upkeepAt = now + Math.min(MAX_UPKEEP_GAP_MS, (now - began) / UPKEEP_SHARE);
   }
 
-  private *propose(view: QueueView, request: NextRequest, isSkipped: Filter["isSkipped"]): Op<Queued | undefined> {
+  /** `full` has the groups that an attempt has found full, which the index may not show. */
+  private *propose(
+    view: QueueView,
+    request: NextRequest,
+    full: ReadonlySet<string>,
+    isSkipped: Filter["isSkipped"],
+  ): Op<Queued | undefined> {
     const { store } = this;
     while (!view.due.advance(yield* sys.now(), DUE_AT_ONCE)) yield* sys.yieldToLoop();
     const { flows, concurrency } = request;
     if (!view.due.first({ flows, isSkipped, isFull: () => false })) return undefined;
-    const counts = concurrency === undefined ? undefined : yield* countHolders(store, [...view.running]);
+    const limits = typeof concurrency === "object" ? Object.values(concurrency) : [concurrency ?? Infinity];
+    const mayBeFull = limits.some((limit) => view.running.size >= limit);
+    const counts = mayBeFull ? yield* countHolders(store, [...view.running]) : undefined;
     const isFull = (group: string) =>
-      counts !== undefined && (counts.get(hashOfText(group)) ?? 0) >= limitOf(request, group);
-    const roots = yield* cancelledTrees(store);
-    const isDoomed = (run: Queued) => roots.length > 0 && roots.some((root) => view.lineOf(run.runId).has(root));
-    return view.due.first({ flows, isFull, isSkipped: (run) => isSkipped(run) || isDoomed(run) });
+      full.has(group) || (counts !== undefined && (counts.get(hashOfText(group)) ?? 0) >= limitOf(request, group));
+    return view.due.first({ flows, isFull, isSkipped });
   }
 
   private *attempt(
@@ -116,7 +157,7 @@ export class Dispatcher {
     request: NextRequest,
     wait: WaitOptions,
     isPatient: boolean,
-  ): Op<FileSession | "busy" | undefined> {
+  ): Op<FileSession | "busy" | "full" | undefined> {
     const { store, trying } = this;
     const { runId } = run;
     const locking = { signal: wait.signal, timeoutMs: isPatient ? BUSY_WAIT_MS : 0 };
@@ -126,7 +167,7 @@ export class Dispatcher {
         take(held, run, request, wait),
       );
       const taken = yield* this.forOneRun(run, taking);
-      if (taken === "busy") return taken;
+      if (typeof taken === "string") return taken;
       if (taken?.written) yield* afterRunWrite(store, runId, taken.written);
       if (!taken) store.index.distrust(runId);
       return taken?.session;
@@ -157,7 +198,7 @@ function* take(
   proposed: Queued,
   request: NextRequest,
   wait: WaitOptions,
-): Op<{ session?: FileSession; written?: Written } | Relock | undefined> {
+): Op<{ session?: FileSession; written?: Written } | "full" | Relock | undefined> {
   const { store, id } = held;
   yield* admitWriter(held);
   const [stored, now] = [checkedRun(id, yield* held.read()), yield* sys.now()];
@@ -184,5 +225,5 @@ function* take(
     return { written: yield* writeRun(held, { run, bytes: encodeRun(run) }, { was: stored.status }) };
   }
   const limit = limitOf(request, groupOf(stored) as string);
-  return (yield* startSession(held, stored, resumed(stored, now), limit, wait)) ?? {};
+  return (yield* startSession(held, stored, resumed(stored, now), limit, wait)) ?? "full";
 }

@@ -88,8 +88,8 @@ export function* claimWithin(
     metaPath(store, `group.${hash}.lock`),
     { ...lockWait(store, wait), brief: true },
     function* (lock) {
-      const counts = yield* countHolders(store, yield* runsWith(store, "claim"));
-      if ((counts.get(hash) ?? 0) >= limit) return undefined;
+      const claimed = yield* runsWith(store, "claim");
+      if (claimed.length >= limit && ((yield* countHolders(store, claimed)).get(hash) ?? 0) >= limit) return undefined;
       const claim = yield* write();
       const fault = yield* faultOf(assertHeld(lock));
       if (!fault) return claim;

@@ -3,6 +3,7 @@
 import type { RunId, WaitOptions } from "../../core/index.js";
 import { hasRunEnded } from "../../core/runs/run.js";
 import type { Entry } from "../index/entry.js";
+import type { RefreshOptions } from "../index/refresh-plan.js";
 import type { Table } from "../index/table.js";
 import { visitAll } from "../names.js";
 import type { Store } from "../store.js";
@@ -80,7 +81,11 @@ function* viewOf(table: Table): Op<QueueView> {
   return view;
 }
 
-/** Catches up with the index. With `underLock` it writes nothing, since the index's lock never follows a run's. */
-export function currentQueue(store: Store, wait: WaitOptions, underLock = false): Op<QueueView> {
-  return store.index.use({ read: "all", quick: true, lookOnly: underLock }, wait, ({ table }) => viewOf(table));
+/** Catches up with the index. Under a run's lock give `lookOnly`, since the index's lock never follows a run's. */
+export function currentQueue(
+  store: Store,
+  wait: WaitOptions,
+  how?: Pick<RefreshOptions, "lookOnly" | "glance">,
+): Op<QueueView> {
+  return store.index.use({ read: "all", quick: true, ...how }, wait, ({ table }) => viewOf(table));
 }

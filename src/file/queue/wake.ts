@@ -25,7 +25,8 @@ export function* wakeIfReady(store: Store, id: RunId, wait: WaitOptions): Op<voi
     const { substatus, runAt = Infinity, waitingFor } = stateOf(stored);
     if (!stored || substatus !== "waiting") return void store.index.distrust(id);
     const now = yield* sys.now();
-    const mayWake = waitingFor?.children && !(yield* currentQueue(store, wait, true)).hasUnfinishedChildren(id);
+    const mayWake =
+      waitingFor?.children && !(yield* currentQueue(store, wait, { lookOnly: true })).hasUnfinishedChildren(id);
     if (!waitingFor?.children) store.index.distrust(id);
     if (!mayWake) return undefined;
     const run = { ...queued(stored, now, Math.min(runAt, now)), updatedAt: now };
