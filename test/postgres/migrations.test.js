@@ -1,11 +1,13 @@
+import path from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { checkSettings } from "../../src/core/settings.ts";
 import { Database } from "../../src/postgres/connection/database.ts";
 import { Source } from "../../src/postgres/connection/pool.ts";
 import { MIGRATIONS } from "../../src/postgres/migrations/migrate.ts";
-import { aRun } from "../support/kit.js";
 import { PG_URL, postgresStore, restoreFixture, sql, uniqueName } from "../support/postgres.js";
+import { aRun, put, tempDir } from "../support/kit.js";
 import { failureOf } from "../support/stores.js";
+import { startWorker } from "../support/worker.js";
 
 /** Returns the version that the last of them leads to. */
 function addMigrations(...added) {
@@ -36,6 +38,28 @@ describe.skipIf(!PG_URL)("migrations", () => {
     expect(await sql(`SELECT step FROM ${schema}.applied ORDER BY step`)).toEqual([{ step: 1 }, { step: 2 }]);
     expect(all.map((db) => db.version)).toEqual(all.map(() => target));
     expect(await (await postgresStore(schema)).countRuns()).toBe(3);
+  });
+
+  test("take a released store to version 2 when many processes start to use the queue at once", async () => {
+    const schema = await restoreFixture("schema-1");
+    const body = `
+      const { openPostgresStore } = await import(input.entry);
+      const store = await openPostgresStore(input.url, { schema: input.schema });
+      say("open");
+      while (!fs.existsSync(input.gun)) await new Promise((resolve) => setTimeout(resolve, 2));
+      say((await store.enqueue({ flowName: "flow" }, { key: "one" })).created);
+      await store.close();`;
+    const entry = new URL("../../dist/postgres.js", import.meta.url).href;
+    const input = { entry, url: PG_URL, schema, gun: path.join(tempDir(), "go") };
+    const workers = Array.from({ length: 8 }, () => startWorker(body, input));
+    await Promise.all(workers.map((worker) => worker.said()));
+    expect(await versionOf(schema)).toBe(1);
+    put(input.gun, "");
+    expect(await Promise.all(workers.map(({ ended }) => ended))).toEqual(workers.map(() => 0));
+    expect(workers.filter(({ heard }) => heard[1])).toHaveLength(1);
+    const store = await postgresStore(schema);
+    expect([await versionOf(schema), await store.countRuns()]).toEqual([2, 4]);
+    expect((await store.loadRun("killed-1")).phases).toEqual({ a: { output: "one" }, b: { output: "two" } });
   });
 
   test("leave nothing behind if one of them fails", async () => {
