@@ -4,8 +4,8 @@ import { checkSettings } from "../../src/core/settings.ts";
 import { Database } from "../../src/postgres/connection/database.ts";
 import { Source } from "../../src/postgres/connection/pool.ts";
 import { MIGRATIONS } from "../../src/postgres/migrations/migrate.ts";
-import { PG_URL, postgresStore, restoreFixture, sql, uniqueName } from "../support/postgres.js";
 import { aRun, put, tempDir } from "../support/kit.js";
+import { PG_URL, postgresStore, restoreFixture, sql, uniqueName } from "../support/postgres.js";
 import { failureOf } from "../support/stores.js";
 import { startWorker } from "../support/worker.js";
 

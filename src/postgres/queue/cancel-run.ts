@@ -16,7 +16,7 @@ import type { Sql } from "../connection/connection.js";
 import type { Database } from "../connection/database.js";
 import { concernsOneRow, succeeds } from "../connection/failure.js";
 import { IS_HELD, IS_UNFINISHED } from "../connection/sql-text.js";
-import { encodeRow } from "../runs/rows.js";
+import { decodeSummary, encodeRow, SUMMARY_COLUMNS, type SummaryRow } from "../runs/rows.js";
 import { hasLivingOwner, readRun, type Store, type Written, withRunLocked, writeRun } from "../store.js";
 import { announceWrite, wakeIfReady } from "./wake.js";
 
@@ -25,18 +25,35 @@ type Outcome = keyof CancelResult | undefined;
 export async function cancelRun(store: Store, id: RunId, options: CancelOptions): Promise<CancelResult> {
   const [{ db }, { reason, tree }] = [store, options];
   const result: CancelResult = { cancelled: [], requested: [] };
+  let members: RunId[] = [];
   const outcome = await cancelOne(store, id, reason, options, async (sql, status) => {
     if (status === undefined) throw runNotFound(id);
     if (!tree) return true;
     db.require(2);
+    members = (await sql<[RunId]>(unfinishedInTree(db.schema), [id])).map(([member]) => member);
     const text = `INSERT INTO ${db.schema}.trees VALUES ($1, $2) ON CONFLICT (run_id) DO UPDATE SET reason = $2`;
     await sql(text, [id, JSON.stringify(reason)]);
     return true;
   });
   if (outcome) result[outcome].push(id);
-  if (tree) await cancelTree(store, id, options, result);
+  if (!tree) return result;
+  await cancelTree(store, id, options, result);
+  // A worker that has seen the row in `trees` may have got to some of them first.
+  const listed = new Set([...result.cancelled, ...result.requested]);
+  const text = `SELECT ${SUMMARY_COLUMNS} FROM ${db.schema}.runs WHERE run_id = ANY ($1) ORDER BY run_id`;
+  const others = await db.read(options, (sql) => sql<SummaryRow>(text, [members.filter((one) => !listed.has(one))]));
+  for (const { runId, substatus } of others.map(decodeSummary))
+    if (substatus === "cancelled") result.cancelled.push(runId);
   return result;
 }
+
+/** Selects the unfinished runs of the tree of `$1`, parents first, each with whether its owner has been asked to stop. */
+const unfinishedInTree = (schema: string): string => `WITH RECURSIVE tree (member) AS (
+    SELECT $1::text COLLATE "C"
+    UNION SELECT run_id FROM tree, LATERAL (SELECT run_id FROM ${schema}.runs WHERE parent = member OFFSET 0) children)
+  SELECT member, EXISTS (SELECT FROM ${schema}.cancels JOIN ${schema}.leases USING (run_id)
+    WHERE run_id = member AND final AND ${IS_HELD})
+  FROM tree WHERE (SELECT ${IS_UNFINISHED} FROM ${schema}.runs WHERE run_id = member)`;
 
 /** With the run locked, and no living owner. */
 export function writeCancelled(db: Database, sql: Sql, run: CheckedRun, reason: string | undefined): Promise<Written> {
@@ -81,10 +98,7 @@ export async function cancelTree(store: Store, root: RunId, wait: WaitOptions, r
   if (!record) return;
   const ours = `FROM ${schema}.trees WHERE run_id = $1 AND xmin = $2`;
   const isInForce = async (sql: Sql) => (await sql(`SELECT ${ours}`, [root, record[0]])).length > 0;
-  const unfinished = `WITH RECURSIVE tree (member) AS (
-      SELECT $1::text COLLATE "C" UNION SELECT run_id FROM tree, LATERAL (SELECT run_id FROM ${schema}.runs WHERE parent = member OFFSET 0) children)
-    SELECT member, EXISTS (SELECT FROM ${schema}.cancels JOIN ${schema}.leases USING (run_id) WHERE run_id = member AND final AND ${IS_HELD})
-    FROM tree WHERE (SELECT ${IS_UNFINISHED} FROM ${schema}.runs WHERE run_id = member)`;
+  const unfinished = unfinishedInTree(schema);
 
   const visited = new Set<RunId>(result ? [root] : []);
   let [hasOwners, fault]: [boolean, unknown?] = [Boolean(result?.requested.length)];
