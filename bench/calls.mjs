@@ -22,6 +22,7 @@ async function work() {
   for (const durability of ["process", "power"]) {
     const store = await openStore(path.join(dir, durability), { durability });
     for (let flow = 0; flow < FLOWS; flow++) await store.saveRun(aRun(`run${flow}`, flow));
+    const stranger = await openStore(store.dir, { durability });
     let made = 0;
     const operations = {
       "Save an existing run": () => store.saveRun(aRun("run0")),
@@ -30,6 +31,7 @@ async function work() {
       "Create, claim and finish": async () =>
         (await store.claimRun(`new${made++}`, { create: { flowName: "flow0" } })).finish("completed"),
       "Append an event": () => store.appendEvents("run0", [{ kind: "step" }]),
+      "Append to a run that was not read": () => stranger.appendEvents("run0", [{ kind: "step" }]),
     };
     for (const [name, operation] of Object.entries(operations)) {
       // A folder's listing is cached only once its timestamp can no longer hide a change.
@@ -38,7 +40,7 @@ async function work() {
       for (let count = 0; count < REPEATS; count++) await operation();
       fs.existsSync("/end/");
     }
-    await store.close();
+    await Promise.all([store.close(), stranger.close()]);
   }
 }
 

@@ -41,6 +41,17 @@ export class KnownRuns {
   /** About how many runs the store has. */
   runCount = 0;
   private readonly sound = new Map<RunId, SoundFile>();
+  /** Versions of which only the start was read, to see that they hold no other run. */
+  private readonly own = new Map<RunId, Stat>();
+
+  noteOwn(id: RunId, stat: Stat): void {
+    if (this.own.size >= MAX_SOUND_FILES) this.own.clear();
+    this.own.set(id, stat);
+  }
+
+  isOwn(id: RunId, stat: Stat): boolean {
+    return this.soundFile(id, stat) !== undefined || isSameVersion(this.own.get(id), stat);
+  }
 
   noteSound({ runId, status, createdAt }: StoredRun, stat: Stat, plain?: boolean): void {
     if (!plain && this.soundFile(runId, stat)) return;

@@ -59,52 +59,57 @@ export function withTrace<T>(
   purpose: "append" | "replace",
   body: (trace: HeldTrace) => Op<T>,
 ): Op<T> {
-  function* locked({ lock }: LockedRun, copies: readonly Copy[]): Op<T> {
-    const dir = yield* traceFolder(store, id, copies);
-    const [path, lockPath] = [tracePath(store, dir, id), traceLockPath(store, dir, id)];
-    return yield* body({ store, id, path, lockPath, lock, wait: lockWait(store, wait) });
-  }
+  const locked = (held: LockedRun, copies: readonly Copy[]) => onTrace(held, copies, wait, body);
   return withExistingRun(store, id, wait, locked, purpose === "append");
 }
 
-export function appendEvents(store: Store, id: RunId, take: () => Buffer, wait: WaitOptions): Op<void> {
-  return withTrace(store, id, wait, "append", function* (trace) {
-    const lines = take();
-    if (lines.length > 0) yield* append(trace, lines);
-  });
+function* onTrace<T>(
+  { store, id, lock }: LockedRun,
+  copies: readonly Copy[],
+  wait: WaitOptions,
+  body: (trace: HeldTrace) => Op<T>,
+): Op<T> {
+  const dir = yield* traceFolder(store, id, copies);
+  const [path, lockPath] = [tracePath(store, dir, id), traceLockPath(store, dir, id)];
+  return yield* body({ store, id, path, lockPath, lock, wait: lockWait(store, wait) });
 }
 
-export function appendEventsAfter(
+export function* appendEvents(store: Store, id: RunId, take: () => Buffer, wait: WaitOptions): Op<void> {
+  yield* withTrace(store, id, wait, "append", (trace) => append(trace, take()));
+}
+
+export function* appendEventsAfter(
   store: Store,
   id: RunId,
   condition: Condition,
   lines: Buffer,
   wait: WaitOptions,
 ): Op<string> {
-  return withTrace(store, id, wait, "append", function* (trace) {
-    return lastCursorOf(yield* append(trace, lines, condition), lines);
-  });
+  return lastCursorOf(yield* withTrace(store, id, wait, "append", (trace) => append(trace, lines, condition)), lines);
 }
 
 /** With a condition, returns the position of the first line. */
 function* append(trace: HeldTrace, lines: Buffer, condition?: Condition): Op<number> {
-  function* write({ file, stat }: OpenFile): Op<number> {
-    const end = condition ? yield* readWith(file, checkCondition(stat.size, condition)) : stat.size;
-    const isAsLeft = trace.store.durable && trace.store.syncedTraces.get(file.path) === stampOf(stat);
-    const torn = !isAsLeft && stat.size > 0 && (yield* readAt(file, stat.size - 1, 1))[0] !== NEWLINE;
-    yield* assertHeld(trace.lock);
-    yield* writeAll(file, torn ? Buffer.concat([Buffer.of(NEWLINE), lines]) : lines);
-    if (trace.store.durable) yield* sync(trace.store, file, isAsLeft, stat.size + Number(torn) + lines.length);
-    yield* confirmHeld(trace.lock);
-    return end + Number(torn);
-  }
+  if (lines.length === 0) return 0;
   const traceLock = trace.lock.twin === trace.lockPath ? undefined : yield* takeTraceLock(trace);
   try {
     const opened = yield* openToAppend(trace);
-    return yield* closing(opened.file, write(opened));
+    return yield* closing(opened.file, write(trace, opened, lines, condition));
   } finally {
     if (traceLock) yield* traceLock.release();
   }
+}
+
+/** Steps 2 to 5. */
+function* write({ store, lock }: HeldTrace, { file, stat }: OpenFile, lines: Buffer, condition?: Condition): Op<number> {
+  const end = condition ? yield* readWith(file, checkCondition(stat.size, condition)) : stat.size;
+  const isAsLeft = store.durable && store.syncedTraces.get(file.path) === stampOf(stat);
+  const torn = !isAsLeft && stat.size > 0 && (yield* readAt(file, stat.size - 1, 1))[0] !== NEWLINE;
+  yield* assertHeld(lock);
+  yield* writeAll(file, torn ? Buffer.concat([Buffer.of(NEWLINE), lines]) : lines);
+  if (store.durable) yield* sync(store, file, isAsLeft, stat.size + Number(torn) + lines.length);
+  yield* confirmHeld(lock);
+  return end + Number(torn);
 }
 
 function* confirmHeld(lock: LockHandle): Op<void> {

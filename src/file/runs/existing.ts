@@ -12,8 +12,13 @@ import { otherRunIn } from "./quarantine.js";
 /** On a case-blind disk the file of "job" answers to "Job" too. */
 function* ownCopies(store: Store, id: RunId, copies: readonly Copy[]): Op<Copy[]> {
   const own: Copy[] = [];
-  for (const copy of copies)
-    if (store.known.soundFile(id, copy.stat) || (yield* otherRunIn(id, copy)) === undefined) own.push(copy);
+  for (const copy of copies) {
+    if (!store.known.isOwn(id, copy.stat)) {
+      if ((yield* otherRunIn(id, copy)) !== undefined) continue;
+      store.known.noteOwn(id, copy.stat);
+    }
+    own.push(copy);
+  }
   return own;
 }
 
@@ -38,8 +43,11 @@ export function withExistingRun<T>(
   body: (held: LockedRun, copies: readonly Copy[]) => Op<T>,
   withTraceLock = false,
 ): Op<T> {
-  return withRunLocked(store, id, options, { mustExist: true, withTraceLock }, function* (held) {
-    const own = yield* ownCopies(store, id, held.copies);
-    return yield* body(held, own.length > 0 ? own : yield* requireRun(store, id));
-  });
+  return withRunLocked(store, id, options, { mustExist: true, withTraceLock }, (held) => ifExists(held, body));
+}
+
+function* ifExists<T>(held: LockedRun, body: (held: LockedRun, copies: readonly Copy[]) => Op<T>): Op<T> {
+  const { store, id } = held;
+  const own = yield* ownCopies(store, id, held.copies);
+  return yield* body(held, own.length > 0 ? own : yield* requireRun(store, id));
 }
