@@ -1,16 +1,19 @@
 // RunStoreSaver beside LangGraph's SQLite saver, under a real graph.
-// Usage: npm run bench:langgraph -- [--only steps,reads] [--rounds 5]
+// Usage: npm run bench:langgraph -- [--only steps,reads] [--rounds 5] [--docs]
 import assert from "node:assert/strict";
 import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
 import { parseArgs } from "node:util";
 import { race, runChild, summarise } from "./lib/measure.mjs";
-import { Report } from "./lib/report.mjs";
+import { describeMachine, Report } from "./lib/report.mjs";
+import { writeTables } from "./lib/tables.mjs";
 import { CHANNELS, converse, SAVERS } from "./peers/savers.mjs";
 
 const [STEPS, MANY_STEPS] = [300, 3000];
-const { values } = parseArgs({ options: { only: { type: "string" }, rounds: { type: "string", default: "5" } } });
+const { values } = parseArgs({
+  options: { only: { type: "string" }, rounds: { type: "string", default: "5" }, docs: { type: "boolean" } },
+});
 const rounds = Number(values.rounds);
 const root = fs.mkdtempSync(path.join(os.tmpdir(), "runstore-langgraph-"));
 const report = new Report();
@@ -79,7 +82,11 @@ async function reads() {
 
 const SUITES = { steps, reads };
 try {
-  for (const name of values.only?.split(",") ?? Object.keys(SUITES)) await SUITES[name]();
+  for (const name of values.only?.split(",") ?? Object.keys(SUITES)) {
+    report.suite = name;
+    await SUITES[name]();
+  }
 } finally {
   fs.rmSync(root, { recursive: true, force: true });
 }
+if (values.docs) writeTables(report.rows, { saverMachine: `These were taken on ${describeMachine()}.` });

@@ -1,20 +1,32 @@
 // A row is { work, results: { contender: { median, p99, mean } }, targets } or { work, value, unit, atMost }.
+import os from "node:os";
 
 export function showTime(ms) {
   const [value, unit] = ms < 1 ? [ms * 1000, "µs"] : ms < 1000 ? [ms, "ms"] : [ms / 1000, "s"];
   return `${Number(value.toPrecision(3))} ${unit}`;
 }
 
+export const showFigure = ({ value, unit }) => `${Number(value.toPrecision(3)).toLocaleString("en")} ${unit}`;
+
+/** The load tells whether other work was running. Call it after measuring. */
+export function describeMachine() {
+  const cores = `${os.availableParallelism()} × ${os.cpus()[0].model}`;
+  const system = `${os.type()} ${os.release().split("-")[0]}, Node ${process.versions.node}`;
+  return `${cores}, ${system}, at a load average of ${os.loadavg()[1].toFixed(1)}`;
+}
+
 const verdict = (met) => (met ? "met" : "MISSED");
 
 export class Report {
   rows = [];
+  /** The one that is running. */
+  suite;
 
   /** The first contender is ours. `atMost` maps a rival to the largest ratio of our median to theirs that we aim for. */
   timed(work, results, atMost = {}) {
     const [[ours, own], ...rivals] = Object.entries(results);
     const ratios = Object.fromEntries(rivals.map(([name, { median }]) => [name, own.median / median]));
-    this.rows.push({ work, ours, results, ratios, atMost });
+    this.rows.push({ suite: this.suite, work, ours, results, ratios, atMost });
     console.log(`\n${work}`);
     for (const [name, { median, p99, mean }] of Object.entries(results)) {
       const times = [median, p99, mean].map((ms, n) => `${["median", "p99", "mean"][n]} ${showTime(ms).padStart(8)}`);
@@ -26,10 +38,10 @@ export class Report {
   }
 
   figure(work, value, unit, { atMost, atLeast } = {}) {
-    this.rows.push({ work, value, unit, atMost, atLeast });
+    this.rows.push({ suite: this.suite, work, value, unit, atMost, atLeast });
     const bound = atMost === undefined ? `at least ${atLeast}` : `at most ${atMost}`;
     const met = atMost === undefined ? value >= atLeast : value <= atMost;
     const target = (atMost ?? atLeast) === undefined ? "" : ` (${bound}: ${verdict(met)})`;
-    console.log(`\n${work}: ${Number(value.toPrecision(3))} ${unit}${target}`);
+    console.log(`\n${work}: ${showFigure({ value, unit })}${target}`);
   }
 }

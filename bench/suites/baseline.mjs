@@ -36,7 +36,7 @@ export async function baseline({ root, report, baseline: checkout }) {
   for (const [title, [work, options]] of Object.entries(WORKS)) {
     settle(root);
     const contenders = Object.entries(stores).map(([name, store]) => [name, (step) => work(store, step)]);
-    report.timed(`${title}, to the baseline`, await race(Object.fromEntries(contenders), options), { baseline: 1 });
+    report.timed(title, await race(Object.fromEntries(contenders), options), { baseline: 1 });
   }
   for (const store of Object.values(stores)) {
     store.close();

@@ -46,7 +46,7 @@ export async function checkpoints({ large, report }) {
   async function time(work, contenders, targets, rounds) {
     settle(project);
     const results = await race(contenders, { rounds, burst: 1, check: hasAllPhases });
-    report.timed(`Checkpoint 500 phases, ${work}`, results, targets);
+    report.timed(`500 checkpoints, ${work}`, results, targets);
   }
   function contendersIn(durability, inFlight) {
     const { store, ours, sqlite } = large.modes[durability];
@@ -56,7 +56,7 @@ export async function checkpoints({ large, report }) {
       ...(!inFlight && { openStoreSync: () => inSyncStore(ours) }),
       SQLite: () => inDatabase(sqlite, sqlite.savePhaseAndTime),
       "SQLite, the phase alone": () => inDatabase(sqlite),
-      "our calls, bare": () => checkpointWithBareCalls(path(), PHASES, durability === "power", inFlight),
+      "bare calls": () => checkpointWithBareCalls(path(), PHASES, durability === "power", inFlight),
     };
   }
   await time('"process"', { ...contendersIn("process"), LMDB: () => inDatabase(lmdb) }, { SQLite: 0.5 }, 40);
@@ -79,7 +79,7 @@ export async function events({ large: { project, modes }, report }) {
       checkpoint: (step) => live.checkpoint(plainPatch(phaseAt(step))),
     };
     if (durability === "process")
-      contenders["our calls, bare"] = (step) => appendWithBareCalls(`${project}/floor`, run, phaseAt(step));
+      contenders["bare calls"] = (step) => appendWithBareCalls(`${project}/floor`, run, phaseAt(step));
     const steps = durability === "process" ? { rounds: 3000, warmUp: 3000 } : { rounds: 1000, warmUp: 200 };
     settle(project);
     report.timed(`Append an event, "${durability}"`, await race(contenders, steps), { checkpoint: 4 });

@@ -34,7 +34,7 @@ export async function flows({ root, report }) {
     settle(root);
     const contenders = stores.map((each) => [each.name, (step) => act(each, scattered(step, RUNS))]);
     const check = (run) => assert.ok(run.runId);
-    report.timed(`${work}, among many flows`, await race(Object.fromEntries(contenders), { rounds, check }), targets);
+    report.timed(work, await race(Object.fromEntries(contenders), { rounds, check }), targets);
   }
   await time("Load", ({ store }, n) => store.loadRun(idOf(n)), 4000, { "3 flows": 1.5 });
   await time("Save", ({ store, runOf }, n) => store.saveRun(runOf(n)), 2000, { "3 flows": 1.5 });

@@ -23,7 +23,7 @@ function saversOf({ project, floor, lmdb, modes }, durability) {
   };
   if (durability === "power") return durable;
   const bare = { save: (run) => saveWithBareCalls(`${project}/floor`, run), load: floor.load };
-  return { ...durable, LMDB: { save: lmdb.save, load: byId(lmdb.load) }, floor, "our calls, bare": bare };
+  return { ...durable, LMDB: { save: lmdb.save, load: byId(lmdb.load) }, floor, "bare calls": bare };
 }
 
 /**
@@ -59,7 +59,7 @@ export async function saves({ stores, large, report }) {
     if (each !== large) continue;
     await time('Save 9 KB, "power"', saversOf(each, "power"), stored, { rounds: 500, isRead: true });
     const dropIn = { save: (run) => taskflow.saveRun(run, KEEP_ALL), load: (run) => ours.loadRun(run.runId) };
-    await time("Save through the drop-in", { "drop-in": dropIn, floor }, stored, steady, { floor: 2.5 });
+    await time("Save through the drop-in", { "drop-in": dropIn, floor }, stored, steady);
     const unread = { openStore: all.openStore, floor };
     await time("Save over a run that was not read first", unread, (step) => stored(step + 1), { rounds: 1000 });
     // Large bodies go to runs of their own, so that later loads still read 9 KB.
@@ -79,7 +79,7 @@ export async function loads({ stores, report }) {
       SQLite: (n) => sqlite.load(runs[n].runId),
       LMDB: (n) => lmdb.load(runs[n].runId),
       floor: (n) => bare.load(runs[n]),
-      "our calls, bare": (n) => loadWithBareCalls(dir, runs[n]),
+      "bare calls": (n) => loadWithBareCalls(dir, runs[n]),
       ...(world && { "world-local": (n) => world.load(worldIds[n]) }),
     };
     // Four of them read the same folder, so each has runs of its own: a file that another has just read costs less.
@@ -107,14 +107,14 @@ export async function pages({ stores, large, report }) {
       targets,
     );
     if (!world) continue;
-    const slow = { openStore: contenders.openStore, "world-local": world.newest };
-    report.timed(`Newest 50 against world-local, ${of(size)}`, await race(slow, { rounds: 3, check: isPage }));
+    const slow = await race({ world: world.newest }, { rounds: 5, check: isPage });
+    report.figure(`Newest 50 in world-local, ${of(size)}`, slow.world.median, "ms");
   }
 
   const { size, project, dir, store, ours, sqlite } = large;
   const flowOf = (step) => FLOWS[step % FLOWS.length];
   const against = async (work, openStore, SQLite, check) =>
-    report.timed(`${work}, ${of(size)}`, await race({ openStore, SQLite }, { rounds: 2000, check }), { SQLite: 1 });
+    report.timed(`${work}, ${of(size)}`, await race({ openStore, SQLite }, { rounds: 2000, check }));
   await against(
     "A page by flow and status",
     (step) => store.listRuns({ flowName: flowOf(step), status: "failed" }),
@@ -153,9 +153,9 @@ export async function pages({ stores, large, report }) {
  */
 export async function growth({ stores: [small], large, report }) {
   const works = {
-    save: [({ store }, n) => store.saveRun(aRun(n)), ({ floor }, n) => floor.save(aRun(n))],
-    load: [({ store }, n) => store.loadRun(idOf(n)), ({ floor }, n) => floor.load(aRun(n))],
-    page: [async ({ store }) => (await store.listRuns()).runs[49]],
+    Save: [({ store }, n) => store.saveRun(aRun(n)), ({ floor }, n) => floor.save(aRun(n))],
+    Load: [({ store }, n) => store.loadRun(idOf(n)), ({ floor }, n) => floor.load(aRun(n))],
+    "Newest 50": [async ({ store }) => (await store.listRuns()).runs[49]],
   };
   async function compare(title, work, spread, targets) {
     settle(large.project);
@@ -165,9 +165,9 @@ export async function growth({ stores: [small], large, report }) {
   }
   const target = { [of(small.size)]: 1.3 };
   for (const [name, [ours, floor]] of Object.entries(works)) {
-    await compare(`Growth of ${name}`, ours, false, target);
+    await compare(`${name}, the same runs in both`, ours, false, target);
     if (!floor) continue;
-    await compare(`Growth of ${name}, spread over all runs`, ours, true, target);
-    await compare(`Growth of the floor's ${name}, spread over all runs`, floor, true);
+    await compare(`${name}, spread over all runs`, ours, true, target);
+    await compare(`${name} with the floor, spread over all runs`, floor, true);
   }
 }

@@ -101,7 +101,12 @@ function* append(trace: HeldTrace, lines: Buffer, condition?: Condition): Op<num
 }
 
 /** Steps 2 to 5. */
-function* write({ store, lock }: HeldTrace, { file, stat }: OpenFile, lines: Buffer, condition?: Condition): Op<number> {
+function* write(
+  { store, lock }: HeldTrace,
+  { file, stat }: OpenFile,
+  lines: Buffer,
+  condition?: Condition,
+): Op<number> {
   const end = condition ? yield* readWith(file, checkCondition(stat.size, condition)) : stat.size;
   const isAsLeft = store.durable && store.syncedTraces.get(file.path) === stampOf(stat);
   const torn = !isAsLeft && stat.size > 0 && (yield* readAt(file, stat.size - 1, 1))[0] !== NEWLINE;
