@@ -103,6 +103,15 @@ const RACES = {
   "so does one on another host": {
     story: { from: TWO_RUNS, begin: (pool) => pool.start("other host", "work"), ...alone, limit: 1 },
   },
+  "a worker that outsleeps its lease at any point harms no other": {
+    story: {
+      from: TWO_RUNS,
+      begin: (pool) => [pool.start("other host", "work"), pool.start("spared", "work")],
+      events: [OVERSLEEP],
+      eventsOnly: true,
+      limit: 1,
+    },
+  },
   "a cancelled tree takes in the child that its parent makes meanwhile": {
     story: { from: PARENT, begin: (pool) => [performing(pool), pool.start("async", "cancel", "a")] },
     "the record of the cancellation": [skipping(calling("rename", /trees\//)), /after it was cancelled/],
@@ -259,7 +268,32 @@ describe("an owner whose requeue threw, and had landed", () => {
   );
 });
 
+test(
+  "a worker that is suspended with a group's lock holds up no other group, and that one only briefly",
+  staged(TWO_RUNS, { limit: 1 }, (pool, run, world) => {
+    for (const id of ["c", "d", "e"]) run("enqueue", id);
+    run("enqueue", "other", "plain", { flowName: "g" });
+    stopAt(pool.start("async", "claim"), calling("rename", /a\.claim$/));
+    const began = world.monotonic;
+    expect(run("claim").id).toBe("other");
+    expect(world.monotonic - began).toBeLessThan(3000);
+  }),
+);
+
 describe("cancelling", () => {
+  test(
+    "names the runs that a worker has ended for it, and none from before",
+    staged(WAITING_PARENT, {}, (pool, run) => {
+      run("enqueue", "a.old", "plain", { parentRunId: "a" });
+      run("cancel", "a.old");
+      const { process, store } = pool.join();
+      const caller = stopAt(process.start(cancelRun(store, "a", { tree: true })), calling("open", /trees\/a\.cancel$/));
+      expect(run("claim")).toBeUndefined();
+      expect(caller.finish().value).toEqual({ cancelled: ["a", "a.child"], requested: [] });
+      pool.ledger.cancels.a = 0;
+    }),
+  );
+
   test(
     "finds the child of a run that ends just as the index is read",
     staged(LAUNCHER, {}, (pool, run) => {

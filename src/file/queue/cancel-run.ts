@@ -59,11 +59,21 @@ export function* cancelRun(store: Store, id: RunId, options: CancelOptions): Op<
     if (store.durable) yield* syncFolder(metaPath(store, RESOURCES.tree.folder));
     return true;
   }
+  const earlier = tree ? yield* cancelledIn(store, id, options) : [];
   const outcome = yield* cancelOne(store, id, reason, options, tree ? writeRecord : undefined);
   if (outcome) result[outcome].push(id);
   else yield* syncRun(store, id);
-  if (tree) yield* cancelTree(store, id, options, result);
+  if (!tree) return result;
+  yield* cancelTree(store, id, options, result);
+  // Workers join in as soon as the record is there, and what they have ended belongs in the answer too.
+  const known = new Set([...earlier, ...result.cancelled, ...result.requested]);
+  for (const each of yield* cancelledIn(store, id, options)) if (!known.has(each)) result.cancelled.push(each);
   return result;
+}
+
+function* cancelledIn(store: Store, root: RunId, wait: WaitOptions): Op<RunId[]> {
+  const members = (yield* currentQueue(store, wait)).treeOf(root);
+  return members.filter(({ substatus }) => substatus === "cancelled").map(({ runId }) => runId);
 }
 
 /** `first` runs under the lock, and may call the cancellation off. */
@@ -152,27 +162,22 @@ export function* cancelTree(store: Store, root: RunId, wait: WaitOptions, result
       return (yield* isInForce()) && (yield* descends(store, runId, proven));
     }
     const waits = !result && status === "running" && (yield* isAsked(store, runId));
-    const outcome = waits
-      ? "requested"
-      : hasRunEnded(status)
-        ? undefined
-        : yield* cancelOne(store, runId, reason, wait, isMember);
-    if (!outcome) folders.add(dir);
+    const outcome = waits ? "requested" : yield* cancelOne(store, runId, reason, wait, isMember);
     if (outcome) result?.[outcome].push(runId);
+    else folders.add(dir);
     hasOwners ||= outcome === "requested";
   }
   for (let count = -1; count < visited.size; ) {
     count = visited.size;
-    const view = yield* currentQueue(store, wait);
-    const members = new Set([root]);
-    for (const id of members) {
-      for (const child of view.children.get(id) ?? []) members.add(child);
-      const entry = view.entries.get(id);
+    for (const entry of (yield* currentQueue(store, wait)).treeOf(root)) {
+      if (visited.has(entry.runId)) continue;
       // One that has ended counts as new too: the index can show a run's end before the children that it made.
-      if (!entry || visited.has(id)) continue;
-      visited.add(id);
-      const failure = yield* faultOf(visit(entry));
-      if (!isStoreError(failure, "RUN_NOT_FOUND")) fault ??= failure;
+      visited.add(entry.runId);
+      if (hasRunEnded(entry.status)) folders.add(entry.dir);
+      else {
+        const failure = yield* faultOf(visit(entry));
+        if (!isStoreError(failure, "RUN_NOT_FOUND")) fault ??= failure;
+      }
     }
   }
   if (fault) throw fault;

@@ -225,5 +225,12 @@ function* take(
     return { written: yield* writeRun(held, { run, bytes: encodeRun(run) }, { was: stored.status }) };
   }
   const limit = limitOf(request, groupOf(stored) as string);
-  return (yield* startSession(held, stored, resumed(stored, now), limit, wait)) ?? "full";
+  const briefly = { signal: wait.signal, timeoutMs: BUSY_WAIT_MS };
+  try {
+    return (yield* startSession(held, stored, resumed(stored, now), limit, briefly)) ?? "full";
+  } catch (error) {
+    // A worker that is suspended with the group's lock must not hold up the other groups.
+    if (isFault(error) && isBusy(error)) return "full";
+    throw error;
+  }
 }

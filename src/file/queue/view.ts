@@ -39,6 +39,13 @@ export class QueueView {
     return line;
   }
 
+  /** The run and its descendants, parents first. */
+  treeOf(root: RunId): Entry[] {
+    const members = new Set([root]);
+    for (const id of members) for (const child of this.children.get(id) ?? []) members.add(child);
+    return [...members].flatMap((id) => this.entries.get(id) ?? []);
+  }
+
   update(old: Entry | undefined, entry: Entry | undefined): void {
     if (old) this.count(old, -1);
     if (entry) this.count(entry, 1);
