@@ -1,4 +1,4 @@
-# This workflow has passed actionlint, but has never been run. Nothing has been tried on macOS or Windows.
+# This workflow has passed actionlint, but has never been run.
 name: CI
 
 on:
@@ -31,9 +31,11 @@ jobs:
       - run: npm ci
       - run: npm run test:package
       - run: npm test
-        if: ${{ !cancelled() }}
+        if: ${{ !cancelled() && runner.os != 'Windows' }}
       - run: npm run test:slow
-        if: ${{ !cancelled() }}
+        if: ${{ !cancelled() && runner.os != 'Windows' }}
+      - run: npm run test:windows
+        if: ${{ !cancelled() && runner.os == 'Windows' }}
 
   lint-and-postgres:
     runs-on: ubuntu-latest
