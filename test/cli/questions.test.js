@@ -2,7 +2,6 @@
 import { expect, test } from "vitest";
 import { sleeper } from "../support/children.js";
 import { aRun, DAY, MINUTE } from "../support/kit.js";
-import { IS_POSIX } from "../support/project.js";
 import { aProject } from "./kit.js";
 
 const job = (runId, fields) => ({ runId, flowName: "flow", ...fields });
@@ -33,7 +32,7 @@ test("ls gives the error, the substatus, the due time and the attempt, and selec
   expect(idsIn(await json("ls --status paused"))).toEqual(["again", "resting"]);
 });
 
-test.runIf(IS_POSIX)("ls marks a dead owner, a missing one and an overdue run, and no other", async () => {
+test("ls marks a dead owner, a missing one and an overdue run, and no other", async () => {
   const worker = await sleeper();
   await worker.end();
   const { store, run, json } = await aProject(
