@@ -1,10 +1,8 @@
-import { needs } from "../support/platform.js";
 import { tally } from "./tally.js";
 import { World } from "./world.js";
 
 /** Runs `story` in a new world. A failure does not count if `isExcused(world)`. */
 export function simulate(options, story, isExcused) {
-  needs("simulator");
   tally.schedules++;
   tally.run(() => tell(story, new World(options), isExcused));
 }

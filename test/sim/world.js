@@ -1,4 +1,5 @@
 // The machines, their shared disk and the clocks.
+import { needs } from "../support/platform.js";
 import { dice } from "./dice.js";
 import { Disk } from "./disk.js";
 import { Errno, failure } from "./faults.js";
@@ -42,6 +43,7 @@ export class World {
    * grain of file times), `inPlace` (see task.js), `seed`, and `maxSteps`, past which the case counts as hung.
    */
   constructor(options = {}) {
+    needs("simulator");
     this.options = { platform: "linux", inPlace: true, seed: 0, maxSteps: 200_000, ...options };
     this.isWindows = this.options.platform === "win32";
     this.roll = dice(this.options.seed);

@@ -64,6 +64,7 @@ export function git(cwd, ...args) {
 }
 
 export function newRepository(files = {}, name = "repo") {
+  needs("git");
   const repo = path.join(tempDir(), name);
   for (const [file, text] of Object.entries({ "a.txt": "a\n", ...files })) put(path.join(repo, file), text);
   git(repo, "init", "--quiet");
