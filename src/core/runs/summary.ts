@@ -108,7 +108,10 @@ export function withOptionalFields<T extends object>(
 /** A copy that a caller may keep, without what a back end has added. */
 export function summaryOf(run: RunSummary): RunSummary {
   const { runId, flowName, status, createdAt, updatedAt } = run;
-  return withOptionalFields({ runId, flowName, status, createdAt, updatedAt }, run);
+  const summary = { runId, flowName, status, createdAt, updatedAt };
+  // Most runs set none, and reading the fields through the table would be half the cost of a page.
+  const any = run.parentRunId ?? run.labels ?? run.pinned ?? run.substatus ?? run.runAt ?? run.attempt ?? run.metrics;
+  return any === undefined ? summary : withOptionalFields(summary, run);
 }
 
 export function summaryOfRun(run: Pick<Run, Always>): RunSummary {

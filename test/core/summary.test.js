@@ -1,0 +1,21 @@
+import { expect, test } from "vitest";
+import { SUMMARY_FIELDS, summaryOf } from "../../src/core/runs/summary.js";
+
+const ALWAYS = { runId: "r", flowName: "flow", status: "paused", createdAt: 1, updatedAt: 2 };
+const SAMPLES = {
+  parentRunId: "",
+  labels: {},
+  pinned: false,
+  substatus: "queued",
+  runAt: 0,
+  attempt: 1,
+  metrics: { tokens: 0 },
+};
+
+test.each(SUMMARY_FIELDS.filter((field) => field !== "place"))(
+  "a summary keeps %s when it is the only one",
+  (field) => {
+    const summary = { ...ALWAYS, [field]: SAMPLES[field] };
+    expect(summaryOf({ ...summary, dir: "flow" })).toStrictEqual(summary);
+  },
+);
