@@ -47,7 +47,7 @@ try {
     assert.equal(completed(), maxKeep);
     const work = `${saves} saves, ${compactions} compactions and ${BACKLOG} deletions in ${Math.round(tookMs)} ms`;
     report.figure(`Longest save through ${api} at ${size} runs (${work})`, longestMs, "ms", { atMost: 25 });
-    report.figure("  The same, less the time spent waiting for a processor", longestCpuMs, "ms");
+    report.figure("  Most processor time in one save, on Linux", longestCpuMs, "ms");
     report.figure("  Longest of as many saves without upkeep", quietMs, "ms");
   }
 
@@ -57,11 +57,11 @@ try {
   const longest = (field) => Math.max(...lives.map((life) => life[field]));
   const work = `${lives.length} of them made ${BACKLOG} deletions`;
   report.figure(`Longest save in processes that save once and exit (${work})`, longest("longestMs"), "ms");
-  report.figure("  The same, less the time spent waiting for a processor", longest("longestCpuMs"), "ms");
+  report.figure("  Most processor time in one save, on Linux", longest("longestCpuMs"), "ms");
   report.figure("  Longest exit", longest("exitMs"), "ms");
   withStore((store) => store.setRetention({}));
   const { longestCpuMs } = await runChild("upkeep", [dir, "openStoreSync", 0]);
-  report.figure("  Such a save without a policy, less that time", longestCpuMs, "ms");
+  report.figure("  Processor time of such a save without a policy", longestCpuMs, "ms");
 } finally {
   fs.rmSync(root, { recursive: true, force: true });
 }

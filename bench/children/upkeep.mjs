@@ -8,20 +8,19 @@ const open = api === "openStore" ? openStore : openStoreSync;
 const schedstat = process.platform === "linux" ? fs.openSync("/proc/thread-self/schedstat", "r") : undefined;
 const buffer = Buffer.alloc(128);
 
-/** How long this thread has been ready to run while others had the processors. */
-function queuedMs() {
+/** How long this thread has run. Unlike the time that a save takes, it does not depend on what else the machine does. */
+function threadMs() {
   if (schedstat === undefined) return 0;
-  return Number(buffer.toString("latin1", 0, fs.readSync(schedstat, buffer, 0, 128, 0)).split(" ")[1]) / 1e6;
+  return Number(buffer.toString("latin1", 0, fs.readSync(schedstat, buffer, 0, 128, 0)).split(" ")[0]) / 1e6;
 }
 
 async function timedSave(store, n) {
   const run = { ...aRun(n % 8), runId: `busy-${n % 8}`, status: "running" };
-  const [queued, began] = [queuedMs(), performance.now()];
+  const [cpu, began] = [threadMs(), performance.now()];
   const saving = store.saveRun(run);
   // Awaiting a plain value lets no timer run, so a synchronous store has only its saves to work in.
   await saving;
-  const ms = performance.now() - began;
-  return [ms, ms - (queuedMs() - queued)];
+  return [performance.now() - began, threadMs() - cpu];
 }
 
 let removed = 0;

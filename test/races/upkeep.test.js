@@ -16,8 +16,8 @@ const [STORED, KEPT] = [100, 5];
 const BUSY = { runId: "busy", flowName: "f", status: "running" };
 const INDEX = `${ROOT}/index.json`;
 
-function backlog(world) {
-  for (let n = 1; n <= STORED; n++) {
+function backlog(world, stored = STORED) {
+  for (let n = 1; n <= stored; n++) {
     const run = { runId: `r${n}`, flowName: "f", status: "completed", createdAt: n, updatedAt: n };
     world.disk.put(`${ROOT}/f/r${n}.json`, run);
   }
@@ -84,6 +84,19 @@ describe.each(["async", "blocking"])("retention in a large store, %s", (kind) =>
       expect([left(world), world.timers.length]).toEqual([KEPT, 0]);
     }),
   );
+});
+
+test.each([{ maxKeep: 599 }, { maxBytes: 10 ** 6 }])("no call of a pass under %o looks at every run", (policy) => {
+  simulate({ maxSteps: 2_000_000 }, (world) => {
+    backlog(world, 600);
+    elsewhere(world, setRetention, policy);
+    const sizes = [];
+    world.watch(({ call }) => call.name === "lstatAll" && sizes.push(call.args[0].length));
+    elsewhere(world, saveRun, BUSY);
+    world.pass(1000);
+    expect(sizes.reduce((sum, size) => sum + size)).toBeGreaterThan(600);
+    expect(Math.max(...sizes)).toBeLessThan(300);
+  });
 });
 
 describe("between two slices", () => {

@@ -38,6 +38,8 @@ const SAVE_WAIT_MS = 250;
 /** A run that is locked for longer is being worked on, and the others should not wait for it. */
 const PRUNE_WAIT_MS = 1000;
 const SAVE_SAMPLE = 128;
+/** A slice cannot end inside a call. */
+const STATS_AT_ONCE = 256;
 
 export interface SweepPolicy extends Retention {
   /** Runs that the limits neither count nor remove. */
@@ -209,7 +211,11 @@ function* newestKept(runs: readonly Entry[], policy: SweepPolicy): Op<Entry[]> {
 }
 
 function* areReal(store: Store, runs: readonly Entry[]): Op<boolean> {
-  const paths = runs.map(({ dir, runId }) => runPath(store, dir, runId));
-  const stats = yield* tolerate(["EACCES", "ELOOP"], sys.lstatAll(paths));
-  return runs.every((run, slot) => stats?.[slot] && describes(run, run.dir, stats[slot]));
+  for (let start = 0; start < runs.length; start += STATS_AT_ONCE) {
+    const batch = runs.slice(start, start + STATS_AT_ONCE);
+    const paths = batch.map(({ dir, runId }) => runPath(store, dir, runId));
+    const stats = yield* tolerate(["EACCES", "ELOOP"], sys.lstatAll(paths));
+    if (!batch.every((run, slot) => stats?.[slot] && describes(run, run.dir, stats[slot]))) return false;
+  }
+  return true;
 }
