@@ -73,7 +73,10 @@ export function awaited({ message, children }: StoreData["waitingFor"] = {}): st
 }
 
 /** One cell, the most pressing first, since a narrow terminal cuts its end. */
-export function remarkOn({ stuck, runAt, attempt = 1, error, waitingFor, status }: Condition, now: number): Cell {
+export function remarkOn(
+  { stuck, runAt, attempt = 1, error, waitingFor, status, substatus }: Condition,
+  now: number,
+): Cell {
   const due =
     runAt === undefined
       ? ""
@@ -84,12 +87,14 @@ export function remarkOn({ stuck, runAt, attempt = 1, error, waitingFor, status 
           : "due now";
   const { message, children } = waitingFor ?? {};
   const wanted = [message !== undefined && json(message), children && "children"].filter(Boolean).join(" or ");
+  // The status has said so.
+  const cause = substatus === "cancelled" ? error?.replace(/^cancelled(: |$)/, "") : error;
   const facts = [
     stuck === "overdue" ? due : stuck,
     wanted && `for ${wanted}`,
     !stuck && due,
     attempt > 1 && `attempt ${attempt}`,
   ];
-  const text = [facts.filter(Boolean).join(", "), error && brief(error)].filter(Boolean).join(": ");
+  const text = [facts.filter(Boolean).join(", "), cause && brief(cause)].filter(Boolean).join(": ");
   return [text, stuck ? "red" : status === "failed" ? undefined : "dim"];
 }

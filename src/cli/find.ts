@@ -2,6 +2,7 @@
 import type { Run, RunStore, RunSummary } from "../index.js";
 import { Failure, hasCode, misuse } from "./failure.js";
 import { count } from "./format.js";
+import { withProgress } from "./progress.js";
 import { interruption } from "./terminal.js";
 import { json } from "./text.js";
 
@@ -25,12 +26,14 @@ export async function findId(store: RunStore, typed: string): Promise<string> {
   if (await exists(store, part)) return part;
   const lower = part.toLowerCase();
   const found = { whole: [] as string[], exact: [] as string[], loose: [] as string[] };
-  for await (const { runId } of store.scanRuns({ orderBy: "createdAt", signal: interruption.signal })) {
-    if (!runId.toLowerCase().includes(lower)) continue;
-    found.loose.push(runId);
-    if (runId.length === part.length) found.whole.push(runId);
-    if (runId.includes(part)) found.exact.push(runId);
-  }
+  await withProgress("Looking for the run", async () => {
+    for await (const { runId } of store.scanRuns({ orderBy: "createdAt", signal: interruption.signal })) {
+      if (!runId.toLowerCase().includes(lower)) continue;
+      found.loose.push(runId);
+      if (runId.length === part.length) found.whole.push(runId);
+      if (runId.includes(part)) found.exact.push(runId);
+    }
+  });
   const unique = [found.whole, found.loose, found.exact].find((ids) => ids.length === 1)?.[0];
   if (unique !== undefined) return unique;
   const { loose } = found;

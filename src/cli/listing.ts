@@ -84,12 +84,13 @@ const LAYOUT = [
 
 export async function runTable(rows: readonly Row[]): Promise<string[]> {
   const now = Date.now();
+  const endOf = (run: Condition): number => (run.status === "running" && !run.stuck ? now : run.updatedAt);
   const cellsOf = (prefix: string, run: Condition): Cell[] => [
     prefix + safe(run.runId),
     safe(run.flowName),
     stateCell(run),
     ago(run.updatedAt, now),
-    run.substatus === "queued" ? "" : duration(run.updatedAt - run.createdAt),
+    run.substatus === "queued" ? "" : duration(endOf(run) - run.createdAt),
     run.pinned ? "pin" : "",
     [pairs(run.labels ?? {}), "dim"],
     remarkOn(run, now),

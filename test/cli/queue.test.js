@@ -54,6 +54,7 @@ test("cancel ends a queued run at once, and with --tree asks an owner and ends i
   await until(() => live.signal.aborted);
   await live.release();
   expect(await run("wait parent")).toMatchObject({ code: 1, stdout: expect.stringContaining("cancelled: enough") });
+  expect((await run("ls --parent parent")).stdout).toMatch(/^child .* cancelled .*s {2}enough$/m);
   expect(await store.claimNext()).toBeUndefined();
 });
 
