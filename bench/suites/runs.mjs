@@ -62,10 +62,11 @@ export async function saves({ stores, large, report }) {
     await time("Save through the drop-in", { "drop-in": dropIn, floor }, stored, steady);
     const unread = { openStore: all.openStore, floor };
     await time("Save over a run that was not read first", unread, (step) => stored(step + 1), { rounds: 1000 });
-    // Large bodies go to runs of their own, so that later loads still read 9 KB.
-    const own = (first, phases) => (step) => aRun(size + first + (step % 18), phases, project);
+    // Large bodies go to runs of their own, so that later loads still read 9 KB. All stores get the same ones, since
+    // their counts are compared. 17 is prime, so each lane comes to every run.
+    const own = (first, phases) => (step) => aRun(size + first + (step % 17), phases, project);
     await time("Save 50 KB", all, own(0, 35), { rounds: 500 }, { floor: 2.5 });
-    await time("Save 1 MB", all, own(18, 720), { rounds: 60 }, { floor: 2.5 });
+    await time("Save 1 MB", all, own(17, 720), { rounds: 60 }, { floor: 2.5 });
   }
 }
 

@@ -7,18 +7,29 @@ import type { Native } from "../sys/index.js";
 const SLICE_MS = 0.8;
 /** A cached call takes microseconds. One that takes this long has waited for the disk. */
 const SLOW_CALL_MS = 5;
-/** More than one operation makes, so that a single kind of call that stays slow keeps them all in the pool. */
-const QUICK_TRIPS_TO_RECOVER = 64;
+/** More than one operation makes. A slow call that recurs within so many keeps all in the pool until as many are quick. */
+const CALLS_IN_A_ROW = 64;
+/** A lone slow call has mostly just lost its core, and on a busy machine a long row of quick trips would never come. */
+const TRIPS_AFTER_LONE_CALL = 4;
 
 /** Undefined if nothing was answered in place since the event loop's last turn. */
 let sliceStart: number | undefined;
 const waiting: (() => void)[] = [];
+let quickCalls = CALLS_IN_A_ROW;
+/** How many quick trips in a row end the time in the pool, and how many of them are still to come. */
+let tripsNeeded = 0;
 let tripsLeft = 0;
 
 function endSlice(): void {
   sliceStart = undefined;
   // The operation that used the slice up was the first to wait, and now goes last.
   for (const resume of waiting.splice(0).reverse()) resume();
+}
+
+function enterPool(): void {
+  tripsNeeded = quickCalls < CALLS_IN_A_ROW ? CALLS_IN_A_ROW : TRIPS_AFTER_LONE_CALL;
+  tripsLeft = tripsNeeded;
+  quickCalls = 0;
 }
 
 /** A trip's length would include the host's own work. So it is slow only if the loop, polling after the limit, lacks it. */
@@ -32,7 +43,7 @@ async function watchTrip<T>(trip: Promise<T>): Promise<T> {
     return await trip;
   } finally {
     cancel();
-    tripsLeft = isOverdue ? QUICK_TRIPS_TO_RECOVER : Math.max(0, tripsLeft - 1);
+    tripsLeft = isOverdue ? tripsNeeded : Math.max(0, tripsLeft - 1);
   }
 }
 
@@ -50,6 +61,7 @@ export function paced<T>(request: Native<T>): T | Promise<T> {
   try {
     return request.inPlace();
   } finally {
-    if (monotonic() - began > SLOW_CALL_MS) tripsLeft = QUICK_TRIPS_TO_RECOVER;
+    if (monotonic() - began > SLOW_CALL_MS) enterPool();
+    else quickCalls++;
   }
 }

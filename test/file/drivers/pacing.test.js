@@ -45,6 +45,12 @@ async function tripsUntilInPlace(nth = () => request()) {
   return trips;
 }
 
+async function slowTrip() {
+  passTime(20);
+  await nextTurn();
+  await nextTurn();
+}
+
 /** Charges for each synchronous call of `fs`, and lists their names. */
 function chargeCalls(costOf) {
   const names = [];
@@ -74,7 +80,7 @@ function watchTurns() {
 
 afterEach(async () => {
   vi.restoreAllMocks();
-  await tripsUntilInPlace();
+  for (let call = 0; call < 100; call++) await tripsUntilInPlace();
   await nextTurn();
 });
 
@@ -133,10 +139,11 @@ describe("after a slow call", () => {
   test("a store's calls go to the pool, and are made in place again once the disk is quick", async () => {
     const store = await asyncStore();
     await store.saveRun(aRun("run"));
-    const costs = [20];
-    const calls = chargeCalls(() => costs.pop() ?? 0);
+    let ms = 20;
+    const calls = chargeCalls(() => ms);
     await store.saveRun(aRun("run", { status: "failed" }));
-    expect(calls).toHaveLength(1);
+    expect(calls).toHaveLength(2);
+    ms = 0;
     for (let load = 0; load < 20; load++) expect((await store.loadRun("run")).status).toBe("failed");
     expect(calls).toContain("readSync");
   });
@@ -150,19 +157,24 @@ describe("after a slow call", () => {
     expect(await paced(request())).toBe("pool");
   });
 
-  test("one slow call in each operation keeps them all in the pool", async () => {
-    async function trip() {
-      passTime(20);
-      await nextTurn();
-      await nextTurn();
-    }
+  test("calls stay in the pool for as long as they are slow there", async () => {
     paced(request({ ms: 20 }));
-    expect(await tripsUntilInPlace((n) => request(n % 40 === 0 ? { trip } : {}))).toBe(500);
+    expect(await tripsUntilInPlace((n) => request(n < 100 ? { trip: slowTrip } : {}))).toBe(104);
+  });
+
+  test("that comes again in each operation, all calls stay in the pool", async () => {
+    const nth = (n) => request(n % 40 === 0 ? { ms: 20, trip: slowTrip } : {});
+    const slowOnes = [];
+    for (let n = 0; n < 400; n += 40) {
+      slowOnes.push(await paced(nth(n)));
+      for (let quick = 1; quick < 40; quick++) await paced(nth(n + quick));
+    }
+    expect(slowOnes).toEqual(["in place", "in place", ...Array(8).fill("pool")]);
   });
 
   test("a host that is busy while calls are in the pool is not taken for a slow disk", async () => {
     paced(request({ ms: 20 }));
-    expect(await tripsUntilInPlace(() => request({ trip: () => passTime(20) }))).toBe(64);
+    expect(await tripsUntilInPlace(() => request({ trip: () => passTime(20) }))).toBe(4);
   });
 
   test("syncs, which are always slow, say nothing about the disk", async () => {
