@@ -133,8 +133,15 @@ export class Pool {
     runs[run.runId].isAcknowledged = true;
   }
 
-  beget({ by, id }) {
-    return this.enqueue(by, `${id}.child`, "plain", { parentRunId: id, key: `${id}.child` });
+  /** No claim fences an `enqueue`, so an owner whose lease has run out can add a child that a cancellation misses. */
+  beget(owner) {
+    const id = `${owner.id}.child`;
+    this.world.watch(({ task, call }) => {
+      const isCommit =
+        task.process === owner.by.process && call.name === "rename" && call.args[1].endsWith(`/${id}.json`);
+      if (isCommit && this.#hasLapsed(owner) && !owner.isStopping) this.ledger.runs[id].isStray = true;
+    });
+    return this.enqueue(owner.by, id, "plain", { parentRunId: owner.id, key: id });
   }
 
   *send({ store }, runId, note) {
@@ -157,8 +164,8 @@ export class Pool {
     this.ledger.completed.push(owner.id);
   }
 
-  #holds = ({ by, since, isStopping }) =>
-    !isStopping && by.process.state === "alive" && !(this.hasFarHosts && this.world.monotonic - since > LEASE_MS);
+  #hasLapsed = ({ since }) => this.hasFarHosts && this.world.monotonic - since > LEASE_MS;
+  #holds = (owner) => !owner.isStopping && owner.by.process.state === "alive" && !this.#hasLapsed(owner);
 
   /** Undefined if no run is due. */
   *claim(by) {
@@ -174,7 +181,8 @@ export class Pool {
     if (others.length >= this.limit) throw new Error("the limit is exceeded");
     if (claimed.run.notBefore > this.world.now()) throw new Error(`${id} is handed out early`);
     for (const [root, at] of Object.entries(this.ledger.cancels)) {
-      if (at < began && isInTree(id, root)) throw new Error(`${id} is handed out after it was cancelled`);
+      if (at < began && isInTree(id, root) && !this.ledger.runs[id].isStray)
+        throw new Error(`${id} is handed out after it was cancelled`);
     }
     return owner;
   }

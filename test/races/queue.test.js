@@ -97,8 +97,8 @@ const RACES = {
   "a parent is woken by a child that ends while it suspends": {
     story: { from: PARENT, begin: (pool) => [performing(pool), pool.start("async", "work")] },
   },
-  "a worker that dies at any point leaves its run and its place to the next": {
-    story: { from: TWO_RUNS, begin: (pool) => pool.start("async", "work"), ...alone, limit: 1 },
+  "a worker that dies or fails at any point leaves its run and its place to the next": {
+    story: { from: TWO_RUNS, begin: (pool) => pool.start("async", "work"), ...alone, events: [KILL, FAULT], limit: 1 },
   },
   "so does one on another host": {
     story: { from: TWO_RUNS, begin: (pool) => pool.start("other host", "work"), ...alone, limit: 1 },
@@ -123,7 +123,7 @@ const RACES = {
 
 describe.each(Object.entries(RACES))("%s", (_, { story, ...safeguards }) => {
   test("under every schedule", () => {
-    const events = bound(0) > 0 && story.events ? [...story.events, FAULT] : story.events;
+    const events = bound(0) > 0 && story.events ? [...new Set([...story.events, FAULT])] : story.events;
     race({ ...story, events, preemptions: bound(1) });
   });
 
