@@ -73,7 +73,7 @@ test.each(["f", "g"])(
     function story(world, schedule) {
       world.startFrom(furnished);
       const { process, store } = client(world);
-      process.start(prune(store, { policy: POLICY }));
+      process.start(prune(store, { policy: POLICY })).runUntil(({ name }) => name === "link");
       world.play(schedule);
       expect(world.openDescriptors()).toEqual([]);
       if (!world.wasWritten) return;

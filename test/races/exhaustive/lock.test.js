@@ -79,6 +79,7 @@ test.each([
   ["commit", false],
   ["remove", true],
 ])("a holder whose lease has run out cannot %s over its successor's write (brief: %s)", (change, brief) => {
+  const codes = new Set();
   function story(world, schedule) {
     world.disk.put(THING, "old");
     const holder = world.spawn({ host: "far", blocking: true });
@@ -95,7 +96,7 @@ test.each([
     const hasChanged = late.state === "done" && late.value !== false;
     const before = hasChanged ? { commit: "old late", remove: "" }[change] : "old";
     expect([next.state, world.disk.text(THING)]).toEqual(["done", `${before} next`]);
-    expect(late.error?.code ?? "LOCK_LOST").toBe("LOCK_LOST");
+    if (late.error) codes.add(late.error.code);
   }
   const windows = {
     "the holder starts while the lock is being stolen": [
@@ -106,6 +107,7 @@ test.each([
     "the holder has checked its lock, and finds its stage gone": [["holder", /^rename .* ENOENT/]],
   };
   explore(story, { windows });
+  expect([...codes]).toEqual(["LOCK_LOST"]);
 });
 
 test("a holder that oversleeps, before or while it releases, does not free its successor's lock", () => {
