@@ -41,7 +41,7 @@ import { currentQueue, type QueueView } from "./view.js";
 /** Whoever holds a run's lock for longer is suspended, and the caller should hear that there is nothing to do now. */
 const BUSY_WAIT_MS = 1000;
 /** How often a waiting worker probes the owners of running runs. */
-const PROBE_MS = 125;
+const PROBE_MS = 180;
 /** A worker that has runs to take spends this share of its time on step 1, but comes back to it within a second. */
 const MAX_UPKEEP_GAP_MS = 1000;
 const UPKEEP_SHARE = 0.04;
@@ -88,9 +88,10 @@ export class Dispatcher {
     const { store } = this;
     const [tried, busy, full] = [new Set<RunId>(), new Set<RunId>(), new Set<string>()];
     let [hasKeptUp, isPatient] = [false, false];
-    for (;;) {
+    for (let view = yield* currentQueue(store, wait), isStale = false; ; ) {
       checkNotAborted(wait.signal);
-      const view = yield* currentQueue(store, wait);
+      if (isStale) view = yield* currentQueue(store, wait);
+      isStale = true;
       const upkeepIsDue = (yield* sys.monotonic()) >= this.upkeepAt || view.wakeable.size > 0;
       const roots = yield* cancelledTrees(store);
       const isSkipped = ({ runId }: Queued) =>
@@ -106,7 +107,7 @@ export class Dispatcher {
         else tried.add(run.runId);
       } else if (!hasKeptUp) {
         hasKeptUp = true;
-        yield* this.keepUp(view, wait);
+        isStale = (yield* this.keepUp(view, wait)) || roots.length > 0;
       } else if (!isPatient && busy.size + this.trying.size > 0) isPatient = true;
       else
         return Math.min(
@@ -116,21 +117,25 @@ export class Dispatcher {
     }
   }
 
-  private *keepUp(view: QueueView, wait: WaitOptions): Op<void> {
+  /** Step 1. Returns whether it found a dead owner, or a parent to wake. */
+  private *keepUp(view: QueueView, wait: WaitOptions): Op<boolean> {
     const { store } = this;
     const began = yield* sys.monotonic();
     const briefly = { signal: wait.signal, timeoutMs: BUSY_WAIT_MS };
     const owners = new Owners(store);
+    let hasFound = view.wakeable.size > 0;
     // A claim can outlive its run's last write, and on another host would then keep its place in its group for ever.
     const claimed = (yield* runsWith(store, "claim")).filter((id) => view.entries.get(id)?.attempt !== undefined);
     for (const [id, claim] of yield* readClaims(store, [...new Set([...view.running, ...claimed])])) {
       if (!(yield* owners.isGone(claim))) continue;
+      hasFound = true;
       yield* this.forOneRun(view.entries.get(id), recoverRun(store, id, briefly));
       store.index.distrust(id);
     }
     yield* finishQueueWork(store, view, briefly);
     const now = yield* sys.monotonic();
     this.upkeepAt = now + Math.min(MAX_UPKEEP_GAP_MS, (now - began) / UPKEEP_SHARE);
+    return hasFound;
   }
 
   /** `full` has the groups that an attempt has found full, which the index may not show. */
