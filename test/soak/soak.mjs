@@ -38,7 +38,8 @@ async function keepKilling(role) {
     // A worker lives for a number of acknowledgements, so that a slow machine gets as much done as a quick one.
     let linesLeft = SILENT.includes(role) ? 1 : 2 + below(below(10) ? 20 : 200);
     const hasWorked = new Promise((resolve) => lines.on("line", () => --linesLeft || resolve()));
-    await Promise.race([hasWorked, ended, sleep(5000, undefined, { ref: false })]);
+    const hasIdled = once(lines, "line").then(() => sleep(10_000, undefined, { ref: false }));
+    await Promise.race([hasWorked, hasIdled, ended]);
     await sleep(below(SILENT.includes(role) ? 3000 : 30));
     child.kill("SIGKILL");
     const [code] = await ended;
