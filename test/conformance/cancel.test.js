@@ -96,6 +96,18 @@ describe.each(BACKENDS)("$name: cancelRun", ({ open, place }) => {
     expect((await live.finish("completed")).status).toBe("completed");
   });
 
+  test("names every run of the tree, even those that a worker got to first", async () => {
+    const openHere = place();
+    const [store, other] = [await openHere({ durability: "process" }), await openHere({ durability: "process" })];
+    const ids = ["root", ...Array.from({ length: 12 }, (_, slot) => `child-${slot}`)];
+    for (const id of ids) await store.enqueue(job(id, id === "root" ? undefined : "root"), { runAt: Date.now() + 1e7 });
+    const helping = async () => {
+      while ((await other.countRuns({ substatus: "queued" })) > 0) await other.recoverRuns();
+    };
+    const [result] = await Promise.all([store.cancelRun("root", { tree: true }), helping()]);
+    expect(result.cancelled.sort()).toEqual(ids.sort());
+  });
+
   test("asks a child to stop that is created running while its tree is being cancelled", async () => {
     const store = await open();
     await store.claimRun("root", CREATE);
