@@ -5,6 +5,7 @@
 
 const CLAIMING = [
   "file/claims/takeover",
+  "file/claims/log",
   "races/every-call",
   "races/exhaustive/claims",
   "races/live.",
@@ -35,7 +36,7 @@ export const PROTOCOLS = {
   },
   moves: {
     sources: ["file/runs/locate", "file/runs/lock", "file/runs/read", "file/runs/write"],
-    tests: ["races/exhaustive/runs", "races/locations", "file/runs/save", "races/every-call", "races/store."],
+    tests: ["file/runs/copies", "file/claims/log", "races/exhaustive/runs", "races/locations", "races/every-call", "races/store.", "file/runs/save"],
   },
   journal: {
     sources: ["file/index/journal"],
