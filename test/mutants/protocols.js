@@ -36,7 +36,15 @@ export const PROTOCOLS = {
   },
   moves: {
     sources: ["file/runs/locate", "file/runs/lock", "file/runs/read", "file/runs/write"],
-    tests: ["file/runs/copies", "file/claims/log", "races/exhaustive/runs", "races/locations", "races/every-call", "races/store.", "file/runs/save"],
+    tests: [
+      "file/runs/copies",
+      "file/claims/log",
+      "races/exhaustive/runs",
+      "races/locations",
+      "races/every-call",
+      "races/store.",
+      "file/runs/save",
+    ],
   },
   journal: {
     sources: ["file/index/journal"],

@@ -224,8 +224,11 @@ export class FileSession {
     const problem = { code: "LOG_MISMATCH", message, path, runId: held.id } as const;
     if (reading.state === "missing") this.store.warn(problem);
     if (reading.state !== "found") return undefined;
-    if (!this.hashes.has(contentHash(reading.bytes))) yield* quarantineCopy(this.store, problem, reading.bytes);
-    else if (this.claimed.unsure && reading.log?.state !== "mismatched") return reading.run as CheckedRun;
+    const [hash, [lastWritten]] = [contentHash(reading.bytes), this.hashes];
+    // If another program has removed the log, its checkpoints are in memory alone.
+    const lacksCheckpoints = reading.log ? reading.log.state === "mismatched" : hash === lastWritten;
+    if (!this.hashes.has(hash)) yield* quarantineCopy(this.store, problem, reading.bytes);
+    else if (this.claimed.unsure && !lacksCheckpoints) return reading.run as CheckedRun;
     return undefined;
   }
 

@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { LEASE_MS } from "../../../src/core/limits.ts";
 import { indexed, patchOf } from "../../races/states.js";
 import { client, ROOT } from "../../races/store-kit.js";
-import { ENDINGS, atEveryStep } from "../../sim/every-step.js";
+import { atEveryStep, ENDINGS } from "../../sim/every-step.js";
 import { failure, World } from "../../sim/index.js";
 import { claimRun, loadRun } from "../../sim/operations.js";
 
@@ -72,6 +72,7 @@ test("a checkpoint that failed after readers could see it is not taken back", ()
 });
 
 test.each([
+  ["the log is removed", {}, (disk) => disk.remove(LOG)],
   ["the log is removed, on a disk without inode numbers", { zeroInodes: true }, (disk) => disk.remove(LOG)],
   ["the run's file is edited", {}, (disk) => disk.put(`${ROOT}/f/a.json`, `${disk.text(`${ROOT}/f/a.json`)}\n`)],
   ["the run's file is removed", {}, (disk) => disk.remove(`${ROOT}/f/a.json`)],
