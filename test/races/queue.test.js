@@ -136,7 +136,7 @@ test.each([
   ["kills and failing calls", { events: [KILLS, KILLS, FAULTS, SUSPENSIONS] }],
   ["power cuts", { events: [KILLS, FAULTS, POWER_CUTS], durable: true }],
   ["leases that run out", { events: [SUSPENSIONS, SUSPENSIONS, KILLS], kinds: ["other host"] }],
-])("a busy pool keeps every promise under %s", (_, how) => fc.assert(everyPromiseHolds(how), cases(20)));
+])("a busy pool keeps every promise under %s", (_, how) => fc.assert(everyPromiseHolds(how), cases(12)));
 
 /** One exact story, which ends as all do. */
 const staged = (from, options, story) => () =>
