@@ -3,6 +3,7 @@ import fc from "fast-check";
 import { describe, expect, test, vi } from "vitest";
 import { compactUnlocked } from "../../src/file/index/compact-unlocked.ts";
 import { RunIndex } from "../../src/file/index/run-index.ts";
+import { takeLock } from "../../src/file/lock/take.ts";
 import { FAULTS, KILLS, POWER_CUTS, SUSPENSIONS, simulate } from "../sim/index.js";
 import { closeStore, countRuns, listRuns, loadRun, saveRun, setRetention, updateRun } from "../sim/operations.js";
 import { cases } from "../support/kit.js";
@@ -85,6 +86,22 @@ describe.each(["async", "blocking"])("retention in a large store, %s", (kind) =>
     }),
   );
 });
+
+test(
+  "slices give way to a write that is under way, though not for ever",
+  story("async", (world, { process, store }) => {
+    while (left(world) === STORED) world.pass(2);
+    world.spawn().run(takeLock(`${ROOT}/f/busy.json.lock`, { timeoutMs: 0, leaseMs: 30_000 }));
+    const waiting = process.start(saveRun(store, BUSY, { timeoutMs: 20_000 }));
+    world.pass(10);
+    const before = left(world);
+    world.pass(50);
+    expect([left(world), before > KEPT]).toEqual([before, true]);
+    world.pass(10_000);
+    expect([left(world), waiting.state]).toEqual([KEPT, "running"]);
+    for (const each of world.living()) each.kill();
+  }),
+);
 
 test.each([{ maxKeep: 599 }, { maxBytes: 10 ** 6 }])("no call of a pass under %o looks at every run", (policy) => {
   simulate({ maxSteps: 2_000_000 }, (world) => {

@@ -12,6 +12,8 @@ import { type Call, intercept, type Op, OUT_OF_REACH, perform, sys, tolerate, UN
 
 const SLICE_MS = 4;
 const REST_MS = 1;
+/** A write that uses the thread pool could meet a slice at each of its calls, so the timer gives way to it for this long. */
+const GIVE_WAY_MS = 100;
 const NAMES_AT_ONCE = 512;
 
 /** Ends a slice. No driver ever sees it. */
@@ -94,6 +96,9 @@ export class Upkeep {
   private stoppers: (() => void)[] = [];
   private isInSlice = false;
   private restsUntil = 0;
+  private hasWrittenSinceSlice = false;
+  /** How many of the store's calls hold a run's lock, or wait for one. */
+  writers = 0;
 
   get isIdle(): boolean {
     return this.tasks.size === 0;
@@ -113,6 +118,7 @@ export class Upkeep {
 
   /** A thread that blocks may never get to its timers. */
   *afterWrite(): Op<void> {
+    this.hasWrittenSinceSlice = true;
     if ((yield* sys.self()).blocking) yield* this.slice();
   }
 
@@ -132,7 +138,8 @@ export class Upkeep {
 
   private *tick(): Op<void> {
     // Without a rest, one slice's requests could keep the process alive until the next began.
-    const leave = (yield* sys.monotonic()) < this.restsUntil ? undefined : yield* sys.lockKey(this, 0);
+    const dueAt = this.restsUntil + (this.writers > 0 && !this.hasWrittenSinceSlice ? GIVE_WAY_MS : 0);
+    const leave = (yield* sys.monotonic()) < dueAt ? undefined : yield* sys.lockKey(this, 0);
     try {
       if (leave) yield* sys.background(this.slice());
     } finally {
@@ -149,7 +156,7 @@ export class Upkeep {
     try {
       hasEnded = yield* sliced.slice();
     } finally {
-      this.isInSlice = false;
+      this.isInSlice = this.hasWrittenSinceSlice = false;
       this.tasks.delete(kind);
       if (!hasEnded) this.tasks.set(kind, sliced);
       if (this.isIdle) for (const stop of this.stoppers.splice(0)) stop();
