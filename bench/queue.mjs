@@ -1,5 +1,5 @@
-// `npm run bench:queue -- [files|postgres] [runs] [suites]`: the queue beside `claimRun`, itself at another size, and
-// its peers. PostgreSQL is a throwaway server, or the one at RUNSTORE_TEST_PG_URL.
+// `npm run bench:queue -- [files|postgres] [runs] [suites] [--docs]`: the queue beside `claimRun`, itself at another
+// size, and its peers. PostgreSQL is a throwaway server, or the one at RUNSTORE_TEST_PG_URL.
 import { fileURLToPath } from "node:url";
 import { withServer } from "../test/postgres/server.mjs";
 

@@ -1,19 +1,22 @@
 // How long saves wait while a large store compacts its index and works off a backlog of retention.
-// Usage: npm run bench:upkeep -- [runs]
+// Usage: npm run bench:upkeep -- [runs] [--docs]
 import assert from "node:assert/strict";
 import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
+import { parseArgs } from "node:util";
 import { openStoreSync } from "../dist/index.js";
 import { aRun, FLOWS } from "./lib/data.mjs";
 import { runChild } from "./lib/measure.mjs";
 import { Report } from "./lib/report.mjs";
+import { writeTables } from "./lib/tables.mjs";
 
-const size = Number(process.argv[2] ?? 100_000);
+const { values, positionals } = parseArgs({ options: { docs: { type: "boolean" } }, allowPositionals: true });
+const size = Number(positionals[0] ?? 100_000);
 const BACKLOG = Math.ceil(size / 40);
 const root = fs.mkdtempSync(path.join(os.tmpdir(), "runstore-bench-"));
 const dir = `${root}/runs`;
-const report = new Report();
+const report = new Report("upkeep");
 
 function withStore(use) {
   const store = openStoreSync(dir, { durability: "process" });
@@ -65,3 +68,4 @@ try {
 } finally {
   fs.rmSync(root, { recursive: true, force: true });
 }
+if (values.docs) writeTables(report.rows);

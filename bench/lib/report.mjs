@@ -19,8 +19,11 @@ const verdict = (met) => (met ? "met" : "MISSED");
 
 export class Report {
   rows = [];
-  /** The one that is running. */
-  suite;
+
+  /** Rows are filed under `suite`, which may be changed between them. */
+  constructor(suite) {
+    this.suite = suite;
+  }
 
   /** The first contender is ours. `atMost` maps a rival to the largest ratio of our median to theirs that we aim for. */
   timed(work, results, atMost = {}) {

@@ -29,7 +29,7 @@ function tablesOf(rows) {
 }
 
 /** `notes` are texts for other places on the page. What has no place there is left out. */
-export function writeTables(rows, notes) {
+export function writeTables(rows, notes = {}) {
   function fill(whole, name) {
     const text = notes[name] ?? tablesOf(rows.filter(({ suite }) => suite === name));
     return text ? `<!-- ${name} -->\n\n${text}\n\n<!-- /${name} -->` : whole;

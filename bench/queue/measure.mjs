@@ -5,12 +5,15 @@ import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { parseArgs } from "node:util";
 import { race, summarise } from "../lib/measure.mjs";
 import { Report } from "../lib/report.mjs";
+import { writeTables } from "../lib/tables.mjs";
 import { bareSql, pgBoss, plainjob } from "./peers.mjs";
 import { multiply, onServer, open } from "./places.mjs";
 
-const [backend = "files", size = "100000", chosen] = process.argv.slice(2);
+const { values, positionals } = parseArgs({ options: { docs: { type: "boolean" } }, allowPositionals: true });
+const [backend = "files", size = "100000", chosen] = positionals;
 const [SMALL, LARGE, ROUNDS] = [100, Number(size), 300];
 const isFiles = backend === "files";
 const JOB = { flowName: "job", prompt: "Review the change, and say what a maintainer would ask for. ".repeat(8) };
@@ -18,7 +21,7 @@ const FAR_OFF = Date.now() + 1e10;
 
 const root = fs.mkdtempSync(path.join(os.tmpdir(), "runstore-bench-"));
 process.env.TASKFLOW_AGENT_DIR = path.join(root, "agent");
-const report = new Report();
+const report = new Report("queue");
 const [places, opened] = [[], []];
 
 function newPlace() {
@@ -198,3 +201,4 @@ try {
   fs.rmSync(root, { recursive: true, force: true });
   if (!isFiles) await onServer(places.map((name) => `DROP SCHEMA IF EXISTS ${name} CASCADE`).join(";"));
 }
+if (values.docs && isFiles) writeTables(report.rows);
