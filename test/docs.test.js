@@ -76,6 +76,19 @@ test.each(pages)("the links in %s lead to files that the package has too", (page
   expect(targets.filter((target) => !isPacked(path.posix.join(page, "..", target)))).toEqual([]);
 });
 
+test.each(pages)("the links in %s name headings that exist", (page) => {
+  const anchorOf = (heading) =>
+    heading
+      .toLowerCase()
+      .replace(/[^\w -]/g, "")
+      .replaceAll(" ", "-");
+  const anchorsIn = (file) => [...read(file).matchAll(/^#+ (.*)/gm)].map(([, heading]) => anchorOf(heading));
+  const broken = [...read(page).matchAll(/\]\((?!https?:)([^)#]*)#([^)]+)/g)].filter(
+    ([, file, anchor]) => !anchorsIn(file ? path.posix.join(page, "..", file) : page).includes(anchor),
+  );
+  expect(broken.map(([, file, anchor]) => `${file}#${anchor}`)).toEqual([]);
+});
+
 test.each([
   ["errors.ts", "ErrorCode"],
   ["problems.ts", "ProblemCode"],

@@ -1,7 +1,7 @@
 // A process of the first release, which stays connected, beside today's store.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { describe, expect, onTestFinished, test } from "vitest";
+import { beforeEach, describe, expect, onTestFinished, test } from "vitest";
 import { aRun } from "../support/kit.js";
 import { PG_URL } from "../support/postgres.js";
 import { buildRelease, hasCommit, VERSION_1 } from "../support/released.js";
@@ -33,7 +33,9 @@ async function releasedProcess({ dir, schema }) {
   return (...call) => child.send(call) && answer();
 }
 
-describe.skipIf(!hasCommit(VERSION_1)).each(ASYNCHRONOUS)("$name: a released process", ({ open }) => {
+beforeEach(({ skip }) => skip(!hasCommit(VERSION_1), "the release is built from git's history, which is not here"));
+
+describe.each(ASYNCHRONOUS)("$name: a released process", ({ open }) => {
   test("shares a store that has used nothing new", async () => {
     const store = await open();
     const old = await releasedProcess(store);

@@ -2,7 +2,7 @@ import fs from "node:fs";
 import path from "node:path";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { git, newRepository, worktreesOf } from "../../support/children.js";
-import { put, tempDir } from "../../support/kit.js";
+import { aRun, put, tempDir } from "../../support/kit.js";
 import { BOTH, failureOf } from "../../support/stores.js";
 import { REMOVED, touch, tripwire, withWorktree } from "./kit.js";
 
