@@ -8,6 +8,15 @@ const job = (runId) => ({ runId, flowName: "flow" });
 const expire = ({ schema }, runId) =>
   sql(`UPDATE ${schema}.leases SET expires_at = now() - interval '1 s', fence = -1 WHERE run_id = $1`, [runId]);
 
+/** Leaves a transaction open, and gives the function that ends it. */
+async function stallAfter(statement) {
+  const client = new pg.Client(PG_URL);
+  await client.connect();
+  onTestFinished(() => client.end());
+  await client.query(`BEGIN; ${statement}`);
+  return () => client.query("ROLLBACK");
+}
+
 describe.skipIf(!PG_URL)("the queue on PostgreSQL", () => {
   test("hands a dead worker's run out again, with its checkpoints", async () => {
     const store = await postgresStore();
@@ -33,13 +42,20 @@ describe.skipIf(!PG_URL)("the queue on PostgreSQL", () => {
     await store.enqueue(job("held"), { runAt: Date.now() + 1e7 });
     await store.enqueue(job("free"));
     await sql(`UPDATE ${store.schema}.queue SET turn[2] = 1 WHERE run_id = 'held'`);
-    const writer = new pg.Client(PG_URL);
-    await writer.connect();
-    onTestFinished(() => writer.end());
-    await writer.query(`BEGIN; SELECT FROM ${store.schema}.queue WHERE run_id = 'held' FOR UPDATE`);
+    const resume = await stallAfter(`SELECT FROM ${store.schema}.queue WHERE run_id = 'held' FOR UPDATE`);
     expect((await store.claimNext()).run.runId).toBe("free");
     expect(await store.claimNext()).toBeUndefined();
-    await writer.query("ROLLBACK");
+    await resume();
     expect((await store.claimNext()).run.runId).toBe("held");
+  });
+
+  test("passes over a group whose lock a stalled worker holds", async () => {
+    const store = await postgresStore();
+    await store.enqueue(job("held"), { group: "stalled" });
+    await store.enqueue(job("free"));
+    const resume = await stallAfter(`SELECT ${store.schema}.lock_group('stalled')`);
+    expect((await store.claimNext({ concurrency: 1 })).run.runId).toBe("free");
+    await resume();
+    expect((await store.claimNext({ concurrency: 1 })).run.runId).toBe("held");
   });
 });

@@ -71,6 +71,18 @@ export function queueRoutines(schema: string): string {
         RETURN updated;
       END`,
     ),
+    // Whoever holds a group's lock for a second has stalled, and must not hold up the other groups.
+    define(
+      "lock_group(name text) RETURNS boolean SET lock_timeout = 1000",
+      `DECLARE key bigint := hashtextextended(${literal(`${schema} group `)} || name, 0); BEGIN
+        IF pg_try_advisory_xact_lock(key) THEN RETURN true; END IF;
+        BEGIN
+          PERFORM pg_advisory_xact_lock(key);
+          RETURN true;
+        EXCEPTION WHEN lock_not_available THEN RETURN false;
+        END;
+      END`,
+    ),
     // Locks the run that is to be handed out, and its group if that has a limit. `queue/claim-next.ts` has the steps
     // and the answers. A transaction takes at most one group's lock, and waits for nothing once it has it.
     define(
@@ -121,8 +133,9 @@ export function queueRoutines(schema: string): string {
               SELECT reason INTO its_reason FROM ${schema}.trees WHERE run_id IN (${lineOf(schema, "id")}) LIMIT 1;
               IF FOUND THEN RETURN concat_ws(' ', 'cancel', id, its_reason); END IF;
             END IF;
+            CONTINUE WHEN its_group = ANY (full_groups);
             IF ${limitOf("its_group")} IS NOT NULL THEN
-              PERFORM pg_advisory_xact_lock(hashtextextended(${literal(`${schema} group `)} || its_group, 0));
+              IF NOT ${schema}.lock_group(its_group) THEN full_groups := full_groups || its_group; CONTINUE; END IF;
               IF (SELECT count(*) FROM ${holders} AND grp = its_group) >= ${limitOf("its_group")} THEN
                 RETURN 'again';
               END IF;

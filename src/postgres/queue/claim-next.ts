@@ -11,7 +11,7 @@
 
 import { monotonic } from "../../core/async/clock.js";
 import { sleep } from "../../core/async/sleep.js";
-import { isStoreError, type RunId, type WaitOptions } from "../../core/index.js";
+import type { RunId, WaitOptions } from "../../core/index.js";
 import type { NextRequest } from "../../core/queue/requests.js";
 import { isRunUnderWay } from "../../core/queue/state.js";
 import type { CheckedRun } from "../../core/runs/run.js";
@@ -138,8 +138,7 @@ export class Dispatcher {
       await afterRunWrite(store, done);
     } catch (error) {
       if (error instanceof NoRun) return error.why;
-      // Whoever holds the group's lock has stalled.
-      if (!id && isStoreError(error, "LOCK_TIMEOUT")) return "none";
+
       if (!id) throw error;
       this.report(id, error);
       skipped.push(id);
