@@ -41,7 +41,7 @@ export function* removeUnder(lock: LockHandle, path: string, read?: Stat): Op<bo
     const arrived = read && (yield* tolerate(["EIO", "EPERM"], sys.lstat(binned)));
     const swapped = arrived !== undefined && !isSameFile(read, arrived);
     if (swapped && !(yield* sys.lstat(path))) yield* rename(binned, path);
-    else yield* faultOf(vacate(binned, path));
+    else yield* faultOf(vacate(binned, lock.path));
     return !swapped;
   } finally {
     yield* faultOf(sys.rmdir(lock.stage));

@@ -102,3 +102,13 @@ test("a release reports a write that failed, but not a claim that was lost", () 
   const errors = [one, other].map(({ process, session }) => process.start(session.release()).finish().error?.code);
   expect([errors, failed.timers, failed.openDescriptors()]).toEqual([["EIO", undefined], [], []]);
 });
+
+test("on Windows a kill in a finish leaves no temp file among the claims", () => {
+  atEveryStep({ platform: "win32" }, ENDINGS["a kill"], {
+    begin(world) {
+      const { process, session } = owned(world);
+      return process.start(session.finish(patchOf(session, { status: "blocked" })));
+    },
+    check: (world) => expect(world.disk.tree(`${ROOT}/.runstore/live`).join()).not.toContain(".tmp"),
+  });
+});

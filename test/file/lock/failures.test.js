@@ -137,3 +137,19 @@ test("a lock that is held with its twin frees both, and never another's twin", (
   holder.run(alone.release());
   expect(world.disk.tree("/data")).toEqual(["/data/twin"]);
 });
+
+test("a taker that failed does not hold up the next in its thread", () => {
+  const world = new World();
+  const taker = world.spawn();
+  failing(world, named("link"));
+  expect(() => taker.run(take())).toThrow("EIO");
+  taker.run(take({ timeoutMs: 5000 }));
+  expect(world.monotonic).toBeLessThan(1000);
+});
+
+test("an asynchronous taker waits for a lock that its own thread holds synchronously", () => {
+  const world = new World();
+  const process = world.spawn();
+  process.run(take(), { blocking: true });
+  expect(process.start(take({ timeoutMs: 50 })).finish().error.code).toBe("LOCK_TIMEOUT");
+});
