@@ -140,7 +140,8 @@ export function sharedMethods<M extends Mode>(backend: Backend<M>, call: Caller<
 
     writeOutput: (runId: string, name: string, data: unknown, options?: WaitOptions) =>
       onRun<OutputResult>("writeOutput", runId, (id) => {
-        const [checked, wait] = [checkOutputName(name), checkWait(options)];
+        const checked = checkOutputName(name);
+        const wait = checkWait(options);
         return backend.writeOutput(
           id,
           checked,
@@ -201,7 +202,8 @@ export function sharedMethods<M extends Mode>(backend: Backend<M>, call: Caller<
 // These return what each kind of store wraps in its own way.
 
 export function openSession<M extends Mode>(backend: Backend<M>, runId: unknown, options: ClaimOptions = {}) {
-  const [id, wait] = [checkRunId(runId), checkWait(options, ["create", "if"])];
+  const id = checkRunId(runId);
+  const wait = checkWait(options, ["create", "if"]);
   const request = claimRequest(id, options, warnOfLoss(backend.warn, id));
   if (request.create) warnOfTimeUnit(request.create.run, backend.warn);
   return backend.claimRun(id, request, wait);

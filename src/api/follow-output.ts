@@ -13,10 +13,13 @@ export function followOutput(
   options: FollowOutputOptions,
 ): AsyncGenerator<OutputChunk> {
   return lifetime.stream("followOutput", runId, async function* (begin) {
-    const [id, name, follower] = [checkRunId(runId), checkOutputName(given), new OutputFollower(options)];
+    const id = checkRunId(runId);
+    const name = checkOutputName(given);
+    const follower = new OutputFollower(options);
     const span = begin(options, `the output ${quote(name)}`);
     const wait = { signal: span.signal, timeoutMs: Infinity };
-    const [pollRun, poller] = [backend.pollRun(id), new Poller(backend, { kind: "output", id, name }, span)];
+    const pollRun = backend.pollRun(id);
+    const poller = new Poller(backend, { kind: "output", id, name }, span);
     // Earlier versions record no limit.
     const likely = [backend.outputLimits.maxOutputBytes, DEFAULT_OUTPUT_LIMITS.maxOutputBytes];
     let hasEnded = false;

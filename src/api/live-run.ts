@@ -45,7 +45,8 @@ function writesOf(claimed: ClaimedRun, warn: Warn) {
 
   /** The messages that the owner has been given by now are consumed with it. */
   function patchOf(given: unknown, options: MetricOptions | undefined): Patch {
-    const [patch, add] = [encodePatch(given, claimed.fixed, onLoss), checkAddition(options?.add)];
+    const patch = encodePatch(given, claimed.fixed, onLoss);
+    const add = checkAddition(options?.add);
     return add || claimed.received ? { ...patch, add, consumed: claimed.received } : patch;
   }
 
@@ -96,7 +97,8 @@ function textOfError(error: unknown): string {
 }
 
 export function liveRun(session: Session<"async">, backend: AsyncBackend, lifetime: Lifetime): LiveRun {
-  const [{ claimed }, { call }] = [session, lifetime];
+  const { claimed } = session;
+  const { call } = lifetime;
   const { signal } = claimed.controller;
   const writes = writesOf(claimed, backend.warn);
   const batcher = new Batcher<Patch>((patches, wait) => session.checkpoint(claimed.complete(patches), wait));
@@ -129,7 +131,8 @@ export function liveRun(session: Session<"async">, backend: AsyncBackend, lifeti
   }
 
   async function receive(given: unknown, options?: ReceiveOptions): Promise<Message | undefined> {
-    const [name, wait] = [checkMessageName(given), checkWait(options, ["wait"])];
+    const name = checkMessageName(given);
+    const wait = checkWait(options, ["wait"]);
     if (!checkFlag("wait", options?.wait)) return receiveNow(name, wait);
     const waiting = {
       topic: { kind: "messages", id: claimed.id },

@@ -81,7 +81,8 @@ export async function writeStream(
     upload = await backend.beginUpload(id, name, wait);
     const truncator = new Truncator(limit);
     const waiting = Buffer.allocUnsafe(Math.min(PIECE_BYTES, limit));
-    let [stored, filled] = [0, 0];
+    let stored = 0;
+    let filled = 0;
     for (let piece = await source.next(); piece; piece = await source.next()) {
       for (let rest = truncator.push(piece); rest.length > 0; ) {
         const count = rest.copy(waiting, filled);

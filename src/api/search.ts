@@ -6,7 +6,8 @@ import type { Caller } from "./facade.js";
 
 /** Checks the arguments. The limit counts hits, so it is for the caller to apply. */
 function begin<M extends Mode>(backend: Backend<M>, text: unknown, query: Query) {
-  const [search, selection] = [new Search(text), checkQuery(query, Infinity)];
+  const search = new Search(text);
+  const selection = checkQuery(query, Infinity);
   return { limit: selection.limit, next: backend.searchRuns(search, { ...selection, limit: Infinity }, waitOf(query)) };
 }
 

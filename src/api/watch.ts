@@ -32,7 +32,8 @@ export function watchRuns(backend: AsyncBackend, lifetime: Lifetime, query: Quer
     // Closing the store ends a watch, as reaching the end of a file would.
     span.endsOn = ["CLOSED"];
     const { signal } = span;
-    const [feed, poller] = [backend.openFeed(selection), new Poller(backend, { kind: "run" }, span)];
+    const feed = backend.openFeed(selection);
+    const poller = new Poller(backend, { kind: "run" }, span);
     signal.addEventListener("abort", () => feed.close?.());
     for (;;) {
       await poller.start();
@@ -51,7 +52,8 @@ export function watchRuns(backend: AsyncBackend, lifetime: Lifetime, query: Quer
 
 export function waitForRun(backend: AsyncBackend, lifetime: Lifetime, runId: unknown, options: WaitOptions) {
   const id = checkRunId(runId);
-  const [poll, what] = [backend.pollRun(id), `the run ${quote(id)} to stop running`];
+  const poll = backend.pollRun(id);
+  const what = `the run ${quote(id)} to stop running`;
   const waiting = { topic: { kind: "run", id }, what } as const;
   return pollUntil(backend, lifetime, checkWait(options), waiting, async (wait) => (await poll(wait)) ?? Infinity);
 }
@@ -67,7 +69,8 @@ export async function claimNext(backend: AsyncBackend, lifetime: Lifetime, optio
 
 export function streamEvents(backend: AsyncBackend, lifetime: Lifetime, runId: unknown, options: ReadEventsOptions) {
   return lifetime.stream("readEvents", runId, async function* (begin): AsyncGenerator<EventRecord> {
-    const [id, reader] = [checkRunId(runId), new EventReader(options)];
+    const id = checkRunId(runId);
+    const reader = new EventReader(options);
     const span = begin(options, "events");
     const { signal } = span;
     const poller = reader.follow ? new Poller(backend, { kind: "events", id }, span) : undefined;

@@ -54,7 +54,8 @@ const TIME_UNITS: [RegExp, number][] = [
 export function durationIn(text: string): number | undefined {
   if (/^\d{1,4}(\.\d+)?$/.test(text)) refuse(`It has no unit: write ${text}s, ${text}min, ${text}h or ${text}d.`);
   const part = new RegExp(`${NUMBER} ?([a-z]+) ?`, "gy");
-  let [total, end] = [0, 0];
+  let total = 0;
+  let end = 0;
   for (const [whole, amount, unit = ""] of text.matchAll(part)) {
     total += Number(amount) * (TIME_UNITS.find(([names]) => names.test(unit))?.[1] ?? Number.NaN);
     end += whole.length;
@@ -108,7 +109,8 @@ export const parseStates = listOf<State>([...STATUSES, ...SUBSTATUSES]);
 export function parseLabel(text: string, earlier: Record<string, string> = {}): Record<string, string> {
   const at = text.indexOf("=");
   if (at < 0) refuse("Write a label as key=value.");
-  const [key, value] = [text.slice(0, at), text.slice(at + 1)];
+  const key = text.slice(0, at);
+  const value = text.slice(at + 1);
   if (Object.hasOwn(earlier, key) && earlier[key] !== value) refuse(`No run has two values for ${json(key)}.`);
   return { ...earlier, [key]: value };
 }

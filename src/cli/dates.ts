@@ -22,7 +22,9 @@ const notADate = (): never =>
 const iso = (...parts: Day): string => parts.map((part) => String(part).padStart(2, "0")).join("-");
 
 function clockOf([, hour, minute, second, fraction = ".0", half, utc, sign, zoneHours, zoneMinutes]: string[]): Clock {
-  const [hours, minutes, seconds] = [Number(hour), Number(minute ?? 0), Number(second ?? 0)];
+  const hours = Number(hour);
+  const minutes = Number(minute ?? 0);
+  const seconds = Number(second ?? 0);
   if (hours > (half ? 12 : 23) || minutes > 59 || seconds > 59) refuse("There is no such time of day.");
   const offset = (Number(zoneHours ?? 0) * 60 + Number(zoneMinutes ?? 0)) * (sign === "-" ? -MINUTE : MINUTE);
   const ms = Number(fraction.slice(1, 4).padEnd(3, "0"));

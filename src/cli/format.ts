@@ -26,7 +26,8 @@ export function decimalsFor(values: readonly number[]): number {
 }
 
 export function size(bytes: number): string {
-  let [value, unit] = [bytes, "B"];
+  let value = bytes;
+  let unit = "B";
   for (const larger of ["kB", "MB", "GB", "TB", "PB"]) if (value >= 999.95) [value, unit] = [value / 1000, larger];
   return `${unit === "B" ? value : value.toFixed(1)} ${unit}`;
 }

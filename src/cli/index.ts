@@ -9,7 +9,8 @@ import { buildProgram, foldCase } from "./program.js";
 import { interruption, note, noteJson } from "./terminal.js";
 
 function report(error: unknown, asJson: boolean): void {
-  const [message, hints] = [messageOf(error), error instanceof Failure ? error.hints : []];
+  const message = messageOf(error);
+  const hints = error instanceof Failure ? error.hints : [];
   if (asJson) noteJson({ error: { code: error instanceof RunStoreError ? error.code : "IO_ERROR", message, hints } });
   else note(`runstore: ${message}`, ...hints);
   process.exitCode = exitCodeOf(error);

@@ -38,7 +38,8 @@ async function* branchesOf(store: RunStore, selection: Selection, view: View): A
     return;
   }
   const { parentRunId, signal } = selection.superset;
-  const [all, chosen] = [new Map<string, RunSummary>(), [] as RunSummary[]];
+  const all = new Map<string, RunSummary>();
+  const chosen = [] as RunSummary[];
   for await (const run of store.scanRuns({ signal })) all.set(run.runId, run);
   const atAnyDepth = parentRunId ? selection.withAnyParent() : selection;
   for await (const run of chosenRuns(store, atAnyDepth, view)) chosen.push(all.get(run.runId) ?? run);
@@ -47,7 +48,8 @@ async function* branchesOf(store: RunStore, selection: Selection, view: View): A
 
 /** A limit of 0 is none. */
 export async function listRows(store: RunStore, selection: Selection, view: View, limit: number): Promise<Listing> {
-  let [branches, hasMore] = [[] as Branch[], false];
+  let branches = [] as Branch[];
+  let hasMore = false;
   if (view.tree || view.stuck) {
     for await (const branch of branchesOf(store, selection, view)) {
       hasMore = branches.length === (limit || Infinity);

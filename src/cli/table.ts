@@ -57,7 +57,8 @@ export async function table(layout: readonly Column[], rows: readonly (readonly 
       if (width === 0) return [];
       const cell = row[slot];
       const text = width === natural[slot] ? textOf(cell) : clip(textOf(cell), width, widthOf);
-      const [painted, room] = [paint(typeof cell === "object" ? cell[1] : undefined, text), width - widthOf(text)];
+      const painted = paint(typeof cell === "object" ? cell[1] : undefined, text);
+      const room = width - widthOf(text);
       return layout[slot]?.right ? " ".repeat(room) + painted : painted + " ".repeat(room);
     });
     return cells.join(GAP).trimEnd();

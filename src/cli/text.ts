@@ -51,7 +51,8 @@ export function clip(text: string, width: number, widthOf: Ruler): string {
   if (width === Infinity) return text;
   if (PLAIN.test(text)) return text.length <= width ? text : `${text.slice(0, width - 1)}…`;
   segmenter ??= new Intl.Segmenter();
-  let [used, fitting] = [0, 0];
+  let used = 0;
+  let fitting = 0;
   for (const { segment, index } of segmenter.segment(text)) {
     used += widthOf(segment);
     if (used > width) return `${text.slice(0, fitting)}…`;
@@ -76,7 +77,8 @@ function distance(a: string, b: string): number {
 /** A hint that names the choice which `typed` is most likely a slip for, if there is one. */
 export function didYouMean(typed: string, choices: Iterable<string>): string[] {
   const word = typed.toLowerCase();
-  let [best, least] = [[] as string[], Math.min(3, word.length / 2 + 0.5)];
+  let best = [] as string[];
+  let least = Math.min(3, word.length / 2 + 0.5);
   for (const choice of choices) {
     const lower = choice.toLowerCase();
     const isStart = word.length > 1 && lower.startsWith(word);

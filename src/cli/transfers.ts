@@ -36,10 +36,8 @@ const MAX_FOLDERS = 10;
 
 /** Unsaved work is always named, since it is nowhere else. */
 export function* describeLeftOut(leftOut: readonly LeftOut[] = []): Generator<string> {
-  const [unsaved, plain] = [
-    leftOut.filter(({ unsavedWork }) => unsavedWork),
-    leftOut.filter(({ unsavedWork }) => !unsavedWork),
-  ];
+  const unsaved = leftOut.filter(({ unsavedWork }) => unsavedWork);
+  const plain = leftOut.filter(({ unsavedWork }) => !unsavedWork);
   for (const { runId, kind, name, path, unsavedWork } of [...unsaved, ...plain.slice(0, MAX_FOLDERS)]) {
     const what = kind === "workspace" ? `the workspace ${json(name)}` : "the context folder";
     yield `${paint(unsavedWork ? "red" : "yellow", "left out")}  ${safe(`${runId}: ${what}`)}${safe(unsavedWork ? `; ${unsavedWork}` : ` at ${path}`)}`;

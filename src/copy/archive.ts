@@ -30,7 +30,8 @@ const isStill =
 
 /** What `moveRun` would say of a run whose copy succeeds. */
 async function rehearse({ from }: Route, id: RunId): Promise<Move> {
-  const [source, faults] = [requireTransfer(from), new Faults()];
+  const source = requireTransfer(from);
+  const faults = new Faults();
   const removal = (await faults.attempt(source.whyNotMovable(id))) ?? { removed: true as const };
   const leftOut = (await faults.attempt(source.leftOut(id))) ?? [];
   return { state: "created", faults, leftOut, removal: faults.errors.length > 0 ? undefined : removal };
@@ -51,7 +52,8 @@ export async function pruneInto(store: RunStore, options: PruneOptions): Promise
   for await (const run of store.scanRuns({ signal: wait.signal })) seen.set(run.runId, run);
   const plan = await store.prune({ ...settings, policy, dryRun: true });
 
-  const [kept, leftOut] = [plan.kept, [] as LeftOut[]];
+  const kept = plan.kept;
+  const leftOut = [] as LeftOut[];
   const removed = new Set<string>();
   let done = 0;
   await forEachLimit(plan.removed as RunId[], LANES, async (runId) => {
@@ -65,7 +67,8 @@ export async function pruneInto(store: RunStore, options: PruneOptions): Promise
     if (!dryRun) requireTransfer(store).settings.warn({ code: "RUN_REMOVED", message, runId });
   });
 
-  const [now, planned] = [Date.now(), new Set(plan.removed)];
+  const now = Date.now();
+  const planned = new Set(plan.removed);
   const aged = [...seen.values()].filter((run) => !planned.has(run.runId) && outputsHaveExpired(policy, run, now));
   await forEachLimit(dryRun ? [] : aged, LANES, async (run) => {
     if (!(await new Faults().attempt(store.listOutputs(run.runId, wait)))?.length) return;

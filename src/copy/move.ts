@@ -24,7 +24,8 @@ export interface Move extends Outcome {
 
 export async function moveRun(route: Route, id: RunId, what: Removable, isWanted: Terms["isWanted"]): Promise<Move> {
   const { wait } = route;
-  const [source, target] = [requireTransfer(route.from), requireTransfer(route.to)];
+  const source = requireTransfer(route.from);
+  const target = requireTransfer(route.to);
   const early = new Faults();
   const stamp = await early.attempt(source.stamp(id, wait));
   if (stamp === undefined) return { state: "failed", faults: early, leftOut: [] };

@@ -36,10 +36,8 @@ interface RouteOptions extends WaitOptions {
 }
 
 export async function openRoute(from: RunStore, to: RunStore, options: RouteOptions): Promise<Route> {
-  const [overwrite, allowRetention] = [
-    checkFlag("overwrite", options.overwrite),
-    checkFlag("allowRetention", options.allowRetention),
-  ];
+  const overwrite = checkFlag("overwrite", options.overwrite);
+  const allowRetention = checkFlag("allowRetention", options.allowRetention);
   const wait = waitOf(options);
   if (overwrite) requireTransfer(to);
   const identify = (store: RunStore) =>

@@ -79,7 +79,8 @@ async function writeDraft({ to, wait }: Route, run: Run): Promise<Run | undefine
 }
 
 async function takeBack({ to, wait }: Route, draft: Run): Promise<boolean> {
-  const [target, id] = [transferOf(to), draft.runId as RunId];
+  const target = transferOf(to);
+  const id = draft.runId as RunId;
   const stamp = await target?.stamp(id, wait);
   if (stamp === undefined || JSON.stringify(await to.loadRun(id, wait)) !== JSON.stringify(draft)) return false;
   return (await target?.remove(id, "run", stamp, wait))?.removed === true;

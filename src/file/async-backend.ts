@@ -63,15 +63,17 @@ export function asyncFileBackend(store: Store, run: Driver<"async">["run"]): Asy
       return { renew: async () => notifier.watch(...(await run(pathsOf(topic)))), close: () => notifier.close() };
     },
     pollRun(id) {
-      let [seen, readAt]: [string | undefined, number] = [undefined, 0];
+      let seen: string | undefined;
+      let seenAt = 0;
       return async () => {
         // Every change of status replaces the file.
         const files = filesOf((await run(locate(store, id))).copies);
-        if (files === seen && monotonic() - readAt < REREAD_MS) return undefined;
+        if (files === seen && monotonic() - seenAt < REREAD_MS) return undefined;
         const current = await run(loadRun(store, id));
         // A run that was there gets until the next full read to come back: its store may be being restored.
         if (!current && (seen === undefined || files === seen)) throw runNotFound(id);
-        [seen, readAt] = [files, monotonic()];
+        seen = files;
+        seenAt = monotonic();
         return current && isRunUnderWay(current) ? undefined : current;
       };
     },

@@ -114,7 +114,8 @@ export function* prepareToWrite(store: Context, beforeMaking?: () => Op<void>): 
 
 /** Whether this user only visits the store, as root or a container does. Its owner could not write a visitor's files. */
 export function* isVisitor(store: Context): Op<boolean> {
-  const [{ uid }, { stat, isShared }] = [yield* sys.self(), yield* listRoot(store)];
+  const { uid } = yield* sys.self();
+  const { stat, isShared } = yield* listRoot(store);
   return uid !== undefined && !isShared && ((yield* sys.lstat(metaPath(store))) ?? stat)?.uid !== uid;
 }
 

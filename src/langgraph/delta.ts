@@ -19,7 +19,8 @@ function matchLength(a: Buffer, aAt: number, b: Buffer, bAt: number, limit: numb
   for (const stride of STRIDES) {
     for (; length + stride <= limit; length += stride) {
       const step = direction > 0 ? length : -length - stride;
-      const [x, y] = [aAt + step, bAt + step];
+      const x = aAt + step;
+      const y = bAt + step;
       if (stride === 1 ? a[x] !== b[y] : a.compare(b, y, y + stride, x, x + stride) !== 0) break;
     }
   }
@@ -93,8 +94,10 @@ function compose(earlier: readonly Piece[], later: readonly Piece[]): Piece[] {
       else high = middle - 1;
     }
     for (; slot < earlier.length && (starts[slot] as number) < end; slot++) {
-      const [piece, start] = [earlier[slot] as Piece, starts[slot] as number];
-      const [from, to] = [Math.max(0, wanted.offset - start), Math.min(piece.length, end - start)];
+      const piece = earlier[slot] as Piece;
+      const start = starts[slot] as number;
+      const from = Math.max(0, wanted.offset - start);
+      const to = Math.min(piece.length, end - start);
       if (to - from === piece.length) result.push(piece);
       else if (isNew(piece)) result.push(piece.subarray(from, to));
       else result.push({ offset: piece.offset + from, length: to - from });

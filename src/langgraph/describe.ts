@@ -98,13 +98,15 @@ export async function describe(window: Window, stored: Values, latest: Step | un
     left += Math.max(0, room.chars);
   }
   const notes = async (wanted: string): Promise<unknown[]> => {
-    const [room, items] = [{ chars: NOTE_CHARS }, [] as unknown[]];
+    const room = { chars: NOTE_CHARS };
+    const items = [] as unknown[];
     for (const { channel, ref } of writesOf(latest)) {
       if (channel === wanted && room.chars > 0) items.push(await excerptAt(stored, ref, room));
     }
     return items.flat();
   };
-  const [interrupts, [failure]] = [await notes(INTERRUPT), await notes(ERROR)];
+  const interrupts = await notes(INTERRUPT);
+  const [failure] = await notes(ERROR);
   const message = (failure as { message?: unknown } | undefined)?.message;
   return {
     checkpointId: latest?.id,

@@ -89,7 +89,8 @@ export class Log {
   /** Reads further back, to an index. The window grows by half at least, so a long way takes few calls. */
   async extend(): Promise<void> {
     const { window } = this;
-    const [oldest, wanted] = [window.oldest as LogRecord, window.entries.size / 2];
+    const oldest = window.oldest as LogRecord;
+    const wanted = window.entries.size / 2;
     const entries: Entry[] = [];
     for await (const { entry, cursor } of this.readBack(this.oldestCursor, oldest)) {
       if (!entry) continue;
@@ -184,7 +185,8 @@ export class Log {
 
   /** Steps 2 and 3. */
   private async commit(build: (seq: number) => readonly Change[]): Promise<LogRecord[]> {
-    const [{ cut }, logId] = [this.window, this.window.newest?.log];
+    const { cut } = this.window;
+    const logId = this.window.newest?.log;
     for (;;) {
       await this.run.create();
       const { window, newestCursor: after } = this;
@@ -234,7 +236,8 @@ export class Log {
 
   /** Newest first. An event that someone else has added to the run comes without an entry. */
   private async *readBack(start?: string, newer?: LogRecord): AsyncGenerator<{ entry?: Entry; cursor: string }> {
-    let [after, previous] = [start, newer];
+    let after = start;
+    let previous = newer;
     for await (const { event, cursor } of this.store.readEvents(this.run.id, { order: "desc", after })) {
       const entry = this.check(event);
       if (entry && previous && (entry.record.seq !== previous.seq - 1 || entry.record.log !== previous.log)) {

@@ -50,7 +50,8 @@ const namespaceOf = (config: RunnableConfig): string =>
   checkText("checkpoint_ns", config.configurable?.checkpoint_ns ?? "");
 
 function stepAt({ log }: Thread, config: RunnableConfig): Promise<Step | undefined> {
-  const [ns, id] = [namespaceOf(config), getCheckpointId(config)];
+  const ns = namespaceOf(config);
+  const id = getCheckpointId(config);
   return id ? log.step(ns, id) : log.latest(ns);
 }
 
@@ -115,7 +116,8 @@ export class RunStoreSaver<R extends Run = Run> extends BaseCheckpointSaver {
   }
 
   async putWrites(config: RunnableConfig, writes: PendingWrite[], taskId: string, taskPath?: string): Promise<void> {
-    const [ns, id] = [namespaceOf(config), checkText("checkpoint_id", config.configurable?.checkpoint_id)];
+    const ns = namespaceOf(config);
+    const id = checkText("checkpoint_id", config.configurable?.checkpoint_id);
     const head = { kind: "writes", ns, id, task: checkText("taskId", taskId), path: taskPath || undefined } as const;
     await this.#on("putWrites", config.configurable?.thread_id, (thread) =>
       thread.write("writes", prepareWrites(this.serde, head, writes)),
@@ -189,10 +191,8 @@ export class RunStoreSaver<R extends Run = Run> extends BaseCheckpointSaver {
         if (!inherited || isPruned)
           throw damaged("a delta channel needs a checkpoint that was pruned while it was in use");
         for (const { channel, task, ref } of inherited.reverse()) {
-          const [history, value] = [
-            histories.get(channel) as DeltaChannelHistory,
-            await deserialize(this.serde, thread, ref),
-          ];
+          const history = histories.get(channel) as DeltaChannelHistory;
+          const value = await deserialize(this.serde, thread, ref);
           if (task === undefined) history.seed = value;
           else history.writes.push([task, channel, value]);
         }

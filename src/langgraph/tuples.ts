@@ -88,7 +88,8 @@ export async function prepareCheckpoint(
     const slots = new Map(inherited.map(({ name }, slot) => [name, slot]));
     const inputs: Input[] = [];
     for (const [slot, [name, value]] of entries.entries()) {
-      const [version, at] = [versions.get(name), slots.get(name)];
+      const version = versions.get(name);
+      const at = slots.get(name);
       const old = at === undefined ? undefined : inherited[at];
       const isUnchanged = old && version !== undefined && old.version === version && old.size >= SMALL_BYTES;
       if (!isUnchanged) fresh[slot] ??= await serialize(serde, value);

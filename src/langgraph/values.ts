@@ -8,7 +8,9 @@ import type { Head, Label, Ref, Stored, Value } from "./records.js";
 /** A smaller value is always stored whole. */
 export const SMALL_BYTES = 256;
 /** About what it takes to describe a record, a value and a piece of a delta. */
-const [RECORD_BYTES, VALUE_BYTES, PIECE_BYTES] = [200, 64, 8];
+const RECORD_BYTES = 200;
+const VALUE_BYTES = 64;
+const PIECE_BYTES = 8;
 /** A reducer's small update has little in common with the channel's large value, and is not worth comparing with it. */
 const MAX_BASE_TO_VALUE = 4;
 /**
@@ -129,7 +131,9 @@ export class Values {
     const reach = head.kind === "checkpoint" ? Math.max(MIN_REACH_BYTES, REACH * total) : Infinity;
 
     const [values, payload]: [Value[], Buffer[]] = [[], []];
-    let [from, changedBytes, isJson] = [0, RECORD_BYTES, true];
+    let from = 0;
+    let changedBytes = RECORD_BYTES;
+    let isJson = true;
     for (const input of inputs) {
       const { value, added, isRepeat } = await this.encode(input, (log.window.newest?.at ?? 0) - reach);
       values.push(added.length > 0 ? { ...value, from } : value);

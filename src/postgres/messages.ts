@@ -49,7 +49,8 @@ export async function sendMessage(store: Store, id: RunId, message: NewMessage, 
     if (isRepeat === "t") return undefined;
     checkRecipient(id, status);
     checkInboxRoom({ count: Number(count ?? 0), bytes: Number(bytes ?? 0) }, message);
-    const [run, now] = [(await readRun(db, sql, id)) as CheckedRun, Date.now()];
+    const run = (await readRun(db, sql, id)) as CheckedRun;
+    const now = Date.now();
     const number = nextMessageNumber(Number(last ?? 0), stateOf(run).consumed, now);
     await insertMessages(db, sql, id, [{ ...message, number, sentAt: now }]);
     return waitsForMessage(run, message.name) ? writeRun(db, sql, encodeRow(queued(run, now)), {}) : undefined;

@@ -76,7 +76,8 @@ async function writeAsJson(runId: string, name: string, pieces: Pieces<string>):
 async function follow({ store, options, args, signal }: Context<Options>, run: Run): Promise<boolean> {
   const { runId } = run;
   const namesNow = async () => (await store.listOutputs(runId)).map(({ name }) => name);
-  const [names, typed] = [await namesNow(), args[1]];
+  const names = await namesNow();
+  const typed = args[1];
   const isKnown = names.some((name) => name.toLowerCase() === typed?.toLowerCase());
   const mayWrite = run.status !== "completed" && run.status !== "failed";
   if (typed === undefined && names.length === 0 && mayWrite) {

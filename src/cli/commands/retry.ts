@@ -48,7 +48,8 @@ async function retry(context: Context<Options>): Promise<void> {
   const question = (ids: readonly string[]) => (args.length > 0 ? undefined : `queue ${nameRuns(ids)} again`);
   const ids = await chooseTargets(context, { command: "retry", question });
   if (!ids) return;
-  const [queued, kept] = [[] as string[], [] as { runId: string; detail: string }[]];
+  const queued = [] as string[];
+  const kept = [] as { runId: string; detail: string }[];
   await withProgress("Queueing", async (onProgress) => {
     for (const runId of ids) {
       const detail = await retryOne(context, runId).catch((error) => {

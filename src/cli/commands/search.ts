@@ -25,7 +25,8 @@ function describe({ run, path, excerpt }: SearchHit, text: string): string[] {
 }
 
 async function search({ store, options, args }: Context<Options>): Promise<void> {
-  const [text, limit] = [args.join(" "), (options.limit ?? DEFAULT_LIMIT) || Infinity];
+  const text = args.join(" ");
+  const limit = (options.limit ?? DEFAULT_LIMIT) || Infinity;
   const selection = await selectLeniently(store, options);
   let count = 0;
   async function* hits(): AsyncGenerator<SearchHit> {

@@ -66,7 +66,8 @@ function draw(days: readonly Day[], asked: readonly string[] | undefined, known:
   }));
   const runs = { title: "RUNS", texts: rows.map((row) => count(row.runs)), values: days.map((day) => day.runs) };
   const failed = { title: "FAILED", texts: rows.map((row) => (row.failed > 0 ? count(row.failed) : "")), values: [] };
-  const [all, drawn] = [[runs, failed, ...series], series.length > 0 ? series : [runs]];
+  const all = [runs, failed, ...series];
+  const drawn = series.length > 0 ? series : [runs];
   const used = all.reduce((sum, { title, texts }) => sum + 2 + Math.max(title.length, texts.at(-1)?.length ?? 0), 10);
   const width = Math.max(MIN_BAR_WIDTH, Math.min(MAX_BAR_WIDTH, Math.floor((columns() - used) / drawn.length) - 2));
 

@@ -66,7 +66,8 @@ export async function byRun({ store, options }: Context<StatsOptions>, selection
 
 /** The runs with the most of the first metric. */
 async function byCost(selection: Selection, asked: readonly string[], limit: number): Promise<Report> {
-  const [runs, total] = [[] as RunSummary[], new Total()];
+  const runs = [] as RunSummary[];
+  const total = new Total();
   for await (const run of selection.scan()) {
     total.add(run);
     if (run.metrics) runs.push(run);

@@ -124,7 +124,8 @@ export class ClaimedRun {
 
   /** A `requeue` or `suspend` that threw has landed all the same, and the owner writes on. The run is its own again. */
   private goingOn(stored: CheckedRun): CheckedRun {
-    const [{ status, error }, { metrics, consumed }] = [this.run, stateOf(stored)];
+    const { status, error } = this.run;
+    const { metrics, consumed } = stateOf(stored);
     const run = withState({ ...stored, status, error, [STATE_KEY]: this.state }, { metrics, consumed });
     if (error === undefined) delete run.error;
     return run;

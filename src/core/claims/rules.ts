@@ -71,10 +71,8 @@ export const NO_OWNER = "nobody had claimed it";
 
 export function recoverRequest(options: RecoverOptions = {}): RecoverRequest {
   const wait = checkWait(options, ["dryRun", "unowned", "olderThanMs"]);
-  const [unowned, olderThanMs] = [
-    checkFlag("unowned", options.unowned),
-    checkAmount("olderThanMs", options.olderThanMs),
-  ];
+  const unowned = checkFlag("unowned", options.unowned);
+  const olderThanMs = checkAmount("olderThanMs", options.olderThanMs);
   if (!unowned && olderThanMs !== undefined)
     throw invalid("unowned", "true where olderThanMs is given", options.unowned);
   const unownedForMs = unowned ? (olderThanMs ?? DEFAULT_UNOWNED_MS) : undefined;

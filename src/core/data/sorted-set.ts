@@ -41,7 +41,8 @@ export class SortedSet<T> {
 
 /** Where a test that holds from some item on first holds. The length, if it never does. */
 export function firstWhere<T>(items: readonly T[], holds: (item: T) => boolean): number {
-  let [low, high] = [0, items.length];
+  let low = 0;
+  let high = items.length;
   while (low < high) {
     const middle = (low + high) >>> 1;
     if (holds(items[middle] as T)) high = middle;

@@ -42,7 +42,8 @@ interface Stretch {
 
 function stretchesOf(size: number, marks: readonly Mark[]): Stretch[] {
   const stretches: Stretch[] = [];
-  let [cursor, position] = [0, 0];
+  let cursor = 0;
+  let position = 0;
   for (const mark of marks) {
     stretches.push({ cursor, position, length: mark.position - position });
     cursor += mark.position - position + mark.omitted;
@@ -62,7 +63,8 @@ function cursorAt(stretches: readonly Stretch[], position: number): number {
 /** Compares as much of the sample as no cut has taken. */
 function* isIntact(stretches: readonly Stretch[], { cursor, bytes }: Sample): Reads<boolean> {
   for (const stretch of stretches) {
-    const [from, to] = [Math.max(cursor, stretch.cursor), Math.min(cursor + bytes.length, endOf(stretch))];
+    const from = Math.max(cursor, stretch.cursor);
+    const to = Math.min(cursor + bytes.length, endOf(stretch));
     if (from >= to) continue;
     const stored = yield [stretch.position + from - stretch.cursor, to - from];
     if (!stored.equals(bytes.subarray(from - cursor, to - cursor))) return false;

@@ -115,7 +115,8 @@ export function resumed(run: CheckedRun, now: number): CheckedRun {
 
 /** A running run whose owner is gone. `owner` says how that is known. */
 export function recovered(stored: CheckedRun, owner: string, now: number, cancel?: CancelRequest): CheckedRun {
-  const [run, error] = [{ ...stored, updatedAt: now }, `recovered after its owner died: ${owner}`];
+  const run = { ...stored, updatedAt: now };
+  const error = `recovered after its owner died: ${owner}`;
   if (cancel?.final) return cancelledRun(run, cancel);
   if (!stateOf(run).queue) return failed({ ...run, error }, "crashed");
   const charged = withError(run, error, now);

@@ -44,7 +44,8 @@ export class ChangeTracker<T extends RunSummary> {
   take(): RunChange | undefined {
     const id = this.order.shift();
     if (id === undefined) return undefined;
-    const [known, run] = [this.told.get(id), this.untold.get(id)];
+    const known = this.told.get(id);
+    const run = this.untold.get(id);
     this.untold.delete(id);
     if (run && matches(run, this.selection)) {
       this.told.set(id, run);

@@ -32,7 +32,8 @@ export interface EncodedRun {
 export function restamp(encoded: EncodedRun, field: "createdAt" | "updatedAt", time: number): void {
   const { run, bytes } = encoded;
   if (run[field] === time) return;
-  const [before, after] = [fieldText(field, run[field]), fieldText(field, time)];
+  const before = fieldText(field, run[field]);
+  const after = fieldText(field, time);
   const at = bytes.indexOf(before);
   if (before.length === after.length) bytes.write(after, at);
   else encoded.bytes = Buffer.concat([bytes.subarray(0, at), Buffer.from(after), bytes.subarray(at + before.length)]);

@@ -32,7 +32,8 @@ function spellingsOf(text: string): string[] {
 function excerptOf(value: string, start: number, end: number): string {
   const before = value.slice(Math.max(0, start - CONTEXT_LENGTH), start).replace(/^\p{Cs}/u, "");
   const after = value.slice(end, end + CONTEXT_LENGTH).replace(/\p{Cs}$/u, "");
-  const [opening, closing] = [start > before.length ? "…" : "", end + after.length < value.length ? "…" : ""];
+  const opening = start > before.length ? "…" : "";
+  const closing = end + after.length < value.length ? "…" : "";
   // A copy, since a slice would keep the whole value in memory.
   return Buffer.from(opening + before + value.slice(start, end) + after + closing, "utf16le").toString("utf16le");
 }

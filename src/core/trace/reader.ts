@@ -97,7 +97,8 @@ export class EventReader {
   /** A line that is longer than a piece, or is the last and has no newline. */
   private *takeLongLine(trace: Trace, first: Buffer, from: number, end: number, records: EventRecord[]): Reads<void> {
     const pieces = [first];
-    let [length, ended] = [first.length, false];
+    let length = first.length;
+    let ended = false;
     while (!ended && from + length < end) {
       const piece = yield* trace.read(from + length, Math.min(SCAN_BYTES, end - from - length));
       const stop = piece.indexOf(NEWLINE);

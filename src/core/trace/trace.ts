@@ -90,7 +90,8 @@ export class Trace {
   /** The lines that begin in about `pieceBytes` before `end`, newest first. There is at least one. */
   *linesBefore(end: number, pieceBytes: number): Reads<Line[]> {
     const lines: Line[] = [];
-    let [lineEnd, pieces]: [number, Buffer[]] = [end, []];
+    let lineEnd = end;
+    let pieces: Buffer[] = [];
     for (let to = end; lines.length === 0; to -= pieceBytes) {
       const from = Math.max(this.start, to - pieceBytes);
       for (let rest = yield* this.read(from, to - from); ; ) {

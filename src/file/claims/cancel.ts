@@ -85,7 +85,8 @@ export function* removeTreeRecord({ store, id, lock }: LockedRun): Op<void> {
 /** For a run that is started again by id: what was served goes, and of a run that has ended, what `cancelRun` left. */
 export function* clearEarlierCancel(held: LockedRun, run: CheckedRun): Op<void> {
   const { store, id } = held;
-  const [request, hasEnded] = [yield* readCancel(store, id), hasRunEnded(run.status)];
+  const request = yield* readCancel(store, id);
+  const hasEnded = hasRunEnded(run.status);
   if (hasEnded && store.format?.version !== 1) yield* removeTreeRecord(held);
   if (request && (isServed(request, run.status) || (request.final && hasEnded))) yield* consumeCancel(store, run);
 }

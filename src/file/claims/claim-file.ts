@@ -141,7 +141,8 @@ export function* syncLiveFolder(store: Context): Op<void> {
 /** Its content is not synced: after a power cut an empty claim says as much. The caller must end with `abandonClaim`. */
 export function* writeClaim(store: Context, id: RunId, lock: LockHandle, extra?: object): Op<LockHandle> {
   const folder = yield* ensureDurableFolder(store, RESOURCES.claim.folder);
-  const [owner, { held, platform }] = [yield* newOwner(), yield* sys.self()];
+  const owner = yield* newOwner();
+  const { held, platform } = yield* sys.self();
   // Elsewhere a rename or a renewal can change the birth time.
   const withBirth = platform === "linux" && Boolean(folder?.birthtimeMs) && folder?.birthtimeMs !== folder?.ctimeMs;
   const encode = (file?: string) => Buffer.from(JSON.stringify({ ...parseRecord(encodeOwner(owner)), ...extra, file }));
@@ -181,7 +182,8 @@ export interface OpenLog {
 
 /** Replaces the log with an empty one that extends the run file with this hash. */
 export function* startLog(store: Context, id: RunId, lock: LockHandle, hash: string, time: number): Op<OpenLog> {
-  const [path, record] = [resourcePath(store, "log", id), baseRecord(hash, time)];
+  const path = resourcePath(store, "log", id);
+  const record = baseRecord(hash, time);
   // The run's own commit has just used the stage, so nothing else has that name.
   const file = yield* sys.open(lock.stage, "append");
   try {

@@ -191,7 +191,9 @@ export class FileSession {
     if (!(yield* stillOwns(this.heartbeat.claim))) throw yield* this.lose();
     held.hasClaim = true;
     const stored = yield* this.storedState(held);
-    const [next, now, was] = [claimed.folded(patches, stored), yield* sys.now(), claimed.run.status];
+    const next = claimed.folded(patches, stored);
+    const now = yield* sys.now();
+    const was = claimed.run.status;
     if (!keepTime) next.updatedAt = now;
     if (!ending) return yield* this.write(held, next, { was }, false);
 
@@ -224,7 +226,8 @@ export class FileSession {
     const problem = { code: "LOG_MISMATCH", message, path, runId: held.id } as const;
     if (reading.state === "missing") this.store.warn(problem);
     if (reading.state !== "found") return undefined;
-    const [hash, [lastWritten]] = [contentHash(reading.bytes), this.hashes];
+    const hash = contentHash(reading.bytes);
+    const [lastWritten] = this.hashes;
     // If another program has removed the log, its checkpoints are in memory alone.
     const lacksCheckpoints = reading.log ? reading.log.state === "mismatched" : hash === lastWritten;
     if (!this.hashes.has(hash)) yield* quarantineCopy(this.store, problem, reading.bytes);
@@ -234,7 +237,8 @@ export class FileSession {
 
   private *write(held: LockedRun, run: CheckedRun, terms: WriteTerms, last: boolean): Op<Written> {
     const bytes = encodeRun(run, last ? STORED_RUN : CLAIMED_RUN);
-    const [hash, logIsEmpty] = [contentHash(bytes), this.logIsEmpty];
+    const hash = contentHash(bytes);
+    const logIsEmpty = this.logIsEmpty;
     this.hashes.add(hash);
     this.claimed.unsure = true;
     yield* this.closeLog();

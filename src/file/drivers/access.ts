@@ -14,7 +14,9 @@ export interface Access {
   readonly withGroup: boolean;
 }
 
-const [GROUP_ALL, OTHERS_ALL, SET_GID] = [0o070, 0o007, 0o2000];
+const GROUP_ALL = 0o070;
+const OTHERS_ALL = 0o007;
+const SET_GID = 0o2000;
 
 /** By the path of the store's folder. */
 const stores = new Map<string, Access>();

@@ -34,7 +34,8 @@ const sharedWatches = new Map<string, SharedWatch>();
 
 /** Watches through the folder, since a watch on the file itself falls silent once the file is replaced. */
 export function watchFile(path: string, notify: () => void): () => void {
-  const [folder, name] = [dirname(path), basename(path)];
+  const folder = dirname(path);
+  const name = basename(path);
   const shared: SharedWatch = sharedWatches.get(folder) ?? { listeners: new Map(), madeAt: -Infinity };
   const { listeners } = shared;
   const own = listeners.get(name) ?? new Set();

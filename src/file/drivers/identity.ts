@@ -40,7 +40,8 @@ function readIdentity(): Identity {
 
 /** Version 0.1 keeps the set on `globalThis`, and a copy of it in this thread must see the same one. */
 function heldTokens(): Set<string> {
-  const [context, key] = [globalThis as Record<symbol, Set<string>>, Symbol.for("runstore.heldTokens")];
+  const context = globalThis as Record<symbol, Set<string>>;
+  const key = Symbol.for("runstore.heldTokens");
   const held = sharedByThread("heldTokens", () => context[key] ?? new Set<string>());
   context[key] ??= held;
   return held;

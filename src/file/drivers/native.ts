@@ -11,7 +11,8 @@ export const IS_WINDOWS = process.platform === "win32";
 
 /** Each function is looked up on `fs` when called, so that hosts can wrap it. Callbacks cost less than `fs.promises`. */
 function fsFunction(name: FsName, slow: boolean) {
-  const [functions, syncName] = [fs as unknown as Record<string, Loose>, `${name}Sync`];
+  const functions = fs as unknown as Record<string, Loose>;
+  const syncName = `${name}Sync`;
   return <V, T = V>(args: unknown[], finish?: (value: V) => T, isSlow = slow): Native<T> => ({
     slow: isSlow,
     inPlace() {

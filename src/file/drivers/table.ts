@@ -189,7 +189,8 @@ const IO_CALLS: Table<Exclude<keyof Calls, Scheduling | Instant>> = {
       entries.filter((entry) => entry.isDirectory()).map((entry) => entry.name),
     ),
   mkdir(path, permissions = 0o777, staysOurs = false) {
-    const [mkdir, access] = [node.mkdir<void>([path, permissions]), accessTo(path)];
+    const mkdir = node.mkdir<void>([path, permissions]);
+    const access = accessTo(path);
     return access ? mkdirAndGrant(path, mkdir, staysOurs ? { ...access, uid: -1 } : access) : mkdir;
   },
   rmdir: (path) => node.rmdir([path]),

@@ -70,7 +70,8 @@ function* onTrace<T>(
   body: (trace: HeldTrace) => Op<T>,
 ): Op<T> {
   const dir = yield* traceFolder(store, id, copies);
-  const [path, lockPath] = [tracePath(store, dir, id), traceLockPath(store, dir, id)];
+  const path = tracePath(store, dir, id);
+  const lockPath = traceLockPath(store, dir, id);
   return yield* body({ store, id, path, lockPath, lock, wait: lockWait(store, wait) });
 }
 

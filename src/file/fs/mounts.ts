@@ -4,7 +4,8 @@ import { withFile } from "./read.js";
 
 /** The type of the mount that holds `realPath`, from the text of Linux's `mountinfo`. A later mount hides an earlier. */
 function mountType(mountinfo: string, realPath: string): string {
-  let [type, depth] = ["", 0];
+  let type = "";
+  let depth = 0;
   for (const line of mountinfo.split("\n")) {
     const fields = line.split(" ");
     const point = fields[4]?.replace(/\\([0-7]{3})/g, (_, octal) => String.fromCharCode(Number.parseInt(octal, 8)));

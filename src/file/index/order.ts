@@ -21,7 +21,8 @@ export function comparing(orderBy: OrderBy): (a: Entry, b: Entry) => number {
 
 /** How many entries come before this position. */
 export function rankOf(list: readonly Entry[], orderBy: OrderBy, { time, runId }: Position): number {
-  let [low, high] = [0, list.length];
+  let low = 0;
+  let high = list.length;
   while (low < high) {
     const middle = (low + high) >>> 1;
     if (compareTo(list[middle] as Entry, orderBy, time, runId) < 0) low = middle + 1;
@@ -33,7 +34,8 @@ export function rankOf(list: readonly Entry[], orderBy: OrderBy, { time, runId }
 export function* merge(a: Entry[], b: Entry[], orderBy: OrderBy): Op<Entry[]> {
   const compare = comparing(orderBy);
   const merged: Entry[] = [];
-  let [i, j] = [0, 0];
+  let i = 0;
+  let j = 0;
   while (i < a.length && j < b.length) {
     merged.push((compare(a[i] as Entry, b[j] as Entry) < 0 ? a[i++] : b[j++]) as Entry);
     if (merged.length % STRIDE === 0) yield* sys.yieldToLoop();

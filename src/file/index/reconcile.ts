@@ -85,7 +85,9 @@ export function* reconcile(state: IndexState, { edits, earlier }: Depth): Op<voi
   const places = yield* foldersById(scanned);
 
   const work: [RunId, FlowDir[]][] = [];
-  let [seen, reads, agrees] = [0, 0, !edits];
+  let seen = 0;
+  let reads = 0;
+  let agrees = !edits;
   function* flush(): Op<void> {
     agrees = false;
     const batch = work.splice(0);

@@ -72,7 +72,8 @@ const LINES_PER_WRITE = 1024;
 /** Merges `entries`, newest first, with the remainder into `out`, in constant memory. Returns the number of runs. */
 export function* writeSnapshot(out: File, entries: readonly Entry[], remainder?: Remainder): Op<number> {
   let lines: string[] = [];
-  let [count, next] = [0, 0];
+  let count = 0;
+  let next = 0;
   function* flush(): Op<void> {
     if (lines.length === 0) return;
     yield* writeAll(out, Buffer.from((count === 0 ? "[\n" : ",\n") + lines.join(",\n")));

@@ -35,7 +35,8 @@ function* appendSpace(path: string, seen: Stat, twin?: string): Op<void> {
 }
 
 export function* oweTurn(path: string, heldMs: number): Op<void> {
-  const [{ held }, now] = [yield* sys.self(), yield* sys.monotonic()];
+  const { held } = yield* sys.self();
+  const now = yield* sys.monotonic();
   const owed = debts.get(held) ?? new Map<string, number>();
   for (const [other, until] of owed) if (until < now) owed.delete(other);
   debts.set(held, owed.set(path, now + Math.min(MAX_YIELD_MS, MIN_YIELD_MS + 2 * heldMs)));

@@ -54,8 +54,11 @@ function parseOwner(record: LockSnapshot["record"]): Owner | undefined {
   if (!isPid(pid) || !isFiniteNumber(ts)) return undefined;
   const token = text(record.token) ?? "";
   if (typeof host !== "string" || !Number.isSafeInteger(thread)) return { pid, ts, token };
-  const [boot, pidNamespace, start] = [text(record.boot), text(record.pidNamespace), text(record.start)];
-  const [bootedAt, startedAt] = [time(record.bootedAt), time(record.startedAt)];
+  const boot = text(record.boot);
+  const pidNamespace = text(record.pidNamespace);
+  const start = text(record.start);
+  const bootedAt = time(record.bootedAt);
+  const startedAt = time(record.startedAt);
   const identity = { pid, host, boot, bootedAt, pidNamespace, start, startedAt, thread: thread as number };
   return { pid, ts, token, identity };
 }

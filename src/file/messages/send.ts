@@ -45,7 +45,8 @@ export function* sendMessage(store: Store, id: RunId, message: NewMessage, wait:
 function* sendLocked(held: LockedRun, message: NewMessage): Op<Written | Relock | undefined> {
   const { store, id } = held;
   const stored = checkedRun(id, yield* findRun(store, id));
-  const [marks, now] = [stateOf(stored).consumed, yield* sys.now()];
+  const marks = stateOf(stored).consumed;
+  const now = yield* sys.now();
   const seen = yield* withInbox(store, id, function* (inbox, file) {
     const unread = inbox.countUnread(marks);
     const needed = unread.bytes + (unread.count + inbox.keyed.size) * (HEADER_BYTES + message.name.length);

@@ -83,7 +83,8 @@ export function* usageOf(store: Context, folder: string, own?: string): Op<Outpu
   const files = yield* namesIn(folder);
   const pending: OutputInfo[] = [];
   for (const file of files) {
-    const [name, path] = [uploadNameOf(file), folder + sep + file];
+    const name = uploadNameOf(file);
+    const path = folder + sep + file;
     const upload = name === undefined || path === own ? undefined : yield* readLock(path);
     if (!upload || name === undefined) continue;
     if ((yield* verdictOn(upload, store.leaseMs)).ownerIsGone) {

@@ -155,8 +155,11 @@ export function* cancelTree(store: Store, root: RunId, wait: WaitOptions, result
     return typeof record !== "string" && isSameVersion(yield* sys.lstat(path), record.stat);
   }
 
-  const [visited, proven, folders] = [new Set<RunId>(result ? [root] : []), new Set([root]), new Set<FlowDir>()];
-  let [hasOwners, fault]: [boolean, Fault?] = [Boolean(result?.requested.length)];
+  const visited = new Set<RunId>(result ? [root] : []);
+  const proven = new Set([root]);
+  const folders = new Set<FlowDir>();
+  let hasOwners = Boolean(result?.requested.length);
+  let fault: Fault | undefined;
   function* visit({ runId, status, dir }: Entry): Op<void> {
     function* isMember(): Op<boolean> {
       return (yield* isInForce()) && (yield* descends(store, runId, proven));

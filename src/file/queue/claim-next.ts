@@ -13,29 +13,21 @@
 import { hashOfText } from "../../core/data/hash.js";
 import { checkNotAborted, isStoreError, type RunId, type WaitOptions } from "../../core/index.js";
 import { limitOf, type NextRequest } from "../../core/queue/requests.js";
-import { stateOf } from "../../core/queue/state.js";
-import { cancelledRun, groupOf, isDue, resumed, waiting } from "../../core/queue/transitions.js";
-import { encodeRun } from "../../core/runs/encode.js";
-import { pendingCancel } from "../claims/cancel.js";
-import { startSession } from "../claims/claim.js";
 import { concernsOneRun, recoverRun } from "../claims/recover.js";
 import type { FileSession } from "../claims/session.js";
 import { prepareToWrite } from "../context.js";
 import type { Entry } from "../index/entry.js";
 import { runLockPath } from "../layout.js";
 import { isBusy } from "../lock/index.js";
-import { hasMessage } from "../messages/read.js";
 import { runsWith } from "../resources.js";
-import type { LockedRun, Relock } from "../runs/locked-run.js";
 import { withRunLocked } from "../runs/locking.js";
-import { checkedRun } from "../runs/read.js";
-import { admitWriter, type Written, writeRun } from "../runs/write.js";
 import type { Store } from "../store.js";
 import { isFault, type Op, sys } from "../sys/index.js";
 import { cancelledTrees } from "./cancel-run.js";
 import { type Filter, groupOfEntry, type Queued } from "./due-runs.js";
 import { afterRunWrite, finishQueueWork } from "./follow-up.js";
 import { countHolders, Owners, readClaims } from "./groups.js";
+import { take } from "./take.js";
 import { currentQueue, type QueueView } from "./view.js";
 
 /** Whoever holds a run's lock for longer is suspended, and the caller should hear that there is nothing to do now. */
@@ -67,7 +59,8 @@ export class Dispatcher {
 
   private *atAGlance(request: NextRequest, wait: WaitOptions): Op<FileSession | undefined> {
     const { store, trying } = this;
-    const [passed, full] = [new Set<RunId>(), new Set<string>()];
+    const passed = new Set<RunId>();
+    const full = new Set<string>();
     const isSkipped = ({ runId }: Queued) => passed.has(runId) || trying.has(runId) || store.index.isPending(runId);
     while (passed.size < MAX_PASSED) {
       const view = yield* currentQueue(store, wait, { glance: true });
@@ -86,9 +79,13 @@ export class Dispatcher {
 
   private *thoroughly(request: NextRequest, wait: WaitOptions): Op<FileSession | number> {
     const { store } = this;
-    const [tried, busy, full] = [new Set<RunId>(), new Set<RunId>(), new Set<string>()];
-    let [hasKeptUp, isPatient] = [false, false];
-    for (let view = yield* currentQueue(store, wait), isStale = false; ; ) {
+    const tried = new Set<RunId>();
+    const busy = new Set<RunId>();
+    const full = new Set<string>();
+    let hasKeptUp = false;
+    let isPatient = false;
+    let view = yield* currentQueue(store, wait);
+    for (let isStale = false; ; ) {
       checkNotAborted(wait.signal);
       if (isStale) view = yield* currentQueue(store, wait);
       isStale = true;
@@ -109,11 +106,10 @@ export class Dispatcher {
         hasKeptUp = true;
         isStale = (yield* this.keepUp(view, wait)) || roots.length > 0;
       } else if (!isPatient && busy.size + this.trying.size > 0) isPatient = true;
-      else
-        return Math.min(
-          view.due.nextDueAt - (yield* sys.now()),
-          view.running.size + tried.size > 0 ? PROBE_MS : Infinity,
-        );
+      else {
+        const dueInMs = view.due.nextDueAt - (yield* sys.now());
+        return view.running.size + tried.size > 0 ? Math.min(dueInMs, PROBE_MS) : dueInMs;
+      }
     }
   }
 
@@ -169,12 +165,12 @@ export class Dispatcher {
     trying.add(runId);
     try {
       const taking = withRunLocked(store, runId, locking, { mustExist: true }, (held) =>
-        take(held, run, request, wait),
+        take(held, run, request, { signal: wait.signal, timeoutMs: BUSY_WAIT_MS }),
       );
       const taken = yield* this.forOneRun(run, taking);
       if (typeof taken === "string") return taken;
-      if (taken?.written) yield* afterRunWrite(store, runId, taken.written);
-      if (!taken) store.index.distrust(runId);
+      if (taken) yield* afterRunWrite(store, runId, taken.written);
+      else store.index.distrust(runId);
       return taken?.session;
     } finally {
       trying.delete(runId);
@@ -194,48 +190,5 @@ export class Dispatcher {
       this.store.warn({ code: "NOT_RECOVERED", message: error.message, path: error.path, runId: entry.runId });
       return undefined;
     }
-  }
-}
-
-/** Steps 3 to 5. Undefined if the index was wrong, and without a session if the run is not to be handed out after all. */
-function* take(
-  held: LockedRun,
-  proposed: Queued,
-  request: NextRequest,
-  wait: WaitOptions,
-): Op<{ session?: FileSession; written?: Written } | "full" | Relock | undefined> {
-  const { store, id } = held;
-  yield* admitWriter(held);
-  const [stored, now] = [checkedRun(id, yield* held.read()), yield* sys.now()];
-  if (!stored || !isDue(stored, now) || stored.flowName !== proposed.flowName) return undefined;
-  const relock = held.relockFor(stored.flowName);
-  if (relock) return relock;
-
-  const cancel = yield* pendingCancel(store, id, stored.status);
-  if (cancel?.final) {
-    const run = { ...cancelledRun(stored, cancel), updatedAt: now };
-    return {
-      written: yield* writeRun(held, { run, bytes: encodeRun(run) }, { was: stored.status, servesCancel: true }),
-    };
-  }
-  const { substatus, waitingFor } = stateOf(stored);
-  const name = substatus === "queued" ? waitingFor?.message : undefined;
-  if (
-    waitingFor &&
-    name !== undefined &&
-    (waitingFor.until ?? Infinity) > now &&
-    !(yield* hasMessage(store, stored, name))
-  ) {
-    const run = waiting(stored, waitingFor, now);
-    return { written: yield* writeRun(held, { run, bytes: encodeRun(run) }, { was: stored.status }) };
-  }
-  const limit = limitOf(request, groupOf(stored) as string);
-  const briefly = { signal: wait.signal, timeoutMs: BUSY_WAIT_MS };
-  try {
-    return (yield* startSession(held, stored, resumed(stored, now), limit, briefly)) ?? "full";
-  } catch (error) {
-    // A worker that is suspended with the group's lock must not hold up the other groups.
-    if (isFault(error) && isBusy(error)) return "full";
-    throw error;
   }
 }

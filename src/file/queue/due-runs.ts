@@ -12,7 +12,8 @@ const byTime = (a: Queued, b: Queued): number => (a.runAt ?? 0) - (b.runAt ?? 0)
 const byDueTime = (a: Queued, b: Queued): number => byTime(a, b) || byId(a, b);
 
 function byTurn(a: Queued, b: Queued): number {
-  const [x, y] = [a.place, b.place];
+  const x = a.place;
+  const y = b.place;
   return y.priority - x.priority || byTime(a, b) || x.queuedAt - y.queuedAt || x.serial - y.serial || byId(a, b);
 }
 

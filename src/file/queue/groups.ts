@@ -27,10 +27,12 @@ const lastRead = new WeakMap<Context, Map<RunId, KnownClaim>>();
 
 /** Each run's claim, if it has one. */
 export function* readClaims(store: Context, ids: readonly RunId[]): Op<Map<RunId, LockSnapshot | undefined>> {
-  const [earlier, current] = [lastRead.get(store), new Map<RunId, KnownClaim>()];
+  const earlier = lastRead.get(store);
+  const current = new Map<RunId, KnownClaim>();
   const paths = ids.map((id) => resourcePath(store, "claim", id));
   for (const [slot, stat] of (yield* sys.lstatAll(paths)).entries()) {
-    const [id, known] = [ids[slot] as RunId, earlier?.get(ids[slot] as RunId)];
+    const id = ids[slot] as RunId;
+    const known = earlier?.get(ids[slot] as RunId);
     if (known && isUnchanged(known.cached, stat)) current.set(id, known);
     else if (stat)
       current.set(id, {

@@ -73,7 +73,8 @@ export function* checkTransient(
   segments: PathSegments,
   { signal, quietMs = QUIET_MS }: LeftoverOptions,
 ): Op<Leftover | undefined> {
-  const [name, path] = [segments.at(-1) as string, pathOf(store, segments)];
+  const name = segments.at(-1) as string;
+  const path = pathOf(store, segments);
   const stat = yield* sys.lstat(path);
   if (!stat) return undefined;
   const isOwn = segments[0] === META_FOLDER;

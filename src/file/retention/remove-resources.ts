@@ -129,7 +129,8 @@ export function* moveResources(
   yield* ensureMetaFolder(store, "trash", 0o700);
   const item = yield* newTempPath("run");
   const bin = yield* openBin(idLock);
-  let [count, whole] = [0, true];
+  let count = 0;
+  let whole = true;
   try {
     for (const segments of files) {
       yield* atParent(store, segments, function* (parent, name) {

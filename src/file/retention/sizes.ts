@@ -65,7 +65,8 @@ function* presenceTest(store: Context, runs: number): Op<(path: string) => boole
   const resources = foldersOf(resourcesWhere(({ sized }) => sized)).map((folder) => metaPath(store, folder));
   const folders = [...resources, pathOf(store, [CONTEXTS]), pathOf(store, [WORKSPACES])];
   for (const folder of runs >= MANY_RUNS ? folders : []) {
-    const [names, lowered] = [yield* tolerate(DENIED, namesIn(folder)), new Set<string>()];
+    const names = yield* tolerate(DENIED, namesIn(folder));
+    const lowered = new Set<string>();
     if (!names) continue;
     // A disk may ignore letter case.
     yield* visitAll(names, (name) => lowered.add(name.toLowerCase()));

@@ -50,7 +50,8 @@ export function* isThrottled(store: Context): Op<boolean> {
 export function* takeTurn(store: Context): Op<boolean> {
   const root = yield* sys.realpath(store.root);
   realRoots.set(store, root);
-  const [known, now] = [yield* passes(), yield* sys.now()];
+  const known = yield* passes();
+  const now = yield* sys.now();
   if (isRecent(known.get(root), now)) return false;
   note(known, root, now);
   const stamp = yield* sys.lstat(stampPath(store));

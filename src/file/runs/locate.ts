@@ -51,7 +51,8 @@ const MAX_LOCATION_AGE_MS = 60_000;
 export function* currentLocations(store: Context, listing: RootListing): Op<Locations> {
   const { known } = store;
   if (known.validated?.listing !== listing) yield* noticeOtherWriters(store, listing);
-  const [moves, now] = [yield* countMoves(store), yield* sys.monotonic()];
+  const moves = yield* countMoves(store);
+  const now = yield* sys.monotonic();
   if (known.locations?.moves !== moves || now - known.locations.since > MAX_LOCATION_AGE_MS) {
     known.locations = new Locations(moves, now);
   }

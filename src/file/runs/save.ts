@@ -69,7 +69,8 @@ export function* updateRun(
   const [run, written, oldKey] = yield* withRunLocked(store, id, options, { mustExist: true }, function* (held) {
     yield* admitWriter(held);
     const current = checkedRun(id, yield* held.read());
-    const [was, key] = [current?.status, current && keyHashOf(current)];
+    const was = current?.status;
+    const key = current && keyHashOf(current);
     if (!current) throw runNotFound(id);
     // Spares calling `change` twice for a run that lies outside its flow's folder.
     if (!held.target) return new Relock(checkFlowName(current.flowName));

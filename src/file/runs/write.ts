@@ -154,7 +154,8 @@ export function* removeOldCopy(held: LockedRun, copy: Copy, newDir: FlowDir): Op
   const lock = held.lockIn(copy.dir);
   yield* assertHeld(lock);
 
-  const [from, to] = [tracePath(store, copy.dir, id), tracePath(store, newDir, id)];
+  const from = tracePath(store, copy.dir, id);
+  const to = tracePath(store, newDir, id);
   if (yield* sys.lstat(from)) {
     const message = `the run ${quote(id)} has a trace in two folders`;
     if (yield* sys.lstat(to)) yield* quarantine(store, { code: "DUPLICATE_RUN", message, path: from, runId: id });

@@ -51,7 +51,8 @@ function* readStored(store: Context): Op<Stored> {
 
 /** Once taskflow has rewritten the snapshot, it cannot be told whether that or our journal has the later word. */
 function entriesFor({ view, snapshot }: Stored, id: RunId): (Entry | undefined)[] {
-  const [journalled, folded] = [view.table.entries.get(id), snapshot.get(id)];
+  const journalled = view.table.entries.get(id);
+  const folded = snapshot.get(id);
   if (!view.knows(id)) return [folded];
   return view.manifest || !view.snapshot ? [journalled] : [journalled, folded];
 }

@@ -46,11 +46,13 @@ function* subfoldersOf(audit: Audit, dir: string): Op<Set<string>> {
 
 export function* checkLayout(audit: Audit): Op<void> {
   const { store, runs, traces, folders } = audit;
-  const [contexts, workspaces] = [yield* subfoldersOf(audit, CONTEXTS), yield* subfoldersOf(audit, WORKSPACES)];
+  const contexts = yield* subfoldersOf(audit, CONTEXTS);
+  const workspaces = yield* subfoldersOf(audit, WORKSPACES);
   const others: (readonly [FlowDir, string])[] = [];
   const denied = yield* visitNames(store, (name, dir) => {
     const isFolder = dir === CONTEXTS ? contexts.has(name) : dir === WORKSPACES && workspaces.has(name);
-    const [id, traced] = [runIdOfFile(dir, name), name.endsWith(TRACE) && name.slice(0, -TRACE.length)];
+    const id = runIdOfFile(dir, name);
+    const traced = name.endsWith(TRACE) && name.slice(0, -TRACE.length);
     if (isFolder && isRunId(name)) folders.push([dir, name]);
     else if (id !== undefined) runs.set(id, [...(runs.get(id) ?? []), dir]);
     else if (isRunId(traced)) traces.push([dir, traced]);

@@ -19,7 +19,8 @@ export function* checkKeys(audit: Audit): Op<void> {
   const { store, sweep, keys } = audit;
   const wait = { signal: sweep.signal, timeoutMs: audit.options.timeoutMs };
   function* check(hash: string): Op<void> {
-    const [path, runId] = [metaPath(store, KEYS, hash), keys.get(hash)];
+    const path = metaPath(store, KEYS, hash);
+    const runId = keys.get(hash);
     if (runId !== undefined && (yield* keyTarget(store, hash)) === runId) return;
     // An enqueue or a deletion that is under way holds one of these locks, or has changed the key by now.
     const before = yield* sys.lstat(path);

@@ -77,7 +77,8 @@ function* hasMismatchedLog(store: Store, id: RunId): Op<boolean> {
 
 function* checkClaim(audit: Audit, runId: RunId): Op<void> {
   const { store, sweep } = audit;
-  const [claim, log] = [resourcePath(store, "claim", runId), resourcePath(store, "log", runId)];
+  const claim = resourcePath(store, "claim", runId);
+  const log = resourcePath(store, "log", runId);
   const files = (audit.runs.get(runId) ?? []).map((dir) => runPath(store, dir, runId));
   const paths = [claim, log, ...files];
   const name = `the run ${quote(runId)}`;

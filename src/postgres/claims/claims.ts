@@ -59,7 +59,8 @@ export async function startSession(store: Store, claim: Claim): Promise<Postgres
 }
 
 export async function claimRun(store: Store, id: RunId, request: ClaimRequest, wait: WaitOptions) {
-  const [{ db }, { create, condition }] = [store, request];
+  const { db } = store;
+  const { create, condition } = request;
   const claim = await withRunLocked(store, id, claiming(wait), async (sql) => {
     await db.callIn(sql, "admit", [id, null]);
     if (condition) checkClaimCondition(request, await readRun(db, sql, id));

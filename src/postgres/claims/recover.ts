@@ -17,7 +17,8 @@ const isUnowned = (schema: string): string => `status = 'running'
   AND (summary ~ '"attempt":[0-9]' OR ${NOW} - updated_at >= $1::float8)`;
 
 export async function recoverRuns(store: Store, request: RecoverRequest): Promise<{ recovered: string[] }> {
-  const [{ db }, { dryRun, unownedForMs }] = [store, request];
+  const { db } = store;
+  const { dryRun, unownedForMs } = request;
   const { schema } = db;
   if (!dryRun) db.checkWritable();
   const found = await db.read(request, (sql) =>

@@ -127,7 +127,8 @@ export class PostgresSession implements Session<"async">, LeaseHolder {
       await db.callIn(sql, "lock_run", [id]);
       const run = claimed.unsure ? claimed.folded(patches, await readRun(db, sql, id)) : next;
       if (!ending) return save(run, sql);
-      const [cancel, name] = [await readCancel(db, sql, id), ending.suspend?.message];
+      const cancel = await readCancel(db, sql, id);
+      const name = ending.suspend?.message;
       const hasMessage =
         name !== undefined && (await nextMessage(db, sql, id, name, stateOf(run).consumed)) !== undefined;
       return save(stopped(run, ending, { now: Date.now(), cancel, hasMessage }), sql, servesCancel(ending, cancel));

@@ -30,7 +30,8 @@ export class Notes {
   /** At most once for each topic. */
   async set(topic: Topic, text: string): Promise<void> {
     const { sql, table, id } = this;
-    const [name, row] = [` ${topic} ${text}`, this.rowOf(topic)];
+    const name = ` ${topic} ${text}`;
+    const row = this.rowOf(topic);
     if (row) await sql(`UPDATE ${table} SET name = $2 WHERE blob = $1`, [row[0], name]);
     else await sql(`INSERT INTO ${table} (run_id, kind, name) VALUES ($1, 'upload', $2)`, [id, name]);
   }

@@ -23,7 +23,8 @@ import { announceWrite, wakeIfReady } from "./wake.js";
 type Outcome = keyof CancelResult | undefined;
 
 export async function cancelRun(store: Store, id: RunId, options: CancelOptions): Promise<CancelResult> {
-  const [{ db }, { reason, tree }] = [store, options];
+  const { db } = store;
+  const { reason, tree } = options;
   const result: CancelResult = { cancelled: [], requested: [] };
   let members: RunId[] = [];
   const outcome = await cancelOne(store, id, reason, options, async (sql, status) => {
@@ -101,7 +102,8 @@ export async function cancelTree(store: Store, root: RunId, wait: WaitOptions, r
   const unfinished = unfinishedInTree(schema);
 
   const visited = new Set<RunId>(result ? [root] : []);
-  let [hasOwners, fault]: [boolean, unknown?] = [Boolean(result?.requested.length)];
+  let hasOwners = Boolean(result?.requested.length);
+  let fault: unknown;
   for (let count = -1; count < visited.size; ) {
     count = visited.size;
     for (const [id, isAsked] of await db.read(wait, (sql) => sql<[RunId, string]>(unfinished, [root]))) {

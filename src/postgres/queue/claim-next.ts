@@ -77,7 +77,8 @@ export class Dispatcher {
   private async keepUp(wait: WaitOptions): Promise<{ hasDue: boolean; dueAt: number }> {
     const { store } = this;
     const { schema } = store.db;
-    const [began, briefly] = [monotonic(), { signal: wait.signal, timeoutMs: BUSY_WAIT_MS }];
+    const began = monotonic();
+    const briefly = { signal: wait.signal, timeoutMs: BUSY_WAIT_MS };
     const searches = began >= this.searchAt;
     const text = `SELECT
       (SELECT string_agg(run_id, ' ') FROM ${schema}.queue WHERE state = 'running'
@@ -86,7 +87,8 @@ export class Dispatcher {
       (SELECT run_id FROM ${schema}.queue WHERE state = 'due' ORDER BY turn, run_id LIMIT 1),
       (SELECT min(turn[2]) FROM ${schema}.queue WHERE state = 'later') - ${NOW}::float8`;
     const [[orphans, hasWork, first, dueIn] = []] = await store.db.read(wait, (sql) => sql(text, [searches]));
-    const [now, dueInMs] = [monotonic(), Number(dueIn ?? Infinity)];
+    const now = monotonic();
+    const dueInMs = Number(dueIn ?? Infinity);
     this.upkeepAt = now + UPKEEP_MS;
     if (searches && now - began > QUICK_SEARCH_MS) this.searchAt = now + (now - began) / UPKEEP_SHARE;
 

@@ -27,7 +27,8 @@ export async function wakeIfReady(store: Store, id: string, wait: WaitOptions): 
   const written = await withRunLocked(store, id, wait, async (sql) => {
     const run = (await isReady(sql)) ? await readRun(db, sql, id) : undefined;
     if (!run) return undefined;
-    const [{ substatus, runAt = Infinity }, now] = [stateOf(run), Date.now()];
+    const { substatus, runAt = Infinity } = stateOf(run);
+    const now = Date.now();
     // Written as it is, a run that was edited by hand gets its row in the queue corrected.
     return writeRun(db, sql, encodeRow(substatus === "waiting" ? queued(run, now, Math.min(runAt, now)) : run), {});
   });

@@ -17,7 +17,8 @@ export async function getLargestRuns({ db }: Store, selection: Selection, wait: 
       WHERE (${conditionsOf(selection, values).join(") OR (")}) ORDER BY bytes DESC, updated_at DESC, run_id DESC LIMIT $1) largest
     ORDER BY bytes DESC, updated_at DESC, run_id DESC`;
   return (await db.read(wait, (sql) => sql<SummaryRow>(text, values))).map((row) => {
-    const [bytes, blobs] = [Number(row[5]), JSON.parse(row[6] ?? "[]") as BlobRow[]];
+    const bytes = Number(row[5]);
+    const blobs = JSON.parse(row[6] ?? "[]") as BlobRow[];
     const parts = blobs.map(
       ([kind, name, bytes]): RunPart => (kind === "events" ? { kind, bytes } : { kind: "output", name, bytes }),
     );

@@ -30,7 +30,8 @@ function* folderOf(cwd: string, scope: Scope): Op<FlowFolder> {
 
 /** The project's folder, if there is a project, and then the user's. */
 function* foldersFor(cwd: string): Op<FlowFolder[]> {
-  const [project, user] = [yield* findFlowsFolder(cwd), yield* folderOf(cwd, "user")];
+  const project = yield* findFlowsFolder(cwd);
+  const user = yield* folderOf(cwd, "user");
   return project === undefined ? [user] : [{ scope: "project", path: project }, user];
 }
 

@@ -30,7 +30,8 @@ function warnFailed(store: Store, fault: Fault): void {
 function* storedPolicy(store: Store): Op<Stored["policy"]> {
   const stamp = stampOf(yield* sys.lstat(configPath(store)));
   if (stamp === "") return undefined;
-  const [last, readAt] = [lastRead.get(store), yield* sys.now()];
+  const last = lastRead.get(store);
+  const readAt = yield* sys.now();
   if (last?.stamp === stamp && isRecent(last.readAt, readAt)) return last.policy;
   let policy: Stored["policy"] = "unreadable";
   try {

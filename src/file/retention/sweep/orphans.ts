@@ -60,7 +60,8 @@ export function* orphansAmong(
 ): Op<Orphans | undefined> {
   const claim = yield* claimOn(store, id);
   if ((claim && !claim.verdict.ownerIsGone) || (yield* findRun(store, id)).state !== "missing") return undefined;
-  const [now, hasNamesake] = [yield* sys.realNow(), yield* hasRunFile(store, id)];
+  const now = yield* sys.realNow();
+  const hasNamesake = yield* hasRunFile(store, id);
   const stats = yield* sys.lstatAll(found.map((segments) => pathOf(store, segments)));
   const [files, sidecars, homes]: [PathSegments[], PathSegments[], Set<string>] = [[], [], new Set()];
   for (const [slot, segments] of found.entries()) {

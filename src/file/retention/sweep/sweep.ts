@@ -198,7 +198,9 @@ function* newestKept(runs: readonly Entry[], policy: SweepPolicy): Op<Entry[]> {
   const wanted = Math.max(policy.maxKeep ?? 0, policy.minKeep ?? DEFAULT_MIN_KEEP);
   const now = yield* sys.now();
   const kept: Entry[] = [];
-  let [rank, surePlaces, selectsAny] = [0, 0, false];
+  let rank = 0;
+  let surePlaces = 0;
+  let selectsAny = false;
   yield* visitAll(runs, (run) => {
     if (!covers(policy, run.status) || protectionOf(run) || policy.spares?.(run)) return;
     selectsAny ||= limitByRank(policy, rank++, now - run.updatedAt) !== undefined;
