@@ -35,7 +35,6 @@ const FREE_ROUNDS = 8;
 
 /** Creates the lock's folder if it is missing. */
 export function* takeLock(path: string, wait: LockWait): Op<HeldLock> {
-  checkNotAborted(wait.signal);
   const began = yield* sys.monotonic();
   const leave = yield* sys.lockKey(path, wait.timeoutMs, wait.signal);
   try {
