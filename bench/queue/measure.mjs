@@ -9,7 +9,7 @@ import { parseArgs } from "node:util";
 import { race, summarise } from "../lib/measure.mjs";
 import { Report } from "../lib/report.mjs";
 import { writeTables } from "../lib/tables.mjs";
-import { bareSql, pgBoss, plainjob } from "./peers.mjs";
+import { bareSql, oneTable, pgBoss, plainjob } from "./peers.mjs";
 import { multiply, onServer, open } from "./places.mjs";
 
 const { values, positionals } = parseArgs({ options: { docs: { type: "boolean" } }, allowPositionals: true });
@@ -174,7 +174,11 @@ async function peers() {
     const store = closedLater(await open(newPlace(), durability));
     const others = isFiles
       ? { plainjob: plainjob(`${newPlace()}.db`, durability) }
-      : { "pg-boss": await pgBoss(newPlace()), "bare SQL": await bareSql(newPlace()) };
+      : {
+          "pg-boss": await pgBoss(newPlace()),
+          "bare SQL": await bareSql(newPlace()),
+          "one table": await oneTable(newPlace()),
+        };
     Object.values(others).forEach(closedLater);
     const all = Object.entries({ runstore: { add: store.enqueue, work: () => takeNext(store) }, ...others });
     for (const [work, step] of [
