@@ -98,7 +98,7 @@ async function sizes() {
 }
 
 async function workers() {
-  const count = 4000;
+  const count = 3000;
   for (const durability of ["process", "power"]) {
     const results = {};
     for (const crew of [8, 1]) {

@@ -34,7 +34,8 @@ import { currentQueue, type QueueView } from "./view.js";
 const BUSY_WAIT_MS = 1000;
 /** How often a waiting worker probes the owners of running runs. */
 const PROBE_MS = 180;
-/** A worker that has runs to take spends this share of its time on step 1, but comes back to it within a second. */
+/** A worker that has runs to take leaves a gap between two rounds of step 1, which then takes this share of its time. */
+const MIN_UPKEEP_GAP_MS = 150;
 const MAX_UPKEEP_GAP_MS = 1000;
 const UPKEEP_SHARE = 0.04;
 const DUE_AT_ONCE = 2048;
@@ -130,7 +131,7 @@ export class Dispatcher {
     }
     yield* finishQueueWork(store, view, briefly);
     const now = yield* sys.monotonic();
-    this.upkeepAt = now + Math.min(MAX_UPKEEP_GAP_MS, (now - began) / UPKEEP_SHARE);
+    this.upkeepAt = now + Math.min(MAX_UPKEEP_GAP_MS, MIN_UPKEEP_GAP_MS + (now - began) / UPKEEP_SHARE);
     return hasFound;
   }
 
