@@ -15,7 +15,7 @@ import {
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { RunStoreSaver } from "../../src/langgraph/index.js";
 import { ASYNCHRONOUS } from "../conformance/backends.js";
-import { PG_URL } from "../support/postgres.js";
+import { PG_URL, sql } from "../support/postgres.js";
 import { asyncStore, collect } from "../support/stores.js";
 import { fanOut, Notes, withQuestion } from "./graphs.mjs";
 import { bytesIn, on, putChain, valuesAt } from "./kit.js";
@@ -26,7 +26,7 @@ const THREAD = { configurable: { thread_id: "t" } };
 const compile = (builder, store, options) => builder.compile({ checkpointer: new RunStoreSaver(store), ...options });
 
 describe.each(ASYNCHRONOUS)("$name", ({ open }) => {
-  test("a graph that is killed in a parallel step is taken over at once, and only its unfinished node runs again", async () => {
+  test("a graph that is killed in a parallel step is taken over, and only its unfinished node runs again", async () => {
     const store = await open();
     const place = JSON.stringify({ dir: store.dir, url: PG_URL, schema: store.schema });
     const worker = spawn(process.execPath, [WORKER, place], { stdio: "inherit" });
@@ -38,6 +38,8 @@ describe.each(ASYNCHRONOUS)("$name", ({ open }) => {
     await expect(saver.withThread("t", () => 0, { timeoutMs: 0 })).rejects.toMatchObject({ code: "TIMEOUT" });
     worker.kill("SIGKILL");
     await once(worker, "exit");
+    // A folder knows of the death at once. A server learns of it only when the lease runs out.
+    if (store.schema) await sql(`UPDATE ${store.schema}.leases SET expires_at = now()`);
 
     const graph = fanOut((name) => visited.push(name)).compile({ checkpointer: saver });
     const { notes } = await saver.withThread("t", () => graph.invoke(null, THREAD), { timeoutMs: 0 });
