@@ -28,7 +28,7 @@ async function remove(store: Store, id: RunId, what: Removable, stamp: string, w
   const kept = await withRunLocked(store, id, wait, async (sql, status) => {
     if (status === undefined) return noSuchRun(id);
     const [[planned = ""] = []] = JSON.parse(stamp) as string[][];
-    const [reason] = await whyEachKept(sql, schema, [{ runId: id, planned, takesQueued: true }], true);
+    const [reason] = await whyEachKept(store.db, sql, [{ runId: id, planned, takesQueued: true }], true);
     if (reason || (await stampIn(store.db, sql, id)) !== stamp) return reason ?? changedSincePlan();
     if (what === "run") await removeRuns(sql, schema, [id]);
     else await sql(`DELETE FROM ${schema}.blobs WHERE run_id = $1 AND kind = 'output'`, [id]);

@@ -138,6 +138,21 @@ describe.each(BACKENDS)("$name: cancelRun", ({ open, place }) => {
     expect(await store.verify()).toEqual({ problems: [] });
   });
 
+  test("keeps a tree from retention until its last owner has stopped, so that no late child escapes", async () => {
+    const store = await open();
+    await store.saveRun(aRun("root"));
+    await store.saveRun(aRun("middle", { parentRunId: "root" }));
+    const leaf = await store.claimRun("leaf", { create: { flowName: "flow", parentRunId: "middle" } });
+    await store.cancelRun("root", { tree: true });
+    await store.saveRun(aRun("stranger"));
+    const prune = async () => (await store.prune({ policy: { maxKeep: 1 } })).removed;
+    expect(await prune()).toEqual([]);
+    await store.enqueue(job("late", "leaf"));
+    await leaf.release();
+    expect(await store.getSummary("late")).toMatchObject(CANCELLED);
+    expect(await prune()).toEqual(expect.arrayContaining(["middle", "root"]));
+  });
+
   test("gets through a tree whose parents form a circle", async () => {
     const store = await open();
     await store.enqueue(job("a", "b"));

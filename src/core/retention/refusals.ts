@@ -51,5 +51,9 @@ export const MAX_ANCESTORS = 64;
 export const neededBy = (ancestor: string): Refusal =>
   refusal("in-use", `it descends from the run ${quote(ancestor)}, which has not ended`);
 
+/** Without its members, a cancellation would not find the children that the tree's last owners still make. */
+export const inCancelledTree = (root: string): Refusal =>
+  refusal("in-use", `the tree of the run ${quote(root)} is still being cancelled`);
+
 export const damagedAncestor = (ancestor: string): Refusal =>
   refusal("unknown", `it descends from the run ${quote(ancestor)}, which is damaged and may not have ended`);

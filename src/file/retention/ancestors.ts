@@ -1,9 +1,11 @@
 // The descendants of a run that is under way stay. A pass learns of them from the index, and then from the run files.
+// So does a whole tree while it is being cancelled.
 
 import { isRunId, type RunId } from "../../core/index.js";
 import { isUnderWay } from "../../core/queue/state.js";
 import {
   damagedAncestor,
+  inCancelledTree,
   type Lineage,
   lineageOf,
   MAX_ANCESTORS,
@@ -14,9 +16,10 @@ import type { Context } from "../context.js";
 import type { Entry } from "../index/entry.js";
 import { filesOf } from "../index/reread.js";
 import { visitAll } from "../names.js";
+import { resourcePath } from "../resources.js";
 import { locate } from "../runs/locate.js";
 import { findRun } from "../runs/read.js";
-import type { Op } from "../sys/index.js";
+import { type Op, sys } from "../sys/index.js";
 
 /** Maps each descendant of a run that is under way to that run. */
 export function* neededAmong(runs: readonly Entry[]): Op<Map<string, string>> {
@@ -38,12 +41,17 @@ export function* neededAmong(runs: readonly Entry[]): Op<Map<string, string>> {
   return needed;
 }
 
+function* whileCancelled(store: Context, root: RunId): Op<Refusal | undefined> {
+  return (yield* sys.lstat(resourcePath(store, "tree", root))) && inCancelledTree(root);
+}
+
 /** Reads ancestors from their files. Many children share a parent, which is read again only if its file has changed. */
 export class Ancestors {
   private readonly known = new Map<RunId, { readonly files: string; readonly summary: Lineage }>();
 
-  *whyNeeded(store: Context, child: Lineage): Op<Refusal | undefined> {
-    for (let [id, level] = [child.parentRunId, 0]; isRunId(id) && level < MAX_ANCESTORS; level++) {
+  *whyNeeded(store: Context, childId: RunId, child: Lineage): Op<Refusal | undefined> {
+    let cancelled = yield* whileCancelled(store, childId);
+    for (let [id, level] = [child.parentRunId, 0]; !cancelled && isRunId(id) && level < MAX_ANCESTORS; level++) {
       const files = filesOf((yield* locate(store, id)).copies);
       const known = this.known.get(id);
       let summary = known?.files === files ? known.summary : undefined;
@@ -55,8 +63,9 @@ export class Ancestors {
         if (!reading.log) this.known.set(id, { files, summary });
       }
       if (isUnderWay(summary)) return neededBy(id);
+      cancelled = yield* whileCancelled(store, id);
       id = summary.parentRunId;
     }
-    return undefined;
+    return cancelled;
   }
 }

@@ -1,7 +1,7 @@
 // Deleting a run, under its id's lock and its run locks:
 //
 // 1. Read it again. Keep it if it is not what was planned, is protected, or has a living owner. A policy also keeps
-//    it if an ancestor is under way.
+//    it if an ancestor is under way, or its tree is being cancelled.
 // 2. Snapshot its folders, and keep it if a process uses one.
 // 3. Write a tombstone, and announce the deletion in the journal.
 // 4. Remove its older copies, and then rename its file into the lock's bin. This is the commit.
@@ -106,7 +106,7 @@ export function* canDelete(
     : protectionOf(abandoned ? { pinned: lineage.pinned } : lineage, planned !== undefined && !takesQueued);
   if (protection) return { refusal: protection };
   if (planned && !isAsPlanned(current, planned)) return { refusal: changedSincePlan() };
-  const needed = planned && (yield* ancestors.whyNeeded(store, lineage));
+  const needed = planned && (yield* ancestors.whyNeeded(store, id, lineage));
   return needed ? { refusal: needed } : target;
 }
 

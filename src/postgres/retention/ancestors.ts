@@ -1,10 +1,11 @@
-// The descendants of a run that is under way stay.
+// The descendants of a run that is under way stay. So does a whole tree while it is being cancelled.
 
 import { isRunId, type RunId } from "../../core/index.js";
 import { isUnderWay } from "../../core/queue/state.js";
-import { MAX_ANCESTORS, neededBy, type Refusal } from "../../core/retention/refusals.js";
+import { inCancelledTree, MAX_ANCESTORS, neededBy, type Refusal } from "../../core/retention/refusals.js";
 import type { RunSummary } from "../../core/runs/summary.js";
 import type { Sql } from "../connection/connection.js";
+import type { Database } from "../connection/database.js";
 import { decodeSummary, SUMMARY_COLUMNS, type SummaryRow } from "../runs/rows.js";
 
 /** Maps each descendant of a run that is under way to that run. */
@@ -29,8 +30,12 @@ export async function neededRuns(sql: Sql, schema: string): Promise<Map<string, 
 type Link = readonly [id: RunId, ancestor: unknown];
 
 /** Looks upward from some runs, each given with its parent, as things are now. */
-export async function whyNeeded(sql: Sql, schema: string, parents: readonly Link[]): Promise<Map<RunId, Refusal>> {
+export async function whyNeeded(db: Database, sql: Sql, parents: readonly Link[]): Promise<Map<RunId, Refusal>> {
+  const { schema } = db;
   const refusals = new Map<RunId, Refusal>();
+  const hasTrees = parents.length > 0 && db.version >= 2;
+  const roots = new Set(hasTrees ? (await sql(`SELECT run_id FROM ${schema}.trees`)).flat() : []);
+  for (const [id] of parents) if (roots.has(id)) refusals.set(id, inCancelledTree(id));
   for (let [links, level] = [parents, 0]; level < MAX_ANCESTORS; level++) {
     const ids = links.map(([, ancestor]) => ancestor).filter(isRunId);
     if (ids.length === 0) break;
@@ -38,8 +43,10 @@ export async function whyNeeded(sql: Sql, schema: string, parents: readonly Link
     const found = new Map<unknown, RunSummary>(rows.map((row) => [row[0], decodeSummary(row)]));
     links = links.flatMap(([id, ancestorId]): Link[] => {
       const ancestor = found.get(ancestorId);
-      if (!ancestor || !isUnderWay(ancestor)) return [[id, ancestor?.parentRunId]];
-      refusals.set(id, neededBy(ancestor.runId));
+      if (!ancestor) return [];
+      if (isUnderWay(ancestor)) refusals.set(id, neededBy(ancestor.runId));
+      else if (roots.has(ancestor.runId)) refusals.set(id, inCancelledTree(ancestor.runId));
+      else return [[id, ancestor.parentRunId]];
       return [];
     });
   }

@@ -13,6 +13,7 @@ import {
 } from "../../core/retention/refusals.js";
 import { withOptionalFields } from "../../core/runs/summary.js";
 import type { Sql } from "../connection/connection.js";
+import type { Database } from "../connection/database.js";
 import { succeeds } from "../connection/failure.js";
 import { IS_HELD } from "../connection/sql-text.js";
 import { finishQueueWork } from "../queue/follow-up.js";
@@ -47,7 +48,8 @@ function whyKept({ runId, planned, force, takesQueued }: Target, state: State | 
 }
 
 /** What speaks against removing each target. With `locking`, their rows must be locked, and then the answers hold. */
-export async function whyEachKept(sql: Sql, schema: string, targets: readonly Target[], locking: boolean) {
+export async function whyEachKept(db: Database, sql: Sql, targets: readonly Target[], locking: boolean) {
+  const { schema } = db;
   const ids = targets.map(({ runId }) => runId);
   if (locking) await sql(`SELECT FROM ${schema}.leases WHERE run_id = ANY ($1) FOR UPDATE`, [ids]);
   const rows = await sql<State>(
@@ -58,7 +60,7 @@ export async function whyEachKept(sql: Sql, schema: string, targets: readonly Ta
   const states = new Map(rows.map((row) => [row[0], row]));
   const planned = targets.flatMap(({ runId, planned }) => (planned === undefined ? [] : runId));
   const parents = planned.map((id) => [id, parseRecord(states.get(id)?.[2] ?? "")?.parentRunId] as const);
-  const needed = await whyNeeded(sql, schema, parents);
+  const needed = await whyNeeded(db, sql, parents);
   return targets.map((target) => whyKept(target, states.get(target.runId)) ?? needed.get(target.runId));
 }
 
@@ -80,11 +82,11 @@ export async function deleteRun(store: Store, id: RunId, options: DeleteOptions)
   const { db } = store;
   const targets = [{ runId: id, force: options.force }];
   if (options.dryRun) {
-    const [kept] = await db.read(options, (sql) => whyEachKept(sql, db.schema, targets, false));
+    const [kept] = await db.read(options, (sql) => whyEachKept(db, sql, targets, false));
     return kept ?? { removed: true };
   }
   const kept = await withRunLocked(store, id, options, async (sql) => {
-    const [reason] = await whyEachKept(sql, db.schema, targets, true);
+    const [reason] = await whyEachKept(db, sql, targets, true);
     if (!reason) await removeRuns(sql, db.schema, [id]);
     return reason;
   });

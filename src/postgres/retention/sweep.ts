@@ -82,7 +82,7 @@ export class Sweep {
       }
       plan.endAdding();
       for (const doubt of plan.doubts()) {
-        const [keep] = await whyEachKept(sql, schema, [doubt.run], false);
+        const [keep] = await whyEachKept(store.db, sql, [doubt.run], false);
         if (keep) plan.mustStay(doubt, keep);
       }
       return plan;
@@ -133,7 +133,7 @@ export class Sweep {
     const body = async (sql: Sql): Promise<Map<RunId, Refusal | undefined>> => {
       const lock = `SELECT run_id FROM ${db.schema}.runs WHERE run_id = ANY ($1) FOR UPDATE SKIP LOCKED`;
       const locked = new Set(dryRun ? ids : (await sql(lock, [ids])).flat());
-      const found = await whyEachKept(sql, db.schema, targets, !dryRun);
+      const found = await whyEachKept(db, sql, targets, !dryRun);
       const refusals = new Map(ids.map((id, slot) => [id, found[slot] ?? (locked.has(id) ? undefined : LOCKED)]));
       const doomed = ids.filter((id) => !refusals.get(id));
       if (!dryRun) await remove(sql, doomed);
