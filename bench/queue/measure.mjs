@@ -50,7 +50,7 @@ async function startWorker(place, role, durability = "process") {
   const child = fork(new URL("worker.mjs", import.meta.url), [place, role, durability]);
   const answer = async () => (await once(child, "message"))[0];
   await answer();
-  return { go: () => child.send("go") && answer(), kill: () => child.kill("SIGKILL") && once(child, "exit") };
+  return { go: (count = 1) => child.send(count) && answer(), kill: () => child.kill("SIGKILL") && once(child, "exit") };
 }
 
 async function claims() {
@@ -97,23 +97,31 @@ async function sizes() {
   await atBothSizes("among ended runs", await both((store) => store.enqueue(filler).then(() => takeNext(store))));
 }
 
+/** The first batches show what it costs to start, when each process has yet to compile its code. */
 async function workers() {
-  const count = 3000;
+  const [batch, cold, warm] = [1000, 5, 7];
   for (const durability of ["process", "power"]) {
-    const results = {};
-    for (const crew of [8, 1]) {
-      const { place } = await filled(count);
-      const all = await Promise.all(Array.from({ length: crew }, () => startWorker(place, "drain", durability)));
-      const began = performance.now();
-      const done = await Promise.all(all.map(({ go }) => go()));
-      results[`${crew} working`] = summarise([(performance.now() - began) / count]);
-      assert.equal(
-        done.reduce((a, b) => a + b),
-        count,
-      );
-      await Promise.all(all.map(({ kill }) => kill()));
+    const crews = [];
+    for (const size of [8, 1]) {
+      const { place } = await filled(batch * (cold + warm));
+      const all = await Promise.all(Array.from({ length: size }, () => startWorker(place, "work", durability)));
+      crews.push({ name: `${size} working`, place, all, times: [] });
     }
-    report.timed(`Each of ${count} runs, "${durability}"`, results, { "1 working": 1 });
+    for (let round = 0; round < cold + warm; round++) {
+      for (const { all, times } of crews) {
+        const began = performance.now();
+        await Promise.all(all.map(({ go }) => go(batch / all.length)));
+        times.push((performance.now() - began) / batch);
+      }
+    }
+    for (const { all, place } of crews) {
+      await Promise.all(all.map(({ kill }) => kill()));
+      assert.equal(await closedLater(await open(place)).countRuns({ status: "completed" }), batch * (cold + warm));
+    }
+    const part = (...range) =>
+      Object.fromEntries(crews.map(({ name, times }) => [name, summarise(times.slice(...range))]));
+    report.timed(`Each of the first ${batch * cold} runs, "${durability}"`, part(0, cold));
+    report.timed(`Each later run, "${durability}"`, part(cold), { "1 working": 1 });
   }
 }
 

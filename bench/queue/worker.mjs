@@ -1,6 +1,7 @@
 // A worker in a process of its own. It stamps what it reports on the machine's monotonic clock.
 import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
+import { summarise } from "../lib/measure.mjs";
 import { open } from "./places.mjs";
 
 const [place, role, durability] = process.argv.slice(2);
@@ -8,12 +9,9 @@ const store = await open(place, durability);
 process.on("disconnect", () => process.exit());
 
 const roles = {
-  async drain() {
-    for (let count = 0; ; count++) {
-      const live = await store.claimNext();
-      if (!live) return count;
-      await live.finish("completed");
-    }
+  async work(count) {
+    for (let left = count; left > 0; left--) await (await store.claimNext()).finish("completed");
+    return count;
   },
   async wait() {
     const live = await store.claimNext({ wait: true });
@@ -24,18 +22,21 @@ const roles = {
   hold: async () => (await store.claimNext()).run.runId,
   async idle() {
     store.claimNext({ wait: true });
-    // Long enough for V8 to finish tidying up after the store was loaded.
-    await sleep(12_000);
-    const [before, began] = [process.cpuUsage(), performance.now()];
-    await sleep(15_000);
-    const { user, system } = process.cpuUsage(before);
-    return ((user + system) / 1000 / (performance.now() - began)) * 100;
+    // V8 collects the heap once, 8 to 25 seconds after the store was loaded. The median leaves that out.
+    const shares = [];
+    while (shares.length < 9) {
+      const [before, began] = [process.cpuUsage(), performance.now()];
+      await sleep(4000);
+      const { user, system } = process.cpuUsage(before);
+      shares.push(((user + system) / 1000 / (performance.now() - began)) * 100);
+    }
+    return summarise(shares).median;
   },
 };
 
 await store.countRuns();
 process.send("ready");
 for (;;) {
-  await once(process, "message");
-  process.send(await roles[role]());
+  const [count] = await once(process, "message");
+  process.send(await roles[role](count));
 }

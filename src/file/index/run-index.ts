@@ -118,7 +118,7 @@ export class RunIndex {
     const { store, damage } = this;
     const earlier = this.view;
     for (;;) {
-      const view = yield* this.currentView();
+      const view = yield* this.currentView(need.glance);
       const large = (view.manifest?.count ?? 0) > SMALL_STORE_RUNS;
       const isDue = large && need.read !== "journal" && !need.reconcile && (yield* this.isDue(view));
       const { readsSnapshot } = planRefresh(need, { suspect: view.suspect, small: !large, checkIsDue: isDue });
@@ -142,11 +142,11 @@ export class RunIndex {
     }
   }
 
-  private *currentView(): Op<View> {
+  private *currentView(glance?: boolean): Op<View> {
     const known = this.view;
     // A view that fails half way through its journals cannot be carried on.
     this.view = undefined;
-    if (known && (yield* follow(this.store, known))) {
+    if (known && (yield* follow(this.store, known, glance))) {
       this.view = known;
       return known;
     }

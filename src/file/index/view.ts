@@ -112,8 +112,11 @@ function* readJournals(store: Context, view: View, manifest: Manifest | undefine
   return continued;
 }
 
-/** Reads what was appended since the last call. False if the view cannot be carried on and must be opened again. */
-export function* follow(store: Context, view: View): Op<boolean> {
+/**
+ * Reads what was appended since the last call. False if the view cannot be carried on and must be opened again. A `glance`
+ * leaves a snapshot that it cannot account for to the next full look: most often its manifest is a moment away.
+ */
+export function* follow(store: Context, view: View, glance = false): Op<boolean> {
   const [index, journal] = yield* sys.lstatAll([indexPath(store), journalPath(store)]);
   // Every new journal starts at the same size, and may get the inode and the tick of the one that we read.
   const idle = view.cursor.name !== "" && isUnchanged(view.cursor.cached, journal);
@@ -122,10 +125,10 @@ export function* follow(store: Context, view: View): Op<boolean> {
   if (isSameVersion(latest, view.snapshot)) return true;
 
   // A snapshot that only folds journals that we have read tells a whole view nothing new.
-  const manifest =
-    view.manifest && !hasMore(view.reader) ? yield* tolerate(UNREADABLE, readManifest(store)) : undefined;
-  if (manifest?.index !== stampOf(latest) || !view.marks.has(manifest.mark)) return false;
-  if (manifest.reconciledAt !== view.manifest?.reconciledAt) return false;
+  if (!view.manifest || hasMore(view.reader)) return false;
+  const manifest = yield* tolerate(UNREADABLE, readManifest(store));
+  if (manifest?.index !== stampOf(latest) || !view.marks.has(manifest.mark)) return glance;
+  if (manifest.reconciledAt !== view.manifest.reconciledAt) return false;
   view.manifest = manifest;
   view.snapshot = latest;
   return true;
