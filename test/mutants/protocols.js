@@ -57,6 +57,7 @@ export const PROTOCOLS = {
   deletion: {
     sources: ["file/retention/delete", "file/retention/finish-deletion", "file/retention/tombstone"],
     tests: [
+      "sim/trash",
       "file/retention/delete",
       "file/retention/prune",
       "races/descendants",
@@ -66,7 +67,7 @@ export const PROTOCOLS = {
   },
   trash: {
     sources: ["file/retention/remove-resources", "file/retention/trash"],
-    tests: ["sim/deletion", "races/exhaustive/deletion", "races/retention."],
+    tests: ["sim/trash", "sim/deletion", "races/exhaustive/deletion", "races/retention."],
   },
   queue: {
     sources: ["file/queue/"],

@@ -105,7 +105,7 @@ function* displace(lock: LockHandle, target: string): Op<void> {
   } catch (error) {
     if (!failedWith(error, IN_USE) || !(yield* onWindows())) throw error;
     yield* assertHeld(lock);
-    yield* vacate(target);
+    yield* vacate(target, lock.path);
     yield* rename(lock.stage, target);
   }
 }

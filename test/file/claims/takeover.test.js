@@ -35,6 +35,7 @@ test.each(["linux", "win32"])("on %s a run is taken from an owner that overslept
   owner(world).checkpoint({ phases: { second: {} } });
   expect(() => sleeper.checkpoint({ phases: { late: {} } })).toThrow(expect.objectContaining({ code: "CLAIM_LOST" }));
   expect(Object.keys(once(world, loadRun, "a").phases)).toEqual(["first", "second"]);
+  expect(world.disk.tree(LIVE).filter((name) => name.endsWith(".tmp"))).toEqual([]);
 });
 
 test("an idle owner that was displaced hears of it, and does not renew its successor's lease", () => {
