@@ -48,11 +48,23 @@ export const PROTOCOLS = {
   },
   journal: {
     sources: ["file/index/journal"],
-    tests: ["file/index/run-index", "races/exhaustive/index", "races/forged-index", "races/large-store"],
+    tests: [
+      "file/index/run-index",
+      "file/index/outside-changes",
+      "races/exhaustive/index",
+      "races/forged-index",
+      "races/large-store",
+    ],
   },
   compaction: {
     sources: ["file/index/compact"],
-    tests: ["file/index/run-index", "races/exhaustive/index", "races/upkeep", "races/large-store"],
+    tests: [
+      "file/index/run-index",
+      "file/index/outside-changes",
+      "races/exhaustive/index",
+      "races/upkeep",
+      "races/large-store",
+    ],
   },
   deletion: {
     sources: ["file/retention/delete", "file/retention/finish-deletion", "file/retention/tombstone"],

@@ -1,0 +1,78 @@
+// Exact stories in the simulator about a large store whose index changes under a reader or a compactor.
+import { expect, test, vi } from "vitest";
+import { compactUnlocked } from "../../../src/file/index/compact-unlocked.ts";
+import { RunIndex } from "../../../src/file/index/run-index.ts";
+import { large } from "../../races/states.js";
+import { client, compact, expectListingToMatchLoading, ROOT } from "../../races/store-kit.js";
+import { World } from "../../sim/index.js";
+import { updateRun } from "../../sim/operations.js";
+
+vi.mock("../../../src/core/limits.ts", async (original) => ({ ...(await original()), SMALL_STORE_RUNS: 3 }));
+
+const FILLERS = 4;
+
+function largeWorld() {
+  const world = new World();
+  world.startFrom(large);
+  return world;
+}
+
+const fail = ({ process, store }) => process.run(updateRun(store, "a", (run) => ({ ...run, status: "failed" })));
+
+function viewOf({ process, store }, need) {
+  // biome-ignore lint/correctness/useYield: the body of `use` is a generator
+  function* itself(view) {
+    return view;
+  }
+  return process.run(store.index.use({ read: "all", ...need }, {}, itself));
+}
+
+test("a write is listed although its record lies in a part of the journal that is too long to read", () => {
+  const world = largeWorld();
+  const reader = client(world);
+  expectListingToMatchLoading(reader, ["a"], FILLERS);
+  fail(client(world));
+  const journal = world.disk.find(`${ROOT}/.runstore/journal`);
+  const padding = Buffer.alloc(65 * 2 ** 20, "\n");
+  journal.data = Buffer.concat([journal.data, padding]);
+  let bytesRead = 0;
+  world.intercept(({ name }, _, perform) => {
+    const result = perform();
+    if (name === "read") bytesRead += result.length;
+    return result;
+  });
+  expect(expectListingToMatchLoading(reader, ["a"], FILLERS).get("a").status).toBe("failed");
+  expect(bytesRead).toBeLessThan(padding.length / 8);
+});
+
+test("a compaction does not bring back a store that was removed", () => {
+  const world = largeWorld();
+  const { process, store } = client(world);
+  fail({ process, store });
+  for (const path of [...world.disk.tree(ROOT).reverse(), ROOT]) world.disk.remove(path);
+  expect(process.run(compactUnlocked(store, new RunIndex(store)))).toBe(false);
+  expect(world.disk.find(ROOT)).toBeUndefined();
+});
+
+test("a compaction copies nothing from an index.json that another program has replaced since it looked", () => {
+  const world = largeWorld();
+  const { process, store } = client(world);
+  const compacting = process.start(compact(store, "journal"));
+  expect(compacting.runUntil(({ name, args }) => name === "open" && args[0] === `${ROOT}/index.json`)).toBe(true);
+  world.disk.put(`${ROOT}/index.json`, world.disk.text(`${ROOT}/index.json`).replace(/^.*"old1".*\n/m, ""));
+  expect(compacting.finish().error.code).toBe("LOCK_LOST");
+  expectListingToMatchLoading(client(world), ["a"], FILLERS);
+});
+
+test("a worker that glances between a compaction's last steps keeps its view, with every write in it", () => {
+  const world = largeWorld();
+  const [worker, compactor] = [client(world), client(world)];
+  const view = viewOf(worker);
+  fail(compactor);
+  const compacting = compactor.process.start(compact(compactor.store));
+  expect(compacting.runUntil(({ name, args }) => name === "rename" && args[1].endsWith("/seal"))).toBe(true);
+  expect(viewOf(worker, { glance: true })).toBe(view);
+  compacting.finish();
+  expect(viewOf(worker)).toBe(view);
+  expectListingToMatchLoading(worker, ["a"], FILLERS);
+});
