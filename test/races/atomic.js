@@ -2,7 +2,7 @@
 // are those of some order in which they could have run one by one. One that was cut short counts wholly or not at all.
 
 import { isDeepStrictEqual } from "node:util";
-import { LEASE_MS } from "../../src/core/limits.ts";
+import { LEASE_MS, LOCK_TIMEOUT_MS } from "../../src/core/limits.ts";
 import { EventReader } from "../../src/core/trace/reader.ts";
 import { readEvents } from "../../src/file/events/read.ts";
 import { explore, World } from "../sim/index.js";
@@ -198,6 +198,7 @@ export function expectAtomic(race) {
 
     const mayFail = (code) =>
       world.events.some(({ fail, suspendMs }) => code === fail || (suspendMs && /^LOCK_|CLAIM/.test(code))) ||
+      (code === "LOCK_TIMEOUT" && world.stalledMs > LOCK_TIMEOUT_MS - 1000) ||
       (race.ownerOversleeps && /CLAIM/.test(code));
     const results = tasks.map((task) =>
       task.state === "killed" || mayFail(task.error?.code ?? "") ? UNSURE : resultOf(task),

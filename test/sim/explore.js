@@ -45,6 +45,7 @@ class Run {
     const task = thread ? world.tasks.find((each) => each.root.name === thread && isMovable(each)) : usual;
     if (!task) throw new Error("the story does not do the same each time that it is run");
     this.#current = task.root;
+    world.stalledMs += Math.max(0, task.readyAt - world.monotonic);
     if (at === this.first) world.intercept(this.#record);
     if (at >= this.first) this.#begin(at, task, staying ? [] : awake.filter(isFresh));
     if (!event) return task;

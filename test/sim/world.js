@@ -30,6 +30,8 @@ export class World {
   trace = [];
   /** The events of the schedule that have struck so far. */
   events = [];
+  /** How long `explore` has held back tasks that were awake, by switching to one that was asleep. */
+  stalledMs = 0;
   lastSerial = 0;
   lastTask = 0;
   steps = 0;

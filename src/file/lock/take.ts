@@ -133,11 +133,13 @@ function* inspectOrSteal(path: string, wait: LockWait, previous: Blocker | undef
   if (!snapshot) return undefined;
   const before = previous?.snapshot;
   const unchanged = before?.stat.mtimeMs === snapshot.stat.mtimeMs && before.owner?.token === snapshot.owner?.token;
-  const since = previous && unchanged ? previous.since : now;
-  const verdict = yield* verdictOn(snapshot, wait.leaseMs, now - since);
+  // From the end of the first read to the start of this one, since the waiter may be suspended during either.
+  const since = previous && unchanged ? previous.since : yield* sys.monotonic();
+  const watchedMs = Math.max(0, now - since);
+  const verdict = yield* verdictOn(snapshot, wait.leaseMs, watchedMs);
   if (!verdict.ownerIsGone) return { snapshot, verdict, since };
 
-  const outcome = yield* steal(path, snapshot, wait.leaseMs, now - since);
+  const outcome = yield* steal(path, snapshot, wait.leaseMs, watchedMs);
   if (outcome === "stolen") {
     const message = `took over a lock from ${describeOwner(snapshot.owner)}, which ${verdict.because}`;
     wait.warn?.({ code: "LOCK_STOLEN", message, path });

@@ -195,3 +195,17 @@ test("a stealer removes nothing that a path in the lock's token leads to", () =>
   world.run(take());
   expect(world.disk.text("/outside/file.tmp")).toBe("precious");
 });
+
+test("the time that a waiter was suspended does not count against a lock that it has only just seen", () => {
+  // With a coarse clock, asking for a turn leaves the lock's time as it was.
+  const world = new World({ tickMs: 1000 });
+  const first = world.spawn({ host: "far" });
+  const lock = first.run(take());
+  const waiter = world.spawn().start(take(LEASE_MS + 5000));
+  expect(waiter.runUntil(({ name, args }) => name === "open" && args[0] === LOCK)).toBe(true);
+  first.run(lock.release());
+  world.monotonic += LEASE_MS + 1000;
+  const second = world.spawn({ host: "farther" }).run(take());
+  expect(waiter.finish().error?.code).toBe("LOCK_TIMEOUT");
+  expect(world.run(readLock(LOCK)).owner.token).toBe(second.owner.token);
+});
