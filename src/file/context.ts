@@ -8,6 +8,7 @@ import {
   cacheStat,
   createFile,
   ensureFolder,
+  IN_USE,
   isSameVersion,
   isUnchanged,
   makeFolders,
@@ -20,7 +21,7 @@ import { ignoreInGit } from "./gitignore.js";
 import type { KnownRuns } from "./known-runs.js";
 import { META_FOLDER, metaPath, type Root } from "./layout.js";
 import type { LockWait } from "./lock/index.js";
-import { ABSENT, type Op, type Stat, sys, tolerate } from "./sys/index.js";
+import { ABSENT, failedWith, type Op, type Stat, sys, tolerate } from "./sys/index.js";
 
 /** The newest format that this code writes. A store stays at 1, which older processes can share, until it needs 2. */
 const FORMAT_VERSION = 2;
@@ -137,7 +138,13 @@ export function* formatOf(store: Context): Op<number | undefined> {
 
 /** Call after `prepareToWrite`, and before writing anything that a process of format 1 would damage. */
 export function* requireFormat2(store: Context): Op<void> {
-  if ((yield* formatOf(store)) !== 2) yield* replaceFile(metaPath(store, "format"), formatRecord(2), { durable: true });
+  if ((yield* formatOf(store)) === 2) return;
+  try {
+    yield* replaceFile(metaPath(store, "format"), formatRecord(2), { durable: true });
+  } catch (error) {
+    // On Windows, those who raise it at the same time are in each other's way. One of them is enough.
+    if (!failedWith(error, IN_USE) || (yield* formatOf(store)) !== 2) throw error;
+  }
 }
 
 /** Makes a folder in `.runstore`, or checks that it is a real one. Call `prepareToWrite` first. */

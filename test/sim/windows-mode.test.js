@@ -1,10 +1,21 @@
 // What Windows refuses and Wine allows.
 import { expect, test } from "vitest";
+import { sys } from "../../src/file/sys/index.ts";
 import { BELONGINGS, belongingsLeft, furnish } from "../races/retention-kit.js";
 import { client, ROOT } from "../races/store-kit.js";
 import { atEveryStep, ENDINGS } from "./every-step.js";
 import { failure, simulate } from "./index.js";
-import { appendOutput, claimRun, deleteRun, readOutput, saveRun, setRetention, writeOutput } from "./operations.js";
+import {
+  appendOutput,
+  claimRun,
+  deleteRun,
+  enqueue,
+  loadRun,
+  readOutput,
+  saveRun,
+  setRetention,
+  writeOutput,
+} from "./operations.js";
 
 function onWindows(settings, tell) {
   simulate({ platform: "win32" }, (world) => {
@@ -30,6 +41,35 @@ test.each([
     expect(calls).toEqual(["rename", "fsync"]);
   }),
 );
+
+test("a load that begins while its thread's save is refused waits for that save", () =>
+  onWindows({}, (world) => {
+    const { process, store } = client(world);
+    const path = `${ROOT}/f/r.json`;
+    const scanner = world.spawn();
+    const file = scanner.run(sys.open(path, "read"));
+    const save = process.start(saveRun(store, { runId: "r", flowName: "f", status: "failed" }));
+    save.runUntil(({ name }) => name === "rename");
+    const refusedAt = world.monotonic;
+    world.runWhile(() => world.monotonic < refusedAt + 10);
+    const load = process.start(loadRun(store, "r"));
+    world.runWhile(() => world.monotonic < refusedAt + 100);
+    scanner.run(sys.close(file));
+    world.play();
+    expect(load.value.status).toBe("failed");
+  }));
+
+test("an enqueue that finds the format file in use goes on if someone else has raised the format", () =>
+  onWindows({}, (world, call) => {
+    const { process, store } = client(world);
+    const path = `${ROOT}/.runstore/format`;
+    const late = process.start(enqueue(store, { runId: "late", flowName: "f" }));
+    late.runUntil(({ name, args }) => name === "rename" && args[1] === path);
+    call(enqueue, { runId: "early", flowName: "f" });
+    world.spawn().run(sys.open(path, "read"));
+    expect(late.finish().state).toBe("done");
+    expect(call(loadRun, "late").status).toBe("paused");
+  }));
 
 test("an append that fills the disk is taken back, although its descriptor cannot truncate", () =>
   onWindows({}, (world, call) => {

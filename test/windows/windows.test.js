@@ -44,6 +44,21 @@ test("a save outlasts a reader that has the run's file open", async () => {
   expect((await store.loadRun("job")).status).toBe("completed");
 });
 
+test.each(["auto", "pool"])("with io %s, loads that overlap without a pause do not keep a save out", async (io) => {
+  const store = await withRun({}, { io });
+  let isSaving = true;
+  const readers = Array.from({ length: 16 }, async () => {
+    while (isSaving) await store.loadRun("job");
+  });
+  try {
+    for (const step of [1, 2, 3]) await store.saveRun(aRun("job", { step }));
+  } finally {
+    isSaving = false;
+    await Promise.all(readers);
+  }
+  expect((await store.loadRun("job")).step).toBe(3);
+});
+
 test("a lock or a claim that someone is reading is free as soon as it is released", async () => {
   const store = await withRun();
   const lock = path.join(tempDir(), "a.lock");

@@ -1,6 +1,7 @@
 // Careful uses of the system calls: bounded reads, whole writes, and paths that no link can redirect.
 export * from "./folder-handle.js";
 export * from "./folders.js";
+export * from "./in-use.js";
 export * from "./lines.js";
 export * from "./mounts.js";
 export * from "./read.js";

@@ -1,10 +1,12 @@
 import { ABSENT, type File, failedWith, type Op, type Stat, sys } from "../sys/index.js";
+import { giveWayToWriter } from "./in-use.js";
 
 /** What `open` says of a symlink (EMLINK on FreeBSD), a socket, or a folder on Windows or opened for writing. */
 export const NOT_A_FILE = ["ELOOP", "EMLINK", "ENXIO", "EOPNOTSUPP", "EISDIR"] as const;
 
 /** Opens a regular file for `use`, and closes it. Never follows a link or waits on a FIFO. */
 export function* withFile<T>(path: string, use: (file: File, stat: Stat) => Op<T>): Op<T | "missing" | "not-a-file"> {
+  yield* giveWayToWriter(path);
   let file: File;
   try {
     file = yield* sys.open(path, "read");

@@ -4,6 +4,7 @@
 import type { Reads } from "../../core/data/range-reads.js";
 import { MIB, quote, RunStoreError } from "../../core/index.js";
 import { ABSENT, type File, failedWith, faultOf, type Op, type OpenMode, type Stat, sys } from "../sys/index.js";
+import { giveWayToWriter } from "./in-use.js";
 import { NOT_A_FILE, readAt } from "./read.js";
 import { writeAll } from "./write.js";
 
@@ -18,6 +19,7 @@ function unsafe(path: string): RunStoreError {
 
 /** Undefined if nothing has that name. Throws unless it is a regular file. */
 export function* openRegular(path: string, mode: OpenMode): Op<OpenFile | undefined> {
+  if (mode === "read") yield* giveWayToWriter(path);
   let file: File;
   try {
     file = yield* sys.open(path, mode);
@@ -49,6 +51,7 @@ export function* copyStart(path: string, length: number, to: File, skip = 0): Op
     for (let at = skip; at < length; at += MIB)
       yield* writeAll(to, yield* readAt(from, at, Math.min(MIB, length - at)));
   }
+  yield* giveWayToWriter(path);
   const file = yield* sys.open(path, "read");
   yield* closing(file, copy(file));
 }

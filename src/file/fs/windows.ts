@@ -3,14 +3,11 @@
 import { join } from "node:path";
 import { MIB, quote, RunStoreError } from "../../core/index.js";
 import { ABSENT, type File, faultOf, type Op, succeeds, sys } from "../sys/index.js";
+import { onWindows } from "./in-use.js";
 import { readAt } from "./read.js";
 import { closing, type OpenFile } from "./regular-file.js";
 import { newTempPath } from "./temp.js";
 import { discard, removeFile, rename, writeAll } from "./write.js";
-
-export function* onWindows(): Op<boolean> {
-  return (yield* sys.self()).platform === "win32";
-}
 
 /** Whether a name is closed to programs other than Node, or to all: a device's, or one with a reserved character. */
 export const isReservedOnWindows = (name: string): boolean =>

@@ -1,6 +1,7 @@
 import { dirname } from "node:path";
-import { ABSENT, type File, failedWith, faultOf, type Op, type Stat, SysError, sys, tolerate } from "../sys/index.js";
+import { ABSENT, type File, faultOf, type Op, type Stat, SysError, sys, tolerate } from "../sys/index.js";
 import { syncFolder } from "./folders.js";
+import { onWindows, retryOnBusy } from "./in-use.js";
 import { tickMs } from "./read.js";
 import { newTempPath } from "./temp.js";
 
@@ -71,25 +72,8 @@ export function* discard(path: string): Op<void> {
   yield* faultOf(sys.unlink(path));
 }
 
-/** How Windows refuses to rename or remove a file that a reader or a virus scanner has open. */
-export const IN_USE = ["EPERM", "EACCES", "EBUSY"] as const;
-const IN_USE_RETRIES = 10;
-
-/** Repeats a call for about a second while Windows says "in use". Elsewhere those codes are final. */
-export function* retryOnBusy<T>(attempt: () => Op<T>): Op<T> {
-  for (let retry = 0; ; retry++) {
-    try {
-      return yield* attempt();
-    } catch (error) {
-      const mayPass = failedWith(error, IN_USE) && (yield* sys.self()).platform === "win32";
-      if (!mayPass || retry === IN_USE_RETRIES) throw error;
-      yield* sys.sleep(2 ** retry);
-    }
-  }
-}
-
 export function rename(from: string, to: string): Op<void> {
-  return retryOnBusy(() => sys.rename(from, to));
+  return retryOnBusy(() => sys.rename(from, to), to);
 }
 
 /** Removes a name. One that is already gone counts as removed. */
@@ -102,7 +86,7 @@ export function removeFile(path: string): Op<void> {
 
 /** Makes a file's new name survive a power cut. Windows cannot sync a folder, so there the file is flushed again. */
 export function* syncName(path: string): Op<void> {
-  yield* (yield* sys.self()).platform === "win32" ? syncContent(path) : syncFolder(dirname(path));
+  yield* (yield* onWindows()) ? syncContent(path) : syncFolder(dirname(path));
 }
 
 /** Syncs what anyone has written to a file. False if there is none. */
