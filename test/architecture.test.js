@@ -23,7 +23,7 @@ const FEATURES = [
 /** A file imports only from its own row and the rows above it. It belongs to the longest name that leads to it. */
 const LAYERS = [
   ["core"],
-  ["api", "copy"],
+  ["api", "copy", "os"],
   ["file/sys"],
   ["file/fs", "file/process"],
   ["file/lock"],
@@ -38,8 +38,8 @@ const LAYERS = [
 ];
 /** These import from outside themselves only what is named here. */
 const NARROWER = {
-  "file/drivers": /^(core|file\/sys)\//,
-  postgres: /^(core|api)\//,
+  "file/drivers": /^(core|os|file\/sys)\//,
+  postgres: /^(core|api|os)\//,
   langgraph: /^(index|core\/async\/(clock|keyed-mutex))$/,
   cli: /^((taskflow|postgres)\/)?index$/,
 };
@@ -122,6 +122,8 @@ test("a folder imports only from the rows above it", () => {
     const imported = path.resolve(path.dirname(file), name);
     const target = folderOf(imported);
     if (target === folder) return false;
+    // The simulator cannot answer what is asked of `os` directly.
+    if (target === "os" && !["file/drivers", "taskflow", "postgres"].includes(folder)) return true;
     if (DOORS.includes(target) && nameOf(imported) !== `${target}/index`) return true;
     return !(NARROWER[folder]?.test(nameOf(imported)) ?? rowOf(target) <= rowOf(folder));
   });
@@ -150,7 +152,7 @@ test("`runstore/postgres` loads nothing of the file back end", async () => {
   const options = { bundle: true, write: false, metafile: true, platform: "node", packages: "external", format: "esm" };
   const { metafile } = await build({ ...options, entryPoints: [path.join(SRC, "postgres", "index.ts")] });
   const folders = Object.keys(metafile.inputs).map((file) => folderOf(path.resolve(file)));
-  expect(new Set(folders)).toEqual(new Set(["core", "api", "copy", "postgres"]));
+  expect(new Set(folders)).toEqual(new Set(["core", "api", "copy", "os", "postgres"]));
 });
 
 test.each([
@@ -175,9 +177,9 @@ test.each([
   }
 });
 
-test("only the drivers touch files, start programs or send signals", () => {
+test("only the drivers and `os` touch files, start programs or send signals", () => {
   const { source, planted } = offences((node, folder) => {
-    if (folder === "file/drivers" || node.importClause?.isTypeOnly) return false;
+    if (["file/drivers", "os"].includes(folder) || node.importClause?.isTypeOnly) return false;
     if (ts.isPropertyAccessExpression(node)) return /\bprocess\.kill$/.test(node.getText());
     return SYSTEM_MODULE.test(moduleOf(node) ?? "");
   });

@@ -144,14 +144,13 @@ async function latency() {
   const [wakes, takeovers] = [[], []];
   for (let step = 0; step < 50; step++) wakes.push(await timeUntilClaim(step, () => store.enqueue(JOB)));
   say("From the start of enqueue to a waiting worker", wakes, 20);
-  // A server knows of a death only by the lease.
-  for (let step = 0; isFiles && step < 15; step++) {
+  for (let step = 0; step < 15; step++) {
     await store.enqueue(JOB);
     const victim = await startWorker(place, "hold");
     await victim.go();
     takeovers.push(await timeUntilClaim(step, victim.kill));
   }
-  if (isFiles) say("From a worker's kill to its run's next owner", takeovers, 250);
+  say("From a worker's kill to its run's next owner", takeovers, 250);
   await waiter.kill();
 }
 

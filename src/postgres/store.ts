@@ -2,14 +2,14 @@
 
 import { monotonic } from "../core/async/clock.js";
 import { lockKey } from "../core/async/keyed-mutex.js";
-import { checkNotAborted, quote, type RunId, RunStoreError, type WaitOptions } from "../core/index.js";
+import { checkNotAborted, isStoreError, quote, type RunId, RunStoreError, type WaitOptions } from "../core/index.js";
 import { needsFormat2 } from "../core/queue/state.js";
 import type { CheckedRun, SaveRequest } from "../core/runs/run.js";
+import { probeOwners } from "./claims/dead-owners.js";
 import type { LeaseKeeper } from "./claims/lease-keeper.js";
 import type { Sql } from "./connection/connection.js";
 import type { Database, WriteOptions } from "./connection/database.js";
 import type { Notifications } from "./connection/notifications.js";
-import { IS_HELD } from "./connection/sql-text.js";
 import { decodeRun, type EncodedRow, markColumns, queueColumns, type RunRow, runColumns } from "./runs/rows.js";
 
 /** What follows a write. */
@@ -46,11 +46,25 @@ export async function inTurn<T>(
     checkNotAborted(signal);
     throw new RunStoreError("LOCK_TIMEOUT", `waited ${timeoutMs} ms for this store's earlier writes to ${quote(id)}`);
   }
+  const left = (): WriteOptions => ({ signal, durable, timeoutMs: Math.max(0, timeoutMs - (monotonic() - began)) });
   try {
-    return await work({ signal, durable, timeoutMs: Math.max(0, timeoutMs - (monotonic() - began)) });
+    return await work(left());
+  } catch (error) {
+    // The server knows an owner only by its lease.
+    if (!isStoreError(error, "RUN_CLAIMED") || !(await evictDeadOwner(db, id, left()))) throw error;
+    return await work(left());
   } finally {
     leave();
   }
+}
+
+/** False if the run's owner may be alive. */
+async function evictDeadOwner(db: Database, id: RunId, options: WriteOptions): Promise<boolean> {
+  if (!(await db.read(options, (sql) => probeOwners(db, sql, [id]))).hasDead) return false;
+  return db.transaction(options, async (sql) => {
+    await db.callIn(sql, "lock_run", [id]);
+    return !(await hasLivingOwner(db, sql, id));
+  });
 }
 
 /** A transaction with the run locked. `status` is undefined if there is no such run. */
@@ -71,9 +85,10 @@ export async function readRun({ schema }: Database, sql: Sql, id: RunId): Promis
   return row && decodeRun(id, row);
 }
 
-/** With the run locked. An owner whose lease has run out loses its fence here, so the answer holds. */
-export async function hasLivingOwner({ schema }: Database, sql: Sql, id: RunId): Promise<boolean> {
-  const evict = `UPDATE ${schema}.leases SET fence = CASE WHEN ${IS_HELD} THEN fence END WHERE run_id = $1 RETURNING fence`;
+/** With the run locked. An owner that is dead or out of time loses its fence here, so the answer holds. */
+export async function hasLivingOwner(db: Database, sql: Sql, id: RunId): Promise<boolean> {
+  const { isHeld } = await probeOwners(db, sql, [id]);
+  const evict = `UPDATE ${db.schema}.leases SET fence = CASE WHEN ${isHeld} THEN fence END WHERE run_id = $1 RETURNING fence`;
   return Boolean((await sql(evict, [id]))[0]?.[0]);
 }
 

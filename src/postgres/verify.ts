@@ -5,9 +5,9 @@ import { keyHashOf } from "../core/queue/requests.js";
 import { isRunUnderWay, stateOf } from "../core/queue/state.js";
 import { type CheckedRun, normalizeOptionalFields } from "../core/runs/run.js";
 import type { Finding, VerifyOptions, VerifyResult } from "../core/verify.js";
+import { probeOwners } from "./claims/dead-owners.js";
 import { recover } from "./claims/recover.js";
 import type { Row, Sql } from "./connection/connection.js";
-import { IS_HELD } from "./connection/sql-text.js";
 import { getRetention } from "./retention/config.js";
 import { clearLeftovers } from "./retention/sweep.js";
 import { columnKey, decodeRun, listedColumns, queueColumns, type RunRow, runColumns } from "./runs/rows.js";
@@ -62,13 +62,15 @@ class Audit {
 
   async checkLeases(): Promise<void> {
     const { schema } = this;
+    const { db } = this.store;
+    const { isHeld } = await db.read(this.wait, (sql) => probeOwners(db, sql));
     const lapsed = await this.rows<[RunId, string]>(
-      `SELECT run_id, status FROM ${schema}.leases JOIN ${schema}.runs USING (run_id) WHERE NOT ${IS_HELD} ORDER BY run_id`,
+      `SELECT run_id, status FROM ${schema}.leases JOIN ${schema}.runs USING (run_id) WHERE NOT ${isHeld} ORDER BY run_id`,
     );
     for (const [runId, status] of lapsed) {
       const name = `the run ${quote(runId)}`;
       if (status === "running") {
-        const message = `${name} is running, but its owner's lease has run out; recover it, or claim it again`;
+        const message = `${name} is running, but its owner is dead or its lease has run out; recover it, or claim it again`;
         await this.report({ code: "ABANDONED_RUN", message, runId });
       } else {
         const message = `${name} has stopped, but still has the claim of an owner that is gone; a repair clears it`;

@@ -2,11 +2,11 @@ import { dirname, resolve } from "node:path";
 import { types } from "node:util";
 import { digest } from "../core/data/hash.js";
 import { checkFunction, checkPath, invalid, isRunId } from "../core/index.js";
-import { probeBySignal } from "../file/drivers/probe.js";
 import { makeFolders, permissionsOf, replaceFile } from "../file/fs/index.js";
 import { type HeldLock, takeLock } from "../file/lock/index.js";
 import { type Op, sys } from "../file/sys/index.js";
 import { holdDuring } from "../file/with-lock.js";
+import { probeBySignal } from "../os/probe.js";
 import { call, isDurable, WAIT } from "./call.js";
 import type { LoadResult, ProcessLiveness } from "./types.js";
 

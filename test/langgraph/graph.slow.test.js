@@ -15,7 +15,7 @@ import {
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { RunStoreSaver } from "../../src/langgraph/index.js";
 import { ASYNCHRONOUS } from "../conformance/backends.js";
-import { PG_URL, sql } from "../support/postgres.js";
+import { PG_URL } from "../support/postgres.js";
 import { asyncStore, collect } from "../support/stores.js";
 import { fanOut, Notes, withQuestion } from "./graphs.mjs";
 import { bytesIn, on, putChain, valuesAt } from "./kit.js";
@@ -38,8 +38,6 @@ describe.each(ASYNCHRONOUS)("$name", ({ open }) => {
     await expect(saver.withThread("t", () => 0, { timeoutMs: 0 })).rejects.toMatchObject({ code: "TIMEOUT" });
     worker.kill("SIGKILL");
     await once(worker, "exit");
-    // A folder knows of the death at once. A server learns of it only when the lease runs out.
-    if (store.schema) await sql(`UPDATE ${store.schema}.leases SET expires_at = now()`);
 
     const graph = fanOut((name) => visited.push(name)).compile({ checkpointer: saver });
     const { notes } = await saver.withThread("t", () => graph.invoke(null, THREAD), { timeoutMs: 0 });

@@ -4,8 +4,9 @@
 
 import { sep } from "node:path";
 import { realNow } from "../../core/async/clock.js";
+import { errnoOf } from "../../os/errno.js";
 import { type File, type Native, type Op, type Stat, sys } from "../sys/index.js";
-import { ask, errnoOf, fsFunctions, outlasting } from "./native.js";
+import { ask, fsFunctions, outlasting } from "./native.js";
 
 export interface Access {
   /** -1 leaves the creator as the owner. */

@@ -2,6 +2,7 @@
 
 import fs from "node:fs";
 import { MIB } from "../../core/index.js";
+import { errnoOf } from "../../os/errno.js";
 import { type Exit, type Native, type Op, SysError, sys } from "../sys/index.js";
 
 type Loose = (...args: unknown[]) => unknown;
@@ -34,11 +35,6 @@ export function fromCallback<T>(start: (done: (error: Error | null, value: T) =>
 
 export const ask = <T>(request: Native<T>): Op<T> => sys.native(request) as Op<T>;
 
-export function errnoOf(error: unknown): string | undefined {
-  const code = (error as NodeJS.ErrnoException | undefined)?.code;
-  return typeof code === "string" ? code : undefined;
-}
-
 const BRIEF_RETRIES = 8;
 
 /** Repeats an attempt for 255 ms while it is refused with one of these codes. */
@@ -51,11 +47,6 @@ export function* outlasting<T>(codes: readonly string[], attempt: () => Op<T>): 
       yield* sys.sleep(2 ** retry);
     }
   }
-}
-
-export function isAbsence(error: unknown): boolean {
-  const code = errnoOf(error);
-  return code === "ENOENT" || code === "ENOTDIR" || code === "ELOOP";
 }
 
 export interface Launch {

@@ -3,8 +3,8 @@
 
 import fs from "node:fs";
 import writeFileAtomic from "write-file-atomic";
+import { errnoOf } from "../../os/errno.js";
 import { SysError } from "../sys/index.js";
-import { errnoOf } from "./native.js";
 
 const OWNER_WRITES = 0o200;
 

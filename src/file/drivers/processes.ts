@@ -2,11 +2,12 @@
 
 import fs from "node:fs";
 import { isPid } from "../../core/index.js";
+import { errnoOf } from "../../os/errno.js";
+import { hasProc } from "../../os/identity.js";
+import { parseProcStat, startTimes } from "../../os/proc.js";
 import { type Op, type ProcessInfo, SysError, sys } from "../sys/index.js";
-import { hasProc } from "./identity.js";
-import { ask, errnoOf, fsFunctions, IS_WINDOWS, runProgram } from "./native.js";
+import { ask, fsFunctions, IS_WINDOWS, runProgram } from "./native.js";
 import { PS_ENVIRONMENT, parsePsProbe } from "./probe.js";
-import { parseProcStat, startTimes } from "./proc.js";
 
 const { readlink, readFile: readText } = fsFunctions(false, "readlink", "readFile");
 

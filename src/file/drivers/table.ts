@@ -4,6 +4,9 @@ import fs from "node:fs";
 import { sep } from "node:path";
 import { monotonic, realNow } from "../../core/async/clock.js";
 import { KIB } from "../../core/index.js";
+import { errnoOf, isAbsence } from "../../os/errno.js";
+import { hasProc } from "../../os/identity.js";
+import { probeProcess } from "../../os/probe.js";
 import {
   type Call,
   type Calls,
@@ -18,10 +21,10 @@ import {
 } from "../sys/index.js";
 import { type Access, accessTo, grant, inheritAccess, onceGranted, widen } from "./access.js";
 import { runGit } from "./git.js";
-import { agentDir, hasProc } from "./identity.js";
+import { agentDir } from "./identity.js";
 import { readNames } from "./listing.js";
-import { ask, errnoOf, fromCallback, fsFunctions, IS_WINDOWS, isAbsence, outlasting } from "./native.js";
-import { identifyProcess, probeProcess } from "./probe.js";
+import { ask, fromCallback, fsFunctions, IS_WINDOWS, outlasting } from "./native.js";
+import { identifyProcess } from "./probe.js";
 import { listProcesses, processMark, signal } from "./processes.js";
 import { testFiles } from "./test-files.js";
 

@@ -2,8 +2,9 @@
 
 import fs from "node:fs";
 import { KIB } from "../../core/index.js";
+import { errnoOf } from "../../os/errno.js";
 import type { Native, Op } from "../sys/index.js";
-import { ask, errnoOf } from "./native.js";
+import { ask } from "./native.js";
 
 type Test = (content: Buffer) => boolean;
 type Verdict = boolean | undefined;

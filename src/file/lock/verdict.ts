@@ -8,7 +8,8 @@
 // a program, which is asked once the heartbeat is stale.
 
 import { LEASE_MS, quote, refreshIntervalMs } from "../../core/index.js";
-import { hasEnded, identifyRarely, isNewer, machineOf } from "../process/liveness.js";
+import { hasEnded } from "../../core/process.js";
+import { identifyRarely, isNewer, machineOf } from "../process/liveness.js";
 import { type Identity, type Op, type Probe, sys } from "../sys/index.js";
 import type { LockSnapshot, Owner } from "./record.js";
 

@@ -17,11 +17,6 @@ export function machineOf(other: Omit<Identity, "pid" | "thread">, self: Identit
   return (sameName || sameBoot) && other.pidNamespace === self.pidNamespace ? "here" : "elsewhere";
 }
 
-/** Whether the process that had this start time is proven gone, even if its pid now belongs to another. */
-export function hasEnded(start: string | undefined, probe: Probe): boolean {
-  return probe.state === "dead" || (start !== undefined && probe.start !== undefined && probe.start !== start);
-}
-
 /** Whether the probed process started too late to be the one that was alive at `aliveAt`, allowing for the clock. */
 export function isNewer({ startedAt = -Infinity }: Probe, aliveAt: number): boolean {
   return startedAt > aliveAt + LEASE_MS;

@@ -1,6 +1,7 @@
 // Which processes belong to a run, given those recorded so far and a listing. Pure.
+
+import { hasEnded } from "../../core/process.js";
 import type { Probe, ProcessInfo } from "../sys/index.js";
-import { hasEnded } from "./liveness.js";
 
 export interface Member {
   readonly pid: number;

@@ -1,5 +1,9 @@
 // Everything that a protocol may ask of the operating system. Drivers and the simulator implement this one interface.
 
+import type { Identity, Probe } from "../../core/process.js";
+
+export type { Identity, Probe };
+
 export interface File {
   readonly fd: number;
   /** For error messages. The name may since have been given to another file. */
@@ -48,22 +52,6 @@ export interface Listing {
   handle?: unknown;
 }
 
-/** Tells one thread from every other that has ever run. What the platform does not offer is left out. */
-export interface Identity {
-  readonly pid: number;
-  readonly host: string;
-  readonly boot?: string;
-  /** On macOS and the BSDs, which have no `boot`: when the machine started, by the wall clock. */
-  readonly bootedAt?: number;
-  readonly pidNamespace?: string;
-  /** The process's start time, in the platform's own unit. Only good for comparing. */
-  readonly start?: string;
-  /** Where there is no `start`: what the wall clock showed when Node started. */
-  readonly startedAt?: number;
-  /** The kernel's id of the thread on Linux, elsewhere Node's. */
-  readonly thread: number;
-}
-
 export interface Self {
   readonly identity: Identity;
   readonly platform: NodeJS.Platform;
@@ -75,13 +63,6 @@ export interface Self {
   readonly blocking: boolean;
   /** Tokens of the locks and claims that this thread holds, shared by all copies of the module. */
   readonly held: Set<string>;
-}
-
-/** A zombie and an ended thread are dead. `unknown` exists but may not be inspected. */
-export interface Probe {
-  readonly state: "alive" | "dead" | "unknown";
-  readonly start?: string;
-  readonly startedAt?: number;
 }
 
 /** A living process. */

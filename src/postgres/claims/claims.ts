@@ -9,11 +9,12 @@ import { CLAIMED_RUN } from "../../core/runs/encode.js";
 import type { CheckedRun } from "../../core/runs/run.js";
 import type { Sql } from "../connection/connection.js";
 import type { Database, WriteOptions } from "../connection/database.js";
-import { expiryIn, IS_HELD } from "../connection/sql-text.js";
+import { expiryIn } from "../connection/sql-text.js";
 import { afterRunWrite } from "../queue/follow-up.js";
 import { type EncodedRow, encodeRow } from "../runs/rows.js";
 import { readRun, type Store, type Written, withRunLocked, writeRun } from "../store.js";
 import { clearEarlierCancel } from "./cancel.js";
+import { probeOwners, processColumn } from "./dead-owners.js";
 import { PostgresSession } from "./session.js";
 
 export interface Claim {
@@ -34,11 +35,13 @@ export async function writeClaim(db: Database, sql: Sql, from: CheckedRun, inher
   const row = encodeRow(resumed(from, Date.now()), CLAIMED_RUN);
   const written = await writeRun(db, sql, row, { inheritCreatedAt });
   const renewedAt = monotonic();
+  const values = [from.runId, `${schema}.fences`, process.pid, hostname(), row.run.updatedAt, db.settings.leaseMs];
+  const owner = db.recordsProcesses ? processColumn("$7") : undefined;
   const [[fence, requestedAt, reason] = []] = await sql<[string, string | null, string | null]>(
-    `WITH lease AS (INSERT INTO ${schema}.leases (run_id, fence, pid, host, claimed_at, expires_at)
-       VALUES ($1, nextval($2), $3, $4, $5, ${expiryIn("$6")}) RETURNING fence)
+    `WITH lease AS (INSERT INTO ${schema}.leases (run_id, fence, pid, host, claimed_at, expires_at${owner ? ", process" : ""})
+       VALUES ($1, nextval($2), $3, $4, $5, ${expiryIn("$6")}${owner ? `, ${owner.text}` : ""}) RETURNING fence)
      SELECT fence, requested_at, reason FROM lease LEFT JOIN ${schema}.cancels ON run_id = $1`,
-    [from.runId, `${schema}.fences`, process.pid, hostname(), row.run.updatedAt, db.settings.leaseMs],
+    owner ? [...values, owner.value] : values,
   );
   return {
     row,
@@ -74,7 +77,10 @@ export async function claimRun(store: Store, id: RunId, request: ClaimRequest, w
 }
 
 export async function getOwner({ db }: Store, id: RunId, options: WaitOptions): Promise<RunOwner | undefined> {
-  const text = `SELECT pid, host, claimed_at, ${IS_HELD} FROM ${db.schema}.leases WHERE run_id = $1 AND fence IS NOT NULL`;
-  const [lease] = await db.read(options, (sql) => sql<[string, string, string, string]>(text, [id]));
+  const [lease] = await db.read(options, async (sql) => {
+    const { isHeld } = await probeOwners(db, sql, [id]);
+    const text = `SELECT pid, host, claimed_at, ${isHeld} FROM ${db.schema}.leases WHERE run_id = $1 AND fence IS NOT NULL`;
+    return sql<[string, string, string, string]>(text, [id]);
+  });
   return lease && { pid: Number(lease[0]), host: lease[1], claimedAt: Number(lease[2]), alive: lease[3] === "t" };
 }

@@ -1,15 +1,16 @@
-// Recovering runs. An owner is dead once its lease has run out by the server's clock.
+// Recovering runs. An owner is dead once its lease has run out by the server's clock, or `dead-owners.ts` has proof.
 
 import { NO_OWNER, type RecoverRequest } from "../../core/claims/rules.js";
 import { quote, type RunId } from "../../core/index.js";
 import { recovered } from "../../core/queue/transitions.js";
 import { hasRunEnded } from "../../core/runs/run.js";
 import { concernsOneRow } from "../connection/failure.js";
-import { IS_HELD, NOW } from "../connection/sql-text.js";
+import { NOW } from "../connection/sql-text.js";
 import { afterRunWrite, finishQueueWork } from "../queue/follow-up.js";
 import { encodeRow } from "../runs/rows.js";
 import { readRun, type Store, withRunLocked, writeRun } from "../store.js";
 import { readCancel } from "./cancel.js";
+import { probeOwners } from "./dead-owners.js";
 
 /** For a row of `runs`. A run of the queue is only ever driven under a claim. `$1` is `unownedForMs`. */
 const isUnowned = (schema: string): string => `status = 'running'
@@ -21,10 +22,10 @@ export async function recoverRuns(store: Store, request: RecoverRequest): Promis
   const { dryRun, unownedForMs } = request;
   const { schema } = db;
   if (!dryRun) db.checkWritable();
-  const found = await db.read(request, (sql) =>
+  const found = await db.read(request, async (sql) =>
     sql<[RunId, string]>(
       `SELECT run_id, (SELECT status FROM ${schema}.runs WHERE runs.run_id = leases.run_id)
-         FROM ${schema}.leases WHERE NOT ${IS_HELD}
+         FROM ${schema}.leases WHERE NOT ${(await probeOwners(db, sql)).isHeld}
        UNION ALL SELECT run_id, status FROM ${schema}.runs WHERE ${isUnowned(schema)} ORDER BY run_id`,
       [unownedForMs],
     ),
@@ -48,8 +49,9 @@ export async function recover(store: Store, id: RunId, request: RecoverRequest):
   const { db } = store;
   const { schema } = db;
   const failed = await withRunLocked(store, id, request, async (sql, status) => {
+    const { isHeld, hasDead } = await probeOwners(db, sql, [id]);
     const [lease] = await sql(
-      `UPDATE ${schema}.leases SET fence = NULL WHERE run_id = $1 AND NOT ${IS_HELD} RETURNING pid, host`,
+      `UPDATE ${schema}.leases SET fence = NULL WHERE run_id = $1 AND NOT ${isHeld} RETURNING pid, host`,
       [id],
     );
     const unowned = `SELECT FROM ${schema}.runs WHERE run_id = $2 AND ${isUnowned(schema)}`;
@@ -60,7 +62,8 @@ export async function recover(store: Store, id: RunId, request: RecoverRequest):
     if (status !== "running" && !cancel?.final) {
       return void (await writeRun(db, sql, encodeRow(run), { keepUpdatedAt: true }));
     }
-    const owner = lease ? `pid ${lease[0]} on ${quote(lease[1])} let its lease run out` : NO_OWNER;
+    const fate = hasDead ? "has ended" : "let its lease run out";
+    const owner = lease ? `pid ${lease[0]} on ${quote(lease[1])} ${fate}` : NO_OWNER;
     return writeRun(db, sql, encodeRow(recovered(run, owner, Date.now(), cancel)), { servesCancel: cancel?.final });
   });
   if (failed) await afterRunWrite(store, failed);

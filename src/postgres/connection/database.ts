@@ -104,6 +104,10 @@ export class Database {
     return this.found?.version ?? 0;
   }
 
+  get recordsProcesses(): boolean {
+    return this.found?.recordsProcesses === true;
+  }
+
   private async migrateOn(connection: Connection, lockMs: number, version: number): Promise<SchemaState> {
     const { sql } = connection;
     await connection.transact(`${BEGIN}; SET LOCAL lock_timeout = ${lockMs}`, () =>

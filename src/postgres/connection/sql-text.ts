@@ -19,7 +19,7 @@ export const literal = (text: string): string => `E'${text.replace(/['\\]/g, "$&
 export const NOW = "floor(extract(epoch FROM clock_timestamp()) * 1000)";
 
 /** For a row of `leases`. One without a fence was taken from its owner, and only marks the run for recovery. */
-export const IS_HELD = "(fence IS NOT NULL AND expires_at > clock_timestamp())";
+export const IS_UNEXPIRED = "(fence IS NOT NULL AND expires_at > clock_timestamp())";
 
 export const expiryIn = (parameter: string): string => `clock_timestamp() + ${parameter} * interval '1 millisecond'`;
 

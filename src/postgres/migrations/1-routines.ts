@@ -5,7 +5,7 @@
 // which meets an eviction at the lease's row. A run has patches only while it has a lease.
 
 import { RAISED } from "../connection/failure.js";
-import { IS_HELD, literal, NOW } from "../connection/sql-text.js";
+import { IS_UNEXPIRED, literal, NOW } from "../connection/sql-text.js";
 
 export function refuse(code: keyof typeof RAISED, format: string, values: string): string {
   return `RAISE '${format}', ${values} USING ERRCODE = '${RAISED[code]}'`;
@@ -59,7 +59,7 @@ export function routines(schema: string): string {
           ${refuse("CLAIM_LOST", 'the claim on the run "%" was taken over or removed', "id")};
         END IF;
         IF NOT FOUND THEN RETURN false; END IF;
-        UPDATE ${schema}.leases SET fence = NULL WHERE run_id = id AND NOT ${IS_HELD};
+        UPDATE ${schema}.leases SET fence = NULL WHERE run_id = id AND NOT ${IS_UNEXPIRED};
         IF FOUND THEN RETURN true; END IF;
         ${refuse("RUN_CLAIMED", 'the run "%" is claimed by pid % on %, which holds a lease', "id, lease.pid, to_json(lease.host)")};
       END`,

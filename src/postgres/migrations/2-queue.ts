@@ -1,5 +1,6 @@
 // The tables of the queue. `queue` and `keys` only index what the runs say, and `save_run` keeps them in step.
 import { IS_UNFINISHED } from "../connection/sql-text.js";
+import { addProcessColumn } from "./process-column.js";
 
 export function queueTables(schema: string): string {
   const text = 'text COLLATE "C"';
@@ -24,6 +25,8 @@ export function queueTables(schema: string): string {
 
     CREATE TABLE ${schema}.keys (run_id ${ofRun} PRIMARY KEY, key ${text} NOT NULL UNIQUE);
     CREATE TABLE ${schema}.trees (run_id ${ofRun} PRIMARY KEY, reason text);
+    -- In the order in which an owner's heartbeat locks the two tables.
+    ${addProcessColumn(schema)}
     ALTER TABLE ${schema}.cancels ADD final boolean NOT NULL DEFAULT false;
 
     -- A message that has been consumed stays only if it has a key, and then without its payload.

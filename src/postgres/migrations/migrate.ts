@@ -11,12 +11,15 @@ import { tables } from "./1-tables.js";
 import { queueTables } from "./2-queue.js";
 import { queueRoutines } from "./2-routines.js";
 import { refuseOldWriters } from "./2-writers.js";
+import { addProcessColumn } from "./process-column.js";
 
 export interface SchemaState {
   /** Undefined if the schema holds no store. */
   readonly version: number | undefined;
   /** Whether a statement outside a transaction runs as READ COMMITTED. */
   readonly readsCommitted: boolean;
+  /** Whether `leases` has the column `process`. */
+  readonly recordsProcesses: boolean;
 }
 
 /** The statements that lead to each version from the one before. A released one is never changed. */
@@ -29,10 +32,12 @@ const OLDEST_SERVER = 14;
 
 export async function inspect(sql: Sql, name: string): Promise<SchemaState> {
   // The catalogue is queried as a table: a look-up by name could be answered from before the wait for a lock.
-  const [[release, encoding, isolation, present] = []] = await sql(
+  const [[release, encoding, isolation, present, records] = []] = await sql(
     `SELECT current_setting('server_version_num')::integer / 10000, current_setting('server_encoding'),
        current_setting('default_transaction_isolation'),
-       EXISTS (SELECT FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = $1 AND relname = 'runstore')`,
+       EXISTS (SELECT FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = $1 AND relname = 'runstore'),
+       EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace JOIN pg_attribute ON attrelid = c.oid
+         WHERE nspname = $1 AND relname = 'leases' AND attname = 'process')`,
     [name],
   );
   if (Number(release) < OLDEST_SERVER) {
@@ -45,7 +50,8 @@ export async function inspect(sql: Sql, name: string): Promise<SchemaState> {
     throw new RunStoreError("CONFIG_INVALID", `the database's encoding is ${encoding}; only UTF8 can hold every run`);
   }
   const [row] = present === "t" ? await sql(`SELECT version FROM ${identifier(name)}.runstore`) : [];
-  return { version: row && Number(row[0]), readsCommitted: isolation === "read committed" };
+  const readsCommitted = isolation === "read committed";
+  return { version: row && Number(row[0]), readsCommitted, recordsProcesses: records === "t" };
 }
 
 /** Inside a transaction, which it commits. */
@@ -60,6 +66,7 @@ export async function migrate(sql: Sql, name: string, target: number): Promise<v
       await sql(`CREATE SCHEMA ${schema}`);
     }
     for (const statements of MIGRATIONS.slice(version, target)) await sql(statements(schema));
+    if (version === 0) await sql(addProcessColumn(schema));
     await sql(`UPDATE ${schema}.runstore SET version = $1`, [target]);
   }
   await sql("COMMIT");

@@ -12,10 +12,11 @@ import type { CancelOptions, CancelResult } from "../../core/queue/requests.js";
 import { cancelledRun } from "../../core/queue/transitions.js";
 import { type CheckedRun, hasRunEnded } from "../../core/runs/run.js";
 import { reasonOf, writeCancel } from "../claims/cancel.js";
+import { probeOwners } from "../claims/dead-owners.js";
 import type { Sql } from "../connection/connection.js";
 import type { Database } from "../connection/database.js";
 import { concernsOneRow, succeeds } from "../connection/failure.js";
-import { IS_HELD, IS_UNFINISHED } from "../connection/sql-text.js";
+import { IS_UNFINISHED } from "../connection/sql-text.js";
 import { decodeSummary, encodeRow, SUMMARY_COLUMNS, type SummaryRow } from "../runs/rows.js";
 import { hasLivingOwner, readRun, type Store, type Written, withRunLocked, writeRun } from "../store.js";
 import { announceWrite, wakeIfReady } from "./wake.js";
@@ -31,7 +32,7 @@ export async function cancelRun(store: Store, id: RunId, options: CancelOptions)
     if (status === undefined) throw runNotFound(id);
     if (!tree) return true;
     db.require(2);
-    members = (await sql<[RunId]>(unfinishedInTree(db.schema), [id])).map(([member]) => member);
+    members = (await unfinishedInTree(db, sql, id)).map(([member]) => member);
     const text = `INSERT INTO ${db.schema}.trees VALUES ($1, $2) ON CONFLICT (run_id) DO UPDATE SET reason = $2`;
     await sql(text, [id, JSON.stringify(reason)]);
     return true;
@@ -48,13 +49,20 @@ export async function cancelRun(store: Store, id: RunId, options: CancelOptions)
   return result;
 }
 
-/** Selects the unfinished runs of the tree of `$1`, parents first, each with whether its owner has been asked to stop. */
-const unfinishedInTree = (schema: string): string => `WITH RECURSIVE tree (member) AS (
-    SELECT $1::text COLLATE "C"
-    UNION SELECT run_id FROM tree, LATERAL (SELECT run_id FROM ${schema}.runs WHERE parent = member OFFSET 0) children)
-  SELECT member, EXISTS (SELECT FROM ${schema}.cancels JOIN ${schema}.leases USING (run_id)
-    WHERE run_id = member AND final AND ${IS_HELD})
-  FROM tree WHERE (SELECT ${IS_UNFINISHED} FROM ${schema}.runs WHERE run_id = member)`;
+/** The unfinished runs of a tree, parents first, each with whether its owner has been asked to stop. */
+async function unfinishedInTree(db: Database, sql: Sql, root: RunId) {
+  const { schema } = db;
+  const { isHeld } = await probeOwners(db, sql);
+  return sql<[RunId, string]>(
+    `WITH RECURSIVE tree (member) AS (
+       SELECT $1::text COLLATE "C"
+       UNION SELECT run_id FROM tree, LATERAL (SELECT run_id FROM ${schema}.runs WHERE parent = member OFFSET 0) children)
+     SELECT member, EXISTS (SELECT FROM ${schema}.cancels JOIN ${schema}.leases USING (run_id)
+       WHERE run_id = member AND final AND ${isHeld})
+     FROM tree WHERE (SELECT ${IS_UNFINISHED} FROM ${schema}.runs WHERE run_id = member)`,
+    [root],
+  );
+}
 
 /** With the run locked, and no living owner. */
 export function writeCancelled(db: Database, sql: Sql, run: CheckedRun, reason: string | undefined): Promise<Written> {
@@ -99,14 +107,13 @@ export async function cancelTree(store: Store, root: RunId, wait: WaitOptions, r
   if (!record) return;
   const ours = `FROM ${schema}.trees WHERE run_id = $1 AND xmin = $2`;
   const isInForce = async (sql: Sql) => (await sql(`SELECT ${ours}`, [root, record[0]])).length > 0;
-  const unfinished = unfinishedInTree(schema);
 
   const visited = new Set<RunId>(result ? [root] : []);
   let hasOwners = Boolean(result?.requested.length);
   let fault: unknown;
   for (let count = -1; count < visited.size; ) {
     count = visited.size;
-    for (const [id, isAsked] of await db.read(wait, (sql) => sql<[RunId, string]>(unfinished, [root]))) {
+    for (const [id, isAsked] of await db.read(wait, (sql) => unfinishedInTree(db, sql, root))) {
       if (visited.has(id)) continue;
       visited.add(id);
       try {

@@ -17,10 +17,11 @@ import { isRunUnderWay } from "../../core/queue/state.js";
 import type { CheckedRun } from "../../core/runs/run.js";
 import { reasonOf } from "../claims/cancel.js";
 import { type Claim, claiming, startSession, writeClaim } from "../claims/claims.js";
+import { probeOwners } from "../claims/dead-owners.js";
 import { recover } from "../claims/recover.js";
 import type { PostgresSession } from "../claims/session.js";
 import { concernsOneRow } from "../connection/failure.js";
-import { IS_HELD, NOW } from "../connection/sql-text.js";
+import { NOW } from "../connection/sql-text.js";
 import { columnKey, encodeRow } from "../runs/rows.js";
 import { readRun, type Store, type Written, writeRun } from "../store.js";
 import { writeCancelled } from "./cancel-run.js";
@@ -80,9 +81,10 @@ export class Dispatcher {
     const began = monotonic();
     const briefly = { signal: wait.signal, timeoutMs: BUSY_WAIT_MS };
     const searches = began >= this.searchAt;
+    const { isHeld, hasNeighbours } = await store.db.read(wait, (sql) => probeOwners(store.db, sql));
     const text = `SELECT
       (SELECT string_agg(run_id, ' ') FROM ${schema}.queue WHERE state = 'running'
-        AND NOT EXISTS (SELECT FROM ${schema}.leases WHERE leases.run_id = queue.run_id AND ${IS_HELD})),
+        AND NOT EXISTS (SELECT FROM ${schema}.leases WHERE leases.run_id = queue.run_id AND ${isHeld})),
       $1 AND (EXISTS (SELECT FROM ${schema}.trees) OR EXISTS (${wakeable(schema)})),
       (SELECT run_id FROM ${schema}.queue WHERE state = 'due' ORDER BY turn, run_id LIMIT 1),
       (SELECT min(turn[2]) FROM ${schema}.queue WHERE state = 'later') - ${NOW}::float8`;
@@ -96,7 +98,8 @@ export class Dispatcher {
       await recover(store, id, briefly).catch((error) => this.report(id, error));
     }
     if (hasWork === "t") await finishQueueWork(store, briefly);
-    return { hasDue: Boolean(orphans || first) || hasWork === "t" || dueInMs <= 0, dueAt: now + dueInMs };
+    const hasDue = Boolean(orphans || first) || hasWork === "t" || dueInMs <= 0;
+    return { hasDue, dueAt: now + Math.min(dueInMs, hasNeighbours ? UPKEEP_MS : Infinity) };
   }
 
   /** A row that is locked is being written or marked by someone else. */

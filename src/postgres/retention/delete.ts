@@ -12,10 +12,10 @@ import {
   refusal,
 } from "../../core/retention/refusals.js";
 import { withOptionalFields } from "../../core/runs/summary.js";
+import { probeOwners } from "../claims/dead-owners.js";
 import type { Sql } from "../connection/connection.js";
 import type { Database } from "../connection/database.js";
 import { succeeds } from "../connection/failure.js";
-import { IS_HELD } from "../connection/sql-text.js";
 import { finishQueueWork } from "../queue/follow-up.js";
 import { type Store, withRunLocked } from "../store.js";
 import { whyNeeded } from "./ancestors.js";
@@ -38,7 +38,7 @@ function whyKept({ runId, planned, force, takesQueued }: Target, state: State | 
   if (force) return undefined;
   const summary = parseRecord(text);
   if (!summary) return refusal("damaged", "its row is damaged, so it may be pinned");
-  // Its owner's lease has run out, and nobody has written it since.
+  // Its owner is gone, and nobody has written it since.
   const abandoned = planned === undefined && fence !== null;
   const protection = protectionOf(
     withOptionalFields({ status: abandoned ? undefined : status }, summary),
@@ -52,8 +52,9 @@ export async function whyEachKept(db: Database, sql: Sql, targets: readonly Targ
   const { schema } = db;
   const ids = targets.map(({ runId }) => runId);
   if (locking) await sql(`SELECT FROM ${schema}.leases WHERE run_id = ANY ($1) FOR UPDATE`, [ids]);
+  const { isHeld } = await probeOwners(db, sql, ids);
   const rows = await sql<State>(
-    `SELECT run_id, status, summary, changed, pid, host, ${IS_HELD}, fence
+    `SELECT run_id, status, summary, changed, pid, host, ${isHeld}, fence
      FROM ${schema}.runs LEFT JOIN ${schema}.leases USING (run_id) WHERE run_id = ANY ($1)`,
     [ids],
   );

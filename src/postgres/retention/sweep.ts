@@ -15,9 +15,10 @@ import { PrunePlan } from "../../core/retention/prune-plan.js";
 import { type Refusal, refusal } from "../../core/retention/refusals.js";
 import { EVERY_RUN } from "../../core/runs/query.js";
 import { secondsRange } from "../../core/runs/time-units.js";
+import { probeOwners } from "../claims/dead-owners.js";
 import type { Sql } from "../connection/connection.js";
 import type { Database } from "../connection/database.js";
-import { IS_HELD, NOW } from "../connection/sql-text.js";
+import { NOW } from "../connection/sql-text.js";
 import { REMOVALS_KEPT_MS } from "../runs/feed.js";
 import { eachBatch } from "../runs/list.js";
 import { bytesOfRun, decodeSummary, SUMMARY_COLUMNS, type SummaryRow } from "../runs/rows.js";
@@ -69,7 +70,8 @@ export class Sweep {
       await store.db.has(2, sql);
       const report = { ...options, result, warn: store.db.settings.warn };
       const plan = new PrunePlan<Listed>(policy, now, await neededRuns(sql, schema), report);
-      const leased = new Set((await sql(`SELECT run_id FROM ${schema}.leases WHERE ${IS_HELD}`)).flat());
+      const { isHeld } = await probeOwners(store.db, sql);
+      const leased = new Set((await sql(`SELECT run_id FROM ${schema}.leases WHERE ${isHeld}`)).flat());
       const columns = `, changed, ${policy.maxBytes ? bytesOfRun(store.db) : 0}`;
       const seconds = secondsRange(now);
       for (const range of [seconds, { since: seconds.until }, { until: seconds.since }]) {

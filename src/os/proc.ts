@@ -2,9 +2,8 @@
 
 import fs from "node:fs";
 import os from "node:os";
-import { realNow } from "../../core/async/clock.js";
-import { DENIED } from "../sys/index.js";
-import { errnoOf, isAbsence } from "./native.js";
+import { realNow } from "../core/async/clock.js";
+import { errnoOf, isAbsence } from "./errno.js";
 
 /** The unit of start times in /proc, which the kernel fixes for user space. */
 const TICK_MS = 10;
@@ -17,7 +16,7 @@ export function readProc<T>(read: () => T): T | undefined {
   try {
     return read();
   } catch (error) {
-    if (isAbsence(error) || ["ESRCH", ...DENIED].includes(errnoOf(error) ?? "")) return undefined;
+    if (isAbsence(error) || ["ESRCH", "EACCES", "EPERM"].includes(errnoOf(error) ?? "")) return undefined;
     throw error;
   }
 }
