@@ -16,6 +16,7 @@ import {
   replaceFile,
   type StatCache,
   syncFolder,
+  syncName,
 } from "./fs/index.js";
 import { ignoreInGit } from "./gitignore.js";
 import type { KnownRuns } from "./known-runs.js";
@@ -139,11 +140,13 @@ export function* formatOf(store: Context): Op<number | undefined> {
 /** Call after `prepareToWrite`, and before writing anything that a process of format 1 would damage. */
 export function* requireFormat2(store: Context): Op<void> {
   if ((yield* formatOf(store)) === 2) return;
+  const path = metaPath(store, "format");
   try {
-    yield* replaceFile(metaPath(store, "format"), formatRecord(2), { durable: true });
+    yield* replaceFile(path, formatRecord(2), { durable: true });
   } catch (error) {
     // On Windows, those who raise it at the same time are in each other's way. One of them is enough.
     if (!failedWith(error, IN_USE) || (yield* formatOf(store)) !== 2) throw error;
+    yield* syncName(path);
   }
 }
 

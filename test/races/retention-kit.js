@@ -49,7 +49,7 @@ export function swapForLink(world, name) {
 }
 
 /** Ends a story: once all writers are gone, one repair must leave nothing for `verify` to find but `tolerated`. */
-export function expectRepairable(world, tolerated = []) {
+export function expectRepairable(world, tolerated = [], mayKeepCopy = false) {
   for (const process of world.living()) if (!process.options.bystander) process.kill();
   // Long enough for a lease, and for the temp files of another host.
   world.monotonic += 2 * 86_400_000;
@@ -60,5 +60,8 @@ export function expectRepairable(world, tolerated = []) {
     found.filter(({ repaired }) => !repaired),
     "what a repair left",
   ).toEqual([]);
-  if (found.length > 0) expect(untolerated(process.run(verify(store))), "problems after a repair").toEqual([]);
+  if (found.length === 0) return;
+  const keptCopy = mayKeepCopy && found.some(({ code }) => code === "DUPLICATE_RUN");
+  const left = untolerated(process.run(verify(store))).filter(({ code }) => !(keptCopy && code === "SET_ASIDE"));
+  expect(left, "problems after a repair").toEqual([]);
 }

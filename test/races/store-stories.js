@@ -145,7 +145,10 @@ export function nothingIsLost({ events, steps = WRITING, kinds = [], large = fal
         const faultless = rounds.every(({ schedule }) => schedule.moves.every(({ event }) => !event?.fail));
         if (faultless && !world.isWindows) expect(surprises).toEqual([]);
         // Without a sync, a power cut can take a run's content.
-        expectRepairable(world, ledger.hasForgiven ? ["DAMAGED_RUN", "SET_ASIDE"] : []);
+        const tolerated = ledger.hasForgiven ? ["DAMAGED_RUN", "SET_ASIDE"] : [];
+        // A move that is cut short as the clock jumps leaves an old copy that seems the newer, which a repair keeps.
+        const hasJumped = rounds.some(({ schedule }) => schedule.moves.some(({ event }) => event?.jumpMs));
+        expectRepairable(world, tolerated, hasJumped);
       },
       metLeaseHazard,
     ),

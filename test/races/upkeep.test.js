@@ -247,3 +247,17 @@ describe("a compaction that holds the lock only at its ends", () => {
     fc.assert(nothingIsLost({ large: true, steps, ...how }), cases(30));
   });
 });
+
+test("one repair clears a dead owner's lock that still has its temp name, under a dead stealer's claim", () =>
+  simulate({}, (world) => {
+    // The repairer gets this pid, and so not that of either of the dead.
+    world.spawn();
+    for (const [slot, { process, store }] of [client(world), client(world)].entries()) {
+      const saving = process.start(saveRun(store, BUSY));
+      saving.runUntil(({ name, args }) => name === "link" && (slot === 0 || args[1].includes("steal")));
+      saving.runUntil(({ name }) => name === "unlink");
+      process.kill();
+    }
+    expect(world.disk.tree(ROOT).filter((path) => /\.lock(\.steal\.\w{16})?$/.test(path))).toHaveLength(2);
+    expectRepairable(world);
+  }));

@@ -7,7 +7,7 @@ import type { Context } from "../context.js";
 import { inside, machineTag, removeFile, removeTree } from "../fs/index.js";
 import { CONTEXTS } from "../interop/index.js";
 import { META_FOLDER, type PathSegments, pathOf } from "../layout.js";
-import { BINNED, describeOwner, readLock, steal, verdictOn } from "../lock/index.js";
+import { BINNED, describeOwner, generationOf, readLock, steal, verdictOn } from "../lock/index.js";
 import { metaNames, visitNames } from "../names.js";
 import { clearKey, KEYS, keyOfLock } from "../queue/keys.js";
 import { foldersOf, RESOURCES, resourcesWhere } from "../resources.js";
@@ -142,7 +142,8 @@ function* checkLock(store: Store, path: string, isUpload: boolean): Op<Leftover 
       for (let round = 0; round < 4; round++) {
         const outcome = yield* steal(path, seen, store.leaseMs);
         if (outcome !== "retry") return outcome === "stolen";
-        if ((yield* readLock(path))?.stat.ctimeMs !== seen.stat.ctimeMs) return true;
+        const left = yield* readLock(path);
+        if (!left || generationOf(left) !== generationOf(seen)) return true;
       }
       return false;
     },
