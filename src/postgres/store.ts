@@ -58,9 +58,13 @@ export async function inTurn<T>(
   }
 }
 
-/** False if the run's owner may be alive. */
+/** Whether the run is free of owners afterwards. A rival may have evicted the dead one first. */
 async function evictDeadOwner(db: Database, id: RunId, options: WriteOptions): Promise<boolean> {
-  if (!(await db.read(options, (sql) => probeOwners(db, sql, [id]))).hasDead) return false;
+  const held = await db.read(options, async (sql) => {
+    const { isHeld } = await probeOwners(db, sql, [id]);
+    return sql(`SELECT FROM ${db.schema}.leases WHERE run_id = $1 AND ${isHeld}`, [id]);
+  });
+  if (held.length > 0) return false;
   return db.transaction(options, async (sql) => {
     await db.callIn(sql, "lock_run", [id]);
     return !(await hasLivingOwner(db, sql, id));

@@ -30,12 +30,12 @@ function unlessRefused<T>(look: () => T): T | undefined {
   }
 }
 
-/** Machines that share a database often share a name too, so there is no record where the boot is unknown. */
+/** Machines that share a database often share a name too, so only the id of a boot, which Linux has, tells them apart. */
 function ownRecord(): Recorded | undefined {
   const identity = unlessRefused(ownIdentity);
-  if (!identity) return undefined;
-  const { host, bootedAt, boot = bootedAt && Math.round(bootedAt / 60_000), pidNamespace, start, thread } = identity;
-  return boot ? { machine: [host, boot, pidNamespace].join(" "), start, thread } : undefined;
+  if (!identity?.boot) return undefined;
+  const { host, boot, pidNamespace, start, thread } = identity;
+  return { machine: [host, boot, pidNamespace].join(" "), start, thread };
 }
 
 /** Machines that were restored from one snapshot of memory differ in nothing but their addresses. */

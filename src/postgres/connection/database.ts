@@ -105,7 +105,7 @@ export class Database {
   }
 
   get recordsProcesses(): boolean {
-    return this.found?.recordsProcesses === true;
+    return this.version >= 2 || this.found?.recordsProcesses === true;
   }
 
   private async migrateOn(connection: Connection, lockMs: number, version: number): Promise<SchemaState> {

@@ -1,6 +1,19 @@
 // The tables of the queue. `queue` and `keys` only index what the runs say, and `save_run` keeps them in step.
-import { IS_UNFINISHED } from "../connection/sql-text.js";
+import { IS_UNFINISHED, literal } from "../connection/sql-text.js";
 import { addProcessColumn } from "./process-column.js";
+
+/** Waiting in line for these locks, as behind a backup, would hold up every owner's renewal until its lease ran out. */
+const lockWithoutQueueing = (tables: string): string => `
+  DECLARE deadline timestamptz := clock_timestamp() + current_setting('lock_timeout')::interval;
+  BEGIN LOOP
+    BEGIN
+      LOCK TABLE ${tables} NOWAIT;
+      RETURN;
+    EXCEPTION WHEN lock_not_available THEN
+      IF clock_timestamp() > deadline THEN RAISE; END IF;
+    END;
+    PERFORM pg_sleep(0.01);
+  END LOOP; END`;
 
 export function queueTables(schema: string): string {
   const text = 'text COLLATE "C"';
@@ -25,7 +38,7 @@ export function queueTables(schema: string): string {
 
     CREATE TABLE ${schema}.keys (run_id ${ofRun} PRIMARY KEY, key ${text} NOT NULL UNIQUE);
     CREATE TABLE ${schema}.trees (run_id ${ofRun} PRIMARY KEY, reason text);
-    -- In the order in which an owner's heartbeat locks the two tables.
+    DO ${literal(lockWithoutQueueing(`${schema}.leases, ${schema}.cancels`))};
     ${addProcessColumn(schema)}
     ALTER TABLE ${schema}.cancels ADD final boolean NOT NULL DEFAULT false;
 
