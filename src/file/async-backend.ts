@@ -2,11 +2,11 @@
 
 import { tmpdir } from "node:os";
 import type { AsyncBackend, Topic } from "../api/backend.js";
-import { monotonic } from "../core/async/clock.js";
+import { every, monotonic } from "../core/async/clock.js";
 import { runNotFound } from "../core/index.js";
 import { isRunUnderWay } from "../core/queue/state.js";
 import { type Driver, fileBackend } from "./backend.js";
-import { ChangeNotifier, watchFile } from "./drivers/change-notifier.js";
+import { ChangeNotifier, fileWatching } from "./drivers/change-notifier.js";
 import { detach, readAt } from "./fs/index.js";
 import { IndexFeed } from "./index/feed.js";
 import { journalPath } from "./index/journal.js";
@@ -15,6 +15,7 @@ import { metaPath, tracePath } from "./layout.js";
 import { outputPath } from "./outputs/folder.js";
 import { openOutputFile, pollOutput, withOutputLocked } from "./outputs/outputs.js";
 import { advanceUpload, beginUpload, endUpload } from "./outputs/upload.js";
+import { Dispatcher, PROBE_MS } from "./queue/claim-next.js";
 import { RESOURCES, resourcePath } from "./resources.js";
 import { loadRun } from "./runs/list.js";
 import { locate } from "./runs/locate.js";
@@ -26,6 +27,8 @@ import { fileTransfer } from "./transfer/transfer.js";
 const REREAD_MS = 2000;
 
 export function asyncFileBackend(store: Store, run: Driver<"async">["run"]): AsyncBackend {
+  const dispatcher = new Dispatcher(store);
+
   function* pathsOf(topic: Topic): Op<[folders: string[], files: string[]]> {
     // Every write that can make a run due is announced there.
     if (topic.kind === "queue") return [[], [journalPath(store), metaPath(store), store.root]];
@@ -41,7 +44,7 @@ export function asyncFileBackend(store: Store, run: Driver<"async">["run"]): Asy
   }
 
   return {
-    ...fileBackend<"async">(store, { run, watchFile }),
+    ...fileBackend<"async">(store, { run, ...fileWatching }, dispatcher),
     transfer: fileTransfer(store, run),
     async beginUpload(id, name, wait) {
       const upload = await run(withOutputLocked(store, id, name, wait, beginUpload));
@@ -59,8 +62,18 @@ export function asyncFileBackend(store: Store, run: Driver<"async">["run"]): Asy
     },
     pollOutput: (id, name, read) => run(pollOutput(store, id, name, read)),
     subscribe(topic, notify) {
-      const notifier = new ChangeNotifier(notify);
-      return { renew: async () => notifier.watch(...(await run(pathsOf(topic)))), close: () => notifier.close() };
+      const isWorker = topic.kind === "queue";
+      const notifier = new ChangeNotifier(notify, isWorker);
+      // If the probe fails, the poll reports why.
+      const probe = () => run(dispatcher.hasOwnerDied()).then((hasDied) => hasDied && notify(), notify);
+      const stopProbing = isWorker ? every(PROBE_MS, probe) : undefined;
+      return {
+        renew: async () => notifier.watch(...(await run(pathsOf(topic)))),
+        close() {
+          stopProbing?.();
+          notifier.close();
+        },
+      };
     },
     pollRun(id) {
       let seen: string | undefined;

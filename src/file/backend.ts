@@ -32,12 +32,16 @@ export interface Driver<M extends Mode> {
   run<T>(op: Op<T>): Result<M, T>;
   /** Calls `notify` soon after a file changes, if it can, until the returned function is called. */
   watchFile(path: string, notify: () => void): () => void;
+  closeSpareWatches?(): void;
 }
 
-export function fileBackend<M extends Mode>(store: Store, driver: Driver<M>): Backend<M> {
+export function fileBackend<M extends Mode>(
+  store: Store,
+  driver: Driver<M>,
+  dispatcher = new Dispatcher(store),
+): Backend<M> {
   const { run } = driver;
   const sessions = new Set<FileSession>();
-  const dispatcher = new Dispatcher(store);
   const bind =
     <A extends unknown[], T>(operation: (store: Store, ...args: A) => Op<T>) =>
     (...args: A) =>
@@ -76,6 +80,7 @@ export function fileBackend<M extends Mode>(store: Store, driver: Driver<M>): Ba
       const fault = yield* faultOf(session.release());
       first ??= fault;
     }
+    driver.closeSpareWatches?.();
     yield* beforeClose(store);
     if (first) throw first;
   }

@@ -10,7 +10,7 @@ import { asyncFileBackend } from "./async-backend.js";
 import { fileBackend } from "./backend.js";
 import { listRoot } from "./context.js";
 import { runAsync, runInPool } from "./drivers/async.js";
-import { watchFile } from "./drivers/change-notifier.js";
+import { fileWatching } from "./drivers/change-notifier.js";
 import { betweenCalls, noteSyncStore, runSync } from "./drivers/sync.js";
 import { namesIn } from "./fs/index.js";
 import { RunIndex } from "./index/run-index.js";
@@ -57,7 +57,7 @@ export function openStoreSync<R extends Run = Run, E extends object = object, M 
 ): FileRunStoreSync<R, E, M> {
   const store = callSync("openStoreSync", undefined, () => runSync(open(runsDir, options)));
   noteSyncStore();
-  const { methods, call } = syncStore(fileBackend<"sync">(store, { run: runSync, watchFile }));
+  const { methods, call } = syncStore(fileBackend<"sync">(store, { run: runSync, ...fileWatching }));
   const all: FileRunStoreSync = { ...methods, ...workspaceMethods<"sync">(store, runSync, call), dir: store.root };
   return all as unknown as FileRunStoreSync<R, E, M>;
 }

@@ -1,5 +1,8 @@
 import fs from "node:fs";
-import { afterEach, describe, expect, test, vi } from "vitest";
+import { afterEach, describe, expect, onTestFinished, test, vi } from "vitest";
+import { asyncFileBackend } from "../../src/file/async-backend.ts";
+import { runAsync } from "../../src/file/drivers/async.ts";
+import { createStore } from "../../src/file/store.ts";
 import { aRun, put } from "../support/kit.js";
 import { asyncStore, failureOf, plantRun, readJson, syncStore } from "../support/stores.js";
 import { startWorker } from "../support/worker.js";
@@ -116,6 +119,33 @@ test("an abort frees every file watch, even while the consumer is away", async (
   expect(open.size).toBeGreaterThan(0);
   controller.abort();
   expect(open.size).toBe(0);
+});
+
+test("a folder is watched once, however often a waiter polls it", async () => {
+  const store = await asyncStore();
+  await store.saveRun(aRun("job", { status: "running" }));
+  const watching = vi.spyOn(fs, "watch");
+  expect(await failureOf(() => store.waitForRun("job", { timeoutMs: 1200 }))).toMatchObject({ code: "TIMEOUT" });
+  expect(watching.mock.calls.map(([folder]) => folder)).toEqual([store.at("flow")]);
+});
+
+test("a waiting worker hears of an owner's death between two polls", async () => {
+  const store = await asyncStore();
+  await store.enqueue({ runId: "job", flowName: "flow" });
+  const owner = startWorker(
+    `await (await runstore.openStore(input)).claimNext();
+    say("holding");
+    setInterval(() => {}, 1000);`,
+    store.dir,
+  );
+  await owner.said();
+  const backend = asyncFileBackend(createStore(store.dir), runAsync);
+  expect(await backend.claimNext({}, {})).toBe(Infinity);
+  const notify = vi.fn();
+  // Without `renew` it watches no file.
+  onTestFinished(backend.subscribe({ kind: "queue" }, notify).close);
+  await owner.kill();
+  await vi.waitFor(() => expect(notify).toHaveBeenCalled(), { timeout: 20_000 });
 });
 
 test("only a pending wait keeps the process alive", async () => {

@@ -1,88 +1,144 @@
 // File events, used only to look sooner than the next poll would. Nothing depends on one arriving.
+//
+// To start a watch, Linux visits every name that was ever looked up in the folder, which takes 15 ms for 100,000. So a
+// folder has one watch, which lasts for as long as the folder does and is wanted.
 
 import fs from "node:fs";
 import { basename, dirname } from "node:path";
-import { monotonic } from "../../core/async/clock.js";
+import { after, type Cancel, monotonic } from "../../core/async/clock.js";
 import { POLL_MS } from "../../core/index.js";
 import { IS_WINDOWS } from "./native.js";
 
-/** Calls `notify` when something in the folder changes. Undefined if it cannot be watched. Keeps no process alive. */
-function watchFolder(path: string, notify: (name: string | null) => void): (() => void) | undefined {
-  try {
-    // On a path with an 8.3 short name, as %TEMP% often has, libuv aborts the process.
-    const watched = IS_WINDOWS ? fs.realpathSync.native(path) : path;
-    const watcher = fs.watch(watched, { persistent: false }, (_, name) => notify(name));
-    watcher.on("error", () => watcher.close());
-    return () => watcher.close();
-  } catch {
-    // The folder is missing, or the system has run out of watches.
-    return undefined;
+/** A worker's watch is kept this long for its next claim or wait. On Windows it would keep the store from being moved. */
+const SPARE_MS = process.platform === "linux" ? 500 : 0;
+/** No file has this name. */
+const ANY_NAME = "";
+
+const watches = new Map<string, FolderWatch>();
+
+class FolderWatch {
+  private readonly listeners = new Map<string, Set<() => void>>();
+  private watcher?: fs.FSWatcher;
+  /** Tells the watched folder from a later one of its name. */
+  private folderId?: string;
+  private checkedAt = -Infinity;
+  private cancelClosing?: Cancel;
+
+  constructor(private readonly path: string) {}
+
+  listen(name: string, notify: () => void, spareMs: number): () => void {
+    const { listeners } = this;
+    const own = listeners.get(name) ?? new Set();
+    listeners.set(name, own.add(notify));
+    this.cancelClosing?.();
+    this.renew();
+    return () => {
+      if (!own.delete(notify) || own.size > 0) return;
+      listeners.delete(name);
+      if (spareMs === 0) this.closeIfUnused();
+      else if (listeners.size === 0)
+        this.cancelClosing = after(spareMs, () => this.closeIfUnused(), { keepsAlive: false });
+    };
+  }
+
+  /** A watch stays with a folder that is removed or renamed, so a new folder of that name needs a new one. */
+  renew(): void {
+    const watcher = this.watcher ?? this.start();
+    if (!watcher || monotonic() - this.checkedAt < POLL_MS) return;
+    this.checkedAt = monotonic();
+    fs.stat(this.path, (error, stats) => {
+      if (watcher !== this.watcher) return;
+      const folderId = error ? "none" : `${stats.dev}:${stats.ino}:${stats.birthtimeMs}`;
+      this.folderId ??= folderId;
+      if (folderId === this.folderId) return;
+      this.stop();
+      this.start();
+      this.deliver(null);
+    });
+  }
+
+  private start(): fs.FSWatcher | undefined {
+    try {
+      // On a path with an 8.3 short name, as %TEMP% often has, libuv aborts the process.
+      const watched = IS_WINDOWS ? fs.realpathSync.native(this.path) : this.path;
+      this.watcher = fs.watch(watched, { persistent: false }, (_, name) => this.deliver(name));
+      this.watcher.on("error", () => this.stop());
+    } catch {
+      // The folder is missing, or the system has run out of watches.
+    }
+    return this.watcher;
+  }
+
+  private stop(): void {
+    this.watcher?.close();
+    [this.watcher, this.folderId, this.checkedAt] = [undefined, undefined, -Infinity];
+  }
+
+  private deliver(name: string | null): void {
+    // That is how the folder's own removal is told, and the next folder may get its inode.
+    if (name === basename(this.path)) {
+      this.stop();
+      this.start();
+    }
+    const names = name === null ? [...this.listeners.keys()] : [name, ANY_NAME];
+    for (const notify of names.flatMap((each) => [...(this.listeners.get(each) ?? [])])) notify();
+  }
+
+  closeIfUnused(): void {
+    if (this.listeners.size > 0) return;
+    this.cancelClosing?.();
+    this.stop();
+    watches.delete(this.path);
   }
 }
 
-/** A watch on a folder that was removed stays silent for good, so a newcomer replaces one that is older than this. */
-const SHARED_WATCH_MS = 100;
-
-interface SharedWatch {
-  readonly listeners: Map<string, Set<() => void>>;
-  stop?: () => void;
-  madeAt: number;
+function watchOf(folder: string): FolderWatch {
+  const watch = watches.get(folder) ?? new FolderWatch(folder);
+  watches.set(folder, watch);
+  return watch;
 }
-
-/** One watch a folder, so that an event costs the same however many of its files are watched. */
-const sharedWatches = new Map<string, SharedWatch>();
 
 /** Watches through the folder, since a watch on the file itself falls silent once the file is replaced. */
-export function watchFile(path: string, notify: () => void): () => void {
-  const folder = dirname(path);
-  const name = basename(path);
-  const shared: SharedWatch = sharedWatches.get(folder) ?? { listeners: new Map(), madeAt: -Infinity };
-  const { listeners } = shared;
-  const own = listeners.get(name) ?? new Set();
-  listeners.set(name, own.add(notify));
-  sharedWatches.set(folder, shared);
-  if (!shared.stop || monotonic() - shared.madeAt > SHARED_WATCH_MS) {
-    const stopEarlier = shared.stop;
-    shared.stop = watchFolder(folder, (changed) => {
-      const concerned = changed === null ? [...listeners.values()] : [listeners.get(changed) ?? []];
-      for (const each of concerned.flatMap((some) => [...some])) each();
-    });
-    shared.madeAt = monotonic();
-    stopEarlier?.();
-  }
-  return () => {
-    if (own.delete(notify) && own.size === 0) listeners.delete(name);
-    if (listeners.size > 0 || sharedWatches.get(folder) !== shared) return;
-    shared.stop?.();
-    sharedWatches.delete(folder);
-  };
+function watchFile(path: string, notify: () => void): () => void {
+  return watchOf(dirname(path)).listen(basename(path), notify, SPARE_MS);
 }
 
-/** Watches some folders and files for one subscriber. */
+export const fileWatching = {
+  watchFile,
+  closeSpareWatches(): void {
+    for (const watch of watches.values()) watch.closeIfUnused();
+  },
+};
+
+/** Watches some folders and files for one subscriber. Keeps no process alive. */
 export class ChangeNotifier {
-  private readonly watches = new Map<string, () => void>();
-  private renewedAt = 0;
+  private readonly watched = new Map<string, () => void>();
   private closed = false;
 
-  constructor(private readonly notify: () => void) {}
+  constructor(
+    private readonly notify: () => void,
+    private readonly isWorker: boolean,
+  ) {}
 
-  /** Adds to what is watched. A watch on a folder that was removed stays silent for good, so each poll starts anew. */
+  /** Call before each poll, with all that is to be watched now. */
   watch(folders: readonly string[], files: readonly string[]): void {
     if (this.closed) return;
-    if (monotonic() - this.renewedAt >= POLL_MS) {
-      for (const stop of this.watches.values()) stop();
-      this.watches.clear();
-      this.renewedAt = monotonic();
+    const { watched } = this;
+    const places = [
+      ...folders.map((path) => [path, ANY_NAME]),
+      ...files.map((path) => [dirname(path), basename(path)]),
+    ];
+    const wanted = new Map(places.map((place) => [place.join("\0"), place as [string, string]]));
+    for (const [key, [folder, name]] of wanted) {
+      const watch = watchOf(folder);
+      if (!watched.has(key)) watched.set(key, watch.listen(name, this.notify, this.isWorker ? SPARE_MS : 0));
+      else watch.renew();
     }
-    for (const folder of folders) {
-      const stop = this.watches.get(folder) ?? watchFolder(folder, this.notify);
-      if (stop) this.watches.set(folder, stop);
-    }
-    for (const file of files) if (!this.watches.has(file)) this.watches.set(file, watchFile(file, this.notify));
+    for (const [key, stop] of watched) if (!wanted.has(key) && watched.delete(key)) stop();
   }
 
   close(): void {
     this.closed = true;
-    for (const stop of this.watches.values()) stop();
+    for (const stop of this.watched.values()) stop();
   }
 }

@@ -32,8 +32,8 @@ import { currentQueue, type QueueView } from "./view.js";
 
 /** Whoever holds a run's lock for longer is suspended, and the caller should hear that there is nothing to do now. */
 const BUSY_WAIT_MS = 1000;
-/** How often a waiting worker probes the owners of running runs. */
-const PROBE_MS = 180;
+/** How often a waiting worker probes the owners of running runs, and tries a run that it could not have. */
+export const PROBE_MS = 180;
 /** A worker that has runs to take leaves a gap between two rounds of step 1, which then takes this share of its time. */
 const MIN_UPKEEP_GAP_MS = 150;
 const MAX_UPKEEP_GAP_MS = 1000;
@@ -47,6 +47,8 @@ export class Dispatcher {
   private readonly trying = new Set<RunId>();
   private readonly reported = new Map<RunId, number>();
   private upkeepAt = -Infinity;
+  /** As step 1 last found them. */
+  private owners?: Owners;
 
   constructor(private readonly store: Store) {}
 
@@ -56,6 +58,11 @@ export class Dispatcher {
     if (store.readOnly) yield* prepareToWrite(store);
     const session = (yield* sys.monotonic()) < this.upkeepAt ? yield* this.atAGlance(request, wait) : undefined;
     return session ?? (yield* this.thoroughly(request, wait));
+  }
+
+  /** A death changes no file, so a waiting worker asks this between its polls. */
+  *hasOwnerDied(): Op<boolean> {
+    return this.owners !== undefined && (yield* this.owners.hasOneDied());
   }
 
   private *atAGlance(request: NextRequest, wait: WaitOptions): Op<FileSession | undefined> {
@@ -109,7 +116,7 @@ export class Dispatcher {
       } else if (!isPatient && busy.size + this.trying.size > 0) isPatient = true;
       else {
         const dueInMs = view.due.nextDueAt - (yield* sys.now());
-        return view.running.size + tried.size > 0 ? Math.min(dueInMs, PROBE_MS) : dueInMs;
+        return tried.size > 0 ? Math.min(dueInMs, PROBE_MS) : dueInMs;
       }
     }
   }
@@ -129,6 +136,7 @@ export class Dispatcher {
       yield* this.forOneRun(view.entries.get(id), recoverRun(store, id, briefly));
       store.index.distrust(id);
     }
+    this.owners = owners;
     yield* finishQueueWork(store, view, briefly);
     const now = yield* sys.monotonic();
     this.upkeepAt = now + Math.min(MAX_UPKEEP_GAP_MS, MIN_UPKEEP_GAP_MS + (now - began) / UPKEEP_SHARE);

@@ -8,11 +8,13 @@
 
 import { hashOfText } from "../../core/data/hash.js";
 import type { RunId, WaitOptions } from "../../core/index.js";
+import { hasEnded, type Identity } from "../../core/process.js";
 import { abandonClaim, isCopy, judgeClaim, writeClaim } from "../claims/claim-file.js";
 import { type Context, lockWait } from "../context.js";
 import { cacheStat, isUnchanged, type StatCache } from "../fs/index.js";
 import { metaPath } from "../layout.js";
 import { assertHeld, type LockHandle, type LockSnapshot, readLock, underLock } from "../lock/index.js";
+import { machineOf } from "../process/liveness.js";
 import { resourcePath, runsWith } from "../resources.js";
 import type { LockedRun } from "../runs/locked-run.js";
 import { faultOf, type Op, sys } from "../sys/index.js";
@@ -46,7 +48,7 @@ export function* readClaims(store: Context, ids: readonly RunId[]): Op<Map<RunId
 
 /** Judges many claims at one moment, and probes a worker once however many of them it holds. */
 export class Owners {
-  private readonly living = new Set<string>();
+  private readonly living = new Map<string, Identity>();
 
   constructor(private readonly store: Context) {}
 
@@ -56,8 +58,19 @@ export class Owners {
     const name = JSON.stringify(owner?.identity);
     if (this.living.has(name) && snapshot && !(yield* isCopy(snapshot))) return false;
     const { verdict } = yield* judgeClaim(this.store, snapshot);
-    if (!verdict.ownerIsGone && owner?.identity) this.living.add(name);
+    if (!verdict.ownerIsGone && owner?.identity) this.living.set(name, owner.identity);
     return verdict.ownerIsGone;
+  }
+
+  /** Whether one of those that were alive has died since. It looks at no file. */
+  *hasOneDied(): Op<boolean> {
+    const self = (yield* sys.self()).identity;
+    for (const identity of this.living.values()) {
+      const { pid, start, thread } = identity;
+      if (machineOf(identity, self) !== "here") continue;
+      if (hasEnded(start, yield* sys.probe(pid, start ? thread : undefined, start))) return true;
+    }
+    return false;
   }
 }
 
