@@ -61,3 +61,5 @@ export function refreshIntervalMs(leaseMs: number): number {
 
 /** How often a waiting call or an owner asks the store, in case a notification was lost. */
 export const POLL_MS = 500;
+/** How often a waiting worker probes the owners of running runs. */
+export const PROBE_MS = 180;

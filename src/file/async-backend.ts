@@ -3,7 +3,7 @@
 import { tmpdir } from "node:os";
 import type { AsyncBackend, Topic } from "../api/backend.js";
 import { every, monotonic } from "../core/async/clock.js";
-import { runNotFound } from "../core/index.js";
+import { PROBE_MS, runNotFound } from "../core/index.js";
 import { isRunUnderWay } from "../core/queue/state.js";
 import { type Driver, fileBackend } from "./backend.js";
 import { ChangeNotifier, fileWatching } from "./drivers/change-notifier.js";
@@ -15,7 +15,7 @@ import { metaPath, tracePath } from "./layout.js";
 import { outputPath } from "./outputs/folder.js";
 import { openOutputFile, pollOutput, withOutputLocked } from "./outputs/outputs.js";
 import { advanceUpload, beginUpload, endUpload } from "./outputs/upload.js";
-import { Dispatcher, PROBE_MS } from "./queue/claim-next.js";
+import { Dispatcher } from "./queue/claim-next.js";
 import { RESOURCES, resourcePath } from "./resources.js";
 import { loadRun } from "./runs/list.js";
 import { locate } from "./runs/locate.js";

@@ -1,5 +1,7 @@
 // The PostgreSQL back end.
 import type { AsyncBackend } from "../api/backend.js";
+import { every } from "../core/async/clock.js";
+import { PROBE_MS } from "../core/index.js";
 import { getCancelRequest, requestCancel } from "./claims/cancel.js";
 import { claimRun, getOwner } from "./claims/claims.js";
 import { recoverRuns } from "./claims/recover.js";
@@ -80,11 +82,18 @@ export function postgresBackend(store: Store): AsyncBackend {
     subscribe(topic, notify) {
       const { kind, id } = topic;
       const [ofRun, key] = topic.kind === "output" ? ["run", outputKey(topic.id, topic.name)] : [kind];
+      const stopListening = leases.listen((heard, about) => {
+        const isOfRun = heard === ofRun && (id === undefined || about === id);
+        if (heard === undefined || isOfRun || (heard === "output" && about === key)) notify();
+      });
+      // Nobody announces a death.
+      const probe = () => dispatcher.owners?.hasOneDied() && notify();
+      const stopProbing = kind === "queue" ? every(PROBE_MS, probe) : undefined;
       return {
-        close: leases.listen((heard, about) => {
-          const isOfRun = heard === ofRun && (id === undefined || about === id);
-          if (heard === undefined || isOfRun || (heard === "output" && about === key)) notify();
-        }),
+        close() {
+          stopProbing?.();
+          stopListening();
+        },
       };
     },
     async close() {

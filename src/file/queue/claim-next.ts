@@ -11,7 +11,7 @@
 // others are writing, and so workers do not crowd the first run. A run whose lock is taken is tried again, with a short
 // wait, once no other is left.
 import { hashOfText } from "../../core/data/hash.js";
-import { checkNotAborted, isStoreError, type RunId, type WaitOptions } from "../../core/index.js";
+import { checkNotAborted, isStoreError, PROBE_MS, type RunId, type WaitOptions } from "../../core/index.js";
 import { limitOf, type NextRequest } from "../../core/queue/requests.js";
 import { concernsOneRun, recoverRun } from "../claims/recover.js";
 import type { FileSession } from "../claims/session.js";
@@ -32,8 +32,6 @@ import { currentQueue, type QueueView } from "./view.js";
 
 /** Whoever holds a run's lock for longer is suspended, and the caller should hear that there is nothing to do now. */
 const BUSY_WAIT_MS = 1000;
-/** How often a waiting worker probes the owners of running runs, and tries a run that it could not have. */
-export const PROBE_MS = 180;
 /** A worker that has runs to take leaves a gap between two rounds of step 1, which then takes this share of its time. */
 const MIN_UPKEEP_GAP_MS = 150;
 const MAX_UPKEEP_GAP_MS = 1000;

@@ -50,8 +50,8 @@ export interface Owners {
   /** A condition on a row of `leases`: its owner is neither out of time nor proven dead. */
   readonly isHeld: string;
   readonly hasDead: boolean;
-  /** Whether there is another owner on this machine, whose death nobody will announce. */
-  readonly hasNeighbours: boolean;
+  /** Whether one of those that were alive has died since. It does not ask the server. */
+  hasOneDied(): boolean;
 }
 
 /** Steps 2 and 3, for the owners of these runs or of all. */
@@ -65,16 +65,16 @@ export async function probeOwners(db: Database, sql: Sql, ids?: readonly RunId[]
         [JSON.stringify({ machine: self.machine }), ...(ids ? [ids] : [])],
       )
     : [];
-  const dead: string[] = [];
-  let hasNeighbours = false;
+  const [dead, living]: [string[], (() => boolean)[]] = [[], []];
   for (const [pid, record, fences] of rows) {
     const { start, thread }: Recorded = JSON.parse(record);
     // Only a record with a start time was made where threads have kernel ids.
-    const probe = unlessRefused(() => probeProcess(Number(pid), start ? Number(thread) : undefined, start));
-    if (probe && hasEnded(start, probe)) dead.push(fences);
-    else hasNeighbours ||= Number(pid) !== process.pid || thread !== self?.thread;
+    const probe = () => probeProcess(Number(pid), start ? Number(thread) : undefined, start);
+    const isDead = () => unlessRefused(() => hasEnded(start, probe())) === true;
+    if (isDead()) dead.push(fences);
+    else living.push(isDead);
   }
   const hasDead = dead.length > 0;
   const isHeld = hasDead ? `(${IS_UNEXPIRED} AND fence NOT IN (${dead.join(", ")}))` : IS_UNEXPIRED;
-  return { isHeld, hasDead, hasNeighbours };
+  return { isHeld, hasDead, hasOneDied: () => living.some((isDead) => isDead()) };
 }

@@ -17,7 +17,7 @@ import { isRunUnderWay } from "../../core/queue/state.js";
 import type { CheckedRun } from "../../core/runs/run.js";
 import { reasonOf } from "../claims/cancel.js";
 import { type Claim, claiming, startSession, writeClaim } from "../claims/claims.js";
-import { probeOwners } from "../claims/dead-owners.js";
+import { type Owners, probeOwners } from "../claims/dead-owners.js";
 import { recover } from "../claims/recover.js";
 import type { PostgresSession } from "../claims/session.js";
 import { concernsOneRow } from "../connection/failure.js";
@@ -45,6 +45,8 @@ class NoRun {
 
 export class Dispatcher {
   private readonly reported = new Set<RunId>();
+  /** As step 1 last found them. */
+  owners?: Owners;
   private upkeepAt = -Infinity;
   private searchAt = -Infinity;
 
@@ -81,7 +83,8 @@ export class Dispatcher {
     const began = monotonic();
     const briefly = { signal: wait.signal, timeoutMs: BUSY_WAIT_MS };
     const searches = began >= this.searchAt;
-    const { isHeld, hasNeighbours } = await store.db.read(wait, (sql) => probeOwners(store.db, sql));
+    this.owners = await store.db.read(wait, (sql) => probeOwners(store.db, sql));
+    const { isHeld } = this.owners;
     const text = `SELECT
       (SELECT string_agg(run_id, ' ') FROM ${schema}.queue WHERE state = 'running'
         AND NOT EXISTS (SELECT FROM ${schema}.leases WHERE leases.run_id = queue.run_id AND ${isHeld})),
@@ -99,7 +102,7 @@ export class Dispatcher {
     }
     if (hasWork === "t") await finishQueueWork(store, briefly);
     const hasDue = Boolean(orphans || first) || hasWork === "t" || dueInMs <= 0;
-    return { hasDue, dueAt: now + Math.min(dueInMs, hasNeighbours ? UPKEEP_MS : Infinity) };
+    return { hasDue, dueAt: now + dueInMs };
   }
 
   /** A row that is locked is being written or marked by someone else. */
