@@ -1,6 +1,7 @@
 // Removals that are interrupted at each of their steps: by a crash, a failure or a swapped folder.
 
 import { describe, expect, test } from "vitest";
+import { underLock } from "../../src/file/lock/index.ts";
 import {
   BELONGINGS,
   belongingsLeft,
@@ -14,6 +15,7 @@ import {
 } from "../races/retention-kit.js";
 import { client, expectListingToMatchLoading, ROOT } from "../races/store-kit.js";
 import { atEveryStep, ENDINGS } from "./every-step.js";
+import { simulate } from "./index.js";
 import { deleteRun, loadRun, prune, removeWorkspace, saveRun, trackProcess, workspaceDir } from "./operations.js";
 
 const end = (store) => saveRun(store, { ...OLD, status: "completed" });
@@ -131,3 +133,16 @@ describe.each(REMOVALS)("%s", (_, work, folder) => {
     atEveryStep({}, { at: walks, strike }, { begin: starting(work), check, stride: 3 });
   });
 });
+
+test("a deleter whose bin is taken with its lock leaves the rest to be finished, and not to the next run with the id", () =>
+  simulate({}, (world) => {
+    furnish(world);
+    const { process, store } = client(world, "other host");
+    const deleting = process.start(deleteRun(store, "a"));
+    expect(deleting.runUntil(({ name, args }) => name === "rename" && args[0].endsWith("a.trace.jsonl"))).toBe(true);
+    world.monotonic += 31_000;
+    world.run(underLock(`${ROOT}/.runstore/id.a.lock`, { timeoutMs: 0, leaseMs: 30_000 }, () => [].values()));
+    deleting.finish();
+    later(world, saveRun, OLD);
+    expect(belongingsLeft(world)).toEqual([]);
+  }));
