@@ -151,9 +151,11 @@ describe.each(BACKENDS)("$name", ({ open, place }) => {
 
 test("in a large database a save does not wait for its pass, and closing does", async ({ skip }) => {
   skip(!PG_URL, "it needs the server that `npm run test:postgres` starts");
-  const store = await postgresStore();
-  const stored = SMALL_STORE_RUNS + 300;
-  await Promise.all(Array.from({ length: stored }, (_, n) => saveAged(store, `r${n}`, 1)));
+  const filler = await postgresStore();
+  const stored = SMALL_STORE_RUNS + 200;
+  await Promise.all(Array.from({ length: stored }, (_, n) => saveAged(filler, `r${n}`, 1)));
+  await filler.close();
+  const store = await postgresStore(filler.schema);
   await store.setRetention({ maxKeep: SMALL_STORE_RUNS });
   await store.saveRun(aRun("busy", { status: "running" }));
   expect(store.warnings).toEqual([]);

@@ -27,14 +27,18 @@ export class BackgroundSweeper implements Maintenance {
   }
   async afterWrite(store: Store, id: RunId): Promise<void> {
     store.notifications.announce("run", id);
-    if (this.pass || monotonic() - this.askedAt < SWEEP_EVERY_MS) return;
+    // A pass that began before the policy was set does not stand in for the next.
+    const earlier = this.pass;
+    if (earlier ? this.askedAt !== -Infinity : monotonic() - this.askedAt < SWEEP_EVERY_MS) return;
     this.askedAt = monotonic();
     let cancel: Cancel | undefined;
     await new Promise<void>((stopWaiting) => {
-      this.pass = this.sweepIfDue(store, id, stopWaiting).finally(() => {
-        this.pass = undefined;
+      const sweep = () => this.sweepIfDue(store, id, stopWaiting);
+      const pass = (earlier ? earlier.then(sweep) : sweep()).finally(() => {
+        if (this.pass === pass) this.pass = undefined;
         stopWaiting();
       });
+      this.pass = pass;
       cancel = after(MAX_WAIT_MS, stopWaiting);
     });
     cancel?.();
