@@ -13,13 +13,15 @@ export function watchLeaseHazard(world) {
   const lastCallAt = new Map();
   world.intercept((call, task, perform) => {
     const [path] = call.args;
-    if ((call.name === "open" || call.name === "unlink") && IS_LOCK.test(path)) {
+    // On Windows a lock is renamed away first.
+    const removes = IS_LOCK.test(path) && (call.name === "unlink" || (call.name === "rename" && world.isWindows));
+    if (removes || (call.name === "open" && IS_LOCK.test(path))) {
       const [key, node] = [`${task.name} ${path}`, world.disk.find(path)];
       const overslept = world.monotonic - lastCallAt.get(task) > LEASE_MS / 2;
-      if (call.name === "unlink" && node && node !== lastSeen.get(key) && overslept) met.add(world);
+      if (removes && node && node !== lastSeen.get(key) && overslept) met.add(world);
       lastSeen.set(key, node);
     }
-    if (call.name !== "unlink" || !IS_LOCK.test(path)) lastCallAt.set(task, world.monotonic);
+    if (!removes) lastCallAt.set(task, world.monotonic);
     return perform();
   });
 }

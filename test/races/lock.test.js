@@ -1,5 +1,7 @@
 import fc from "fast-check";
-import { test } from "vitest";
+import { expect, test } from "vitest";
+import { takeLock } from "../../src/file/lock/take.ts";
+import { simulate } from "../sim/index.js";
 import { cases } from "../support/kit.js";
 import * as stories from "./lock-stories.js";
 
@@ -26,3 +28,17 @@ test("a survivor always gets the lock, whatever kills, faults and power cuts hav
 test("a dead owner and its dead stealers delay nobody", () => {
   fc.assert(stories.deadOwnerDelaysNobody(), cases(100));
 });
+
+test("a lock made without a link is given up if the clock was set back while it was empty", () =>
+  simulate({ noLinks: true }, (world) => {
+    const { LOCK, WAIT } = stories;
+    world.disk.folder("/data");
+    const at = (wanted) => (call) => call.name === wanted && (call.args[0].path ?? call.args[0]) === LOCK;
+    const maker = world.spawn().start(takeLock(LOCK, { ...WAIT, timeoutMs: 0 }));
+    maker.runUntil(at("write"));
+    world.wallOffset -= 40_000;
+    const stealer = world.spawn().start(takeLock(LOCK, WAIT));
+    expect(stealer.runUntil(at("unlink"))).toBe(true);
+    maker.finish();
+    expect([maker.state, stealer.finish().state]).toEqual(["failed", "done"]);
+  }));

@@ -14,10 +14,13 @@ export function* beginLease(ms: number): Op<Lease> {
   return { ms, renewed: { wall: yield* sys.realNow(), monotonic: yield* sys.monotonic() }, doubted: false };
 }
 
-/** Whether someone may by now have seen the lease expired. They may judge it by the default length. */
+/**
+ * Whether someone may by now have seen the lease expired. They may judge it by the default length, and take a date far
+ * in the future for an old one.
+ */
 export function* isInDoubt(lease: Lease): Op<boolean> {
   const { wall, monotonic } = lease.renewed;
-  const ageMs = Math.max((yield* sys.realNow()) - wall, (yield* sys.monotonic()) - monotonic);
+  const ageMs = Math.max(Math.abs((yield* sys.realNow()) - wall), (yield* sys.monotonic()) - monotonic);
   lease.doubted ||= ageMs > Math.min(lease.ms || LEASE_MS, LEASE_MS) / 2;
   return lease.doubted;
 }
