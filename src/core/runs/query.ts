@@ -151,10 +151,9 @@ function decodeCursor(cursor: unknown, orderBy: string): Position {
 export function pageOf(found: RunSummary[], { limit, orderBy, ascending }: Selection): Page {
   if (found.length <= limit) return { runs: found };
   const last = found[limit - 1] as RunSummary;
-  const cursor = Buffer.from(JSON.stringify([orderName(orderBy, ascending), last[orderBy], last.runId])).toString(
-    "base64url",
-  );
-  return { runs: found.slice(0, limit), cursor };
+  // Spelled out, since `JSON.stringify` of the whole would be a tenth of a page's cost.
+  const position = `["${orderName(orderBy, ascending)}",${last[orderBy]},${JSON.stringify(last.runId)}]`;
+  return { runs: found.slice(0, limit), cursor: Buffer.from(position).toString("base64url") };
 }
 
 /** Whether a run passes the filters. The cursor and the limit play no part. */
