@@ -31,6 +31,15 @@ export function clockShift(pid: number | "self"): number {
 let knownShift: number | undefined;
 export const ownClockShift = (): number => (knownShift ??= clockShift("self"));
 
+/** How long this thread has so far been ready to run while others had the cores. 0 where the system does not say. */
+export function msWithoutCore(): number {
+  try {
+    return Number(readProc(() => fs.readFileSync("/proc/thread-self/schedstat", "utf8"))?.split(" ")[1] ?? 0) / 1e6;
+  } catch {
+    return 0;
+  }
+}
+
 export interface ProcStat {
   zombie: boolean;
   parent: number;

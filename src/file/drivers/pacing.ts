@@ -1,6 +1,7 @@
 // Keeps the calls that the asynchronous driver answers in place from holding up the event loop.
 
 import { after, monotonic, nextTurn } from "../../core/async/clock.js";
+import { msWithoutCore } from "../../os/proc.js";
 import type { Native } from "../sys/index.js";
 
 /** Two slices can pass between two timer phases: one that starts at an I/O event, and one at an immediate. */
@@ -19,11 +20,23 @@ let quickCalls = CALLS_IN_A_ROW;
 /** How many quick trips in a row end the time in the pool, and how many of them are still to come. */
 let tripsNeeded = 0;
 let tripsLeft = 0;
+let lastWithoutCore = 0;
 
 function endSlice(): void {
   sliceStart = undefined;
   // The operation that used the slice up was the first to wait, and now goes last.
   for (const resume of waiting.splice(0).reverse()) resume();
+}
+
+/**
+ * The pool is no help to a call that was only waiting for a core. Asking costs more than most calls do, so all such
+ * waits since the last slow call are put down to this one. That can excuse one stall of the disk, but not the next.
+ */
+function waitedForDisk(ms: number): boolean {
+  if (ms <= SLOW_CALL_MS) return false;
+  const before = lastWithoutCore;
+  lastWithoutCore = msWithoutCore();
+  return ms - Math.max(0, lastWithoutCore - before) > SLOW_CALL_MS;
 }
 
 function enterPool(): void {
@@ -61,7 +74,7 @@ export function paced<T>(request: Native<T>): T | Promise<T> {
   try {
     return request.inPlace();
   } finally {
-    if (monotonic() - began > SLOW_CALL_MS) enterPool();
+    if (waitedForDisk(monotonic() - began)) enterPool();
     else quickCalls++;
   }
 }

@@ -6,7 +6,12 @@ import { paced } from "../../../src/file/drivers/pacing.js";
 import { aRun } from "../../support/kit.js";
 import { asyncStore } from "../../support/stores.js";
 
-const clock = vi.hoisted(() => ({ now: 0, timers: new Set() }));
+const clock = vi.hoisted(() => ({ now: 0, withoutCore: 0, timers: new Set() }));
+
+vi.mock("../../../src/os/proc.js", async (original) => ({
+  ...(await original()),
+  msWithoutCore: () => clock.withoutCore,
+}));
 
 vi.mock("../../../src/core/async/clock.js", async (original) => ({
   ...(await original()),
@@ -175,6 +180,21 @@ describe("after a slow call", () => {
   test("a host that is busy while calls are in the pool is not taken for a slow disk", async () => {
     paced(request({ ms: 20 }));
     expect(await tripsUntilInPlace(() => request({ trip: () => passTime(20) }))).toBe(4);
+  });
+
+  test("that only waited for a core, calls stay in place", async () => {
+    for (let call = 0; call < 3; call++) {
+      clock.withoutCore += 18;
+      await paced(request({ ms: 20 }));
+      expect(await tripsUntilInPlace()).toBe(0);
+    }
+  });
+
+  test("earlier waits for a core excuse one stall of the disk, and not the next", async () => {
+    clock.withoutCore += 1000;
+    await paced(request({ ms: 20 }));
+    expect(await paced(request({ ms: 20 }))).toBe("in place");
+    expect(await paced(request())).toBe("pool");
   });
 
   test("syncs, which are always slow, say nothing about the disk", async () => {
