@@ -54,7 +54,7 @@ function* begin(store: Context, lock: HeldLock): Op<{ replaces: string; nonce: s
   const replaces = stampOf(yield* sys.lstat(indexPath(store)));
   const nonce = yield* mark(store, "");
   if (closing) return { replaces, nonce };
-  const name = yield* journalName(store);
+  const name = yield* journalName(journalPath(store));
   yield* moveJournal(store, lock, journalPath(store), closingPath(store));
   return { replaces, nonce: yield* mark(store, name) };
 }

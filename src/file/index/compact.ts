@@ -62,7 +62,8 @@ export function* compact(store: Context, lock: HeldLock, refresh: () => Op<Index
 
 function* writeOut(pass: IndexState, lock: HeldLock, nonce: string): Op<void> {
   const { store, view } = pass;
-  if (!(yield* follow(store, view)) || (view.suspect && hasMore(view.reader))) throw overtaken(store);
+  const isInStep = (yield* follow(store, view)) && view.marks.has(nonce);
+  if (!isInStep || (view.suspect && hasMore(view.reader))) throw overtaken(store);
   yield* resolvePending(pass);
   yield* publish(store, view, lock, nonce, (stage) => createWith(stage, (out) => writeEntries(store, view, out)));
 }

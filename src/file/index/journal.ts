@@ -59,8 +59,8 @@ function* nameOf(file: File): Op<string> {
   return first.length < NAME_BYTES ? "" : checksumHex(first);
 }
 
-export function* journalName(store: Context): Op<string> {
-  const named = yield* withFile(journalPath(store), function* (file) {
+export function* journalName(path: string): Op<string> {
+  const named = yield* withFile(path, function* (file) {
     return { name: yield* nameOf(file) };
   });
   return typeof named === "string" ? "" : named.name;

@@ -118,7 +118,7 @@ export class RunIndex {
     const { store, damage } = this;
     const earlier = this.view;
     for (;;) {
-      const view = yield* this.currentView(need.glance);
+      const view = yield* this.currentView(need);
       const large = (view.manifest?.count ?? 0) > SMALL_STORE_RUNS;
       const isDue = large && need.read !== "journal" && !need.reconcile && (yield* this.isDue(view));
       const { readsSnapshot } = planRefresh(need, { suspect: view.suspect, small: !large, checkIsDue: isDue });
@@ -142,11 +142,11 @@ export class RunIndex {
     }
   }
 
-  private *currentView(glance?: boolean): Op<View> {
+  private *currentView(need: RefreshOptions): Op<View> {
     const known = this.view;
     // A view that fails half way through its journals cannot be carried on.
     this.view = undefined;
-    if (known && (yield* follow(this.store, known, glance))) {
+    if (known && (yield* follow(this.store, known, need))) {
       this.view = known;
       return known;
     }

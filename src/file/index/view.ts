@@ -7,8 +7,9 @@ import { cacheStat, isSameVersion, isUnchanged, namesIn, type StatCache, stampOf
 import { indexPath } from "../layout.js";
 import { type Op, type Stat, sys, tolerate, UNREADABLE } from "../sys/index.js";
 import type { Entry } from "./entry.js";
-import { type Change, closedPath, closingPath, journalPath, newCursor, readChanges } from "./journal.js";
+import { type Change, closedPath, closingPath, journalName, journalPath, newCursor, readChanges } from "./journal.js";
 import { type Manifest, readManifest } from "./manifest.js";
+import type { RefreshOptions } from "./refresh-plan.js";
 import { hasMore, newReader, readEntries } from "./snapshot.js";
 import { Table } from "./table.js";
 
@@ -73,6 +74,8 @@ export class View {
 }
 
 const OPEN_ATTEMPTS = 4;
+/** Even on a crowded machine, a compaction gets from its snapshot to its manifest in this time. */
+const PUBLISHING_MS = 1000;
 
 export function* openView(store: Context): Op<View> {
   for (let attempt = 1; ; attempt++) {
@@ -116,7 +119,7 @@ function* readJournals(store: Context, view: View, manifest: Manifest | undefine
  * Reads what was appended since the last call. False if the view cannot be carried on and must be opened again. A `glance`
  * leaves a snapshot that it cannot account for to the next full look: most often its manifest is a moment away.
  */
-export function* follow(store: Context, view: View, glance = false): Op<boolean> {
+export function* follow(store: Context, view: View, { glance, quick }: Partial<RefreshOptions> = {}): Op<boolean> {
   const [index, journal] = yield* sys.lstatAll([indexPath(store), journalPath(store)]);
   // Every new journal starts at the same size, and may get the inode and the tick of the one that we read.
   const idle = view.cursor.name !== "" && isUnchanged(view.cursor.cached, journal);
@@ -127,11 +130,17 @@ export function* follow(store: Context, view: View, glance = false): Op<boolean>
   // A snapshot that only folds journals that we have read tells a whole view nothing new.
   if (!view.manifest || hasMore(view.reader)) return false;
   const manifest = yield* tolerate(UNREADABLE, readManifest(store));
-  if (manifest?.index !== stampOf(latest) || !view.marks.has(manifest.mark)) return glance;
+  if (manifest?.index !== stampOf(latest) || !view.marks.has(manifest.mark))
+    return glance === true || (quick === true && (yield* isBeingPublished(store, latest)));
   if (manifest.reconciledAt !== view.manifest.reconciledAt) return false;
   view.manifest = manifest;
   view.snapshot = latest;
   return true;
+}
+
+function* isBeingPublished(store: Context, snapshot: Stat | undefined): Op<boolean> {
+  const isNew = snapshot !== undefined && Math.abs((yield* sys.realNow()) - snapshot.ctimeMs) < PUBLISHING_MS;
+  return isNew && (yield* sys.lstat(closingPath(store))) !== undefined;
 }
 
 function* followJournal(store: Context, view: View): Op<boolean> {
@@ -149,7 +158,10 @@ function* followJournal(store: Context, view: View): Op<boolean> {
   view.cursor = newCursor();
   view.marks = new Map();
   yield* readChanges(journalPath(store), view.cursor, view.apply);
-  return [...view.marks.values()].includes(cursor.name);
+  if ([...view.marks.values()].includes(cursor.name)) return true;
+  // The mark is still to come. While the journal that we left is the closing one, no other can have been closed.
+  view.closing = yield* sys.lstat(closingPath(store));
+  return !wasEmpty && (yield* journalName(closingPath(store))) === cursor.name;
 }
 
 /** Reads on in the snapshot: one piece of `pieceBytes`, or all of it. False if it has been replaced. */

@@ -76,3 +76,64 @@ test("a worker that glances between a compaction's last steps keeps its view, wi
   expect(viewOf(worker)).toBe(view);
   expectListingToMatchLoading(worker, ["a"], FILLERS);
 });
+
+/** A compaction that has stopped just before the first call for which `isNext` holds. */
+function compactionUpTo(world, isNext) {
+  const { process, store } = client(world);
+  fail({ process, store });
+  const compacting = process.start(compactUnlocked(store, new RunIndex(store)));
+  expect(compacting.runUntil(isNext)).toBe(true);
+  return compacting;
+}
+
+const META = `${ROOT}/.runstore`;
+const isPublishing = ({ name, args }) => name === "rename" && args[1].endsWith("/seal");
+const save = ({ process, store }, status) => process.run(updateRun(store, "a", (run) => ({ ...run, status })));
+
+test("a worker keeps its view while a new snapshot waits for its manifest, but not for long", () => {
+  const world = largeWorld();
+  const worker = client(world);
+  const view = viewOf(worker);
+  compactionUpTo(world, isPublishing);
+  expect(viewOf(worker, { quick: true })).toBe(view);
+  expect(view.table.entries.get("a").status).toBe("failed");
+  world.monotonic += 2000;
+  expect(viewOf(worker, { quick: true })).not.toBe(view);
+});
+
+test("a worker does not keep its view over a new index.json that no compaction has written", () => {
+  const world = largeWorld();
+  const worker = client(world);
+  const view = viewOf(worker);
+  world.disk.put(`${ROOT}/index.json`, `${world.disk.text(`${ROOT}/index.json`)}\n`);
+  expect(viewOf(worker, { quick: true })).not.toBe(view);
+});
+
+test.each([
+  ["has not been started", undefined],
+  ["has writes but no mark", "paused"],
+])("a reader keeps its view while the next journal %s", (_, status) => {
+  const world = largeWorld();
+  const reader = client(world);
+  save(reader, "completed");
+  const view = viewOf(reader);
+  const compacting = compactionUpTo(world, () => world.disk.find(`${META}/journal.closing`) !== undefined);
+  if (status) save(client(world), status);
+  expect(viewOf(reader)).toBe(view);
+  expect(view.table.entries.get("a").status).toBe(status ?? "failed");
+  compacting.finish();
+  expectListingToMatchLoading(reader, ["a"], FILLERS);
+});
+
+test("a reader whose journal was the last to be closed notices that the next one has been lost", () => {
+  const world = largeWorld();
+  const [reader, writer] = [client(world), client(world)];
+  save(writer, "completed");
+  viewOf(reader);
+  compactionUpTo(world, isPublishing).finish();
+  const { process, store } = writer;
+  process.run(updateRun(store, "old1", (run) => ({ ...run, status: "paused" })));
+  world.disk.remove(`${META}/journal`);
+  save(writer, "paused");
+  expect(viewOf(reader, { glance: true }).table.entries.get("old1").status).toBe("paused");
+});
