@@ -98,30 +98,43 @@ async function sizes() {
 }
 
 /** The first batches show what it costs to start, when each process has yet to compile its code. */
+/**
+ * V8 compiles for about the first 2,000 runs of each process, which eight workers reach eight times later than one.
+ * Eight that have a store each show what the machine allows when nothing is shared.
+ */
 async function workers() {
-  const [batch, cold, warm] = [1000, 5, 7];
+  const [batch, ends] = [1000, [5, 16, 23]];
+  const total = batch * ends.at(-1);
   for (const durability of ["process", "power"]) {
     const crews = [];
-    for (const size of [8, 1]) {
-      const { place } = await filled(batch * (cold + warm));
-      const all = await Promise.all(Array.from({ length: size }, () => startWorker(place, "work", durability)));
-      crews.push({ name: `${size} working`, place, all, times: [] });
+    for (const [name, stores, size] of [
+      ["8 working", 1, 8],
+      ["1 working", 1, 1],
+      ["8 with a store each", 8, 8],
+    ]) {
+      const places = [];
+      while (places.length < stores) places.push((await filled(total / stores)).place);
+      const starting = Array.from({ length: size }, (_, n) => startWorker(places[n % stores], "work", durability));
+      crews.push({ name, places, all: await Promise.all(starting), times: [] });
     }
-    for (let round = 0; round < cold + warm; round++) {
+    for (let round = 0; round < ends.at(-1); round++) {
       for (const { all, times } of crews) {
         const began = performance.now();
         await Promise.all(all.map(({ go }) => go(batch / all.length)));
         times.push((performance.now() - began) / batch);
       }
     }
-    for (const { all, place } of crews) {
+    for (const { all, places } of crews) {
       await Promise.all(all.map(({ kill }) => kill()));
-      assert.equal(await closedLater(await open(place)).countRuns({ status: "completed" }), batch * (cold + warm));
+      for (const place of places)
+        assert.equal(await closedLater(await open(place)).countRuns({ status: "completed" }), total / places.length);
     }
-    const part = (...range) =>
-      Object.fromEntries(crews.map(({ name, times }) => [name, summarise(times.slice(...range))]));
-    report.timed(`Each of the first ${batch * cold} runs, "${durability}"`, part(0, cold));
-    report.timed(`Each later run, "${durability}"`, part(cold), { "1 working": 1 });
+    for (const [slot, end] of ends.entries()) {
+      const start = ends[slot - 1] ?? 0;
+      const part = Object.fromEntries(crews.map(({ name, times }) => [name, summarise(times.slice(start, end))]));
+      const work = `Each of runs ${start * batch + 1} to ${end * batch}, "${durability}"`;
+      report.timed(work, part, start > 0 ? { "1 working": 1 } : {});
+    }
   }
 }
 

@@ -158,6 +158,18 @@ function stopAt(task, isWanted) {
   return task;
 }
 
+test.each([
+  ["is passed over while its holder lives", false, "b"],
+  ["keeps its turn once its holder is dead", true, "a"],
+])("a locked run %s", (_, isKilled, next) =>
+  staged(TWO_RUNS, {}, (pool, run) => {
+    const holder = stopAt(pool.start("async", "claim"), calling("unlink", /a\.json\.lock\..*tmp$/));
+    if (isKilled) holder.process.kill();
+    expect(run("claim").id).toBe(next);
+    holder.process.kill();
+  })(),
+);
+
 describe("what is not yet synced is not relied on", () => {
   const durable = { durable: true };
 

@@ -7,9 +7,9 @@
 //    it. Either way go back to 2.
 // 5. Claim it within its group's limit. The write that sets it running is the commit.
 //
-// The index only proposes. Between two rounds of step 1, a worker first tries at a glance: it passes over the runs that
-// others are writing, and so workers do not crowd the first run. A run whose lock is taken is tried again, with a short
-// wait, once no other is left.
+// The index only proposes. A worker first tries at a glance: it passes over the runs that others are writing, and so
+// workers do not crowd the first run. Only the glance after step 1 asks whether those others are alive. A run whose lock
+// is taken is tried again, with a short wait, once no other is left.
 import { hashOfText } from "../../core/data/hash.js";
 import { checkNotAborted, isStoreError, PROBE_MS, type RunId, type WaitOptions } from "../../core/index.js";
 import { limitOf, type NextRequest } from "../../core/queue/requests.js";
@@ -18,11 +18,11 @@ import type { FileSession } from "../claims/session.js";
 import { prepareToWrite } from "../context.js";
 import type { Entry } from "../index/entry.js";
 import { runLockPath } from "../layout.js";
-import { isBusy } from "../lock/index.js";
+import { isBusy, readLock, verdictOn } from "../lock/index.js";
 import { runsWith } from "../resources.js";
 import { withRunLocked } from "../runs/locking.js";
 import type { Store } from "../store.js";
-import { isFault, type Op, sys } from "../sys/index.js";
+import { isFault, type Op, sys, tolerate, UNREADABLE } from "../sys/index.js";
 import { cancelledTrees } from "./cancel-run.js";
 import { type Filter, groupOfEntry, type Queued } from "./due-runs.js";
 import { afterRunWrite, finishQueueWork } from "./follow-up.js";
@@ -35,10 +35,15 @@ const BUSY_WAIT_MS = 1000;
 /** A worker that has runs to take leaves a gap between two rounds of step 1, which then takes this share of its time. */
 const MIN_UPKEEP_GAP_MS = 150;
 const MAX_UPKEEP_GAP_MS = 1000;
-const UPKEEP_SHARE = 0.04;
+const UPKEEP_SHARE = 0.02;
 const DUE_AT_ONCE = 2048;
 /** More locked runs than this at the head of the queue are not those of other workers. */
 const MAX_PASSED = 64;
+
+function* isInUse(lockPath: string, leaseMs: number): Op<boolean> {
+  const lock = yield* tolerate(UNREADABLE, readLock(lockPath));
+  return lock !== undefined && !(yield* verdictOn(lock, leaseMs)).ownerIsGone;
+}
 
 export class Dispatcher {
   /** The runs that this store's other calls are trying just now. */
@@ -63,22 +68,27 @@ export class Dispatcher {
     return this.owners !== undefined && (yield* this.owners.hasOneDied());
   }
 
-  private *atAGlance(request: NextRequest, wait: WaitOptions): Op<FileSession | undefined> {
+  /** With `judgesLocks`, a run is not passed over for the lock of a worker that has died. */
+  private *atAGlance(request: NextRequest, wait: WaitOptions, judgesLocks = false): Op<FileSession | undefined> {
     const { store, trying } = this;
     const passed = new Set<RunId>();
     const full = new Set<string>();
     const isSkipped = ({ runId }: Queued) => passed.has(runId) || trying.has(runId) || store.index.isPending(runId);
-    while (passed.size < MAX_PASSED) {
-      const view = yield* currentQueue(store, wait, { glance: true });
-      // A glance may lack a run that links another to a cancelled tree.
-      if (view.wakeable.size > 0 || (yield* cancelledTrees(store)).length > 0) break;
+    for (let view: QueueView | undefined; passed.size < MAX_PASSED; ) {
+      if (!view) {
+        view = yield* currentQueue(store, wait, { glance: true });
+        // A glance may lack a run that links another to a cancelled tree.
+        if (view.wakeable.size > 0 || (yield* cancelledTrees(store)).length > 0) break;
+      }
       const run = yield* this.propose(view, request, full, isSkipped);
       if (!run) break;
       passed.add(run.runId);
-      if (yield* sys.lstat(runLockPath(store, run.dir, run.runId))) continue;
+      const lockPath = runLockPath(store, run.dir, run.runId);
+      if (yield* judgesLocks ? isInUse(lockPath, store.leaseMs) : sys.lstat(lockPath)) continue;
       const outcome = yield* this.attempt(run, request, wait, false);
       if (typeof outcome === "object") return outcome;
       if (outcome === "full") full.add(groupOfEntry(run));
+      view = undefined;
     }
     return undefined;
   }
@@ -90,6 +100,7 @@ export class Dispatcher {
     const full = new Set<string>();
     let hasKeptUp = false;
     let isPatient = false;
+    const began = yield* sys.monotonic();
     let view = yield* currentQueue(store, wait);
     for (let isStale = false; ; ) {
       checkNotAborted(wait.signal);
@@ -110,7 +121,14 @@ export class Dispatcher {
         else tried.add(run.runId);
       } else if (!hasKeptUp) {
         hasKeptUp = true;
-        isStale = (yield* this.keepUp(view, wait)) || roots.length > 0;
+        if ((yield* this.keepUp(view, wait, began)) || roots.length > 0) view = yield* currentQueue(store, wait);
+        // Meanwhile other workers have gone on, and this view's first runs are theirs.
+        const hasWork = upkeepIsDue
+          ? view.due.first({ flows: request.flows, isSkipped, isFull: () => false })
+          : undefined;
+        const session = hasWork ? yield* this.atAGlance(request, wait, true) : undefined;
+        if (session) return session;
+        isStale = hasWork !== undefined;
       } else if (!isPatient && busy.size + this.trying.size > 0) isPatient = true;
       else {
         const dueInMs = view.due.nextDueAt - (yield* sys.now());
@@ -119,10 +137,9 @@ export class Dispatcher {
     }
   }
 
-  /** Step 1. Returns whether it found a dead owner, or a parent to wake. */
-  private *keepUp(view: QueueView, wait: WaitOptions): Op<boolean> {
+  /** Step 1. Returns whether it found a dead owner, or a parent to wake. The look at the index before it counts from `began`. */
+  private *keepUp(view: QueueView, wait: WaitOptions, began: number): Op<boolean> {
     const { store } = this;
-    const began = yield* sys.monotonic();
     const briefly = { signal: wait.signal, timeoutMs: BUSY_WAIT_MS };
     const owners = new Owners(store);
     let hasFound = view.wakeable.size > 0;
