@@ -7,7 +7,7 @@ import path from "node:path";
 import { parseArgs } from "node:util";
 import { openStoreSync } from "../dist/index.js";
 import { aRun, FLOWS } from "./lib/data.mjs";
-import { runChild } from "./lib/measure.mjs";
+import { runChild, settle } from "./lib/measure.mjs";
 import { Report } from "./lib/report.mjs";
 import { writeTables } from "./lib/tables.mjs";
 
@@ -42,6 +42,7 @@ try {
   }
   for (const api of ["openStore", "openStoreSync"]) {
     const maxKeep = makeDue(BACKLOG);
+    settle(dir);
     const { longestMs, longestCpuMs, quietMs, saves, compactions, tookMs } = await runChild("upkeep", [
       dir,
       api,

@@ -1,4 +1,4 @@
-import { execFile } from "node:child_process";
+import { execFile, execFileSync } from "node:child_process";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 
@@ -43,4 +43,9 @@ export async function runChild(name, args, nodeOptions = []) {
     ...args.map(String),
   ]);
   return JSON.parse(stdout);
+}
+
+/** Writes out what is waiting in the page cache, so that it does not disturb what is measured next. */
+export function settle(dir) {
+  if (process.platform === "linux") execFileSync("sync", ["-f", dir]);
 }

@@ -1,5 +1,4 @@
 // Fills one store of each kind with the same runs. A folder that was filled before is used again.
-import { execFileSync } from "node:child_process";
 import fs from "node:fs";
 import { openStore, openStoreSync } from "../../dist/index.js";
 import { openFloor } from "../peers/floor.mjs";
@@ -7,14 +6,10 @@ import { openLmdb } from "../peers/lmdb.mjs";
 import { openSqlite } from "../peers/sqlite.mjs";
 import { openWorld } from "../peers/world.mjs";
 import { aRun } from "./data.mjs";
+import { settle } from "./measure.mjs";
 
 /** It reads its whole folder for a listing, so a larger store would only make the benchmark long. */
 const WORLD_RUNS = 1000;
-
-/** Writes out what is waiting in the page cache, so that it does not disturb what is measured next. */
-export function settle(dir) {
-  if (process.platform === "linux") execFileSync("sync", ["-f", dir]);
-}
 
 export async function storesOf(root, size) {
   const project = `${root}/${size}`;

@@ -4,7 +4,7 @@ import path from "node:path";
 import pg from "pg";
 import { openStore } from "../../dist/index.js";
 import { openPostgresStore } from "../../dist/postgres.js";
-import { settle } from "../lib/stores.mjs";
+import { settle } from "../lib/measure.mjs";
 
 export const URL_OF_SERVER = process.env.RUNSTORE_TEST_PG_URL;
 

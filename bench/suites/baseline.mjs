@@ -4,8 +4,7 @@ import fs from "node:fs";
 import path from "node:path";
 import { pathToFileURL } from "node:url";
 import { aPhase, aRun, idOf, scattered } from "../lib/data.mjs";
-import { race } from "../lib/measure.mjs";
-import { settle } from "../lib/stores.mjs";
+import { race, settle } from "../lib/measure.mjs";
 import { hasAllPhases, inSyncStore } from "./checkpoints.mjs";
 
 const RUNS = 2000;

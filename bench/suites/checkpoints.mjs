@@ -1,8 +1,7 @@
 // What a run writes between its claim and its end. The databases write one row for each phase.
 import assert from "node:assert/strict";
 import { aPhase, aRun } from "../lib/data.mjs";
-import { race } from "../lib/measure.mjs";
-import { settle } from "../lib/stores.mjs";
+import { race, settle } from "../lib/measure.mjs";
 import { appendWithBareCalls, checkpointWithBareCalls } from "../peers/bare-calls.mjs";
 
 const PHASES = Array.from({ length: 500 }, (_, n) => aPhase(n));

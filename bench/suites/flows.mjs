@@ -3,8 +3,7 @@ import assert from "node:assert/strict";
 import fs from "node:fs";
 import { openStore } from "../../dist/index.js";
 import { aRun, idOf, scattered } from "../lib/data.mjs";
-import { race } from "../lib/measure.mjs";
-import { settle } from "../lib/stores.mjs";
+import { race, settle } from "../lib/measure.mjs";
 
 const RUNS = 2000;
 const open = (dir) => openStore(dir, { durability: "process" });

@@ -4,8 +4,7 @@ import fs from "node:fs";
 import lockfile from "proper-lockfile";
 import { withLock, withLockSync } from "../../dist/index.js";
 import { aRun, scattered } from "../lib/data.mjs";
-import { race, runChild } from "../lib/measure.mjs";
-import { settle } from "../lib/stores.mjs";
+import { race, runChild, settle } from "../lib/measure.mjs";
 
 export async function startUp({ large: { size, dir, ours, sqliteFile }, report }) {
   const contenders = {

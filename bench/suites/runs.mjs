@@ -2,8 +2,7 @@
 import assert from "node:assert/strict";
 import * as taskflow from "../../dist/taskflow.js";
 import { aRun, FLOWS, idOf, scattered } from "../lib/data.mjs";
-import { race } from "../lib/measure.mjs";
-import { settle } from "../lib/stores.mjs";
+import { race, settle } from "../lib/measure.mjs";
 import { loadWithBareCalls, saveWithBareCalls } from "../peers/bare-calls.mjs";
 import { openFloor } from "../peers/floor.mjs";
 

@@ -22,7 +22,12 @@ type Awaitable<Name extends keyof Calls> = {
 /** The calls that may wait for something other than the disk. */
 const WAITS = new Set<Call["name"]>(["sleep", "lockKey", "all", "background"]);
 
+/** The calls that can free a file's space, which stall when the disk is busy. No save should wait for those of upkeep. */
+const FREE_SPACE = new Set<Call["name"]>(["unlink", "rmdir", "rename", "close"]);
+
 let self: Self | undefined;
+
+const asSlow = (request: Native<unknown> | Op<unknown>) => ("next" in request ? request : { ...request, slow: true });
 
 function driver(makeNative: (request: Native<unknown>) => unknown): <T>(op: Op<T>) => Promise<T> {
   const scheduling: Awaitable<Scheduling> = {
@@ -39,7 +44,7 @@ function driver(makeNative: (request: Native<unknown>) => unknown): <T>(op: Op<T
       await forEachLimit(ops.slice(0, OPS_AT_ONCE), OPS_AT_ONCE, () => run(work(), new Permit(true)));
       return results;
     },
-    background: (op) => (describeSelf(false).held.has(HAS_SYNC_STORE) ? runSync(op) : run(op, new Permit(true))),
+    background: (op) => (describeSelf(false).held.has(HAS_SYNC_STORE) ? runSync(op) : run(op, new Permit(true), true)),
     every(ms, tick) {
       let busy = false;
       return every(ms, async () => {
@@ -55,16 +60,17 @@ function driver(makeNative: (request: Native<unknown>) => unknown): <T>(op: Op<T
   const own = { ...INSTANT_CALLS, ...scheduling };
 
   /** Returns a promise only if the operation has to wait. */
-  function drive<T>(op: Op<T>, permit: Permit): T | Promise<T> {
+  function drive<T>(op: Op<T>, permit: Permit, inBackground: boolean): T | Promise<T> {
     let pending: PromiseLike<unknown>;
     function make(request: Native<unknown> | Op<unknown>): unknown {
-      if ("next" in request) return drive(request, permit);
+      if ("next" in request) return drive(request, permit, inBackground);
       if (request.external) permit.release();
       const acquiring = request.external ? undefined : permit.acquire();
       return acquiring ? acquiring.then(() => makeNative(request)) : makeNative(request);
     }
     function answer(call: Call): unknown {
-      const result = answerWith(own, make, call);
+      const mayStall = inBackground && FREE_SPACE.has(call.name);
+      const result = answerWith(own, mayStall ? (request) => make(asSlow(request)) : make, call);
       if (!isThenable(result)) return result;
       if (WAITS.has(call.name)) permit.release();
       pending = result;
@@ -96,9 +102,9 @@ function driver(makeNative: (request: Native<unknown>) => unknown): <T>(op: Op<T
     return first.done ? first.value : finish(first);
   }
 
-  async function run<T>(op: Op<T>, permit: Permit): Promise<T> {
+  async function run<T>(op: Op<T>, permit: Permit, inBackground = false): Promise<T> {
     try {
-      const result = drive(op, permit);
+      const result = drive(op, permit, inBackground);
       return isThenable(result) ? await result : result;
     } finally {
       permit.release();

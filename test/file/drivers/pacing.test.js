@@ -2,7 +2,10 @@
 import fs from "node:fs";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { afterEach, describe, expect, onTestFinished, test, vi } from "vitest";
+import { runAsync } from "../../../src/file/drivers/async.js";
 import { paced } from "../../../src/file/drivers/pacing.js";
+import { createFile, removeFile, rename } from "../../../src/file/fs/index.js";
+import { sys } from "../../../src/file/sys/index.js";
 import { aRun } from "../../support/kit.js";
 import { asyncStore } from "../../support/stores.js";
 
@@ -138,6 +141,21 @@ test("syncs, folder listings and large reads and writes are never made in place"
   expect(calls.filter((name) => /^(f(data)?sync|readdir)Sync$/.test(name))).toEqual([]);
   const lengths = [fs.readSync, fs.writeSync].flatMap(({ mock }) => mock.calls.map((args) => args[3]));
   expect(Math.max(...lengths)).toBeLessThan(2 ** 20);
+});
+
+test("work in the background frees space in the pool, so that a busy disk holds up no save", async () => {
+  const store = await asyncStore();
+  await store.saveRun(aRun("run"));
+  function* work() {
+    yield* createFile(`${store.dir}/draft`, Buffer.from("text"));
+    yield* rename(`${store.dir}/draft`, `${store.dir}/final`);
+    yield* removeFile(`${store.dir}/final`);
+  }
+  const calls = chargeCalls(() => 0);
+  await runAsync(sys.background(work()));
+  expect(calls.splice(0)).toEqual(["openSync", "writeSync"]);
+  await runAsync(work());
+  expect(calls).toEqual(["openSync", "writeSync", "closeSync", "renameSync", "unlinkSync"]);
 });
 
 describe("after a slow call", () => {
