@@ -3,7 +3,9 @@ import fc from "fast-check";
 import { describe, expect, test, vi } from "vitest";
 import { LEASE_MS } from "../../src/core/limits.ts";
 import { encodeRecord } from "../../src/file/fs/records.ts";
+import { compactUnlocked } from "../../src/file/index/compact-unlocked.ts";
 import { encodeEntry, parseEntry } from "../../src/file/index/entry.ts";
+import { RunIndex } from "../../src/file/index/run-index.ts";
 import { bound, FAULT, FAULTS, KILL, KILLS, OVERSLEEP, POWER_CUTS, SUSPENSIONS, simulate } from "../sim/index.js";
 import * as operations from "../sim/operations.js";
 import { cases } from "../support/kit.js";
@@ -169,6 +171,30 @@ test.each([
     holder.process.kill();
   })(),
 );
+
+test(
+  "a run keeps its turn although another host died between storing and confirming it",
+  staged(given([]), {}, (pool, run, world) => {
+    const far = pool.start("other host", "enqueue", "a");
+    stopAt(far, () => world.disk.find(`${ROOT}/f/a.json`) !== undefined).process.kill();
+    world.monotonic += 2 * LEASE_MS;
+    run("enqueue", "later");
+    expect(run("claim").id).toBe("a");
+  }),
+);
+
+test("a cancelled tree takes in a child that another program has saved during a compaction", () =>
+  simulate({}, (world) => {
+    const pool = Pool.from(world, ONE_RUN, {});
+    const [by, { process, store }] = [pool.join("async", true), pool.join()];
+    const isUnlocked = () =>
+      world.disk.find(`${ROOT}/.runstore/journal.closing`) && !world.disk.find(`${ROOT}/index.json.lock`);
+    stopAt(process.start(compactUnlocked(store, new RunIndex(store))), isUnlocked);
+    const child = { runId: "child", flowName: "f", status: "paused", parentRunId: "a", createdAt: 1, updatedAt: 1 };
+    world.disk.put(`${ROOT}/f/child.json`, child);
+    world.disk.put(`${ROOT}/index.json`, `${world.disk.text(`${ROOT}/index.json`)}\n`);
+    expect(by.process.run(cancelRun(by.store, "a", { tree: true })).cancelled).toContain("child");
+  }));
 
 describe("what is not yet synced is not relied on", () => {
   const durable = { durable: true };

@@ -9,6 +9,8 @@ export interface RefreshOptions {
   readonly lookOnly?: boolean;
   /** For a worker, who asks often and reads each run anyway: it looks less often for what other programs have written. */
   readonly quick?: boolean;
+  /** For one who will ask again: during a compaction, what another program has just put into `index.json` may be missed. */
+  readonly mayLag?: boolean;
   /** Takes only what the journal has confirmed. Writes under way stay pending, and checkpoints are not followed. */
   readonly glance?: boolean;
 }

@@ -119,7 +119,7 @@ function* readJournals(store: Context, view: View, manifest: Manifest | undefine
  * Reads what was appended since the last call. False if the view cannot be carried on and must be opened again. A `glance`
  * leaves a snapshot that it cannot account for to the next full look: most often its manifest is a moment away.
  */
-export function* follow(store: Context, view: View, { glance, quick }: Partial<RefreshOptions> = {}): Op<boolean> {
+export function* follow(store: Context, view: View, { glance, mayLag }: Partial<RefreshOptions> = {}): Op<boolean> {
   const [index, journal] = yield* sys.lstatAll([indexPath(store), journalPath(store)]);
   // Every new journal starts at the same size, and may get the inode and the tick of the one that we read.
   const idle = view.cursor.name !== "" && isUnchanged(view.cursor.cached, journal);
@@ -131,7 +131,7 @@ export function* follow(store: Context, view: View, { glance, quick }: Partial<R
   if (!view.manifest || hasMore(view.reader)) return false;
   const manifest = yield* tolerate(UNREADABLE, readManifest(store));
   if (manifest?.index !== stampOf(latest) || !view.marks.has(manifest.mark))
-    return glance === true || (quick === true && (yield* isBeingPublished(store, latest)));
+    return glance === true || (mayLag === true && (yield* isBeingPublished(store, latest)));
   if (manifest.reconciledAt !== view.manifest.reconciledAt) return false;
   view.manifest = manifest;
   view.snapshot = latest;

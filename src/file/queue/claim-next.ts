@@ -73,7 +73,8 @@ export class Dispatcher {
     const { store, trying } = this;
     const passed = new Set<RunId>();
     const full = new Set<string>();
-    const isSkipped = ({ runId }: Queued) => passed.has(runId) || trying.has(runId) || store.index.isPending(runId);
+    const isSkipped = ({ runId }: Queued) =>
+      passed.has(runId) || trying.has(runId) || (!judgesLocks && store.index.isPending(runId));
     for (let view: QueueView | undefined; passed.size < MAX_PASSED; ) {
       if (!view) {
         view = yield* currentQueue(store, wait, { glance: true });
@@ -101,7 +102,7 @@ export class Dispatcher {
     let hasKeptUp = false;
     let isPatient = false;
     const began = yield* sys.monotonic();
-    let view = yield* currentQueue(store, wait);
+    let view = yield* currentQueue(store, wait, { mayLag: true });
     for (let isStale = false; ; ) {
       checkNotAborted(wait.signal);
       if (isStale) view = yield* currentQueue(store, wait);

@@ -92,7 +92,7 @@ function* viewOf(table: Table): Op<QueueView> {
 export function currentQueue(
   store: Store,
   wait: WaitOptions,
-  how?: Pick<RefreshOptions, "lookOnly" | "glance">,
+  how?: Pick<RefreshOptions, "lookOnly" | "glance" | "mayLag">,
 ): Op<QueueView> {
   return store.index.use({ read: "all", quick: true, ...how }, wait, ({ table }) => viewOf(table));
 }

@@ -95,10 +95,10 @@ test("a worker keeps its view while a new snapshot waits for its manifest, but n
   const worker = client(world);
   const view = viewOf(worker);
   compactionUpTo(world, isPublishing);
-  expect(viewOf(worker, { quick: true })).toBe(view);
+  expect(viewOf(worker, { mayLag: true })).toBe(view);
   expect(view.table.entries.get("a").status).toBe("failed");
   world.monotonic += 2000;
-  expect(viewOf(worker, { quick: true })).not.toBe(view);
+  expect(viewOf(worker, { mayLag: true })).not.toBe(view);
 });
 
 test("a worker does not keep its view over a new index.json that no compaction has written", () => {
@@ -106,7 +106,7 @@ test("a worker does not keep its view over a new index.json that no compaction h
   const worker = client(world);
   const view = viewOf(worker);
   world.disk.put(`${ROOT}/index.json`, `${world.disk.text(`${ROOT}/index.json`)}\n`);
-  expect(viewOf(worker, { quick: true })).not.toBe(view);
+  expect(viewOf(worker, { mayLag: true })).not.toBe(view);
 });
 
 test.each([
