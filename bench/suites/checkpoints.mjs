@@ -50,12 +50,15 @@ export async function checkpoints({ large, report }) {
   function contendersIn(durability, inFlight) {
     const { store, ours, sqlite } = large.modes[durability];
     const path = () => `${project}/floor/${newRun().runId}`;
+    const durable = durability === "power";
+    const bare = (preallocated) => () => checkpointWithBareCalls(path(), PHASES, { durable, inFlight, preallocated });
     return {
       openStore: () => inAsyncStore(store, { inFlight }),
       ...(!inFlight && { openStoreSync: () => inSyncStore(ours) }),
       SQLite: () => inDatabase(sqlite, sqlite.savePhaseAndTime),
       "SQLite, the phase alone": () => inDatabase(sqlite),
-      "bare calls": () => checkpointWithBareCalls(path(), PHASES, durability === "power", inFlight),
+      "bare calls": bare(false),
+      ...(durable && !inFlight && { "bare, preallocated": bare(true) }),
     };
   }
   await time('"process"', { ...contendersIn("process"), LMDB: () => inDatabase(lmdb) }, { SQLite: 0.5 }, 40);
