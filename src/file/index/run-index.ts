@@ -165,7 +165,9 @@ export class RunIndex {
     const now = yield* sys.now();
     // A reader that cannot save the result would repeat the check at every start, so only one that lasts makes it.
     if (this.store.readOnly && this.idleAt === -Infinity) this.idleAt = now;
-    const periodMs = Math.max(RECONCILE_MS, (manifest?.count ?? 0) * RECONCILE_MS_PER_RUN);
+    // Processes differ in their haste, so that one makes the check and saves it before the others would begin.
+    const haste = 1 - ((yield* sys.self()).identity.pid % 31) / 200;
+    const periodMs = haste * Math.max(RECONCILE_MS, (manifest?.count ?? 0) * RECONCILE_MS_PER_RUN);
     const at = reconciled?.at ?? manifest?.reconciledAt ?? 0;
     if (Math.abs(now - at) < periodMs || Math.abs(now - this.idleAt) < RECONCILE_MS) return false;
     if ((yield* foldersStamp(this.store)) !== (reconciled?.folders ?? manifest?.folders)) return true;

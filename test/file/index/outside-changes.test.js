@@ -1,5 +1,6 @@
 // Exact stories in the simulator about a large store whose index changes under a reader or a compactor.
 import { expect, test, vi } from "vitest";
+import { lockWait } from "../../../src/file/context.ts";
 import { compactUnlocked } from "../../../src/file/index/compact-unlocked.ts";
 import { RunIndex } from "../../../src/file/index/run-index.ts";
 import { large } from "../../races/states.js";
@@ -136,4 +137,21 @@ test("a reader whose journal was the last to be closed notices that the next one
   world.disk.remove(`${META}/journal`);
   save(writer, "paused");
   expect(viewOf(reader, { glance: true }).table.entries.get("old1").status).toBe("paused");
+});
+
+test("processes check a large store against its files at different times, and each within a minute", () => {
+  function secondsUntilNoticed(earlierProcesses) {
+    const world = largeWorld();
+    for (let n = 0; n < earlierProcesses; n++) world.spawn();
+    const reader = client(world);
+    reader.process.run(reader.store.index.compact({ read: "all", reconcile: true }, lockWait(reader.store)));
+    world.disk.put(`${ROOT}/f/new.json`, { runId: "new", flowName: "f", status: "paused", createdAt: 1, updatedAt: 1 });
+    let seconds = 0;
+    for (; seconds < 100 && !viewOf(reader).table.entries.has("new"); seconds++) world.monotonic += 1000;
+    return seconds;
+  }
+  const times = [0, 10, 20].map(secondsUntilNoticed);
+  expect(new Set(times).size).toBe(3);
+  expect(Math.min(...times)).toBeGreaterThanOrEqual(50);
+  expect(Math.max(...times)).toBeLessThanOrEqual(60);
 });
