@@ -66,9 +66,15 @@ export function asyncFileBackend(store: Store, run: Driver<"async">["run"]): Asy
       const notifier = new ChangeNotifier(notify, isWorker);
       // If the probe fails, the poll reports why.
       const probe = () => run(dispatcher.hasOwnerDied()).then((hasDied) => hasDied && notify(), notify);
-      const stopProbing = isWorker ? every(PROBE_MS, probe) : undefined;
+      const startProbing = () => (isWorker ? every(PROBE_MS, probe) : undefined);
+      let stopProbing = startProbing();
       return {
-        renew: async () => notifier.watch(...(await run(pathsOf(topic)))),
+        async renew() {
+          // The poll that follows probes the owners itself.
+          stopProbing?.();
+          stopProbing = startProbing();
+          notifier.watch(...(await run(pathsOf(topic))));
+        },
         close() {
           stopProbing?.();
           notifier.close();

@@ -11,6 +11,8 @@ import { IS_WINDOWS } from "./native.js";
 
 /** A worker's watch is kept this long for its next claim or wait. On Windows it would keep the store from being moved. */
 const SPARE_MS = process.platform === "linux" ? 500 : 0;
+/** Each check wakes the thread pool. Until a folder is seen to be replaced, polling covers for its watch. */
+const RECHECK_MS = 4 * POLL_MS;
 /** No file has this name. */
 const ANY_NAME = "";
 
@@ -44,7 +46,7 @@ class FolderWatch {
   /** A watch stays with a folder that is removed or renamed, so a new folder of that name needs a new one. */
   renew(): void {
     const watcher = this.watcher ?? this.start();
-    if (!watcher || monotonic() - this.checkedAt < POLL_MS) return;
+    if (!watcher || monotonic() - this.checkedAt < RECHECK_MS) return;
     this.checkedAt = monotonic();
     fs.stat(this.path, (error, stats) => {
       if (watcher !== this.watcher) return;

@@ -30,10 +30,9 @@ import { claimOn, hasLivingOwner } from "../claims/claim-file.js";
 import { ensureDurableFolder, requireFormat2 } from "../context.js";
 import { isSameVersion, readFile, syncFolder } from "../fs/index.js";
 import type { Entry } from "../index/entry.js";
-import { FolderCache } from "../index/view.js";
 import { flowPath, metaPath } from "../layout.js";
 import { commit } from "../lock/index.js";
-import { parseResource, RESOURCES, resourcePath } from "../resources.js";
+import { RESOURCES, resourcePath } from "../resources.js";
 import type { LockedRun, Relock } from "../runs/locked-run.js";
 import { withRunLocked } from "../runs/locking.js";
 import { afterWrite } from "../runs/maintenance.js";
@@ -109,17 +108,6 @@ function* cancelOne(
   yield* afterWrite(store, id, done);
   if (done.entry?.parentRunId !== undefined) yield* faultOf(wakeParent(store, done.entry.parentRunId, wait));
   return "cancelled";
-}
-
-const treeFolders = new WeakMap<Store, FolderCache>();
-
-/** The roots of the trees that are being cancelled. */
-export function* cancelledTrees(store: Store): Op<RunId[]> {
-  const { folder } = RESOURCES.tree;
-  if ((yield* sys.lstat(metaPath(store, folder)))?.kind !== "folder") return [];
-  const cache = treeFolders.get(store) ?? new FolderCache();
-  treeFolders.set(store, cache);
-  return (yield* cache.in(metaPath(store, folder))).flatMap((name) => parseResource(folder, name)?.id ?? []);
 }
 
 /** Whether the runs' files lead from this one up to one that is `proven`. If so, those on the way are proven too. */

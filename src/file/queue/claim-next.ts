@@ -19,14 +19,13 @@ import { prepareToWrite } from "../context.js";
 import type { Entry } from "../index/entry.js";
 import { runLockPath } from "../layout.js";
 import { isBusy, readLock, verdictOn } from "../lock/index.js";
-import { runsWith } from "../resources.js";
 import { withRunLocked } from "../runs/locking.js";
 import type { Store } from "../store.js";
 import { isFault, type Op, sys, tolerate, UNREADABLE } from "../sys/index.js";
-import { cancelledTrees } from "./cancel-run.js";
 import { type Filter, groupOfEntry, type Queued } from "./due-runs.js";
 import { afterRunWrite, finishQueueWork } from "./follow-up.js";
 import { countHolders, Owners, readClaims } from "./groups.js";
+import { cancelledTrees, claimedRuns } from "./listings.js";
 import { take } from "./take.js";
 import { currentQueue, type QueueView } from "./view.js";
 
@@ -145,7 +144,7 @@ export class Dispatcher {
     const owners = new Owners(store);
     let hasFound = view.wakeable.size > 0;
     // A claim can outlive its run's last write, and on another host would then keep its place in its group for ever.
-    const claimed = (yield* runsWith(store, "claim")).filter((id) => view.entries.get(id)?.attempt !== undefined);
+    const claimed = (yield* claimedRuns(store)).filter((id) => view.entries.get(id)?.attempt !== undefined);
     for (const [id, claim] of yield* readClaims(store, [...new Set([...view.running, ...claimed])])) {
       if (!(yield* owners.isGone(claim))) continue;
       hasFound = true;

@@ -7,7 +7,8 @@ import { afterWrite } from "../runs/maintenance.js";
 import type { Written } from "../runs/write.js";
 import type { Store } from "../store.js";
 import { faultOf, type Op } from "../sys/index.js";
-import { cancelledTrees, cancelTree } from "./cancel-run.js";
+import { cancelTree } from "./cancel-run.js";
+import { cancelledTrees } from "./listings.js";
 import { currentQueue, type QueueView } from "./view.js";
 import { wakeIfReady, wakeParent } from "./wake.js";
 
