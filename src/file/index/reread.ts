@@ -6,7 +6,7 @@ import { checkpointsAfter } from "../claims/log.js";
 import { type Context, listRoot } from "../context.js";
 import { stampOf } from "../fs/index.js";
 import { runLockPath } from "../layout.js";
-import { readLock, verdictOn } from "../lock/index.js";
+import { isHeld } from "../lock/index.js";
 import { resourcePath } from "../resources.js";
 import { type Copy, locate } from "../runs/locate.js";
 import { describeDamage, findRun, type Reading } from "../runs/read.js";
@@ -72,9 +72,8 @@ export function* refreshEntry(state: IndexState, id: RunId, mustRead = false): O
 /** An announced write holds its run lock until it has ended, and one that lost the lock can no longer commit. */
 function* writeHasEnded(store: Context, id: RunId, { dir }: PendingWrite): Op<boolean> {
   if (dir !== "" && !(yield* listRoot(store)).flowDirs.includes(dir)) return true;
-  const lock = yield* readLock(runLockPath(store, dir, id));
   // A lease that has run out proves nothing until somebody steals the lock.
-  return !lock || (yield* verdictOn(lock, 0)).ownerIsGone;
+  return !(yield* isHeld(runLockPath(store, dir, id), 0));
 }
 
 /** Brings up to date the entries that the journal does not vouch for. */

@@ -11,7 +11,7 @@ import { LEASE_MS, quote, refreshIntervalMs } from "../../core/index.js";
 import { hasEnded } from "../../core/process.js";
 import { identifyRarely, isNewer, machineOf } from "../process/liveness.js";
 import { type Identity, type Op, type Probe, sys } from "../sys/index.js";
-import type { LockSnapshot, Owner } from "./record.js";
+import { type LockSnapshot, type Owner, readLock } from "./record.js";
 
 export interface Observed {
   self: Identity;
@@ -104,6 +104,12 @@ export function* verdictOn({ owner, stat }: LockSnapshot, leaseMs: number, watch
     }
   }
   return decideVerdict(owner, seen);
+}
+
+/** Whether there is a lock at `path` that may not be taken from its owner. */
+export function* isHeld(path: string, leaseMs: number): Op<boolean> {
+  const lock = yield* readLock(path);
+  return lock !== undefined && !(yield* verdictOn(lock, leaseMs)).ownerIsGone;
 }
 
 export function describeOwner(owner: Owner | undefined): string {

@@ -18,7 +18,7 @@ import type { FileSession } from "../claims/session.js";
 import { prepareToWrite } from "../context.js";
 import type { Entry } from "../index/entry.js";
 import { runLockPath } from "../layout.js";
-import { isBusy, readLock, verdictOn } from "../lock/index.js";
+import { isBusy, isHeld } from "../lock/index.js";
 import { withRunLocked } from "../runs/locking.js";
 import type { Store } from "../store.js";
 import { isFault, type Op, sys, tolerate, UNREADABLE } from "../sys/index.js";
@@ -38,11 +38,6 @@ const UPKEEP_SHARE = 0.02;
 const DUE_AT_ONCE = 2048;
 /** More locked runs than this at the head of the queue are not those of other workers. */
 const MAX_PASSED = 64;
-
-function* isInUse(lockPath: string, leaseMs: number): Op<boolean> {
-  const lock = yield* tolerate(UNREADABLE, readLock(lockPath));
-  return lock !== undefined && !(yield* verdictOn(lock, leaseMs)).ownerIsGone;
-}
 
 export class Dispatcher {
   /** The runs that this store's other calls are trying just now. */
@@ -84,7 +79,7 @@ export class Dispatcher {
       if (!run) break;
       passed.add(run.runId);
       const lockPath = runLockPath(store, run.dir, run.runId);
-      if (yield* judgesLocks ? isInUse(lockPath, store.leaseMs) : sys.lstat(lockPath)) continue;
+      if (yield* judgesLocks ? tolerate(UNREADABLE, isHeld(lockPath, store.leaseMs)) : sys.lstat(lockPath)) continue;
       const outcome = yield* this.attempt(run, request, wait, false);
       if (typeof outcome === "object") return outcome;
       if (outcome === "full") full.add(groupOfEntry(run));
