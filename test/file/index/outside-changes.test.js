@@ -155,3 +155,15 @@ test("processes check a large store against its files at different times, and ea
   expect(Math.min(...times)).toBeGreaterThanOrEqual(50);
   expect(Math.max(...times)).toBeLessThanOrEqual(60);
 });
+
+test("a compaction gives up if the journal that holds its mark is lost", () => {
+  const world = largeWorld();
+  const { process, store } = client(world);
+  fail({ process, store });
+  const compacting = process.start(compact(store));
+  const isMarked = () => world.disk.find(`${META}/journal.closing`) && world.disk.find(`${META}/journal`);
+  expect(compacting.runUntil(({ name }) => name === "close" && isMarked())).toBe(true);
+  world.disk.remove(`${META}/journal`);
+  expect(compacting.finish().error?.code).toBe("LOCK_LOST");
+  expectListingToMatchLoading(client(world), ["a"], FILLERS);
+});
