@@ -97,7 +97,6 @@ async function sizes() {
   await atBothSizes("among ended runs", await both((store) => store.enqueue(filler).then(() => takeNext(store))));
 }
 
-/** The first batches show what it costs to start, when each process has yet to compile its code. */
 /**
  * V8 compiles for about the first 2,000 runs of each process, which eight workers reach eight times later than one.
  * Eight that have a store each show what the machine allows when nothing is shared.
