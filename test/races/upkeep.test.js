@@ -238,6 +238,40 @@ describe("a compaction that holds the lock only at its ends", () => {
     });
   });
 
+  /** The calls of one compaction of an index of 4 MB. */
+  function callsOfCompaction(kind) {
+    const calls = [];
+    simulate({ maxSteps: 2_000_000 }, (world) => {
+      const labels = { pad: "x".repeat(8000) };
+      for (let n = 0; n < 500; n++)
+        world.disk.put(`${ROOT}/f/r${n}.json`, { ...BUSY, runId: `r${n}`, createdAt: n, updatedAt: n, labels });
+      elsewhere(world, compact);
+      const { process, store } = client(world, kind, { durable: false });
+      world.watch(({ call }) => calls.push(call));
+      expect(process.run(compactUnlocked(store, new RunIndex(store)))).toBe(true);
+      expect(world.openDescriptors()).toEqual([]);
+    });
+    return calls;
+  }
+
+  test("sends its draft to the disk piece by piece, unless its thread would have to wait for that", () => {
+    const pieces = [0];
+    for (const { name, args } of callsOfCompaction("async")) {
+      if (name === "fsync") pieces.push(0);
+      if (name === "write") pieces[pieces.length - 1] += args[1].length;
+    }
+    expect(pieces).toHaveLength(4);
+    expect(Math.max(...pieces)).toBeLessThan(1.5 * 2 ** 20);
+    expect(callsOfCompaction("blocking").filter(({ name }) => name === "fsync")).toEqual([]);
+  });
+
+  test("has the old index open as it replaces it, and leaves the last close to another thread", () => {
+    const onIndex = callsOfCompaction("blocking").filter(
+      ({ name, args }) => /^(open|close|rename)/.test(name) && args.some((arg) => (arg?.path ?? arg) === INDEX),
+    );
+    expect(onIndex.slice(-3).map(({ name }) => name)).toEqual(["open", "rename", "closeLater"]);
+  });
+
   const steps = ["save", "save", "move", "list", "compact", "compact unlocked", "compact unlocked"];
   test.each([
     ["kills and failing calls", { events: [KILLS, KILLS, FAULTS] }],

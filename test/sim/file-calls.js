@@ -30,6 +30,7 @@ export const fileCalls = {
     return { fd: process.openDescriptor(node, mode, path), path };
   },
   close: (process, file) => process.closeDescriptor(file),
+  closeLater: (process, file) => process.closeDescriptor(file),
   read(process, file, position, length) {
     const { node, mode } = process.descriptorOf(file);
     if (node.kind === "other") refuse("ESPIPE");

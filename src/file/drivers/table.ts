@@ -153,10 +153,8 @@ type Table<N extends keyof Calls> = {
 
 /** The calls about waiting, in which the drivers differ. */
 export type Scheduling = "self" | "sleep" | "yieldToLoop" | "all" | "background" | "every" | "atExit" | "lockKey";
-type Instant =
-  "now" | "realNow" | "monotonic" | "random" | "agentDir" | "inheritAccess" | "probe" | "processMark" | "signal";
 
-const IO_CALLS: Table<Exclude<keyof Calls, Scheduling | Instant>> = {
+const IO_CALLS: Table<Exclude<keyof Calls, Scheduling | keyof typeof INSTANT_CALLS>> = {
   native: (request) => request,
   open(path, mode, permissions = 0o666) {
     const open = node.open([path, OPEN_FLAGS[mode], permissions], (fd: number) => ({ fd, path }));
@@ -246,7 +244,7 @@ const RANDOM_BYTES = 12;
 const randomPool = Buffer.alloc(RANDOM_BYTES * 256);
 let randomUsed = randomPool.length;
 
-export const INSTANT_CALLS: Pick<Calls, Instant> = {
+export const INSTANT_CALLS = {
   now: () => Date.now(),
   realNow,
   monotonic,
@@ -260,10 +258,11 @@ export const INSTANT_CALLS: Pick<Calls, Instant> = {
   },
   agentDir,
   inheritAccess,
+  closeLater: (file) => fs.close(file.fd, () => undefined),
   probe: probeProcess,
   processMark,
   signal,
-};
+} satisfies Partial<Calls>;
 
 /** Answers a call. Each driver passes the calls that it answers itself, and its way of making a request. */
 export function answerWith(

@@ -99,6 +99,8 @@ export interface Calls {
   native(request: Native<unknown>): unknown;
   open(path: string, mode: OpenMode, permissions?: number): File;
   close(file: File): void;
+  /** Leaves the closing of a file that was only read to another thread, and reports nothing. */
+  closeLater(file: File): void;
   /** May return fewer bytes than asked for; none means the end of the file. */
   read(file: File, position: number, length: number): Buffer;
   /** Returns how many bytes were written, which may be fewer than given. */
