@@ -19,3 +19,9 @@ test.each(SUMMARY_FIELDS.filter((field) => field !== "place"))(
     expect(summaryOf({ ...summary, dir: "flow" })).toStrictEqual(summary);
   },
 );
+
+test("a summary shares no object with its source", () => {
+  const summary = summaryOf({ ...ALWAYS, ...SAMPLES });
+  expect(summary.labels).not.toBe(SAMPLES.labels);
+  expect(summary.metrics).not.toBe(SAMPLES.metrics);
+});

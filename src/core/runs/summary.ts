@@ -105,13 +105,18 @@ export function withOptionalFields<T extends object>(
   return target;
 }
 
-/** A copy that a caller may keep, without what a back end has added. */
+/** A copy of a checked summary that a caller may keep, without what a back end has added. */
 export function summaryOf(run: RunSummary): RunSummary {
   const { runId, flowName, status, createdAt, updatedAt } = run;
-  const summary = { runId, flowName, status, createdAt, updatedAt };
+  const summary: RunSummary & Record<string, unknown> = { runId, flowName, status, createdAt, updatedAt };
   // Most runs set none, and reading the fields through the table would be half the cost of a page.
   const any = run.parentRunId ?? run.labels ?? run.pinned ?? run.substatus ?? run.runAt ?? run.attempt ?? run.metrics;
-  return any === undefined ? summary : withOptionalFields(summary, run);
+  if (any === undefined) return summary;
+  for (const field of PUBLIC_FIELDS) {
+    const value = run[field];
+    if (value !== undefined) summary[field as string] = typeof value === "object" ? { ...value } : value;
+  }
+  return summary;
 }
 
 export function summaryOfRun(run: Pick<Run, Always>): RunSummary {
