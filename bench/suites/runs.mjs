@@ -82,12 +82,14 @@ export async function loads({ stores, report }) {
       "bare calls": (n) => loadWithBareCalls(dir, runs[n]),
       ...(world && { "world-local": (n) => world.load(worldIds[n]) }),
     };
-    // Four of them read the same folder, so each has runs of its own: a file that another has just read costs less.
+    // Four of them read the same folder, so each has a lane of runs of its own: a file that another has just read costs
+    // less. A run's first read costs more, so the warm-up goes through the whole lane.
     const names = Object.keys(loaders);
-    const pick = (step, name) => scattered(step * 7 + names.indexOf(name), size);
+    const lane = Math.floor(size / names.length);
+    const pick = (step, name) => scattered((step % lane) * names.length + names.indexOf(name), size);
     const contenders = Object.fromEntries(names.map((name) => [name, (step) => loaders[name](pick(step, name))]));
     const check = (run, step, name) => assert.equal(run.runId, idOf(pick(step, name)));
-    const results = await race(contenders, { rounds: 4000, warmUp: 3000, check });
+    const results = await race(contenders, { rounds: 4000, warmUp: Math.max(3000, lane), check });
     report.timed(`Load 9 KB, ${of(size)}`, results, { floor: 2 });
   }
 }
