@@ -16,21 +16,20 @@ export interface Span {
 
 export class Lifetime {
   private closed = false;
-  private readonly pending = new Set<Promise<unknown>>();
+  private pending = 0;
+  private onIdle?: () => void;
   private readonly spans = new Set<AbortController>();
 
   /** Runs one public call. It starts at once, so calls keep the order in which they were made. */
   readonly call = async <T>(operation: string, runId: unknown, start: () => Promise<T>): Promise<T> => {
-    let work: Promise<T> | undefined;
+    this.pending++;
     try {
       if (this.closed) throw storeClosed();
-      work = start();
-      this.pending.add(work);
-      return await work;
+      return await start();
     } catch (error) {
       throw publicError(error, operation, runId);
     } finally {
-      if (work) this.pending.delete(work);
+      if (--this.pending === 0) this.onIdle?.();
     }
   };
 
@@ -85,6 +84,6 @@ export class Lifetime {
   async close(): Promise<void> {
     this.closed = true;
     for (const span of this.spans) span.abort(storeClosed());
-    await Promise.allSettled(this.pending);
+    if (this.pending > 0) await new Promise<void>((resolve) => (this.onIdle = resolve));
   }
 }

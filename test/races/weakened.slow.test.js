@@ -112,8 +112,9 @@ test("an owner that does not notice what a takeover did to its log is caught", (
       if (name === "close" && first.fd === log.fd) logs.delete(process);
       if (name === "write" && first.fd === log.fd) log.size += result;
       if (name === "fstat" && first.fd === log.fd) log.stat = result;
-      const isLog = name === "fstat" ? first.fd === log.fd : name === "lstat" && first.endsWith(".log") && log.stat;
-      return isLog ? { ...log.stat, size: log.size, nlink: 1 } : result;
+      const shown = { ...log.stat, size: log.size, nlink: 1 };
+      if (name === "lstatAll" && first[0]?.endsWith(".log") && log.stat) return [shown, ...result.slice(1)];
+      return name === "fstat" && first.fd === log.fd ? shown : result;
     });
   }
   expectCaught(noCheckpointIsLost({ events: [SUSPENSIONS], kinds: FAR, prepare }), /is lost|is gone|was displaced/);

@@ -5,7 +5,7 @@ import { after } from "./clock.js";
 import { Queue } from "./queue.js";
 
 type Unlock = () => void;
-const queues = new Map<string | object, Queue<() => void>>();
+const queues = new Map<string | object, Queue<() => void> | undefined>();
 
 export function lockKey(
   key: string | object,
@@ -17,12 +17,13 @@ export function lockKey(
     if (next) next();
     else queues.delete(key);
   };
-  const waiting = queues.get(key);
-  if (!waiting) {
-    queues.set(key, new Queue());
+  if (!queues.has(key)) {
+    queues.set(key, undefined);
     return leave;
   }
   if (timeoutMs <= 0 || signal?.aborted) return undefined;
+  const waiting = queues.get(key) ?? new Queue();
+  queues.set(key, waiting);
   return new Promise((resolve) => {
     const settle = (result: Unlock | undefined): void => {
       waiting.remove(admit);

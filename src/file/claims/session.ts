@@ -147,8 +147,8 @@ export class FileSession {
 
   /** False if the patches must be written by a fold instead. */
   private *append(patches: readonly Patch[]): Op<boolean> {
-    const { log, claimed } = this;
-    if (!log) return false;
+    const { log, file, claimed } = this;
+    if (!log || !file?.stat) return false;
     const now = yield* sys.now();
     const records = patches.map((patch) => patchRecord(patch.text, now));
     const bytes = records.length === 1 ? (records[0] as Buffer) : Buffer.concat(records);
@@ -164,9 +164,11 @@ export class FileSession {
     if (this.store.durable) yield* sys.fsync(log.file);
     if (log.ino === undefined) yield* syncLiveFolder(this.store);
     log.ino ??= (yield* sys.fstat(log.file)).ino;
+    const [named, fileStat] = yield* sys.lstatAll([log.file.path, file.path]);
     // Where files have no inode numbers, only the descriptor can tell ours from a successor's.
-    const stat = yield* log.ino === 0 ? sys.fstat(log.file) : sys.lstat(log.file.path);
-    if (stat?.size !== size || stat.ino !== log.ino || stat.nlink === 0 || !(yield* this.fileIsOurs())) return false;
+    const stat = log.ino === 0 ? yield* sys.fstat(log.file) : named;
+    if (stat?.size !== size || stat.ino !== log.ino || stat.nlink === 0) return false;
+    if (!isSameVersion(fileStat, file.stat)) return false;
 
     log.bytes = size;
     claimed.appended(patches, now);
