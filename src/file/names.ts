@@ -7,7 +7,7 @@ import { flowPath, metaPath } from "./layout.js";
 import { ABSENT, DENIED, failedWith, type Op, type SysError, sys, tolerate } from "./sys/index.js";
 
 /** How many names are handled between two turns of the event loop. A name costs more than an entry of the index. */
-const STRIDE = 2048;
+const STRIDE = 512;
 
 export function* visitAll<T>(items: Iterable<T>, visit: (item: T) => void): Op<void> {
   let seen = 0;

@@ -239,14 +239,14 @@ describe("a compaction that holds the lock only at its ends", () => {
   });
 
   /** The calls of one compaction of an index of 4 MB. */
-  function callsOfCompaction(kind) {
+  function callsOfCompaction() {
     const calls = [];
     simulate({ maxSteps: 2_000_000 }, (world) => {
       const labels = { pad: "x".repeat(8000) };
       for (let n = 0; n < 500; n++)
         world.disk.put(`${ROOT}/f/r${n}.json`, { ...BUSY, runId: `r${n}`, createdAt: n, updatedAt: n, labels });
       elsewhere(world, compact);
-      const { process, store } = client(world, kind, { durable: false });
+      const { process, store } = client(world, "async", { durable: false });
       world.watch(({ call }) => calls.push(call));
       expect(process.run(compactUnlocked(store, new RunIndex(store)))).toBe(true);
       expect(world.openDescriptors()).toEqual([]);
@@ -254,19 +254,18 @@ describe("a compaction that holds the lock only at its ends", () => {
     return calls;
   }
 
-  test("sends its draft to the disk piece by piece, unless its thread would have to wait for that", () => {
+  test("sends its draft to the disk piece by piece", () => {
     const pieces = [0];
-    for (const { name, args } of callsOfCompaction("async")) {
+    for (const { name, args } of callsOfCompaction()) {
       if (name === "fsync") pieces.push(0);
       if (name === "write") pieces[pieces.length - 1] += args[1].length;
     }
     expect(pieces).toHaveLength(4);
     expect(Math.max(...pieces)).toBeLessThan(1.5 * 2 ** 20);
-    expect(callsOfCompaction("blocking").filter(({ name }) => name === "fsync")).toEqual([]);
   });
 
   test("has the old index open as it replaces it, and leaves the last close to another thread", () => {
-    const onIndex = callsOfCompaction("blocking").filter(
+    const onIndex = callsOfCompaction().filter(
       ({ name, args }) => /^(open|close|rename)/.test(name) && args.some((arg) => (arg?.path ?? arg) === INDEX),
     );
     expect(onIndex.slice(-3).map(({ name }) => name)).toEqual(["open", "rename", "closeLater"]);

@@ -3,8 +3,9 @@ import { KIB } from "../../core/index.js";
 import type { File, Op } from "../sys/index.js";
 import { readAt } from "./read.js";
 
-/** A few milliseconds of parsing, after which an asynchronous caller's event loop gets its turn. */
-const PIECE_BYTES = 256 * KIB;
+/** About a millisecond of parsing, after which the event loop or a waiting save can get its turn. */
+const PIECE_BYTES = 32 * KIB;
+const MAX_LINE_BYTES = 256 * KIB;
 
 export interface Lines {
   /** The lines that a newline has ended. */
@@ -16,7 +17,7 @@ export interface Lines {
 }
 
 /**
- * Reads the next piece of a file of lines that are each shorter than `pieceBytes`. A longer line comes back in
+ * Reads the next piece of a file of lines, and more if no line ends in it. A line over `MAX_LINE_BYTES` comes back in
  * fragments, which the caller's own checks reject.
  */
 export function* readLines(file: File, position: number, end: number, pieceBytes = PIECE_BYTES): Op<Lines> {
@@ -27,5 +28,7 @@ export function* readLines(file: File, position: number, end: number, pieceBytes
   if (bytes.length < wanted || position + wanted >= end) {
     return { lines, next: position + whole, rest: bytes.toString("utf8", whole) };
   }
-  return whole === 0 ? { lines: [bytes.toString()], next: position + wanted } : { lines, next: position + whole };
+  if (whole > 0) return { lines, next: position + whole };
+  if (wanted < MAX_LINE_BYTES) return yield* readLines(file, position, end, MAX_LINE_BYTES);
+  return { lines: [bytes.toString()], next: position + wanted };
 }

@@ -52,11 +52,9 @@ export function* compactUnlocked(store: Context, index: RunIndex): Op<boolean> {
   }
 }
 
-/** A thread that blocks would have to wait for the syncs itself, and makes none. */
-function* syncingAsItGoes<T>(out: File, writing: Op<T>): Op<T> {
-  if ((yield* sys.self()).blocking) return yield* writing;
+function syncingAsItGoes<T>(out: File, writing: Op<T>): Op<T> {
   let unsynced = 0;
-  return yield* intercept(writing, function* (call) {
+  return intercept(writing, function* (call) {
     if (call.name !== "write") return yield* perform(call);
     if (unsynced >= MAX_UNSYNCED_BYTES) {
       yield* sys.fsync(out);

@@ -4,8 +4,8 @@ import type { OrderBy, Position } from "../../core/runs/query.js";
 import { type Op, sys } from "../sys/index.js";
 import type { Entry } from "./entry.js";
 
-/** How many entries are handled between two turns of the event loop: a few milliseconds' work. */
-export const STRIDE = 8192;
+/** How many entries are handled between two turns of the event loop: about a millisecond's work. */
+export const STRIDE = 2048;
 
 export function compareTo(entry: Entry, orderBy: OrderBy, time: number, runId: string): number {
   const own = orderBy === "updatedAt" ? entry.updatedAt : entry.createdAt;

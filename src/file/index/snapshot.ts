@@ -49,9 +49,7 @@ export function* readEntries(
   take: (entry: Entry) => void,
   pieceBytes?: number,
 ): Op<void> {
-  let piece = yield* readLines(file, reader.offset, size, pieceBytes);
-  const cutShort = piece.rest === undefined && piece.lines.length === 1;
-  if (cutShort && pieceBytes !== undefined) piece = yield* readLines(file, reader.offset, size);
+  const piece = yield* readLines(file, reader.offset, size, pieceBytes);
   for (const line of piece.lines) takeLine(reader, line, take);
   reader.offset = piece.next;
   if (piece.rest !== undefined) takeLine(reader, piece.rest, take);
