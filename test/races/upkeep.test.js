@@ -271,6 +271,15 @@ describe("a compaction that holds the lock only at its ends", () => {
     expect(onIndex.slice(-3).map(({ name }) => name)).toEqual(["open", "rename", "closeLater"]);
   });
 
+  test("replaces the index on Windows, where it may not have the old one open", () => {
+    simulate({ platform: "win32" }, (world) => {
+      backlog(world, 10);
+      const before = stampOfIndex(world);
+      expect(elsewhere(world, (store) => compactUnlocked(store, new RunIndex(store)))).toBe(true);
+      expect(stampOfIndex(world)).not.toEqual(before);
+    });
+  });
+
   const steps = ["save", "save", "move", "list", "compact", "compact unlocked", "compact unlocked"];
   test.each([
     ["kills and failing calls", { events: [KILLS, KILLS, FAULTS] }],
