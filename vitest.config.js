@@ -2,22 +2,7 @@ import fs from "node:fs";
 import { defineConfig } from "vitest/config";
 
 /** `npm run test:slow`: the tests that start the command, the compiler, git or workers, and those of bulk work. */
-const SLOW = [
-  "test/architecture.test.js",
-  "test/cli/*.test.js",
-  "test/docs.test.js",
-  "test/**/*.slow.test.js",
-  "test/file/lock/processes.test.js",
-  "test/file/retention/unprivileged.test.js",
-  "test/file/workspaces/*.test.js",
-  "test/taskflow/crash.test.js",
-  "test/taskflow/surface.test.js",
-  "test/copy/*.test.js",
-  "test/conformance/{move,copy-queue}.test.js",
-  "test/file/verify/*.test.js",
-  "test/races/upkeep.test.js",
-  "test/sim/{artifacts,full-disk,move,relink}.test.js",
-];
+const SLOW = ["test/**/*.slow.test.js"];
 
 const SIMULATED = ["test/races/**/*.test.js", "test/sim/!(conformance).test.js"];
 

@@ -18,7 +18,7 @@ if (process.platform === "win32") {
     "node_modules/vitest/vitest.mjs",
     "run",
     // The command against PostgreSQL, which has no server here.
-    "--exclude=test/cli/database.test.js",
+    "--exclude=test/cli/database.slow.test.js",
     ...reporters,
     ...suites,
     ...args,

@@ -1,4 +1,4 @@
-// A real process or worker thread that takes a lock, for processes.test.js.
+// A real process or worker thread that takes a lock, for processes.slow.test.js.
 import fs from "node:fs";
 import { isMainThread, parentPort } from "node:worker_threads";
 import { withLock, withLockSync } from "../../../dist/index.js";
