@@ -54,7 +54,15 @@ export async function openRoute(from: RunStore, to: RunStore, options: RouteOpti
 }
 
 /** What the next run would meet too. */
-const FATAL: ErrorCode[] = ["ABORTED", "CLOSED", "DISK_FULL", "FORMAT_TOO_NEW", "READ_ONLY", "UNAVAILABLE"];
+const FATAL: ErrorCode[] = [
+  "ABORTED",
+  "CLOSED",
+  "DISK_FULL",
+  "FORMAT_TOO_NEW",
+  "READ_ONLY",
+  "UNAVAILABLE",
+  "UPGRADE_BLOCKED",
+];
 
 /** What went wrong with one run. It does not keep the run's other parts, or other runs, from being copied. */
 export class Faults {

@@ -34,7 +34,8 @@ export type ErrorCode =
   | "STORE_NOT_FOUND"
   | "TIMEOUT"
   | "UNAVAILABLE"
-  | "UNSAFE_PATH";
+  | "UNSAFE_PATH"
+  | "UPGRADE_BLOCKED";
 
 export interface ErrorDetails {
   operation?: string;

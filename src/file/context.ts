@@ -1,40 +1,20 @@
 // One store on disk: its settings, its flow folders, and what must hold before anything is written to it.
 
 import { dirname, sep } from "node:path";
-import { parseRecord } from "../core/data/json.js";
-import { quote, RunStoreError } from "../core/errors.js";
-import { FLAT, type FlowDir, isFlowDir, KIB, type Settings, type WaitOptions } from "../core/index.js";
-import {
-  cacheStat,
-  createFile,
-  ensureFolder,
-  IN_USE,
-  isSameVersion,
-  isUnchanged,
-  makeFolders,
-  readFile,
-  replaceFile,
-  type StatCache,
-  syncFolder,
-  syncName,
-} from "./fs/index.js";
+import { FLAT, type FlowDir, isFlowDir, RunStoreError, type WaitOptions } from "../core/index.js";
+import { type FormatState, isFormatCurrent, upgradeFormat } from "./format.js";
+import { cacheStat, ensureFolder, isUnchanged, makeFolders, type StatCache, syncFolder } from "./fs/index.js";
 import { ignoreInGit } from "./gitignore.js";
 import type { KnownRuns } from "./known-runs.js";
-import { META_FOLDER, metaPath, type Root } from "./layout.js";
+import { META_FOLDER, metaPath } from "./layout.js";
 import type { LockWait } from "./lock/index.js";
-import { ABSENT, failedWith, type Op, type Stat, sys, tolerate } from "./sys/index.js";
+import { ABSENT, type Op, type Stat, sys, tolerate } from "./sys/index.js";
 
-/** The newest format that this code writes. A store stays at 1, which older processes can share, until it needs 2. */
-const FORMAT_VERSION = 2;
-export const formatRecord = (version: number): Buffer => Buffer.from(`${JSON.stringify({ version })}\n`);
-
-export interface Context extends Root, Settings {
+export interface Context extends FormatState {
   readonly known: KnownRuns;
   listing?: RootListing;
   /** The inode of each folder in `.runstore` whose name is known to be durable. */
   readonly syncedFolders: Map<string, number>;
-  /** The format file as it was when last accepted. */
-  format?: { readonly stat: Stat; readonly version: number };
   /** Whether the folders above the root have been synced since the root was last made. */
   ancestorsSynced?: boolean;
   /** Whether the `.gitignore` files have been seen to since the format file was last made. */
@@ -106,8 +86,8 @@ export function* prepareToWrite(store: Context, beforeMaking?: () => Op<void>): 
     yield* ensureFolder(metaPath(store));
     listing = yield* listRoot(store);
   }
-  if ((yield* formatOf(store)) === undefined) {
-    yield* tolerate("EEXIST", createFile(metaPath(store, "format"), formatRecord(1)));
+  if (!(yield* isFormatCurrent(store))) {
+    yield* upgradeFormat(store);
     store.gitIgnored = store.hasReserve = false;
   }
   store.gitIgnored ||= yield* ignoreInGit(store);
@@ -119,35 +99,6 @@ export function* isVisitor(store: Context): Op<boolean> {
   const { uid } = yield* sys.self();
   const { stat, isShared } = yield* listRoot(store);
   return uid !== undefined && !isShared && ((yield* sys.lstat(metaPath(store))) ?? stat)?.uid !== uid;
-}
-
-/** Undefined if the store has no format file, and 1 if a crash left it empty. Throws if the format is too new. */
-export function* formatOf(store: Context): Op<number | undefined> {
-  const path = metaPath(store, "format");
-  const stat = yield* sys.lstat(path);
-  if (!stat) return undefined;
-  if (store.format && isSameVersion(stat, store.format.stat)) return store.format.version;
-  const content = yield* readFile(path, 64 * KIB);
-  const given = typeof content === "string" ? undefined : parseRecord(content.bytes)?.version;
-  if (Number(given) > FORMAT_VERSION) {
-    const message = `the store has format ${quote(given)}, and this runstore writes ${FORMAT_VERSION}; upgrade runstore`;
-    throw new RunStoreError("FORMAT_TOO_NEW", message, { path });
-  }
-  store.format = { stat, version: Number(given) || 1 };
-  return store.format.version;
-}
-
-/** Call after `prepareToWrite`, and before writing anything that a process of format 1 would damage. */
-export function* requireFormat2(store: Context): Op<void> {
-  if ((yield* formatOf(store)) === 2) return;
-  const path = metaPath(store, "format");
-  try {
-    yield* replaceFile(path, formatRecord(2), { durable: true });
-  } catch (error) {
-    // On Windows, those who raise it at the same time are in each other's way. One of them is enough.
-    if (!failedWith(error, IN_USE) || (yield* formatOf(store)) !== 2) throw error;
-    yield* syncName(path);
-  }
 }
 
 /** Makes a folder in `.runstore`, or checks that it is a real one. Call `prepareToWrite` first. */

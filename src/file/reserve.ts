@@ -15,7 +15,6 @@ import { createFile, fileSystemAt, removeFile } from "./fs/index.js";
 import { metaPath } from "./layout.js";
 import { type Call, failedWith, faultOf, intercept, type Op, perform, sys } from "./sys/index.js";
 
-/** The `verify` of format 1 passes over names that begin like this. */
 const FOLDER = "._reserve";
 /** A deletion has at most seven names in use at once. */
 const PIECES = 8;

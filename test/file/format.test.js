@@ -3,7 +3,8 @@ import fs from "node:fs";
 import path from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { openStoreSync } from "../../src/index.ts";
-import { tempDir } from "../support/kit.js";
+import { aRun, tempDir } from "../support/kit.js";
+import { readJson } from "../support/stores.js";
 
 function openFixture() {
   const dir = path.join(tempDir(), "runs");
@@ -42,4 +43,39 @@ test("a store of format 1 keeps a dead worker's checkpoints and a waiting cancel
   expect([status, phases, note]).toEqual(["failed", { a: { output: "one" }, b: { output: "two" } }, undefined]);
   expect(store.claimRun("review-1").signal.reason.message).toContain("not needed");
   expect(store.verify().problems).toEqual([]);
+});
+
+const formatPath = (store) => path.join(store.dir, ".runstore", "format");
+
+test("reading leaves a store of format 1 as it is, and after the first write it has a queue and messages", () => {
+  const store = openFixture();
+  store.listRuns();
+  store.verify();
+  expect(readJson(formatPath(store))).toEqual({ version: 1 });
+
+  store.enqueue({ runId: "next", flowName: "flow" });
+  expect(readJson(formatPath(store))).toEqual({ version: 3 });
+  store.sendMessage("next", "go", 1);
+  const live = store.claimNext();
+  expect(live.receive("go").payload).toBe(1);
+  expect(live.finish("completed").runId).toBe("next");
+});
+
+test.for([
+  ["lost", (file) => fs.rmSync(file)],
+  ["empty", (file) => fs.writeFileSync(file, "")],
+  ["torn", (file) => fs.writeFileSync(file, '{"vers')],
+  ["set back", (file) => fs.writeFileSync(file, '{"version":1}')],
+])("a format file that is %s is written anew, stops no owner, and brings no message back", ([, damage]) => {
+  const store = openFixture();
+  const live = store.claimRun("job", { create: { flowName: "flow" } });
+  store.sendMessage("job", "pay");
+  live.receive("pay");
+  damage(formatPath(store));
+  live.finish("paused");
+  expect(readJson(formatPath(store))).toEqual({ version: 3 });
+
+  damage(formatPath(store));
+  store.saveRun(aRun("job", { status: "paused" }));
+  expect(store.listMessages("job")).toEqual([]);
 });

@@ -59,6 +59,7 @@ test.each([
 ])("a store with %s is covered by its next write", async (_, prepare) => {
   const repo = newRepository();
   fs.cpSync(new URL("../fixtures/format-1", import.meta.url), path.join(repo, "runs"), { recursive: true });
+  fs.utimesSync(path.join(repo, "runs/.runstore/live/killed-1.claim"), 0, 0);
   prepare(path.join(repo, "runs"));
   await (await storeIn(repo)).saveRun(aRun("job"));
   expect(staged(repo).filter((name) => /\.runstore|ws\/|index/.test(name))).toEqual(["runs/.runstore/config.jsonc"]);

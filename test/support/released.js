@@ -10,6 +10,8 @@ const ROOT = path.resolve(import.meta.dirname, "../..");
 
 /** The release of file format 1 and of PostgreSQL schema 1. */
 export const VERSION_1 = "ef3ba85";
+/** The release of file format 2 and of PostgreSQL schema 2. */
+export const VERSION_2 = "6e4d9ac";
 
 /** A shallow clone or a tarball lacks it. */
 export const hasCommit = (commit) =>

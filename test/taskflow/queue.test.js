@@ -22,7 +22,7 @@ const statuses = (runs) => Object.fromEntries(runs.map(({ runId, status }) => [r
 
 test("the drop-in lists queued and waiting runs as paused and blocked, and its retention spares them", () => {
   const { cwd, state, inRuns } = withQueue();
-  expect(readJson(inRuns(".runstore", "format"))).toEqual({ version: 2 });
+  expect(readJson(inRuns(".runstore", "format"))).toEqual({ version: 3 });
   dropIn.saveRun(state("paused", { status: "paused" }));
   vi.spyOn(Date, "now").mockReturnValue(Date.now() + 40 * DAY);
   dropIn.saveRun(state("new"));
@@ -52,5 +52,5 @@ test("after going back to taskflow and returning, the queue is as the run files 
   for (const name of [".runstore", "index.json"]) fs.rmSync(inRuns(name), { recursive: true, force: true });
   const again = syncStore(inRuns());
   expect([again.claimNext().run.runId, again.claimNext()]).toEqual(["queued", undefined]);
-  expect(readJson(inRuns(".runstore", "format"))).toEqual({ version: 2 });
+  expect(readJson(inRuns(".runstore", "format"))).toEqual({ version: 3 });
 });

@@ -87,7 +87,7 @@ export function* clearEarlierCancel(held: LockedRun, run: CheckedRun): Op<void> 
   const { store, id } = held;
   const request = yield* readCancel(store, id);
   const hasEnded = hasRunEnded(run.status);
-  if (hasEnded && store.format?.version !== 1) yield* removeTreeRecord(held);
+  if (hasEnded) yield* removeTreeRecord(held);
   if (request && (isServed(request, run.status) || (request.final && hasEnded))) yield* consumeCancel(store, run);
 }
 

@@ -11,6 +11,7 @@ import { parseRecord } from "../../core/data/json.js";
 import { assert, quote, type RunId, RunStoreError } from "../../core/index.js";
 import type { CheckedRun } from "../../core/runs/run.js";
 import { type Context, ensureDurableFolder, hasMetaFolder } from "../context.js";
+import { FORMAT_VERSION } from "../format.js";
 import {
   appendRecord,
   createFile,
@@ -29,32 +30,23 @@ import { livingWorkerOf } from "../interop/index.js";
 import { metaPath } from "../layout.js";
 import {
   assertHeld,
+  type ClaimState,
   closeHandle,
   commitWith,
   createOpen,
   describeOwner,
   encodeOwner,
+  fileId,
+  judgeClaim,
   type LockHandle,
-  type LockSnapshot,
   newOwner,
-  type Owner,
   readLock,
   removeUnder,
-  type Verdict,
-  verdictOn,
   writeRecord,
 } from "../lock/index.js";
-import { machineOf } from "../process/liveness.js";
 import { RESOURCES, resourcePath } from "../resources.js";
 import { ABSENT, type File, failedWith, faultOf, type Op, type Stat, sys, tolerate } from "../sys/index.js";
 import { baseRecord, closedRecord } from "./log.js";
-
-export interface ClaimState {
-  readonly owner: Owner | undefined;
-  readonly verdict: Verdict;
-}
-
-const NOBODY: ClaimState = { owner: undefined, verdict: { ownerIsGone: true, because: "is gone" } };
 
 /** Undefined if the run has neither a claim nor a log. `verdict.ownerIsGone` means that its owner is gone. */
 export function* claimOn(store: Context, id: RunId, hasNoLog = false): Op<ClaimState | undefined> {
@@ -64,31 +56,12 @@ export function* claimOn(store: Context, id: RunId, hasNoLog = false): Op<ClaimS
   return yield* judgeClaim(store, yield* readLock(path));
 }
 
-export function* judgeClaim(store: Context, snapshot: LockSnapshot | undefined): Op<ClaimState> {
-  // A claim is never seen half written, so one without a name has no owner to wait for.
-  if (!snapshot?.owner) return NOBODY;
-  const { owner } = snapshot;
-  if (yield* isCopy(snapshot))
-    return { owner, verdict: { ownerIsGone: true, because: "never held this copy of its claim" } };
-  return { owner, verdict: yield* verdictOn(snapshot, store.leaseMs) };
-}
-
-/** From another machine inode numbers mean nothing. There a copy is never renewed, and its lease runs out. */
-export function* isCopy({ owner, record, stat }: LockSnapshot): Op<boolean> {
-  const isHere = owner?.identity && machineOf(owner.identity, (yield* sys.self()).identity) === "here";
-  return Boolean(isHere) && typeof record?.file === "string" && record.file !== fileId(stat, record.file.includes(":"));
-}
-
 /** Whether a living process has claimed the run, or drives it as a detached worker. */
 export function* hasLivingOwner(store: Context, run: CheckedRun): Op<boolean> {
   return (
     (yield* claimOn(store, run.runId))?.verdict.ownerIsGone === false || (yield* livingWorkerOf(run)) !== undefined
   );
 }
-
-/** Tells a file from a copy of it. A restored file often gets its old inode number again, but not its birth time. */
-const fileId = ({ ino, birthtimeMs }: Stat, withBirth: boolean): string =>
-  withBirth ? `${ino}:${birthtimeMs}` : `${ino}`;
 
 export function claimed(id: RunId, { owner, verdict }: ClaimState): RunStoreError {
   const message = `the run ${quote(id)} is claimed by ${describeOwner(owner)}, which ${verdict.because}`;
@@ -145,7 +118,8 @@ export function* writeClaim(store: Context, id: RunId, lock: LockHandle, extra?:
   const { held, platform } = yield* sys.self();
   // Elsewhere a rename or a renewal can change the birth time.
   const withBirth = platform === "linux" && Boolean(folder?.birthtimeMs) && folder?.birthtimeMs !== folder?.ctimeMs;
-  const encode = (file?: string) => Buffer.from(JSON.stringify({ ...parseRecord(encodeOwner(owner)), ...extra, file }));
+  const encode = (file?: string) =>
+    Buffer.from(JSON.stringify({ ...parseRecord(encodeOwner(owner)), ...extra, format: FORMAT_VERSION, file }));
 
   function* fill(file: File): Op<Stat> {
     const empty = yield* sys.fstat(file);

@@ -7,7 +7,8 @@ import { recovered } from "../../core/queue/transitions.js";
 import { encodeRun } from "../../core/runs/encode.js";
 import { EVERY_RUN } from "../../core/runs/query.js";
 import { type CheckedRun, hasRunEnded } from "../../core/runs/run.js";
-import { formatOf, prepareToWrite } from "../context.js";
+import { prepareToWrite } from "../context.js";
+import { isFormatCurrent } from "../format.js";
 import { deadWorkerOf, livingWorkerOf, otherWriterLives, workerOf, writerLives } from "../interop/index.js";
 import { describeOwner } from "../lock/index.js";
 import { afterRunWrite, finishQueueWork } from "../queue/follow-up.js";
@@ -41,7 +42,7 @@ export function* recoverRuns(store: Store, options: RecoverRequest): Op<{ recove
     if (!concernsOneRun(fault)) throw fault;
     store.warn({ code: "NOT_RECOVERED", message: fault.message, path: fault.path, runId: id });
   }
-  if (!options.dryRun && (yield* faultOf(formatOf(store))) === undefined && store.format?.version === 2) {
+  if (!options.dryRun && !(yield* faultOf(isFormatCurrent(store)))) {
     yield* finishQueueWork(store, yield* currentQueue(store, options), options);
   }
   return { recovered: done.sort() };

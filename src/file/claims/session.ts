@@ -12,7 +12,6 @@
 import type { ClaimedRun } from "../../core/claims/claimed-run.js";
 import { claimLost, quote, type RunStoreError } from "../../core/errors.js";
 import { KIB, POLL_MS, refreshIntervalMs, type WaitOptions } from "../../core/index.js";
-import { STATE_KEY } from "../../core/queue/state.js";
 import { type Ending, servesCancel, stopped } from "../../core/queue/transitions.js";
 import { CLAIMED_RUN, encodeRun, STORED_RUN } from "../../core/runs/encode.js";
 import type { Patch } from "../../core/runs/patch.js";
@@ -49,7 +48,6 @@ export class FileSession {
   /** The hashes of what the run's file can hold by our doing: our last write, and those that have failed since. */
   private readonly hashes = new Set<string>();
   private unfoldedSince?: number;
-  private isRelisted = false;
   private readonly timers: (() => void)[] = [];
 
   constructor(
@@ -109,11 +107,8 @@ export class FileSession {
   /** A fold that fails loses nothing, and the next checkpoint reports the cause. */
   private *foldIfStale(): Op<void> {
     if (this.unfoldedSince === undefined) return;
-    // An older process lists a run from its file, so a large one follows its labels too, the larger the later.
-    const size = this.claimed.runBytes / FRESH_FILE_BYTES;
     const isDue =
-      (size < 1 || this.isRelisted) &&
-      (yield* sys.monotonic()) - this.unfoldedSince >= FRESH_AFTER_MS * Math.max(1, size);
+      this.claimed.runBytes < FRESH_FILE_BYTES && (yield* sys.monotonic()) - this.unfoldedSince >= FRESH_AFTER_MS;
     yield* faultOf(this.inTurn(this.foldInBackground(isDue)));
   }
 
@@ -153,10 +148,7 @@ export class FileSession {
     const records = patches.map((patch) => patchRecord(patch.text, now));
     const bytes = records.length === 1 ? (records[0] as Buffer) : Buffer.concat(records);
     const size = log.bytes + bytes.length;
-    // A fold raises the format.
-    const needsFormat = this.store.format?.version !== 2 && patches.some(({ listed }) => STATE_KEY in listed);
-    if (needsFormat || !claimed.mayAppend(patches, size)) return false;
-    this.isRelisted ||= patches.some(({ listed }) => "labels" in listed);
+    if (!claimed.mayAppend(patches, size)) return false;
 
     claimed.unsure = true;
     this.logIsEmpty = false;
@@ -251,7 +243,6 @@ export class FileSession {
     this.hashes.clear();
     this.hashes.add(hash);
     this.unfoldedSince = undefined;
-    this.isRelisted = false;
     return written;
   }
 

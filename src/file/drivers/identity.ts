@@ -7,19 +7,11 @@ import { sharedByThread } from "../../core/shared.js";
 import { bootTime, ownIdentity } from "../../os/identity.js";
 import type { Self } from "../sys/index.js";
 
-/** Version 0.1 keeps the set on `globalThis`, and a copy of it in this thread must see the same one. */
-function heldTokens(): Set<string> {
-  const context = globalThis as Record<symbol, Set<string>>;
-  const key = Symbol.for("runstore.heldTokens");
-  const held = sharedByThread("heldTokens", () => context[key] ?? new Set<string>());
-  context[key] ??= held;
-  return held;
-}
-
 export function describeSelf(blocking: boolean): Self {
   const identity = ownIdentity();
   const bootMark = identity.boot ?? `about ${Math.round((bootTime() ?? nodeStartedAt()) / 60_000)}`;
-  return { identity, platform: process.platform, uid: process.geteuid?.(), bootMark, blocking, held: heldTokens() };
+  const held = sharedByThread("heldTokens", () => new Set<string>());
+  return { identity, platform: process.platform, uid: process.geteuid?.(), bootMark, blocking, held };
 }
 
 let chosenAgentDir: string | undefined;

@@ -56,14 +56,12 @@ function build(runId: RunId, dir: FlowDir, fields: Record<string, unknown>, opti
   return withOptionalFields(entry, optional, SUMMARY_FIELDS);
 }
 
-/** The optional fields as text. Format 1 fixes how the first three are spelt, and later ones count only where set. */
+/** The optional fields that are set, as text. */
 export function optionalText(entry: Entry): string {
-  let text = `${entry.parentRunId} ${entry.pinned} ${entry.labels && JSON.stringify(entry.labels)}`;
-  for (const field of LATER_FIELDS) if (entry[field] !== undefined) text += ` ${JSON.stringify(entry[field])}`;
+  let text = "";
+  for (const field of SUMMARY_FIELDS) if (entry[field] !== undefined) text += `${field}${JSON.stringify(entry[field])}`;
   return text;
 }
-
-const LATER_FIELDS = SUMMARY_FIELDS.slice(3);
 
 function checkOf(entry: Entry, stat: Stat): number {
   const { runId, dir, flowName, status, createdAt, updatedAt } = entry;

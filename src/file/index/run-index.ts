@@ -3,7 +3,8 @@
 import { aborted, isStoreError, timedOut } from "../../core/errors.js";
 import { KIB, type RunId, SMALL_STORE_RUNS, type WaitOptions } from "../../core/index.js";
 import type { Selection } from "../../core/runs/query.js";
-import { type Context, isVisitor, lockWait, prepareToWrite } from "../context.js";
+import { type Context, isVisitor, listRoot, lockWait, prepareToWrite } from "../context.js";
+import { isFormatCurrent } from "../format.js";
 import { indexPath } from "../layout.js";
 import { type LockWait, underLock } from "../lock/index.js";
 import { failedWith, faultOf, type Op, sys } from "../sys/index.js";
@@ -181,17 +182,24 @@ export class RunIndex {
     yield* underLock(`${indexPath(store)}.lock`, wait, (lock) => compact(store, lock, () => this.refresh(need)));
   }
 
+  /** A listing must not lock earlier releases out. */
+  private *compactUnlessUpgrading(): Op<void> {
+    const { store } = this;
+    if ((yield* listRoot(store)).hasMeta && !(yield* isFormatCurrent(store))) return;
+    yield* this.compactNow({ read: "all" }, lockWait(store, { timeoutMs: 0 }));
+  }
+
   /** A listing is right without this, so a store that is busy or cannot be written to is left as it is. */
   private *saveQuietly(view: View): Op<void> {
     const { store } = this;
     const now = yield* sys.monotonic();
     const empty = view.table.entries.size === 0 && !view.snapshot;
     if (store.readOnly || empty || now - this.saveFailedAt < RETRY_SAVING_MS || (yield* isVisitor(store))) return;
-    const fault = yield* faultOf(this.compactNow({ read: "all" }, lockWait(store, { timeoutMs: 0 })));
+    const fault = yield* faultOf(this.compactUnlessUpgrading());
     if (!fault) return;
     const expected =
       failedWith(fault, ["EACCES", "EPERM", "EROFS"]) ||
-      isStoreError(fault, "LOCK_TIMEOUT", "LOCK_DEADLOCK", "FORMAT_TOO_NEW");
+      isStoreError(fault, "LOCK_TIMEOUT", "LOCK_DEADLOCK", "FORMAT_TOO_NEW", "UPGRADE_BLOCKED");
     if (!expected && this.saveFailedAt === -Infinity) warnNotWritten(store, fault);
     this.saveFailedAt = now;
     yield* this.refresh({ read: "all" });

@@ -1,5 +1,6 @@
 // Locks between processes: taking, judging, stealing, and writing under one.
 export * from "./bin.js";
+export * from "./claim-verdict.js";
 export * from "./fairness.js";
 export * from "./fence.js";
 export * from "./hold.js";

@@ -2,7 +2,7 @@
 
 import type { StoredMessage } from "../../core/queue/messages.js";
 import { stateOf } from "../../core/queue/state.js";
-import { ensureDurableFolder, requireFormat2 } from "../context.js";
+import { ensureDurableFolder } from "../context.js";
 import { appendRecord, closing, openRegular, syncFolder } from "../fs/index.js";
 import { metaPath } from "../layout.js";
 import { assertHeld, commit } from "../lock/index.js";
@@ -15,7 +15,6 @@ import { contentsOf, withInbox } from "./read.js";
 
 /** Writes the inbox anew, in one step. */
 export function* replaceInbox({ store, id, lock }: LockedRun, messages: readonly StoredMessage[]): Op<void> {
-  yield* requireFormat2(store);
   // The marks by which messages are left out must outlast them.
   if (yield* sys.lstat(resourcePath(store, "inbox", id))) yield* syncRun(store, id);
   yield* ensureDurableFolder(store, RESOURCES.inbox.folder);

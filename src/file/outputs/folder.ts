@@ -5,8 +5,6 @@
 //   <name>.<random>.lock.<pid>.<token>.tmp  that lock's stage: what has arrived so far
 //   ._tally                                 an upper bound on what they all take, if they are many (quota.ts)
 //   ._limits                                the limits under which they were cut, but for the default (cut-limits.ts)
-//
-// The `verify` of earlier versions passes over names that start with "._".
 
 import { sep } from "node:path";
 import { keyOf, type RunId, runIdOfKey } from "../../core/index.js";

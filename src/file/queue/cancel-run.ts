@@ -27,7 +27,7 @@ import { hasRunEnded } from "../../core/runs/run.js";
 import { textUpTo } from "../../core/runs/summary.js";
 import { readCancel, removeTreeRecord, writeRequests } from "../claims/cancel.js";
 import { claimOn, hasLivingOwner } from "../claims/claim-file.js";
-import { ensureDurableFolder, requireFormat2 } from "../context.js";
+import { ensureDurableFolder } from "../context.js";
 import { isSameVersion, readFile, syncFolder } from "../fs/index.js";
 import type { Entry } from "../index/entry.js";
 import { flowPath, metaPath } from "../layout.js";
@@ -50,7 +50,6 @@ export function* cancelRun(store: Store, id: RunId, options: CancelOptions): Op<
   const { reason, tree } = options;
   const result: CancelResult = { cancelled: [], requested: [] };
   function* writeRecord(held: LockedRun): Op<boolean> {
-    yield* requireFormat2(store);
     yield* ensureDurableFolder(store, RESOURCES.tree.folder);
     yield* commit(held.lock, resourcePath(store, "tree", id), Buffer.from(JSON.stringify({ reason })), {
       durable: store.durable,
@@ -91,7 +90,6 @@ function* cancelOne(
     if (first && !(yield* first(held))) return undefined;
     if (seen.status === "completed") return undefined;
     if (yield* hasLivingOwner(store, seen)) {
-      yield* requireFormat2(store);
       yield* writeRequests(store, id, seen, { reason, final: true });
       return "requested";
     }

@@ -8,7 +8,7 @@ import { CLAIMED_RUN, encodeRun } from "../../core/runs/encode.js";
 import { type CheckedRun, checkFlowName } from "../../core/runs/run.js";
 import { clearEarlierCancel } from "../claims/cancel.js";
 import { hasLivingOwner } from "../claims/claim-file.js";
-import { prepareToWrite, requireFormat2 } from "../context.js";
+import { prepareToWrite } from "../context.js";
 import { assertHeld, type HeldLock } from "../lock/index.js";
 import type { LockedRun } from "../runs/locked-run.js";
 import { withRunLocked } from "../runs/locking.js";
@@ -26,7 +26,6 @@ export function* enqueue(store: Store, request: EnqueueRequest, wait: WaitOption
   const { runId, flowName } = request.create.run;
   const { key } = request.terms;
   yield* prepareToWrite(store);
-  yield* requireFormat2(store);
   yield* ensureKeys(store, wait);
 
   const write = (keyLock?: HeldLock) =>

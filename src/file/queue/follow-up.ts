@@ -21,7 +21,7 @@ export function* afterRunWrite(store: Store, id: RunId, written: Written, retent
   const { entry } = written;
   // A running child may be new in a tree that is being cancelled.
   const matters = entry && (entry.status !== "running" || entry.parentRunId !== undefined);
-  if (matters && store.format?.version !== 1) yield* faultOf(followUp(store, entry));
+  if (matters) yield* faultOf(followUp(store, entry));
 }
 
 function* followUp(store: Store, { runId, status, parentRunId, place }: Entry): Op<void> {

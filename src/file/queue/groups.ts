@@ -9,11 +9,19 @@
 import { hashOfText } from "../../core/data/hash.js";
 import type { RunId, WaitOptions } from "../../core/index.js";
 import { hasEnded, type Identity } from "../../core/process.js";
-import { abandonClaim, isCopy, judgeClaim, writeClaim } from "../claims/claim-file.js";
+import { abandonClaim, writeClaim } from "../claims/claim-file.js";
 import { type Context, lockWait } from "../context.js";
 import { cacheStat, isUnchanged, type StatCache } from "../fs/index.js";
 import { metaPath } from "../layout.js";
-import { assertHeld, type LockHandle, type LockSnapshot, readLock, underLock } from "../lock/index.js";
+import {
+  assertHeld,
+  isCopy,
+  judgeClaim,
+  type LockHandle,
+  type LockSnapshot,
+  readLock,
+  underLock,
+} from "../lock/index.js";
 import { machineOf } from "../process/liveness.js";
 import { resourcePath, runsWith } from "../resources.js";
 import type { LockedRun } from "../runs/locked-run.js";

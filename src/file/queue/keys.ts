@@ -13,14 +13,7 @@ import { isRunId, KIB, type RunId, type WaitOptions } from "../../core/index.js"
 import { keyHashOf } from "../../core/queue/requests.js";
 import { EVERY_RUN } from "../../core/runs/query.js";
 import type { CheckedRun } from "../../core/runs/run.js";
-import {
-  type Context,
-  ensureDurableFolder,
-  hasMetaFolder,
-  lockWait,
-  prepareToWrite,
-  requireFormat2,
-} from "../context.js";
+import { type Context, ensureDurableFolder, hasMetaFolder, lockWait, prepareToWrite } from "../context.js";
 import { createFile, readFile, syncFolder } from "../fs/index.js";
 import { RunIndex } from "../index/run-index.js";
 import { metaPath } from "../layout.js";
@@ -87,7 +80,6 @@ export function* withKeyOf<T>(store: Context, run: CheckedRun, wait: WaitOptions
   const hash = keyHashOf(run);
   if (hash === undefined) return yield* write();
   yield* prepareToWrite(store);
-  yield* requireFormat2(store);
   return yield* withKeyLocked(store, hash, wait, function* (lock) {
     const isTaken = (yield* keyTarget(store, hash)) === run.runId || (yield* runWithKey(store, hash));
     if (!isTaken) yield* pointKey(store, hash, run.runId, lock);

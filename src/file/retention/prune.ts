@@ -22,8 +22,8 @@ export function* deleteRun(store: Store, id: RunId, options: DeleteOptions, requ
   // A store that does not exist must not be created for the attempt.
   if (!store.readOnly && !(yield* listRoot(store)).hasMeta && !(yield* hasRunFile(store, id))) return noSuchRun(id);
   const sweep = new Sweep(store, { dryRun, signal, timeoutMs });
-  const before = store.format?.version === 1 ? undefined : yield* findRun(store, id);
-  const parentRunId = before?.state === "found" ? lineageOf(before.run).parentRunId : undefined;
+  const before = yield* findRun(store, id);
+  const parentRunId = before.state === "found" ? lineageOf(before.run).parentRunId : undefined;
   const removal = yield* sweep.deleteRun(id, { ...request, force });
   if (!removal.removed || dryRun) return removal;
   yield* sweep.removeEmptyFolders();

@@ -42,7 +42,7 @@ export function* saveRun(
 }
 
 function* saveLocked(held: LockedRun, encoded: EncodedRun, request: SaveRequest): Op<Written> {
-  const { store, id } = held;
+  const { id } = held;
   const { ifAbsent, keepUpdatedAt, inheritCreatedAt } = request;
   const old = held.copies.length > 0 && ifAbsent ? yield* held.read() : undefined;
   if (old && old.state !== "missing") throw runExists(id, old.path);
@@ -54,7 +54,7 @@ function* saveLocked(held: LockedRun, encoded: EncodedRun, request: SaveRequest)
     const earlier = facts?.createdAt;
     restamp(encoded, "createdAt", isFiniteNumber(earlier) ? earlier : encoded.run.updatedAt);
   }
-  if (held.copies.length > 0 && store.format?.version !== 1) yield* keepMarks(held);
+  if (held.copies.length > 0) yield* keepMarks(held);
   // Whoever saves a whole run has taken charge of it, so a dead owner's claim goes, and recovery will not fail it.
   return yield* writeRun(held, encoded, { was: facts?.status });
 }

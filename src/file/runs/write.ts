@@ -12,12 +12,11 @@
 // and the next write removes the other.
 
 import { assert, type FlowDir, quote, RunStoreError } from "../../core/index.js";
-import { needsFormat2 } from "../../core/queue/state.js";
 import type { EncodedRun } from "../../core/runs/encode.js";
 import { consumeCancel, prepareCancel } from "../claims/cancel.js";
 import { appendToLog, claimed, claimOn, evict, removeClaim, removeLog, syncLiveFolder } from "../claims/claim-file.js";
 import { contentHash, foldedRecord } from "../claims/log.js";
-import { requireFormat2, syncRoot } from "../context.js";
+import { syncRoot } from "../context.js";
 import { bumpMtime, createFile, removeFile, syncFolder, syncName } from "../fs/index.js";
 import { type Entry, entryOf } from "../index/entry.js";
 import { announce, confirm, endAnnouncement } from "../index/journal.js";
@@ -77,7 +76,6 @@ export function* writeRun(held: LockedRun, { run, bytes }: EncodedRun, terms: Wr
   const others = copies.filter((copy) => copy !== replaced);
   if (replaced) yield* checkReplaceable(held, replaced);
 
-  if (store.format?.version !== 2 && needsFormat2(run)) yield* requireFormat2(store);
   const mayStop = run.status !== "running" && (held.hasClaim || terms.was !== run.status);
   const serves = mayStop && (yield* prepareCancel(store, run, terms));
   if (held.hasClaim && !terms.logIsEmpty) yield* appendToLog(store, id, foldedRecord(terms.hash ?? contentHash(bytes)));

@@ -4,7 +4,8 @@ import { parseRecord } from "../../core/data/json.js";
 import { isStoreError, KIB, quote, type RunId } from "../../core/index.js";
 import { claimOn } from "../claims/claim-file.js";
 import { inspectOwner, recoverLocked } from "../claims/recover.js";
-import { formatOf, formatRecord, listRoot } from "../context.js";
+import { listRoot } from "../context.js";
+import { isFormatCurrent } from "../format.js";
 import { readFile } from "../fs/index.js";
 import { metaPath, runPath } from "../layout.js";
 import { type ResourceName, resourcePath, runsWith } from "../resources.js";
@@ -24,21 +25,13 @@ const MAX_RECORD_BYTES = 64 * KIB;
 export function* isFormatKnown(audit: Audit): Op<boolean> {
   if (!(yield* listRoot(audit.store)).hasMeta) return true;
   const path = metaPath(audit.store, "format");
-  const fault = yield* faultOf(formatOf(audit.store));
+  const fault = yield* faultOf(isFormatCurrent(audit.store));
   if (fault?.code === "FORMAT_TOO_NEW") {
     audit.report({ code: "FORMAT_TOO_NEW", message: fault.message, path });
     return false;
   }
-  yield* audit.check(checkFormatRecord(audit, path));
+  yield* audit.check(checkRecord(audit, path, "the next write replaces it"));
   return true;
-}
-
-/** The file is never synced, and the part of it that a power cut leaves stands for the first version. */
-function* checkFormatRecord(audit: Audit, path: string): Op<void> {
-  const content = yield* readFile(path, MAX_RECORD_BYTES);
-  const isPart =
-    typeof content !== "string" && content.bytes.every((byte, at) => byte === 0 || byte === formatRecord(1)[at]);
-  if (!isPart) yield* checkRecord(audit, path, "delete it, and the next write makes it again");
 }
 
 /** An empty one is what a crash leaves, and has a meaning. */

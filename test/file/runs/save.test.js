@@ -178,7 +178,7 @@ describe.each(BOTH)("%s", (_, open) => {
   test("a store of a newer format can be read but not written", async () => {
     const store = await open();
     await store.saveRun(aRun("job"));
-    put(store.at(".runstore", "format"), { version: 3 });
+    put(store.at(".runstore", "format"), { version: 4 });
     expect((await failureOf(() => store.saveRun(aRun("job")))).code).toBe("FORMAT_TOO_NEW");
     expect(idsOf(await store.listRuns())).toEqual(["job"]);
     await store.close();

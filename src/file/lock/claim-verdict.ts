@@ -1,0 +1,32 @@
+// Judging a claim: like a lock, except that an empty claim and a copy of a claim have no owner.
+
+import { machineOf } from "../process/liveness.js";
+import { type Op, type Stat, sys } from "../sys/index.js";
+import type { LockSnapshot, Owner } from "./record.js";
+import { type Verdict, verdictOn } from "./verdict.js";
+
+export interface ClaimState {
+  readonly owner: Owner | undefined;
+  readonly verdict: Verdict;
+}
+
+const NOBODY: ClaimState = { owner: undefined, verdict: { ownerIsGone: true, because: "is gone" } };
+
+export function* judgeClaim(store: { readonly leaseMs: number }, snapshot: LockSnapshot | undefined): Op<ClaimState> {
+  // A claim is never seen half written, so one without a name has no owner to wait for.
+  if (!snapshot?.owner) return NOBODY;
+  const { owner } = snapshot;
+  if (yield* isCopy(snapshot))
+    return { owner, verdict: { ownerIsGone: true, because: "never held this copy of its claim" } };
+  return { owner, verdict: yield* verdictOn(snapshot, store.leaseMs) };
+}
+
+/** From another machine inode numbers mean nothing. There a copy is never renewed, and its lease runs out. */
+export function* isCopy({ owner, record, stat }: LockSnapshot): Op<boolean> {
+  const isHere = owner?.identity && machineOf(owner.identity, (yield* sys.self()).identity) === "here";
+  return Boolean(isHere) && typeof record?.file === "string" && record.file !== fileId(stat, record.file.includes(":"));
+}
+
+/** Tells a file from a copy of it. A restored file often gets its old inode number again, but not its birth time. */
+export const fileId = ({ ino, birthtimeMs }: Stat, withBirth: boolean): string =>
+  withBirth ? `${ino}:${birthtimeMs}` : `${ino}`;
