@@ -183,6 +183,8 @@ export interface FileRunStore<R extends Run = Run, E extends object = object, M 
   removeWorkspace(runId: string, name: string, options?: RemoveWorkspaceOptions): Promise<Removal>;
   /** Counts a process, the group that it leads and its descendants as the run's. Call it right after starting one. */
   trackProcess(runId: string, pid: number, options?: WaitOptions): Promise<void>;
+  /** Ends the run's tracked processes and their descendants, with SIGTERM and after 2 s with SIGKILL. */
+  stopProcesses(runId: string, options?: StopProcessesOptions): Promise<StopProcessesResult>;
 }
 
 type Synchronous<T> = {
@@ -251,3 +253,13 @@ export interface RemoveWorkspaceOptions extends WaitOptions {
   /** Gives up uncommitted work, and goes on where a private record is lost. A folder that is in use still stays. */
   force?: boolean;
 }
+
+export interface StopProcessesOptions extends WaitOptions {
+  /** Stops only these tracked processes and their descendants. A pid that is not tracked is left alone. */
+  pids?: readonly number[];
+  /** Forgets the processes that were tracked on another machine, in another container or by another user. */
+  force?: boolean;
+}
+
+/** `detail` says which process may still be running, and why. */
+export type StopProcessesResult = { stopped: true } | { stopped: false; detail: string };

@@ -5,7 +5,7 @@ import type { Probe, ProcessInfo } from "../sys/index.js";
 
 export interface Member {
   readonly pid: number;
-  /** Missing if it could not be read. Such a member is never signalled, and is in doubt for as long as its pid lives. */
+  /** Missing if it could not be read. Such a member is never signalled, and may be alive for as long as its pid is. */
   readonly start?: string;
   readonly group?: number;
   /** The tracked pid through which it was found. */
@@ -14,6 +14,8 @@ export interface Member {
   readonly seenAt: number;
   /** It has ended, and is kept for the group that it led. */
   readonly ended?: boolean;
+  /** Set on the store's own git: the key of the workspace that it checks out. */
+  readonly checkout?: string;
 }
 
 export interface ProcessTree {
@@ -21,9 +23,10 @@ export interface ProcessTree {
   readonly members: readonly Member[];
   /** The members that live, by pid and start time. */
   readonly living: readonly Member[];
-  /** In a group whose leader has ended, with nothing to show that the group's number was not given out again. */
-  readonly strays: readonly number[];
-  readonly unreadable: readonly number[];
+  /** Processes in the group of a member that has ended. The group's id may have been reused, so they may be strangers. */
+  readonly strays: readonly Member[];
+  /** The members whose pid is in use, but whose start time cannot be compared. */
+  readonly unreadable: readonly Member[];
 }
 
 export interface Observation {
@@ -36,7 +39,7 @@ export interface Observation {
   readonly isInside: (process: ProcessInfo) => boolean;
 }
 
-/** A number is taken to be unused for this long after we saw it: the pids would have to go all the way round. */
+/** A pid is assumed not to be reused within this time, since the system would have to cycle through all pids. */
 const REUSE_MS = 60_000;
 
 function indexBy(processes: readonly ProcessInfo[], field: "parent" | "group"): Map<number | undefined, ProcessInfo[]> {
@@ -54,7 +57,7 @@ export function findDescendants(
   const listed = new Map(processes?.map((each) => [each.pid, each]));
   const children = indexBy(processes ?? [], "parent");
   const groups = indexBy(processes ?? [], "group");
-  // Moved on only now and then, so that a check that finds nothing new has nothing to write.
+  // `seenAt` is updated rarely, so that a check that finds nothing new need not rewrite the record.
   const seen = (member: Member): Member => (now - member.seenAt < REUSE_MS / 4 ? member : { ...member, seenAt: now });
 
   const living = new Map<number, Member>();
@@ -63,7 +66,7 @@ export function findDescendants(
   for (const member of recorded) {
     const probe = probes.get(member.pid) ?? { state: "alive", start: listed.get(member.pid)?.start };
     if (probe.state === "dead") ended.push({ ...member, ended: true });
-    // No pid is given out while a group has its number, so a new process there proves that the group is gone too.
+    // A pid is not reused while a group has it as its id, so a new process with it proves that the group is gone too.
     else if (member.ended || hasEnded(member.start, probe)) continue;
     else if (member.start === undefined || probe.start === undefined) doubtful.push(member);
     else living.set(member.pid, seen(member));
@@ -77,14 +80,14 @@ export function findDescendants(
     }
   }
   const leaders: Member[] = [];
-  const strays: ProcessInfo[] = [];
+  const strays: Member[] = [];
   for (const leader of ended) {
     const group = groups.get(leader.pid);
     const isOurs = group?.some(
       (each) => living.has(each.pid) || (each.startedAt ?? Infinity) < leader.seenAt + REUSE_MS || isInside(each),
     );
     if (isOurs) adopt(group, leader.via);
-    else strays.push(...(group ?? []));
+    else for (const { pid } of group ?? []) strays.push({ pid, via: leader.via, seenAt: now });
     if (group || !processes) leaders.push(isOurs ? seen(leader) : leader);
   }
   // The loop also visits those that it adds.
@@ -95,26 +98,31 @@ export function findDescendants(
   return {
     members: [...living.values(), ...doubtful, ...leaders],
     living: [...living.values()],
-    strays: strays.map((each) => each.pid).filter((pid) => !living.has(pid)),
-    unreadable: doubtful.map((member) => member.pid),
+    strays: strays.filter(({ pid }) => !living.has(pid)),
+    unreadable: doubtful,
   };
 }
 
 /**
- * The members that may be signalled: not pid 1, this process or one of its ancestors, nor what was found only through
- * one of those, since their other children have nothing to do with the run.
+ * The members to signal: `roots` and their descendants. Never pid 1, this process or one of its ancestors, nor what was
+ * found only through one of those, since their other children have nothing to do with the run.
  */
-export function stoppable({ living }: ProcessTree, processes: readonly ProcessInfo[], ownPid: number): Member[] {
+export function stoppable(
+  { living }: ProcessTree,
+  roots: readonly Member[],
+  processes: readonly ProcessInfo[],
+  ownPid: number,
+): Member[] {
   const listed = new Map(processes.map((each) => [each.pid, each]));
   const spared = new Set([1]);
   let pid: number | undefined = ownPid;
   for (; pid !== undefined && pid > 1 && !spared.has(pid); pid = listed.get(pid)?.parent) spared.add(pid);
   if (pid === undefined) {
-    // An ancestor is hidden from us, so any process that is not younger than this one may be above it.
+    // An ancestor is hidden from us, so any process that is not younger than this one may be an ancestor.
     const ownStart = listed.get(ownPid)?.startedAt ?? Infinity;
     for (const each of processes) if ((each.startedAt ?? 0) <= ownStart) spared.add(each.pid);
   }
-  const targets = new Set(living.flatMap((each) => (spared.has(each.pid) || spared.has(each.via) ? [] : each.pid)));
+  const targets = new Set(roots.flatMap((each) => (spared.has(each.pid) || spared.has(each.via) ? [] : each.pid)));
   const children = indexBy(processes, "parent");
   const groups = indexBy(processes, "group");
   for (const target of targets) {

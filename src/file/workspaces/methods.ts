@@ -2,13 +2,13 @@
 
 import type { Mode, Result } from "../../api/backend.js";
 import type { Caller } from "../../api/facade.js";
-import type { RemoveWorkspaceOptions, WorkspaceOptions } from "../../api/types.js";
+import type { RemoveWorkspaceOptions, StopProcessesOptions, WorkspaceOptions } from "../../api/types.js";
 import { checkRunId, checkWait, type RunId, type WaitOptions } from "../../core/index.js";
 import { withReserve } from "../reserve.js";
 import type { Store } from "../store.js";
 import type { Op } from "../sys/index.js";
 import { listWorkspaces } from "./list.js";
-import { trackProcess } from "./processes.js";
+import { stopProcesses, trackProcess } from "./processes.js";
 import { scratchDir } from "./scratch.js";
 import { removeWorkspace, workspaceDir } from "./workspaces.js";
 
@@ -30,5 +30,7 @@ export function workspaceMethods<M extends Mode>(store: Store, run: <T>(op: Op<T
       onRun("removeWorkspace", runId, (id) => withReserve(store, removeWorkspace(store, id, name, options))),
     trackProcess: (runId: string, pid: number, options?: WaitOptions) =>
       onRun("trackProcess", runId, (id) => trackProcess(store, id, pid, checkWait(options))),
+    stopProcesses: (runId: string, options: StopProcessesOptions = {}) =>
+      onRun("stopProcesses", runId, (id) => stopProcesses(store, id, options)),
   };
 }

@@ -26,7 +26,7 @@ import {
   writeSidecar,
 } from "./sidecars.js";
 
-/** One user's processes among one set of pids. */
+/** Who tracked some processes: one user, in one pid namespace, during one boot. */
 interface Tracker extends Pick<Identity, "host" | "boot" | "bootedAt" | "pidNamespace"> {
   readonly token: string;
 }
@@ -39,9 +39,9 @@ export interface Tracked {
   readonly own?: PrivateRecord;
   /** The records of other machines and containers that share our agent folder. */
   readonly others: readonly PrivateRecord[];
-  /** Those of the marker. Undefined if there is none. */
+  /** The trackers that the marker names. Undefined if there is no marker. */
   readonly keepers?: readonly Tracker[];
-  /** Whether either file has entries from before a restart, or a flaw. */
+  /** Whether either file has entries from before a restart, or is malformed. */
   readonly outdated: boolean;
   /** The record's file, if it is filed under an earlier path of the store. */
   readonly strandedAt?: string;
@@ -64,7 +64,7 @@ function isPrivateRecord(value: unknown): value is PrivateRecord {
 const rollsOf = (record?: Fields): PrivateRecord[] =>
   Array.isArray(record?.rolls) ? record.rolls.filter(isPrivateRecord) : [];
 
-/** The marker's real path tells a store that was moved from a copy of it, which must not signal these processes. */
+/** The marker's real path is stored to tell a moved store from a copy. A copy must not signal these processes. */
 function* writeRolls(store: Context, id: RunId, rolls: readonly PrivateRecord[]): Op<void> {
   const path = resourcePath({ root: yield* sys.realpath(store.root) }, "tracked", id);
   yield* writePrivate(store, recordName(id), { path, rolls });
@@ -135,11 +135,12 @@ function* findTree(
     now,
     isInside: (each) => folders.some((f) => uses(each, f)),
   });
-  // Where no group can ever be seen, an ended leader is not worth keeping.
+  // An ended member is kept only to find its process group, which needs a listing.
   return listing.state === "unsupported" ? { ...family, members: family.members.filter((m) => !m.ended) } : family;
 }
 
-export function* track(store: Context, id: RunId, pid: number): Op<void> {
+/** Call under the run's lock. `checkout` marks the store's own git. */
+export function* track(store: Context, id: RunId, pid: number, checkout?: string): Op<void> {
   const tracked = yield* readTracked(store, id);
   const listing = yield* listProcesses(false);
   // Without a listing no process is ever signalled, so its start time is not worth a slow query.
@@ -147,7 +148,7 @@ export function* track(store: Context, id: RunId, pid: number): Op<void> {
   const group = listing.state === "listed" ? listing.processes.find((each) => each.pid === pid)?.group : undefined;
   const earlier = tracked.own?.members.filter((member) => member.pid !== pid) ?? [];
   const family = yield* findTree(
-    [...earlier, { pid, start, group, via: pid, seenAt: yield* sys.realNow() }],
+    [...earlier, { pid, start, group, via: pid, seenAt: yield* sys.realNow(), checkout }],
     listing,
     [],
   );
@@ -155,7 +156,7 @@ export function* track(store: Context, id: RunId, pid: number): Op<void> {
 }
 
 export interface Check {
-  /** The run's folders. Give them only with a listing that has places. */
+  /** The run's folders. Give them only with a listing that has paths. */
   readonly folders?: readonly FolderPaths[];
   readonly lookOnly?: boolean;
 }
@@ -171,17 +172,23 @@ export function* checkTracked(
   const { own, others, keepers = [] } = tracked;
   const family = yield* findTree(own?.members ?? [], listing, folders);
   if (!lookOnly) yield* saveMembers(store, id, tracked, family.members);
-  const alive = [...family.living.map((member) => member.pid), ...family.strays];
+  const alive = [...family.living, ...family.strays].map(({ pid }) => pid);
   const placed = new Set(listing.state === "listed" ? listing.processes.flatMap((p) => (p.paths ? p.pid : [])) : []);
-  const unreadable = [...family.unreadable, ...alive.filter((pid) => folders.length > 0 && !placed.has(pid))];
+  const unplaced = alive.filter((pid) => folders.length > 0 && !placed.has(pid));
+  const unreadable = [...family.unreadable.map(({ pid }) => pid), ...unplaced];
   const stranger = others[0] ?? keepers.find(({ token }) => token !== own?.token);
   const marker = quote(resourcePath(store, "tracked", id));
-  const lost =
-    stranger && `${marker} tells of processes on ${quote(stranger.host)} that cannot be looked for from here`;
+  const lost = stranger && `${marker} records processes on ${quote(stranger.host)} that cannot be looked for from here`;
   return { family, remains: { alive, unreadable, lost } };
 }
 
 export function* forgetTracked(store: Context, id: RunId): Op<void> {
   yield* removePrivate(store, recordName(id));
   yield* writeSidecar(store, "tracked", id, undefined);
+}
+
+/** Forgets the processes that cannot be looked for from here. Call under the run's lock. */
+export function* forgetUnreachable(store: Context, id: RunId): Op<void> {
+  const tracked = yield* readTracked(store, id);
+  yield* saveMembers(store, id, { ...tracked, others: [], keepers: [], outdated: true }, tracked.own?.members ?? []);
 }

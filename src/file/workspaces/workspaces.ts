@@ -14,7 +14,7 @@ import { faultOf, type Op } from "../sys/index.js";
 import { addHolder, addToListed, collidingRun, sharingOf, workspaceCalled } from "./holders.js";
 import { snapshotExactly } from "./inspect.js";
 import { checkShareWith, checkWorkspaceName, type Workspace, workspaceSegments } from "./names.js";
-import { STOP_MS, stopProcesses } from "./processes.js";
+import { stopTracked } from "./processes.js";
 import { conflict, forgetRemoved, provideWorkspace, trashWorkspace, workspacePath } from "./workspace.js";
 import { checkWorktreeRequest, findRepository } from "./worktree.js";
 
@@ -68,12 +68,10 @@ export function* workspaceDir(store: Store, id: RunId, given: unknown, options: 
 function* stopFor(store: Store, id: RunId, name: string, options: RemoveWorkspaceOptions): Op<Removal | undefined> {
   const workspace = yield* workspaceCalled(store, id, name);
   const folder = yield* snapshotExactly(store, workspaceSegments(workspace));
-  // Nothing is ended for a folder that will stay in any case. `canRemove` gives the reason.
+  // Stop nothing for a shared folder, which will stay anyway. `canRemove` gives the reason.
   if (folder && (yield* sharingOf(store, workspace, id, yield* collidingRun(store, id))).other) return undefined;
-  const pid = yield* stopProcesses(store, id, folder ? [folder] : [], options);
-  if (pid === undefined || !folder) return undefined;
-  const detail = `pid ${pid} is still alive ${STOP_MS / 1000} s after it was told to end, and may use ${quote(folder.path)}`;
-  return refusal("in-use", detail);
+  const left = yield* stopTracked(store, id, { folders: folder ? [folder] : [] }, options);
+  return left?.survived && folder ? refusal("in-use", `${left.detail}, and may use ${quote(folder.path)}`) : undefined;
 }
 
 export function* removeWorkspace(
