@@ -12,6 +12,7 @@ export type {
 export { type CopyOptions, copyRuns } from "./copy/copy.js";
 export type { CopyResult } from "./copy/result.js";
 export type { ClaimOptions, RecoverOptions, RunOwner } from "./core/claims/rules.js";
+export { jsonReplacer } from "./core/data/typed-values.js";
 export { type ErrorCode, RunStoreError } from "./core/errors.js";
 export { newRunId } from "./core/ids.js";
 export type { LeftOut } from "./core/left-out.js";

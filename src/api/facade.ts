@@ -8,7 +8,6 @@ import {
   type RunOwner,
   recoverRequest,
 } from "../core/claims/rules.js";
-import { warnOfLoss } from "../core/data/encode.js";
 import { isRecord } from "../core/data/json.js";
 import { invalid } from "../core/errors.js";
 import { encodeEvents } from "../core/events.js";
@@ -121,7 +120,7 @@ export function sharedMethods<M extends Mode>(backend: Backend<M>, call: Caller<
     enqueue: (run: unknown, options: EnqueueOptions = {}) =>
       call<Enqueued>("enqueue", isRecord(run) && run.runId, () => {
         const wait = checkWait(options, ["key", "runAt", "priority", "group", "maxAttempts"]);
-        return backend.enqueue(enqueueRequest(run, options, backend.warn), wait);
+        return backend.enqueue(enqueueRequest(run, options), wait);
       }),
     cancelRun: (runId: string, options: CancelOptions = {}) =>
       onRun<CancelResult>("cancelRun", runId, (id) => {
@@ -135,7 +134,7 @@ export function sharedMethods<M extends Mode>(backend: Backend<M>, call: Caller<
     sendMessage: (runId: string, name: string, payload?: unknown, options?: SendOptions) =>
       onRun<void>("sendMessage", runId, (id) => {
         const wait = checkWait(options, ["key"]);
-        return backend.sendMessage(id, newMessage(name, payload, options?.key, warnOfLoss(backend.warn, id)), wait);
+        return backend.sendMessage(id, newMessage(name, payload, options?.key), wait);
       }),
 
     writeOutput: (runId: string, name: string, data: unknown, options?: WaitOptions) =>
@@ -173,13 +172,13 @@ export function sharedMethods<M extends Mode>(backend: Backend<M>, call: Caller<
 
     appendEvents: (runId: string, events: unknown, options?: WaitOptions) =>
       onRun<void>("appendEvents", runId, (id) => {
-        const lines = encodeEvents(events, warnOfLoss(backend.warn, id));
+        const lines = encodeEvents(events);
         return backend.appendEvents(id, () => lines, checkWait(options));
       }),
     appendEventsAfter: (runId: string, cursor: unknown, events: unknown, options?: WaitOptions) =>
       onRun<string>("appendEventsAfter", runId, (id) => {
         const after = cursor === undefined ? undefined : checkCursor("cursor", cursor);
-        const lines = encodeEvents(events, warnOfLoss(backend.warn, id));
+        const lines = encodeEvents(events);
         if (lines.length === 0) throw invalid("the number of events", "1 or more", 0);
         return backend.appendEventsAfter(id, { after }, lines, checkWait(options));
       }),
@@ -204,7 +203,7 @@ export function sharedMethods<M extends Mode>(backend: Backend<M>, call: Caller<
 export function openSession<M extends Mode>(backend: Backend<M>, runId: unknown, options: ClaimOptions = {}) {
   const id = checkRunId(runId);
   const wait = checkWait(options, ["create", "if"]);
-  const request = claimRequest(id, options, warnOfLoss(backend.warn, id));
+  const request = claimRequest(id, options);
   if (request.create) warnOfTimeUnit(request.create.run, backend.warn);
   return backend.claimRun(id, request, wait);
 }

@@ -3,19 +3,8 @@
 import { lockKey } from "../core/async/keyed-mutex.js";
 import type { ClaimedRun } from "../core/claims/claimed-run.js";
 import { checkFinalStatus } from "../core/claims/rules.js";
-import { warnOfLoss } from "../core/data/encode.js";
 import { errorText, isError } from "../core/data/error-data.js";
-import {
-  callSync,
-  checkFlag,
-  checkWait,
-  invalid,
-  KIB,
-  publicError,
-  quote,
-  type WaitOptions,
-  type Warn,
-} from "../core/index.js";
+import { callSync, checkFlag, checkWait, invalid, KIB, publicError, quote, type WaitOptions } from "../core/index.js";
 import {
   checkMessageName,
   type Message,
@@ -40,12 +29,10 @@ interface Write {
 }
 
 /** What both kinds of `LiveRun` do before they hand a write to their session. */
-function writesOf(claimed: ClaimedRun, warn: Warn) {
-  const onLoss = warnOfLoss(warn, claimed.id);
-
+function writesOf(claimed: ClaimedRun) {
   /** The messages that the owner has been given by now are consumed with it. */
   function patchOf(given: unknown, options: MetricOptions | undefined): Patch {
-    const patch = encodePatch(given, claimed.fixed, onLoss);
+    const patch = encodePatch(given, claimed.fixed);
     const add = checkAddition(options?.add);
     return add || claimed.received ? { ...patch, add, consumed: claimed.received } : patch;
   }
@@ -100,7 +87,7 @@ export function liveRun(session: Session<"async">, backend: AsyncBackend, lifeti
   const { claimed } = session;
   const { call } = lifetime;
   const { signal } = claimed.controller;
-  const writes = writesOf(claimed, backend.warn);
+  const writes = writesOf(claimed);
   const batcher = new Batcher<Patch>((patches, wait) => session.checkpoint(claimed.complete(patches), wait));
 
   const end = (operation: string, prepare: () => Write & { ending: Ending }) =>
@@ -173,9 +160,9 @@ export function refuseWaiting(waits: boolean): void {
   if (waits) throw invalid("wait", "absent, since a synchronous store cannot wait", true);
 }
 
-export function liveRunSync(session: Session<"sync">, warn: Warn): LiveRunSync {
+export function liveRunSync(session: Session<"sync">): LiveRunSync {
   const { claimed } = session;
-  const writes = writesOf(claimed, warn);
+  const writes = writesOf(claimed);
   const release = (options?: WaitOptions) => callSync("release", claimed.id, () => session.release(checkWait(options)));
   const end = (operation: string, prepare: () => Write & { ending: Ending }) =>
     callSync(operation, claimed.id, () => {

@@ -41,13 +41,13 @@ export function syncStore(backend: Backend<"sync">) {
       while (!reader.caughtUp);
     },
     claimRun: (runId: string, options?: ClaimOptions) =>
-      call("claimRun", runId, () => liveRunSync(openSession(backend, runId, options), backend.warn)),
+      call("claimRun", runId, () => liveRunSync(openSession(backend, runId, options))),
     claimNext: (options: ClaimNextOptions = {}) =>
       call("claimNext", undefined, () => {
         const { request, wait, waits } = checkNextOptions(options);
         refuseWaiting(waits);
         const next = backend.claimNext(request, wait);
-        return typeof next === "number" ? undefined : liveRunSync(next, backend.warn);
+        return typeof next === "number" ? undefined : liveRunSync(next);
       }),
     listMessages: (runId: string, options?: WaitOptions) =>
       call("listMessages", runId, () => unreadAmong(backend.readMessages(checkRunId(runId), checkWait(options)))),

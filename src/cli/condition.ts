@@ -1,6 +1,6 @@
 // What a listing says of a run beyond its summary: why it failed, what it waits for, and whether it is stuck.
 
-import type { Run, RunStore, RunSummary, StoreData } from "../index.js";
+import { jsonReplacer, type Run, type RunStore, type RunSummary, type StoreData } from "../index.js";
 import { hasCode } from "./failure.js";
 import { ago, duration, MINUTE } from "./format.js";
 import type { Cell } from "./table.js";
@@ -56,7 +56,7 @@ export async function conditionOf(store: RunStore, summary: RunSummary): Promise
 
 /** Taskflow gives a failed run no error, and leaves it in the phase that failed. */
 function errorOf(run: Run): string | undefined {
-  const text = (error: unknown): string => (typeof error === "string" ? error : JSON.stringify(error));
+  const text = (error: unknown): string => (typeof error === "string" ? error : JSON.stringify(error, jsonReplacer));
   if (run.error) return text(run.error);
   for (const [name, phase] of Object.entries(fieldsOf(run.phases))) {
     const { status, error } = fieldsOf(phase);

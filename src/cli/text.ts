@@ -1,5 +1,7 @@
 // Text that is safe to show, and as wide as it should be.
 
+import { jsonReplacer } from "../index.js";
+
 /** Control characters, line separators, and the marks that reverse the text after them. */
 const UNSAFE = /[\p{Cc}\u2028\u2029\u202a-\u202e\u2066-\u2069]/gu;
 const SHORT_ESCAPES: Record<string, string> = { "\n": "\\n", "\r": "\\r", "\t": "\\t" };
@@ -21,7 +23,7 @@ export function safeLines(text: string): string {
 }
 
 /** JSON allows some characters that a terminal obeys. Escaping them changes no value. */
-export const json = (value: unknown): string => safe(JSON.stringify(value) ?? "null");
+export const json = (value: unknown): string => safe(JSON.stringify(value, jsonReplacer) ?? "null");
 
 /** Any value of a run's, as one safe line. */
 export const shown = (value: unknown): string => (typeof value === "string" ? safe(value) : json(value));
@@ -30,7 +32,7 @@ const BRIEF_LENGTH = 200;
 
 /** Like `shown`, for a value that may be of any size and has one line to itself. */
 export function brief(value: unknown): string {
-  const text = typeof value === "string" ? value : (JSON.stringify(value) ?? "null");
+  const text = typeof value === "string" ? value : (JSON.stringify(value, jsonReplacer) ?? "null");
   const start = safeLines(text.slice(0, BRIEF_LENGTH).replace(/\p{Cs}$/u, ""));
   return start.replace(/\s*[\n\t]\s*/g, " ").trim() + (text.length > BRIEF_LENGTH ? "…" : "");
 }

@@ -15,6 +15,7 @@ interface Phase {
 }
 
 export function timeOf(value: unknown): number | undefined {
+  if (value instanceof Date) return timeOf(value.getTime());
   const time = typeof value === "string" && /^\d{4}-\d\d-\d\dT/.test(value) ? Date.parse(value) : value;
   return Number.isFinite(time) ? (time as number) : undefined;
 }

@@ -2,6 +2,7 @@
 // condition that the target's newest event is still the one that was seen, so two copies at once double none.
 
 import { transferOf } from "../api/transfer.js";
+import { isSameValue, storedText } from "../core/data/encode.js";
 import { isStoreError, MIB, type RunId, RunStoreError } from "../core/index.js";
 import type { EventRecord } from "../core/trace/reader.js";
 import { parseCursor } from "../core/trace/trace.js";
@@ -65,7 +66,7 @@ class EventCopy {
       if (keepsPositions) end = parseCursor(cursor).end + 1;
       if (keepsPositions && end <= start) continue;
       if (!this.next) return overwrite ? "other" : "prefix";
-      if (JSON.stringify(event) !== JSON.stringify(this.next.event)) return "other";
+      if (!isSameValue(event, this.next.event)) return "other";
       await this.advance();
     }
     return keepsPositions && end < start ? "behind" : "prefix";
@@ -85,7 +86,7 @@ class EventCopy {
       const batch: object[] = [];
       for (let length = 0; this.next && length < BATCH_LENGTH; await this.advance()) {
         batch.push(this.next.event);
-        length += JSON.stringify(this.next.event).length;
+        length += storedText(this.next.event).length;
       }
       // A store that a program has implemented itself may have no conditional append.
       if (transferOf(to)) this.after = await to.appendEventsAfter(this.id, this.after, batch, wait);

@@ -11,6 +11,7 @@
 // a draft is: a move commits after it has written the run itself, which may by now be the only copy.
 
 import { transferOf } from "../api/transfer.js";
+import { isSameValue } from "../core/data/encode.js";
 import { isStoreError, type RunId, RunStoreError } from "../core/index.js";
 import type { LeftOut } from "../core/left-out.js";
 import { AS_COPY, type Run } from "../core/runs/run.js";
@@ -49,7 +50,7 @@ async function writeState({ to, wait, overwrite }: Route, run: Run, { rewrite }:
   for (;;) {
     try {
       const theirs = await to.loadRun(run.runId, wait);
-      const isSame = theirs !== undefined && JSON.stringify(theirs) === JSON.stringify(run);
+      const isSame = theirs !== undefined && isSameValue(theirs, run);
       if (!theirs) await to.saveRun(run, { ...options, ifAbsent: true });
       else if (rewrite || !isSame) await to.updateRun(replace(theirs).runId, replace, options);
       return theirs ? (isSame ? "unchanged" : "updated") : "created";
@@ -82,7 +83,7 @@ async function takeBack({ to, wait }: Route, draft: Run): Promise<boolean> {
   const target = transferOf(to);
   const id = draft.runId as RunId;
   const stamp = await target?.stamp(id, wait);
-  if (stamp === undefined || JSON.stringify(await to.loadRun(id, wait)) !== JSON.stringify(draft)) return false;
+  if (stamp === undefined || !isSameValue(await to.loadRun(id, wait), draft)) return false;
   return (await target?.remove(id, "run", stamp, wait))?.removed === true;
 }
 

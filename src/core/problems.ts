@@ -15,7 +15,6 @@ export type ProblemCode =
   | "LOCK_HELD"
   | "LOCK_STOLEN"
   | "LOG_MISMATCH"
-  | "LOSSY_VALUE"
   | "NOT_RECOVERED"
   | "ORPHAN"
   | "RETENTION_FAILED"

@@ -1,12 +1,13 @@
 import { isRecord } from "../core/data/json.js";
 import { invalid, isRunId, quote, RUN_ID_RULE } from "../core/index.js";
+import { TASKFLOW_RUN } from "../core/runs/encode.js";
 import { type CheckedRun, copyOfRun, errorField } from "../core/runs/run.js";
 import { describeDamage, findAndReport } from "../file/runs/read.js";
 import { saveRun as saveToStore } from "../file/runs/save.js";
 import { isFault, type Op, sys } from "../file/sys/index.js";
 import { call } from "./call.js";
 import { missing, unparseable } from "./flows/read.js";
-import { listWholeRuns } from "./list.js";
+import { asJson, listWholeRuns } from "./list.js";
 import { type CleanupOptions, chooseRetention } from "./retention.js";
 import { storeFor } from "./stores.js";
 import type { LoadResult, RunIndexEntry, RunState } from "./types.js";
@@ -23,7 +24,7 @@ function* save(state: RunState, cleanup: CleanupOptions | undefined): Op<void> {
     // Taskflow's hosts are promised that nothing is checked or added beyond what the layout needs.
     const run = { ...copyOfRun(state), updatedAt: yield* sys.now() } as CheckedRun;
     if (run.error !== undefined) run.error = errorField(run.error) as string;
-    yield* saveToStore(yield* storeFor(state.cwd), { run }, {}, chooseRetention(cleanup));
+    yield* saveToStore(yield* storeFor(state.cwd), { run, terms: TASKFLOW_RUN }, {}, chooseRetention(cleanup));
   } else {
     const message = `the run ${quote(state.runId)} was not saved, because an id must be ${RUN_ID_RULE}`;
     warn({ code: "INVALID_ARGUMENT", message, path: quote(state.cwd) });
@@ -45,7 +46,7 @@ function* load(cwd: string, runId: string, report?: typeof warn): Op<LoadResult<
   const store = yield* storeFor(cwd);
   try {
     const reading = yield* findAndReport(store, runId);
-    if (reading.state === "found") return { ok: true, value: reading.run as unknown as RunState };
+    if (reading.state === "found") return { ok: true, value: asJson(reading) as unknown as RunState };
     if (reading.state === "missing") return missing(runId, "no run has that id");
     const { path, cause, detail } = reading;
     report?.({ code: "DAMAGED_RUN", message: describeDamage(reading), path });

@@ -1,6 +1,6 @@
 // The rules of a claimed run's life, whatever stores it.
 
-import { capture, type OnLoss } from "../data/encode.js";
+import { clone } from "../data/encode.js";
 import { isRecord } from "../data/json.js";
 import { invalid, quote, RunStoreError } from "../errors.js";
 import type { RunId } from "../ids.js";
@@ -87,11 +87,11 @@ export function checkClaimCondition({ condition }: ClaimRequest, run: CheckedRun
 }
 
 /** A copy that shares nothing with the caller's objects. */
-export function detached(request: SaveRequest, onLoss?: OnLoss): SaveRequest {
-  return { ...request, run: capture(request.run, GIVEN_RUN, onLoss).data as CheckedRun };
+export function detached(request: SaveRequest): SaveRequest {
+  return { ...request, run: clone(request.run, GIVEN_RUN) as CheckedRun };
 }
 
-export function claimRequest(id: RunId, options: { create?: unknown; if?: unknown }, onLoss?: OnLoss): ClaimRequest {
+export function claimRequest(id: RunId, options: { create?: unknown; if?: unknown }): ClaimRequest {
   if (options.if !== undefined) checkFunction("if", options.if);
   const condition = options.if as ClaimRequest["condition"];
   if (options.create === undefined) return { condition };
@@ -101,7 +101,7 @@ export function claimRequest(id: RunId, options: { create?: unknown; if?: unknow
   // A new run has no history, even if it is made from a loaded one.
   const { [STATE_KEY]: _, ...fields } = create;
   const request = saveRequest(Object.assign({ runId: id, ...fields }, { runId: id, status: "running" }), {});
-  return { create: detached(request, onLoss), condition };
+  return { create: detached(request), condition };
 }
 
 /**

@@ -1,8 +1,8 @@
-// A caller's value as JSON: refused before any text is built if it is past a limit, with its errors kept, and with a
-// warning for what JSON cannot hold.
+// A caller's value as JSON, with its errors kept and its types noted. One that is past a limit, or would not come back,
+// is refused before any text is built.
 import { messageOf, overLimit, RunStoreError } from "../errors.js";
 import { KIB, MAX_DEPTH, MIB } from "../limits.js";
-import type { Warn } from "../problems.js";
+import { revive, type Types, takeTypes } from "./typed-values.js";
 import { Unstorable, Walk, type WalkMode } from "./walk.js";
 
 /** A copy takes several times its text's size, so a larger value is measured before it is copied. */
@@ -16,44 +16,70 @@ export interface JsonTerms {
   readonly indented?: boolean;
   /** The default is `MAX_DEPTH`. */
   readonly maxDepth?: number;
+  /** Notes no types and refuses only what JSON does, so that a Map becomes `{}`. For taskflow's drop-in. */
+  readonly jsonOnly?: boolean;
 }
-
-/** Hears, in one message, of the values that are stored without their content. */
-export type OnLoss = (message: string) => void;
-
-export const warnOfLoss =
-  (warn: Warn, runId: string): OnLoss =>
-  (message) =>
-    warn({ code: "LOSSY_VALUE", message, runId });
 
 export interface Measured {
   /** What to give to `toJson`. */
   readonly data: unknown;
   /** The bytes that indenting by two spaces adds to its text. */
   readonly padding: number;
+  /** What `revive` needs to turn `data` into the value again. Plain JSON has none. */
+  readonly types?: Types;
 }
 
-/** The compact text of any value. What JSON leaves out, such as `undefined`, becomes `null`. */
-export function encodeJson(value: unknown, terms: JsonTerms, onLoss?: OnLoss): string {
-  return toJson(measure(value, terms, onLoss).data) ?? "null";
+/** Checks a value. Its `data` is the value itself, unless that holds an error or a typed value. */
+export function measure(value: unknown, terms: JsonTerms): Measured {
+  const { hasErrors, hasTypes, padding } = sized(value, terms);
+  return hasErrors || hasTypes ? copied(walked("copy", Infinity, value, terms) as Walk) : { data: value, padding };
 }
 
-/** Checks a value. Its `data` is the value itself, unless that holds an error. */
-export function measure(value: unknown, terms: JsonTerms, onLoss?: OnLoss): Measured {
-  const walk = sized(value, terms);
-  report(walk, terms, onLoss);
-  return { data: walk.hasErrors ? walked("copy", Infinity, value, terms)?.copy : value, padding: walk.padding };
+/** Checks a value. Its `data` is plain JSON, and shares only strings with the value. */
+export function capture(value: unknown, terms: JsonTerms): Measured {
+  const walk = walked("copy", Math.min(terms.maxBytes, MAX_BLIND_COPY_BYTES), value, terms);
+  if (walk) return copied(walk);
+  sized(value, terms);
+  return copied(walked("copy", Infinity, value, terms) as Walk);
 }
 
-/** Checks a value. Its `data` is what a round trip through JSON would give, and shares only strings with the value. */
-export function capture(value: unknown, terms: JsonTerms, onLoss?: OnLoss): Measured {
-  let walk = walked("copy", Math.min(terms.maxBytes, MAX_BLIND_COPY_BYTES), value, terms);
-  if (!walk) {
-    sized(value, terms);
-    walk = walked("copy", Infinity, value, terms) as Walk;
-  }
-  report(walk, terms, onLoss);
-  return { data: walk.copy, padding: walk.padding };
+/** The value as it would come back from the store. */
+export function clone(value: unknown, terms: JsonTerms): unknown {
+  const { data, types } = capture(value, terms);
+  return types ? revive(data, types) : data;
+}
+
+function copied({ copy, padding, hasTypes }: Walk): Measured {
+  if (!hasTypes) return { data: copy, padding };
+  // The value itself may be a typed one.
+  const top = [copy];
+  const types = takeTypes(top)?.[0];
+  return { data: top[0], padding, types };
+}
+
+/** A value on one line: its JSON and, after a tab, its types if it has any. What JSON leaves out becomes `null`. */
+export function encodeValue(value: unknown, terms: JsonTerms): string {
+  const { data, types } = measure(value, terms);
+  return types ? checkSize(`${toJson(data)}\t${toJson(types)}`, terms) : (toJson(data) ?? "null");
+}
+
+export function decodeValue(text: string): unknown {
+  // `JSON.stringify` never writes a tab.
+  const tab = text.indexOf("\t");
+  return tab < 0 ? JSON.parse(text) : revive(JSON.parse(text.slice(0, tab)), JSON.parse(text.slice(tab + 1)));
+}
+
+const ANY_SIZE: JsonTerms = { what: "the value", maxBytes: Infinity, maxDepth: Infinity };
+
+/** Whether two values would be stored alike. */
+export const isSameValue = (a: unknown, b: unknown): boolean => storedText(a) === storedText(b);
+
+export const storedText = (value: unknown): string => encodeValue(value, ANY_SIZE);
+
+/** For text that has types in it, which a walk does not count. */
+export function checkSize(text: string, terms: JsonTerms): string {
+  if (Buffer.byteLength(text) > terms.maxBytes) throw tooLarge(terms);
+  return text;
 }
 
 /** For data that has been measured. */
@@ -81,7 +107,7 @@ function sized(value: unknown, terms: JsonTerms): Walk {
 }
 
 function walked(mode: WalkMode, maxBytes: number, value: unknown, terms: JsonTerms): Walk | undefined {
-  const walk = new Walk(mode, maxBytes, terms.maxDepth ?? MAX_DEPTH, terms.indented === true);
+  const walk = new Walk(mode, maxBytes, terms.maxDepth ?? MAX_DEPTH, terms.indented === true, terms.jsonOnly === true);
   try {
     return walk.fits(value) ? walk : undefined;
   } catch (cause) {
@@ -97,10 +123,4 @@ function failure(cause: unknown, what: string): RunStoreError {
   }
   if (/call stack size/.test(messageOf(cause))) return overLimit(`${what} is nested too deeply for the stack`);
   return new RunStoreError("INVALID_ARGUMENT", `${what} cannot be stored as JSON: ${messageOf(cause)}`, { cause });
-}
-
-function report({ losses, lossCount }: Walk, { what }: JsonTerms, onLoss: OnLoss | undefined): void {
-  if (!losses) return;
-  const more = lossCount > losses.length ? `; and ${lossCount - losses.length} more` : "";
-  onLoss?.(`${what} holds what JSON cannot: ${losses.join("; ")}${more}`);
 }

@@ -22,6 +22,17 @@ export function isRecord(value: unknown): value is Record<string, unknown> {
   return typeof value === "object" && value !== null && !Array.isArray(value);
 }
 
+/** Asks for the constructor, which is quicker than for the prototype. A wrong no only leads the slower way. */
+export const isPlain = (value: object): boolean => value.constructor === Object || Array.isArray(value);
+
+/** The name of a built-in class, such as "Map", in any realm. Most other objects are an "Object". */
+export const kindOf = (value: unknown): string => Object.prototype.toString.call(value).slice("[object ".length, -1);
+
+/** An object whose content is its fields, unlike a Map, a Date or a Promise. */
+export function isFields(value: unknown): value is Record<string, unknown> {
+  return isRecord(value) && (isPlain(value) || ["Object", "Module"].includes(kindOf(value)));
+}
+
 /** The JSON object in `source`, or undefined if it holds anything else. */
 export function parseRecord(source: string | Uint8Array): Record<string, unknown> | undefined {
   const parsed = parseJson(source);

@@ -1,14 +1,14 @@
-// One pass over a value, as `JSON.stringify` would see it. It finds the size that the text will have, and what the text
-// will lack, and it can make a plain copy as it goes. Without the copy it keeps nothing, whatever the value's size.
+// One pass over a value, in the order of `JSON.stringify`. It finds the size that the text will have and what cannot be
+// stored, and it can make a plain copy as it goes. Without the copy it keeps nothing, whatever the value's size.
 import { types } from "node:util";
 import { quote } from "../errors.js";
 import { fieldsOfError, isError, MAX_ERROR_DEPTH, sketch } from "./error-data.js";
-import { assign } from "./json.js";
+import { assign, isPlain, kindOf } from "./json.js";
 import { MAX_CHAR_BYTES, MAX_NUMBER_BYTES, stringBytes } from "./json-size.js";
+import { jsonOf, Typed, type TypeName, typeNameOf } from "./typed-values.js";
 
 /** A circle is looked for at every so many levels, since it repeats until it is found. */
 const CIRCLE_CHECK_LEVELS = 16;
-const MAX_NAMED_LOSSES = 8;
 const MAX_NAMED_KEYS = 12;
 
 type Key = string | number;
@@ -35,10 +35,8 @@ export class Walk {
   /** What indenting by two spaces adds to it, exactly. */
   padding = 0;
   hasErrors = false;
-  /** The first few values that JSON empties, each with its path. */
-  losses?: string[];
-  lossCount = 0;
-  /** From a walk that copies. */
+  hasTypes = false;
+  /** From a walk that copies. It has a `Typed` for each typed value. */
   copy: unknown;
   private errorDepth = 0;
   private readonly exact: boolean;
@@ -48,12 +46,13 @@ export class Walk {
   /** The key and then the object at each level above the value in hand. */
   private readonly trail: unknown[] = [];
 
-  /** `indented` says whether `padding` counts towards `maxBytes`. */
+  /** `indented` says whether `padding` counts towards `maxBytes`. `jsonOnly` leaves typed values to JSON's rules. */
   constructor(
     mode: WalkMode,
     private readonly maxBytes: number,
     private readonly maxDepth: number,
     private readonly indented: boolean,
+    private readonly jsonOnly: boolean,
   ) {
     this.exact = mode === "exact";
     this.copies = mode === "copy";
@@ -82,6 +81,8 @@ export class Walk {
       value = this.unwrap(value, key, depth) as Fields;
       if (typeof value !== "object" || value === null) return this.primitive(value, key, depth);
       if (isError(value)) return this.error(value, key, depth);
+      const type = this.typeOf(value);
+      if (type) return this.typed(type, value, key, depth);
       if (isRawJSON?.(value)) return this.raw(value);
     }
     this.enter(value, key, depth);
@@ -99,6 +100,8 @@ export class Walk {
     for (const name in value) {
       if (isOwn.call(value, name)) count += this.field(fields, name, this.visit(value[name], name, depth + 1), depth);
     }
+    // An iterator passes for a plain object before Node 22, and so does a collection with private fields.
+    if (count === 0 && this.keepsTypes && Symbol.iterator in value) this.refuse(kindOf(value), key, depth);
     return this.leave(fields, count, depth);
   }
 
@@ -107,10 +110,12 @@ export class Walk {
     return value;
   }
 
-  private number(given: number, key: Key, depth: number): number | null {
+  private number(given: number, key: Key, depth: number): unknown {
+    if (!Number.isFinite(given)) {
+      return this.typeOf(given) ? this.typed("Number", given, key, depth) : this.primitive(null, key, depth);
+    }
     // Adding 0 turns -0 into 0, as JSON does.
-    const value = Number.isFinite(given) ? given + 0 : null;
-    if (value === null) this.lose(key, depth, `is ${given}, stored as null`);
+    const value = given + 0;
     this.bytes += this.exact ? String(value).length : this.numberBytes;
     return value;
   }
@@ -118,10 +123,50 @@ export class Walk {
   private primitive(value: unknown, key: Key, depth: number): unknown {
     if (typeof value === "string") return this.string(value);
     if (typeof value === "number") return this.number(value, key, depth);
-    if (typeof value === "bigint") throw new Unstorable("not-json", `${this.path(key, depth)} is a BigInt`);
+    if (typeof value === "bigint") {
+      if (this.typeOf(value)) return this.typed("BigInt", value, key, depth);
+      throw new Unstorable("not-json", `${this.path(key, depth)} is a BigInt`);
+    }
     if (typeof value !== "boolean" && value !== null) return undefined;
     this.bytes += value === false ? 5 : 4;
     return value;
+  }
+
+  /** An error comes back as plain JSON, with all that is in it. */
+  private get keepsTypes(): boolean {
+    return !this.jsonOnly && this.errorDepth === 0;
+  }
+
+  private typeOf(value: unknown): TypeName | undefined {
+    return this.keepsTypes ? typeNameOf(value) : undefined;
+  }
+
+  private typed(type: TypeName, value: unknown, key: Key, depth: number): Typed {
+    this.hasTypes = true;
+    if (type === "Map" || type === "Set") return new Typed(type, this.members(value as Set<unknown>, key, depth));
+    if (type !== "Buffer" && type !== "Uint8Array") {
+      return new Typed(type, this.primitive(jsonOf(type, value), key, depth));
+    }
+    // Counted first, so that too many bytes are refused before their base64 text is built.
+    this.add(4 * Math.ceil((value as Uint8Array).length / 3) + 2);
+    return new Typed(type, this.copies ? jsonOf(type, value) : undefined);
+  }
+
+  /** A Map, a Set or one entry of a Map, as an array. Unlike an array, it has no member that is stored as null. */
+  private members(collection: Iterable<unknown> & object, key: Key, depth: number): unknown {
+    this.enter(collection, key, depth);
+    const isMap = types.isMap(collection);
+    const items = this.copies ? ([] as unknown[]) : undefined;
+    let count = 0;
+    for (const member of collection) {
+      let item = isMap ? this.members(member as unknown[], count, depth + 1) : this.visit(member, count, depth + 1);
+      if (item === undefined && member !== undefined) this.refuse(typeof member, count, depth + 1);
+      if (item === undefined) item = this.typed("undefined", member, count, depth + 1);
+      this.entry(0, depth);
+      items?.push(item);
+      count++;
+    }
+    return this.leave(items, count, depth);
   }
 
   private raw(value: Fields): Fields {
@@ -129,23 +174,20 @@ export class Walk {
     return value;
   }
 
-  /** What JSON takes in the place of a value that is not plain data. */
+  /** What is stored in the place of a value that is not plain data. */
   private unwrap(given: unknown, key: Key, depth: number): unknown {
-    if (given === null || given === undefined || typeof given === "boolean") return given;
+    if (given === null || given === undefined || typeof given === "boolean" || this.typeOf(given)) return given;
     // Its `toJSON`, or the list of its keys, would take many times its size.
     if (ArrayBuffer.isView(given) && types.isTypedArray(given)) this.checkRoomFor(given, depth);
     const { toJSON } = given as Fields;
     const value = typeof toJSON === "function" ? toJSON.call(given, String(key)) : given;
-    if (value === null && types.isDate(given)) this.lose(key, depth, "is an invalid Date, stored as null");
-    if (typeof value !== "object" || value === null || isPlain(value)) return value;
-    const kind = Object.prototype.toString.call(value).slice("[object ".length, -1);
+    if (typeof value !== "object" || value === null || isPlain(value) || this.typeOf(value)) return value;
+    const kind = kindOf(value);
     if (kind === "Object" || isError(value)) return value;
     if (types.isBoxedPrimitive(value) && kind !== "Symbol") return value.valueOf();
-    // A RegExp, a Promise or a Headers has no field of its own either.
-    if (types.isMap(value) || types.isSet(value) || (!("length" in value) && Object.keys(value).length === 0)) {
-      this.lose(key, depth, `is ${/^[AEIO]/.test(kind) ? "an" : "a"} ${kind}, stored without its content`);
-    }
-    return value;
+    if (this.jsonOnly) return value;
+    if (this.errorDepth > 0) return hidesContent(value) ? sketch(value) : value;
+    return ArrayBuffer.isView(value) || hidesContent(value) ? this.refuse(kind, key, depth) : value;
   }
 
   private checkRoomFor(numbers: NodeJS.TypedArray, depth: number): void {
@@ -187,7 +229,8 @@ export class Walk {
   }
 
   private enter(value: object, key: Key, depth: number): void {
-    if (depth >= CIRCLE_CHECK_LEVELS && depth % CIRCLE_CHECK_LEVELS === 0) this.checkCircle(value, key, depth);
+    // At two levels in a row, because an entry of a Map is a new array each time.
+    if (depth >= CIRCLE_CHECK_LEVELS && depth % CIRCLE_CHECK_LEVELS < 2) this.checkCircle(value, key, depth);
     if (depth >= this.maxDepth) throw new Unstorable("too-deep", this.path(key, depth));
     this.trail[2 * depth] = key;
     this.trail[2 * depth + 1] = value;
@@ -229,9 +272,9 @@ export class Walk {
     if (this.bytes + (this.indented ? this.padding : 0) > this.maxBytes) throw TOO_LARGE;
   }
 
-  private lose(key: Key, depth: number, how: string): void {
-    this.losses ??= [];
-    if (this.lossCount++ < MAX_NAMED_LOSSES) this.losses.push(`${this.path(key, depth)} ${how}`);
+  private refuse(kind: string, key: Key, depth: number): never {
+    const detail = `${this.path(key, depth)} is ${/^[AEIO]/i.test(kind) ? "an" : "a"} ${kind}, which would not come back`;
+    throw new Unstorable("not-json", detail);
   }
 
   private path(last: Key, depth: number): string {
@@ -245,5 +288,8 @@ export class Walk {
   }
 }
 
-/** Asks for the constructor, which is quicker than for the prototype. A wrong no only leads the slower way. */
-const isPlain = (value: object): boolean => value.constructor === Object || Array.isArray(value);
+/** Whether JSON would miss what the object holds. A Headers or a WeakRef, say, has no field of its own. */
+function hidesContent(value: object): boolean {
+  if (types.isMap(value) || types.isSet(value) || types.isPromise(value) || types.isRegExp(value)) return true;
+  return !("length" in value) && Object.keys(value).length === 0;
+}

@@ -1,6 +1,6 @@
 // The messages of a run, whatever stores them.
 
-import { encodeJson, type OnLoss } from "../data/encode.js";
+import { decodeValue, encodeValue } from "../data/encode.js";
 import { hashOfText } from "../data/hash.js";
 import { invalid, overLimit, quote, RunStoreError, runNotFound } from "../errors.js";
 import type { RunId } from "../ids.js";
@@ -33,7 +33,7 @@ export interface StoredMessage {
   readonly sentAt: number;
   /** A hash of its name and key. */
   readonly key?: string;
-  /** As JSON. */
+  /** As `encodeValue` gives it. */
   readonly payload?: string;
 }
 
@@ -52,15 +52,15 @@ export function checkMessageName(name: unknown): string {
   throw invalid("a message's name", `a string of 1 to ${MAX_NAME_LENGTH} characters`, name);
 }
 
-export function newMessage(given: unknown, value: unknown, key: unknown, onLoss: OnLoss): NewMessage {
+export function newMessage(given: unknown, value: unknown, key: unknown): NewMessage {
   const name = checkMessageName(given);
   if (key !== undefined && typeof key !== "string") throw invalid("key", "a string", key);
-  const payload = encodeJson(value, { what: "the message", maxBytes: MAX_MESSAGE_BYTES }, onLoss);
+  const payload = encodeValue(value, { what: "the message", maxBytes: MAX_MESSAGE_BYTES });
   return { name, payload, key: key === undefined ? undefined : hashOfText(name, key) };
 }
 
 export function publicMessage({ name, payload = "null", sentAt }: StoredMessage): Message {
-  return { name, payload: JSON.parse(payload), sentAt };
+  return { name, payload: decodeValue(payload), sentAt };
 }
 
 /** Throws unless the run takes messages. */

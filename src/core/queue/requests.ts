@@ -2,12 +2,10 @@
 
 import { types } from "node:util";
 import { detached } from "../claims/rules.js";
-import { warnOfLoss } from "../data/encode.js";
 import { hashOfText } from "../data/hash.js";
 import { isFiniteNumber, isRecord } from "../data/json.js";
 import { invalid, quote, RunStoreError } from "../errors.js";
 import { checkCount, checkFlag, type WaitOptions } from "../options.js";
-import type { Warn } from "../problems.js";
 import { asData, type CheckedRun, checkText, type SaveRequest, type StoredRun, saveRequest } from "../runs/run.js";
 import { checkMessageName } from "./messages.js";
 import type { MetricOptions } from "./metrics.js";
@@ -106,7 +104,7 @@ export function keyHashOf(run: StoredRun): string | undefined {
 
 let lastSerial = 0;
 
-export function enqueueRequest(input: unknown, options: EnqueueOptions, warn: Warn): EnqueueRequest {
+export function enqueueRequest(input: unknown, options: EnqueueOptions): EnqueueRequest {
   const given = asData(input);
   if (!isRecord(given)) throw invalid("a run", "an object", given);
   const { priority, group, maxAttempts } = options;
@@ -123,7 +121,7 @@ export function enqueueRequest(input: unknown, options: EnqueueOptions, warn: Wa
   // A loaded run may be passed as it is. What the store knows of it is not the caller's to set.
   const { [STATE_KEY]: _, ...fields } = given;
   const request = saveRequest({ ...fields, status: "paused" }, {});
-  const create = detached(request, warnOfLoss(warn, request.run.runId));
+  const create = detached(request);
   const { runId, flowName, status, createdAt, updatedAt, ...patch } = create.run;
   return { create, patch, terms, runAt: checkTimePoint("runAt", options.runAt) };
 }

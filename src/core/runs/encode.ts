@@ -1,6 +1,9 @@
-// A run as JSON text, within the size limit.
-import { type JsonTerms, measure, type OnLoss, toJson, tooLarge } from "../data/encode.js";
+// A run as JSON text, within the size limit. Its types are stored in the store's own data, and are never in a loaded run.
+import { type JsonTerms, type Measured, measure, toJson, tooLarge } from "../data/encode.js";
+import { isRecord } from "../data/json.js";
+import { revive } from "../data/typed-values.js";
 import { ENDING_BYTES, MAX_RUN_BYTES } from "../limits.js";
+import { STATE_KEY } from "../queue/state.js";
 import type { CheckedRun, StoredRun } from "./run.js";
 
 /** A run from a caller. On every back end the limit is on the indented text, so that any run can be copied to files. */
@@ -10,9 +13,36 @@ export const STORED_RUN: JsonTerms = { ...GIVEN_RUN, maxDepth: Infinity };
 /** The same, while it has an owner. */
 export const CLAIMED_RUN: JsonTerms = { ...STORED_RUN, what: "a claimed run", maxBytes: MAX_RUN_BYTES - ENDING_BYTES };
 
+/** A run from taskflow's drop-in, which is stored as taskflow would store it. */
+export const TASKFLOW_RUN: JsonTerms = { ...GIVEN_RUN, jsonOnly: true };
+
+/** Checks a run. Its `data` is the JSON to store, with the types in it. */
+export function measureRun(run: StoredRun, terms: JsonTerms): Measured {
+  const measured = measure(run, terms);
+  if (!measured.types) return measured;
+  const data = measured.data as StoredRun;
+  data[STATE_KEY] = { ...(data[STATE_KEY] as object), types: measured.types };
+  return measure(data, terms);
+}
+
+export function hasTypes(json: Record<string, unknown>): boolean {
+  const state = json[STATE_KEY];
+  return isRecord(state) && "types" in state;
+}
+
+/** Turns a run's parsed JSON into the run, in place. */
+export function reviveRun<T extends Record<string, unknown>>(json: T): T {
+  if (!hasTypes(json)) return json;
+  const { types, ...state } = json[STATE_KEY] as Record<string, unknown>;
+  if (Object.keys(state).length === 0) delete json[STATE_KEY];
+  else Object.assign(json, { [STATE_KEY]: state });
+  revive(json, types);
+  return json;
+}
+
 /** The content of a run's file: indented JSON, as taskflow writes it. */
-export function encodeRun(run: StoredRun, terms = STORED_RUN, onLoss?: OnLoss): Buffer {
-  const bytes = Buffer.from(toJson(measure(run, terms, onLoss).data, 2));
+export function encodeRun(run: StoredRun, terms = STORED_RUN): Buffer {
+  const bytes = Buffer.from(toJson(measureRun(run, terms).data, 2));
   // A getter can give JSON more than it showed when it was measured.
   if (bytes.length > terms.maxBytes) throw tooLarge(terms);
   return bytes;

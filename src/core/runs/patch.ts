@@ -1,9 +1,9 @@
 // A checkpoint's change to a run: fields replace, `phases` merges by key, and `undefined` removes.
 
-import { types } from "node:util";
-import { capture, type JsonTerms, type OnLoss, toJson } from "../data/encode.js";
+import { capture, type JsonTerms, measure, toJson } from "../data/encode.js";
 import { isError } from "../data/error-data.js";
-import { assign, isRecord } from "../data/json.js";
+import { assign, isFields, isRecord } from "../data/json.js";
+import { revive } from "../data/typed-values.js";
 import { invalid, RunStoreError } from "../errors.js";
 import { type MessageMarks, type Metrics, STATE_KEY, type StoreData } from "../queue/state.js";
 import { GIVEN_RUN } from "./encode.js";
@@ -19,7 +19,7 @@ export type Applicable = Change | string;
 export interface Patch {
   /** Shares no object with what the caller gave. */
   readonly change: Change;
-  /** The change as JSON. */
+  /** The change as JSON. The types of its fields, if they have any, are a fourth item. */
   readonly text: string;
   /** With the size of `text`, this bounds what the patch adds to the run's indented text. */
   readonly padding: number;
@@ -79,11 +79,12 @@ function undefinedKeys(record: Record<string, unknown>): string[] {
 }
 
 const PATCH: JsonTerms = { ...GIVEN_RUN, what: "the patch" };
+const TYPES_FIELD_BYTES = `"${STATE_KEY}":{"types":},`.length;
 
 /** Checks a patch and captures it, so that the caller may go on changing its objects. */
-export function encodePatch(given: unknown, run: Pick<Run, (typeof FIXED)[number]>, onLoss?: OnLoss): Patch {
+export function encodePatch(given: unknown, run: Pick<Run, (typeof FIXED)[number]>): Patch {
   const data = asData(given);
-  if (!isRecord(data) || types.isMap(data) || typeof data.toJSON === "function")
+  if (!(isFields(data) || isError(data)) || typeof data.toJSON === "function")
     throw invalid("a patch", "a plain object", data);
   const patch: Record<string, unknown> = { ...data };
   if (data.constructor !== Object && isError(data)) patch.error = data;
@@ -101,9 +102,22 @@ export function encodePatch(given: unknown, run: Pick<Run, (typeof FIXED)[number
   // An undefined `phases` merges nothing. It does not throw away finished work.
   const unset = undefinedKeys(patch).filter((field) => field !== "phases");
   const unsetPhases = phases ? undefinedKeys(phases) : [];
-  const { data: fields, padding } = capture(patch, PATCH, onLoss);
+  const { data: fields, padding, types } = capture(patch, PATCH);
   const change = [fields, unset, unsetPhases] as Change;
-  return { change, text: toJson(change), padding, listed: listedIn(patch) };
+  const listed = listedIn(patch);
+  if (!types) return { change, text: toJson(change), padding, listed };
+  // Measured where they will lie in the run.
+  const state = { [STATE_KEY]: { types } };
+  const added = measure(state, PATCH).padding + TYPES_FIELD_BYTES;
+  const text = toJson([...change, types]);
+  revive(fields, types);
+  return { change, text, padding: padding + added, listed };
+}
+
+function decodeChange(text: string): Change {
+  const change = JSON.parse(text);
+  if (change[3]) revive(change[0], change[3]);
+  return change;
 }
 
 /** Up to this many phases, a copy costs about as much as the checkpoint before it. */
@@ -137,7 +151,7 @@ function applyTo<T extends StoredRun>(
   const run: Record<string, unknown> = { ...base };
   let phases = ownPhases;
   for (const change of changes) {
-    const [fields, unset, unsetPhases] = typeof change === "string" ? (JSON.parse(change) as Change) : change;
+    const [fields, unset, unsetPhases] = typeof change === "string" ? decodeChange(change) : change;
     for (const field of Object.keys(fields)) {
       const value = fields[field];
       if (field !== "phases" || !isRecord(value)) {

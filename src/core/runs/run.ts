@@ -1,6 +1,6 @@
-import { types } from "node:util";
+import type { JsonTerms } from "../data/encode.js";
 import { errorText, isError } from "../data/error-data.js";
-import { isFiniteNumber, isRecord } from "../data/json.js";
+import { isFields, isFiniteNumber, isRecord } from "../data/json.js";
 import { invalid, overLimit, quote, RunStoreError } from "../errors.js";
 import { checkRunId, type FlowDir, newRunId, type RunId, safeFlowDirName } from "../ids.js";
 import { MAX_INDEXED_TEXT_LENGTH, MAX_LABELS, MAX_LABELS_BYTES, MAX_NAME_BYTES } from "../limits.js";
@@ -99,7 +99,7 @@ export function checkFlowName(value: unknown): FlowDir {
 
 /** What is wrong with a run's labels, if anything. */
 export function labelsError(labels: unknown): RunStoreError | undefined {
-  if (!isRecord(labels) || types.isMap(labels)) return invalid("labels", "a plain object of strings", labels);
+  if (!isFields(labels)) return invalid("labels", "a plain object of strings", labels);
   const entries = Object.entries(labels);
   if (entries.length > MAX_LABELS) return overLimit(`there are ${entries.length} labels; the limit is ${MAX_LABELS}`);
   let bytes = 0;
@@ -118,8 +118,8 @@ export function normalizeOptionalFields(fields: Record<string, unknown>): void {
   if (labels !== undefined && labels !== null) fields.labels = checkLabels(labels);
   checkFlag("pinned", pinned ?? undefined);
   checkText("parentRunId", parentRunId ?? "");
-  // JSON would make `{}` of these two.
-  if (types.isMap(phases)) throw invalid("phases", "a plain object", phases);
+  // Patches merge into it by key.
+  if (isRecord(phases) && !isFields(phases)) throw invalid("phases", "a plain object", phases);
   if (error !== undefined) fields.error = errorField(error);
 }
 
@@ -129,8 +129,9 @@ export const errorField = (error: unknown): unknown =>
 
 /** Returns a copy, without the labels that are undefined. */
 function checkLabels(given: unknown): unknown {
-  const isPlain = isRecord(given) && !types.isMap(given);
-  const labels = isPlain ? Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined)) : given;
+  const labels = isFields(given)
+    ? Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined))
+    : given;
   const fault = labelsError(labels);
   if (fault) throw fault;
   return labels;
@@ -162,6 +163,8 @@ export const isCopy = (options: object | undefined): boolean => options !== unde
 /** A checked run, and how a back end is to write it. */
 export interface SaveRequest {
   readonly run: CheckedRun;
+  /** The default is `GIVEN_RUN`. */
+  readonly terms?: JsonTerms;
   readonly ifAbsent?: boolean;
   /** Otherwise the back end stamps the run as it writes. */
   readonly keepUpdatedAt?: boolean;
@@ -217,7 +220,9 @@ function normalizeState(run: Record<string, unknown>): void {
   const flaw = stateFlaw(run[STATE_KEY]);
   if (flaw) throw new RunStoreError("INVALID_ARGUMENT", `${flaw}; that key is the store's own`);
   const isTaken = run.status === "running" && (run[STATE_KEY] as StoreData | null | undefined)?.substatus !== undefined;
-  const { [STATE_KEY]: state } = withState(run, isTaken ? { queue: undefined, attempt: undefined } : {});
+  // Types are noted anew from the values at each write.
+  const dropped = { types: undefined, ...(isTaken && { queue: undefined, attempt: undefined }) };
+  const { [STATE_KEY]: state } = withState(run, dropped);
   if (state) run[STATE_KEY] = state;
   else delete run[STATE_KEY];
 }

@@ -1,6 +1,7 @@
 // Finding plain text in a run's values. Most runs are ruled out by their JSON alone, without being parsed.
 
 import { isRecord } from "../data/json.js";
+import { jsonOf, typeNameOf } from "../data/typed-values.js";
 import { invalid, overLimit } from "../errors.js";
 import type { RunSummary } from "./summary.js";
 
@@ -47,6 +48,13 @@ interface Level {
 function stepTo({ key }: Level, depth: number): string {
   if (typeof key === "string" && /^[\p{L}\p{N}_$-]+$/u.test(key)) return depth === 0 ? key : `.${key}`;
   return `[${JSON.stringify(key)}]`;
+}
+
+/** A typed value is searched as it is stored, but a number stays one, and bytes have no text. */
+function searchable(value: unknown): unknown {
+  const type = isRecord(value) ? typeNameOf(value) : undefined;
+  if (type === "Buffer" || type === "Uint8Array") return undefined;
+  return type ? jsonOf(type, value) : value;
 }
 
 export class Search {
@@ -100,7 +108,8 @@ export class Search {
         levels.pop();
         continue;
       }
-      const [key, value] = next.value;
+      const [key, given] = next.value;
+      const value = searchable(given);
       level.key = key;
       const excerpt = this.excerptIn(value);
       if (excerpt !== undefined) return { path: levels.map(stepTo).join(""), excerpt };
@@ -111,7 +120,8 @@ export class Search {
   }
 
   private excerptIn(value: unknown): string | undefined {
-    if (typeof value === "number") return String(value) === this.text ? this.text : undefined;
+    if (typeof value === "number" || typeof value === "bigint")
+      return String(value) === this.text ? this.text : undefined;
     const found = typeof value === "string" ? this.inValue.exec(value) : null;
     return found ? excerptOf(found.input, found.index, found.index + found[0].length) : undefined;
   }

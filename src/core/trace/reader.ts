@@ -1,6 +1,7 @@
 import { parseRecord } from "../data/json.js";
 import { type LineFilter, NEWLINE, type Reads, SCAN_BYTES, startOfLastLines } from "../data/range-reads.js";
 import { invalid } from "../errors.js";
+import { decodeEvent } from "../events.js";
 import { KIB, MAX_EVENT_BYTES, MIB } from "../limits.js";
 import { checkCount, checkFlag, checkOptions, type WaitOptions } from "../options.js";
 import { checkCursor, cursorOf, type Line, Trace } from "./trace.js";
@@ -124,7 +125,7 @@ export class EventReader {
 
   /** False if the line may still be being written. No part of a JSON object is one, so one that parses is whole. */
   private take({ start, bytes }: Line, ended: boolean, records: EventRecord[]): boolean {
-    const event = bytes && bytes.length > 1 ? parseRecord(bytes) : undefined;
+    const event = bytes && bytes.length > 1 ? decodeEvent(bytes) : undefined;
     if (!bytes) this.onTorn(`the line at byte ${start} is over ${MAX_EVENT_BYTES / MIB} MiB, and was skipped`);
     else if (event) {
       const { skippedBytes } = this;

@@ -3,6 +3,7 @@
 import { isFiniteNumber, isRecord, parseJson } from "../../core/data/json.js";
 import { quote, RunStoreError } from "../../core/errors.js";
 import { FLAT, type FlowDir, MAX_RUN_BYTES, MIB, type Problem, type RunId } from "../../core/index.js";
+import { hasTypes, reviveRun } from "../../core/runs/encode.js";
 import { type CheckedRun, type StoredRun, whyInvalid } from "../../core/runs/run.js";
 import { applyLog, type Log, type LogState, readLog } from "../claims/log.js";
 import { type Context, listRoot } from "../context.js";
@@ -15,6 +16,8 @@ import { type Copy, countMoves, currentLocations, rememberedDir, search } from "
 export interface Found {
   readonly state: "found";
   readonly run: StoredRun;
+  /** Whether the file holds typed values. */
+  readonly isTyped: boolean;
   readonly dir: FlowDir;
   readonly path: string;
   readonly stat: Stat;
@@ -47,7 +50,9 @@ function interpret(id: RunId, { dir, path }: RunLocation, content: Content | NoC
   const runId = isRecord(parsed.value) ? parsed.value.runId : undefined;
   if (typeof runId !== "string") return { state: "damaged", cause: "content", path, detail: "it has no runId" };
   if (runId === id) {
-    return { state: "found", run: parsed.value as StoredRun, dir, path, stat: content.stat, bytes: content.bytes };
+    const json = parsed.value as StoredRun;
+    const isTyped = hasTypes(json);
+    return { state: "found", run: reviveRun(json), isTyped, dir, path, stat: content.stat, bytes: content.bytes };
   }
   return { state: "damaged", cause: "other-id", path, detail: `it holds the run ${quote(runId)}`, otherId: runId };
 }

@@ -1,4 +1,3 @@
-import { warnOfLoss } from "../../core/data/encode.js";
 import { isFiniteNumber } from "../../core/data/json.js";
 import { type RunId, runNotFound, type WaitOptions } from "../../core/index.js";
 import { keyHashOf } from "../../core/queue/requests.js";
@@ -33,7 +32,7 @@ export function* saveRun(
   retention?: PolicyChoice | false,
 ): Op<CheckedRun> {
   const { run } = request;
-  const encoded = { run, bytes: encodeRun(run, GIVEN_RUN, warnOfLoss(store.warn, run.runId)) };
+  const encoded = { run, bytes: encodeRun(run, request.terms ?? GIVEN_RUN) };
   const intent = { target: checkFlowName(run.flowName) };
   const save = () => withRunLocked(store, run.runId, wait, intent, (held) => saveLocked(held, encoded, request));
   const written = yield* STATE_KEY in run ? withKeyOf(store, run, wait, save) : save();
@@ -78,7 +77,7 @@ export function* updateRun(
     const relock = held.relockFor(next.flowName);
     if (relock) return relock;
     warnOfTimeUnit(next, store.warn);
-    const bytes = encodeRun(next, GIVEN_RUN, warnOfLoss(store.warn, id));
+    const bytes = encodeRun(next, GIVEN_RUN);
     if (options.isCopy && !stateOf(next).consumed) yield* keepMarks(held);
     // A dead owner's run that is still running keeps its nameless claim, by which recovery finds it.
     const claim = next.status === "running" ? "keep" : undefined;

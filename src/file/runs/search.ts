@@ -2,6 +2,7 @@
 
 import { parseRecord } from "../../core/data/json.js";
 import { checkNotAborted, FLAT, MAX_RUN_BYTES, type RunId, type WaitOptions } from "../../core/index.js";
+import { reviveRun } from "../../core/runs/encode.js";
 import { isFiltered, type Selection } from "../../core/runs/query.js";
 import type { Search, SearchHit } from "../../core/runs/search.js";
 import { summaryOf } from "../../core/runs/summary.js";
@@ -72,7 +73,7 @@ export class FileSearch {
       const run = parseRecord(content) ?? {};
       const entry = entries.get(run.runId);
       if (entry && entry.logBytes === undefined && entry.updatedAt === run.updatedAt)
-        searched.set(entry, search.find(run));
+        searched.set(entry, search.find(reviveRun(run)));
       return true;
     };
   }

@@ -1,13 +1,13 @@
 // A run as a row, and back. The columns hold the true times: those in `body` only keep their keys' places.
 
-import { measure, type OnLoss, toJson, tooLarge } from "../../core/data/encode.js";
+import { toJson, tooLarge } from "../../core/data/encode.js";
 import { digest } from "../../core/data/hash.js";
 import { isRecord, parseJson, parseRecord } from "../../core/data/json.js";
 import { quote, type RunId, RunStoreError } from "../../core/index.js";
 import { keyHashOf } from "../../core/queue/requests.js";
 import { isRunUnderWay, stateOf } from "../../core/queue/state.js";
 import { dueAt, groupOf } from "../../core/queue/transitions.js";
-import { STORED_RUN } from "../../core/runs/encode.js";
+import { measureRun, reviveRun, STORED_RUN } from "../../core/runs/encode.js";
 import { applyPatches } from "../../core/runs/patch.js";
 import { type CheckedRun, type Status, whyInvalid } from "../../core/runs/run.js";
 import { optionalFieldsOf, type RunSummary, textUpTo, withOptionalFields } from "../../core/runs/summary.js";
@@ -70,8 +70,8 @@ export function queueColumns(run: CheckedRun): unknown[] {
   ];
 }
 
-export function encodeRow(run: CheckedRun, terms = STORED_RUN, onLoss?: OnLoss): EncodedRow {
-  const { data, padding } = measure(run, terms, onLoss);
+export function encodeRow(run: CheckedRun, terms = STORED_RUN): EncodedRow {
+  const { data, padding } = measureRun(run, terms);
   const body = toJson(data);
   const fileBytes = Buffer.byteLength(body) + padding;
   if (fileBytes > terms.maxBytes) throw tooLarge(terms);
@@ -108,7 +108,7 @@ export function decodeRun(id: RunId, [createdAt, updatedAt, body, patches]: RunR
   const parsed = parseJson(body);
   if (!parsed.ok) throw damaged(parsed.detail);
   if (!isRecord(parsed.value) || parsed.value.runId !== id) throw damaged("its body is not this run");
-  let run = parsed.value as CheckedRun;
+  let run = reviveRun(parsed.value) as CheckedRun;
   run.createdAt = Number(createdAt);
   run.updatedAt = Number(updatedAt);
   try {

@@ -1,6 +1,5 @@
 // Saving, loading and updating one run.
 
-import { warnOfLoss } from "../../core/data/encode.js";
 import { type RunId, runNotFound, type WaitOptions } from "../../core/index.js";
 import { isRunUnderWay, isUnderWay } from "../../core/queue/state.js";
 import { GIVEN_RUN } from "../../core/runs/encode.js";
@@ -14,7 +13,7 @@ import { inTurn, readRun, type Store, withRunLocked, writeRun } from "../store.j
 import { decodeSummary, encodeRow, SUMMARY_COLUMNS, type SummaryRow } from "./rows.js";
 
 export async function saveRun(store: Store, request: SaveRequest, wait: WaitOptions): Promise<CheckedRun> {
-  const row = encodeRow(request.run, GIVEN_RUN, warnOfLoss(store.db.settings.warn, request.run.runId));
+  const row = encodeRow(request.run, GIVEN_RUN);
   const written = await inTurn(store, row.run.runId, wait, (left) => writeRun(store.db, left, row, request));
   await afterRunWrite(store, written, true, request.isCopy);
   return written.run;
@@ -53,7 +52,7 @@ export async function updateRun(
     if (!current) throw runNotFound(id);
     const next = applyChange(current, change, Date.now(), options);
     warnOfTimeUnit(next, db.settings.warn);
-    const row = encodeRow(next, GIVEN_RUN, warnOfLoss(db.settings.warn, id));
+    const row = encodeRow(next, GIVEN_RUN);
     // A dead owner's run that is still running keeps its lease, by which recovery finds it.
     return writeRun(db, sql, row, { keepUpdatedAt, keepLease: next.status === "running" });
   });
