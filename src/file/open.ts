@@ -9,13 +9,14 @@ import type { Run } from "../core/runs/run.js";
 import { asyncFileBackend } from "./async-backend.js";
 import { fileBackend } from "./backend.js";
 import { listRoot } from "./context.js";
+import { createStore } from "./create.js";
 import { runAsync, runInPool } from "./drivers/async.js";
 import { fileWatching } from "./drivers/change-notifier.js";
 import { betweenCalls, noteSyncStore, runSync } from "./drivers/sync.js";
 import { namesIn } from "./fs/index.js";
 import { RunIndex } from "./index/run-index.js";
 import { INDEX_NAME } from "./layout.js";
-import { createStore, type Store } from "./store.js";
+import type { Store } from "./store.js";
 import { type Op, sys } from "./sys/index.js";
 import { workspaceMethods } from "./workspaces/methods.js";
 

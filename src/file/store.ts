@@ -1,14 +1,35 @@
-import { resolve } from "node:path";
-import { checkSettings, type Settings } from "../core/index.js";
+import type { RunId } from "../core/index.js";
+import type { Retention } from "../core/retention/policy.js";
 import type { Context } from "./context.js";
-import { RunIndex } from "./index/run-index.js";
+import type { Entry } from "./index/entry.js";
+import type { RunIndex } from "./index/run-index.js";
 import type { Mirror } from "./interop/index.js";
-import { KnownRuns } from "./known-runs.js";
-import { Upkeep } from "./runs/upkeep.js";
+import type { Upkeep } from "./runs/upkeep.js";
+import type { Op } from "./sys/index.js";
+
+export interface SweepPolicy extends Retention {
+  /** Runs that the limits neither count nor remove. */
+  readonly spares?: (run: Entry) => boolean;
+}
+
+/** Makes the policy to follow from the stored one. */
+export type PolicyChoice = (stored: Retention | undefined) => SweepPolicy | undefined;
+
+/** What maintenance needs to know of a write. */
+export interface WriteReport {
+  readonly entry: Entry | undefined;
+  readonly journalBytes: number;
+}
+
+export interface Maintenance {
+  /** Call once the run's locks are released. It throws no fault. `retention` is false for no sweep. */
+  afterWrite(id: RunId, written: WriteReport, retention?: PolicyChoice | false): Op<void>;
+}
 
 /** An open store: what the operations in this folder act on. Only while upkeep is under way does it hold a timer. */
 export interface Store extends Context {
   readonly index: RunIndex;
+  readonly maintenance: Maintenance;
   readonly upkeep: Upkeep;
 
   /** If set, each write keeps `index.json` current for programs that list from it alone. */
@@ -18,19 +39,4 @@ export interface Store extends Context {
   hasWritten: boolean;
   /** The traces whose names this store has synced, each with its stamp after our last append. */
   readonly syncedTraces: Map<string, string>;
-}
-
-const DEFAULTS = checkSettings({});
-
-export function createStore(root: string, settings: Partial<Settings> & { mirror?: Mirror } = {}): Store {
-  const store = {
-    ...DEFAULTS,
-    ...settings,
-    root: resolve(root),
-    known: new KnownRuns(),
-    syncedFolders: new Map(),
-    compactAtBytes: 0,
-    hasWritten: false,
-  };
-  return Object.assign(store, { index: new RunIndex(store), upkeep: new Upkeep(), syncedTraces: new Map() });
 }

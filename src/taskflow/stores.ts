@@ -1,9 +1,10 @@
 // Taskflow's calls name a folder and not a store, so what a store has read of its index is kept here between them.
 
 import type { Warn } from "../core/index.js";
+import { createStore } from "../file/create.js";
 import { noteSyncStore } from "../file/drivers/sync.js";
 import { Mirror, runsFolder } from "../file/interop/index.js";
-import { createStore, type Store } from "../file/store.js";
+import type { Store } from "../file/store.js";
 import type { Op } from "../file/sys/index.js";
 import { isDurable, WAIT } from "./call.js";
 import { warn } from "./warn.js";

@@ -1,8 +1,8 @@
 import fs from "node:fs";
 import { afterEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { asyncFileBackend } from "../../src/file/async-backend.ts";
+import { createStore } from "../../src/file/create.ts";
 import { runAsync } from "../../src/file/drivers/async.ts";
-import { createStore } from "../../src/file/store.ts";
 import { aRun, put } from "../support/kit.js";
 import { asyncStore, failureOf, plantRun, readJson, syncStore } from "../support/stores.js";
 import { startWorker } from "../support/worker.js";

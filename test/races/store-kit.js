@@ -4,8 +4,8 @@ import fc from "fast-check";
 import { expect } from "vitest";
 import { SMALL_STORE_RUNS } from "../../src/core/limits.ts";
 import { summaryOfRun } from "../../src/core/runs/summary.ts";
+import { createStore } from "../../src/file/create.ts";
 import { Mirror } from "../../src/file/interop/mirror.ts";
-import { createStore } from "../../src/file/store.ts";
 import { tolerate } from "../../src/file/sys/failure.ts";
 import { countRuns, listRuns, loadRun } from "../sim/operations.js";
 

@@ -2,7 +2,7 @@
 import { asyncStore } from "../../src/api/async-store.ts";
 import { Lifetime } from "../../src/api/lifetime.ts";
 import { asyncFileBackend } from "../../src/file/async-backend.ts";
-import { createStore } from "../../src/file/store.ts";
+import { createStore } from "../../src/file/create.ts";
 import { Task } from "./task.js";
 
 /** Each protocol becomes a task. The promise of one that is killed never settles. */

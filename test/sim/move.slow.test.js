@@ -2,7 +2,7 @@
 import { describe, expect, test } from "vitest";
 import { copyRuns } from "../../src/copy/copy.ts";
 import { EventReader } from "../../src/core/trace/reader.ts";
-import { createStore } from "../../src/file/store.ts";
+import { createStore } from "../../src/file/create.ts";
 import { Job, simulatedStore } from "./async-store.js";
 import { ENDINGS } from "./every-step.js";
 import { World } from "./index.js";

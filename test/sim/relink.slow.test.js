@@ -1,7 +1,7 @@
 // Relinking a worktree after its project was renamed, interrupted at each step. Git itself is not needed for that.
 
 import { expect, test } from "vitest";
-import { createStore } from "../../src/file/store.ts";
+import { createStore } from "../../src/file/create.ts";
 import { sys } from "../../src/file/sys/op.ts";
 import { markWorktree } from "../../src/file/workspaces/holders.ts";
 import { readWorktree, writeWorktree } from "../../src/file/workspaces/worktree-record.ts";

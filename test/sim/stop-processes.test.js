@@ -1,8 +1,8 @@
 // Stopping a run's processes by hand, and after its owner has died.
 
 import { expect, test } from "vitest";
+import { createStore } from "../../src/file/create.ts";
 import { withExistingRun } from "../../src/file/runs/existing.ts";
-import { createStore } from "../../src/file/store.ts";
 import { stopOrphans as stopLocked } from "../../src/file/workspaces/processes.ts";
 import { ROOT } from "../races/store-kit.js";
 import { failure, simulate } from "./index.js";

@@ -46,6 +46,14 @@ export class RunIndex {
     return this.view !== undefined && !hasMore(this.view.reader);
   }
 
+  hint<T>(wait: WaitOptions, body: (view: View) => Op<T>): Op<T> {
+    return this.use({ read: "all", quick: true, glance: true, lookOnly: true }, wait, body);
+  }
+
+  current<T>(wait: WaitOptions, body: (view: View) => Op<T>): Op<T> {
+    return this.use({ read: "all", quick: true, mayLag: true, lookOnly: true }, wait, body);
+  }
+
   /** Runs `body` on a current view that nothing else changes meanwhile. */
   *use<T>(need: RefreshOptions, options: WaitOptions, body: (view: View) => Op<T>): Op<T> {
     const leave = yield* this.enter(options);

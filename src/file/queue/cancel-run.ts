@@ -35,7 +35,6 @@ import { commit } from "../lock/index.js";
 import { RESOURCES, resourcePath } from "../resources.js";
 import type { LockedRun, Relock } from "../runs/locked-run.js";
 import { withRunLocked } from "../runs/locking.js";
-import { afterWrite } from "../runs/maintenance.js";
 import { checkedRun, findRun } from "../runs/read.js";
 import { syncRun } from "../runs/sync.js";
 import { admitWriter, type Written, writeRun } from "../runs/write.js";
@@ -103,7 +102,7 @@ function* cancelOne(
     return yield* writeRun(held, { run, bytes: encodeRun(run) }, { was: stored.status, servesCancel: true });
   });
   if (typeof done !== "object") return done;
-  yield* afterWrite(store, id, done);
+  yield* store.maintenance.afterWrite(id, done);
   if (done.entry?.parentRunId !== undefined) yield* faultOf(wakeParent(store, done.entry.parentRunId, wait));
   return "cancelled";
 }

@@ -27,7 +27,7 @@ import { afterRunWrite, finishQueueWork } from "./follow-up.js";
 import { countHolders, Owners, readClaims } from "./groups.js";
 import { cancelledTrees, claimedRuns } from "./listings.js";
 import { take } from "./take.js";
-import { currentQueue, type QueueView } from "./view.js";
+import { currentQueue, hintedQueue, type QueueView } from "./view.js";
 
 /** Whoever holds a run's lock for longer is suspended, and the caller should hear that there is nothing to do now. */
 const BUSY_WAIT_MS = 1000;
@@ -71,7 +71,7 @@ export class Dispatcher {
       passed.has(runId) || trying.has(runId) || (!judgesLocks && store.index.isPending(runId));
     for (let view: QueueView | undefined; passed.size < MAX_PASSED; ) {
       if (!view) {
-        view = yield* currentQueue(store, wait, { glance: true });
+        view = yield* hintedQueue(store, wait);
         // A glance may lack a run that links another to a cancelled tree.
         if (view.wakeable.size > 0 || (yield* cancelledTrees(store)).length > 0) break;
       }
@@ -96,7 +96,7 @@ export class Dispatcher {
     let hasKeptUp = false;
     let isPatient = false;
     const began = yield* sys.monotonic();
-    let view = yield* currentQueue(store, wait, { mayLag: true });
+    let view = yield* currentQueue(store, wait);
     for (let isStale = false; ; ) {
       checkNotAborted(wait.signal);
       if (isStale) view = yield* currentQueue(store, wait);

@@ -2,10 +2,8 @@
 import { isStoreError, type RunId, type WaitOptions } from "../../core/index.js";
 import { hasRunEnded } from "../../core/runs/run.js";
 import type { Entry } from "../index/entry.js";
-import type { PolicyChoice } from "../retention/sweep/sweep.js";
-import { afterWrite } from "../runs/maintenance.js";
 import type { Written } from "../runs/write.js";
-import type { Store } from "../store.js";
+import type { PolicyChoice, Store } from "../store.js";
 import { faultOf, type Op } from "../sys/index.js";
 import { cancelTree } from "./cancel-run.js";
 import { cancelledTrees } from "./listings.js";
@@ -17,7 +15,7 @@ const BRIEFLY: WaitOptions = { timeoutMs: 1000 };
 
 /** `afterWrite`, and then whatever the run's new state sets off. */
 export function* afterRunWrite(store: Store, id: RunId, written: Written, retention?: PolicyChoice | false): Op<void> {
-  yield* afterWrite(store, id, written, retention);
+  yield* store.maintenance.afterWrite(id, written, retention);
   const { entry } = written;
   // A running child may be new in a tree that is being cancelled.
   const matters = entry && (entry.status !== "running" || entry.parentRunId !== undefined);

@@ -3,7 +3,6 @@
 import type { RunId, WaitOptions } from "../../core/index.js";
 import { hasRunEnded } from "../../core/runs/run.js";
 import type { Entry } from "../index/entry.js";
-import type { RefreshOptions } from "../index/refresh-plan.js";
 import type { Table } from "../index/table.js";
 import { visitAll } from "../names.js";
 import type { Store } from "../store.js";
@@ -88,11 +87,12 @@ function* viewOf(table: Table): Op<QueueView> {
   return view;
 }
 
-/** Catches up with the index. Under a run's lock give `lookOnly`, since the index's lock never follows a run's. */
-export function currentQueue(
-  store: Store,
-  wait: WaitOptions,
-  how?: Pick<RefreshOptions, "lookOnly" | "glance" | "mayLag">,
-): Op<QueueView> {
-  return store.index.use({ read: "all", quick: true, ...how }, wait, ({ table }) => viewOf(table));
+/** Cheap, but may miss writes that are under way. */
+export function hintedQueue(store: Store, wait: WaitOptions): Op<QueueView> {
+  return store.index.hint(wait, ({ table }) => viewOf(table));
+}
+
+/** Shows every write that was committed before the call. */
+export function currentQueue(store: Store, wait: WaitOptions): Op<QueueView> {
+  return store.index.current(wait, ({ table }) => viewOf(table));
 }

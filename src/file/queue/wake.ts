@@ -11,7 +11,6 @@ import { stateOf } from "../../core/queue/state.js";
 import { queued } from "../../core/queue/transitions.js";
 import { encodeRun } from "../../core/runs/encode.js";
 import { withRunLocked } from "../runs/locking.js";
-import { afterWrite } from "../runs/maintenance.js";
 import { checkedRun, findRun } from "../runs/read.js";
 import { admitWriter, writeRun } from "../runs/write.js";
 import type { Store } from "../store.js";
@@ -25,8 +24,7 @@ export function* wakeIfReady(store: Store, id: RunId, wait: WaitOptions): Op<voi
     const { substatus, runAt = Infinity, waitingFor } = stateOf(stored);
     if (!stored || substatus !== "waiting") return void store.index.distrust(id);
     const now = yield* sys.now();
-    const mayWake =
-      waitingFor?.children && !(yield* currentQueue(store, wait, { lookOnly: true })).hasUnfinishedChildren(id);
+    const mayWake = waitingFor?.children && !(yield* currentQueue(store, wait)).hasUnfinishedChildren(id);
     if (!waitingFor?.children) store.index.distrust(id);
     if (!mayWake) return undefined;
     const run = { ...queued(stored, now, Math.min(runAt, now)), updatedAt: now };
@@ -34,7 +32,7 @@ export function* wakeIfReady(store: Store, id: RunId, wait: WaitOptions): Op<voi
       held.relockFor(run.flowName) ?? (yield* writeRun(held, { run, bytes: encodeRun(run) }, { was: stored.status }))
     );
   });
-  if (written) yield* afterWrite(store, id, written);
+  if (written) yield* store.maintenance.afterWrite(id, written);
 }
 
 /** Step 2. A process that has not read the index reads it only for a run that does wait. */

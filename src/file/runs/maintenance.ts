@@ -13,11 +13,10 @@ import { isBusy } from "../lock/index.js";
 import { keepReserve } from "../reserve.js";
 import { sweepIfDue } from "../retention/sweep/in-save.js";
 import type { PolicyChoice } from "../retention/sweep/sweep.js";
-import type { Store } from "../store.js";
+import type { Store, WriteReport } from "../store.js";
 import { faultOf, isFault, type Op, sys, tolerate, UNREADABLE } from "../sys/index.js";
 import { releaseAfterEnd } from "../workspaces/scratch.js";
 import { isLarge } from "./upkeep.js";
-import type { Written } from "./write.js";
 
 /** About 400 saves. */
 const MIN_JOURNAL_BYTES = 128 * KIB;
@@ -28,7 +27,7 @@ const MIRROR_WAIT_MS = 2000;
 const CLOSING_COMPACTION_RUNS = 10_000;
 
 /** `retention` is the drop-in's choice of a policy, and false for none. */
-export function* afterWrite(store: Store, id: RunId, written: Written, retention?: PolicyChoice | false): Op<void> {
+export function* afterWrite(store: Store, id: RunId, written: WriteReport, retention?: PolicyChoice | false): Op<void> {
   if (!store.hasReserve) yield* keepReserve(store);
   if (hasRunEnded(written.entry?.status)) yield* releaseAfterEnd(store, id);
   const removed = retention === false ? [] : yield* sweepIfDue(store, id, afterRemovals, retention);

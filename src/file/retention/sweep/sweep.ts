@@ -3,13 +3,7 @@
 import { checkNotAborted, isStoreError } from "../../../core/errors.js";
 import { FLAT, type FlowDir, type RunId, SMALL_STORE_RUNS } from "../../../core/index.js";
 import { keyHashOf } from "../../../core/queue/requests.js";
-import {
-  covers,
-  DEFAULT_MIN_KEEP,
-  type Progress,
-  type PruneResult,
-  type Retention,
-} from "../../../core/retention/policy.js";
+import { covers, DEFAULT_MIN_KEEP, type Progress, type PruneResult } from "../../../core/retention/policy.js";
 import { limitByRank } from "../../../core/retention/prune-plan.js";
 import { protectionOf, type Removal } from "../../../core/retention/refusals.js";
 import { EVERY_RUN } from "../../../core/runs/query.js";
@@ -24,7 +18,10 @@ import { clearKey } from "../../queue/keys.js";
 import { withReserve } from "../../reserve.js";
 import type { ExclusiveRun, Relock } from "../../runs/locked-run.js";
 import { afterDeletion, withIdLocked } from "../../runs/locking.js";
-import type { Store } from "../../store.js";
+import type { Store, SweepPolicy } from "../../store.js";
+
+export type { PolicyChoice } from "../../store.js";
+
 import { type Fault, faultOf, type Op, sys, tolerate } from "../../sys/index.js";
 import { WORKSPACES } from "../../workspaces/names.js";
 import { type DeleteRequest, deleteLocked, dryRunDelete } from "../delete.js";
@@ -40,14 +37,6 @@ const PRUNE_WAIT_MS = 1000;
 const SAVE_SAMPLE = 128;
 /** A slice cannot end inside a call. */
 const STATS_AT_ONCE = 256;
-
-export interface SweepPolicy extends Retention {
-  /** Runs that the limits neither count nor remove. */
-  readonly spares?: (run: Entry) => boolean;
-}
-
-/** Makes the policy to follow from the stored one. */
-export type PolicyChoice = (stored: Retention | undefined) => SweepPolicy | undefined;
 
 export interface SweepSettings {
   readonly policy?: SweepPolicy;
