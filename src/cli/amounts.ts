@@ -81,6 +81,7 @@ export const REFINED: Record<Substatus, Status> = {
   queued: "paused",
   waiting: "blocked",
   cancelled: "failed",
+  expired: "failed",
   crashed: "failed",
 };
 

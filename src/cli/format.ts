@@ -76,6 +76,7 @@ const STATUS_STYLES = new Map<unknown, Style>([
   ["queued", "yellow"],
   ["waiting", "magenta"],
   ["cancelled", "dim"],
+  ["expired", "red"],
   ["crashed", "red"],
 ]);
 

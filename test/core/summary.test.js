@@ -8,6 +8,8 @@ const SAMPLES = {
   pinned: false,
   substatus: "queued",
   runAt: 0,
+  group: "build",
+  startedAt: 3,
   attempt: 1,
   metrics: { tokens: 0 },
 };

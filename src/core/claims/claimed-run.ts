@@ -1,4 +1,5 @@
-import { claimEnded, claimLost } from "../errors.js";
+import { isSameValue } from "../data/encode.js";
+import { claimEnded, claimLost, isStoreError } from "../errors.js";
 import type { RunId } from "../ids.js";
 import { addMetrics } from "../queue/metrics.js";
 import {
@@ -10,6 +11,7 @@ import {
   stateOf,
   withState,
 } from "../queue/state.js";
+import type { Ending } from "../queue/transitions.js";
 import {
   type Applicable,
   applyPatches,
@@ -25,6 +27,18 @@ import { logHasRoom } from "./rules.js";
 
 /** The listed fields that a log may change. Who waits for a status, or decides on a deletion, looks at the run alone. */
 const APPENDABLE = ["labels", STATE_KEY];
+
+/** Each write that consumes a message carries all positions, so past this many names they are left to the inbox. */
+const MAX_POSITIONS = 32;
+
+/** The positions of `a` that `b` does not cover. */
+function beyond(a: MessageMarks | undefined, b: MessageMarks | undefined): MessageMarks | undefined {
+  const left = Object.entries(a ?? {}).filter(([name, number]) => number > (numberIn(b, name) ?? 0));
+  return left.length > 0 ? Object.fromEntries(left) : undefined;
+}
+
+/** What counts as progress if it changes. */
+const workIn = (run: CheckedRun) => ({ ...run, status: 0, updatedAt: 0, error: 0, [STATE_KEY]: stateOf(run).consumed });
 
 /** A claimed run as its owner knows it. A back end's session writes, and then tells this what it wrote. */
 export class ClaimedRun {
@@ -44,7 +58,38 @@ export class ClaimedRun {
   /** The last message of each name that the owner has been given and that no acknowledged write has consumed. */
   received?: MessageMarks;
 
-  constructor(private base: CheckedRun) {}
+  /** The number of the message that `peek` last gave for each name, until it is consumed. */
+  readonly peeked = new Map<string, number>();
+  /** The positions that the inbox itself has stored, and that the run may therefore drop. */
+  positionsInInbox?: MessageMarks;
+  private readonly first: CheckedRun;
+
+  constructor(private base: CheckedRun) {
+    this.first = base;
+  }
+
+  get sawCancel(): boolean {
+    return isStoreError(this.controller.signal.reason, "CANCELLED");
+  }
+
+  /** Aborts the signal. A session calls it before the run can go to another owner, however the claim ends. */
+  letGo(): void {
+    this.controller.abort(claimEnded(this.id));
+  }
+
+  /** Begins a release, which ends the claim even if its write fails. Call it once the earlier writes are done. */
+  releasing(sawCancel = this.sawCancel): Ending {
+    this.letGo();
+    const madeProgress = this.state.queue !== undefined && !isSameValue(workIn(this.first), workIn(this.run));
+    return { release: { madeProgress }, sawCancel };
+  }
+
+  /** The consumed positions, once they are so many that the session should store them as `positionsInInbox`. */
+  get positionsToMove(): MessageMarks | undefined {
+    const { consumed } = this.state;
+    const isMany = consumed && consumed !== this.positionsInInbox && Object.keys(consumed).length > MAX_POSITIONS;
+    return isMany ? consumed : undefined;
+  }
 
   get id(): RunId {
     return this.base.runId;
@@ -78,10 +123,16 @@ export class ClaimedRun {
   complete(patches: readonly Patch[]): readonly Patch[] {
     let { state } = this;
     return patches.map((patch) => {
-      const { add, consumed } = patch;
+      const { add, consumed, resetAttempts } = patch;
       if (add) state = { ...state, metrics: addMetrics(state.metrics, add) };
-      if (consumed) state = { ...state, consumed: mergeNumbers(state.consumed, consumed, Math.max) };
-      return add || consumed ? withStateChange(patch, state) : patch;
+      if (consumed)
+        state = { ...state, consumed: mergeNumbers(beyond(state.consumed, this.positionsInInbox), consumed, Math.max) };
+      const resets = resetAttempts && ((state.attempt ?? 1) > 1 || state.suspect);
+      if (resets) {
+        const { suspect: _, ...rest } = state;
+        state = { ...rest, attempt: 1 };
+      }
+      return add || consumed || resets ? withStateChange(patch, state) : patch;
     });
   }
 
@@ -144,9 +195,8 @@ export class ClaimedRun {
 
   private setState(state: StoreData): void {
     this.state = state;
-    const left = Object.entries(this.received ?? {}).filter(
-      ([name, mark]) => mark > (numberIn(state.consumed, name) ?? 0),
-    );
-    this.received = left.length > 0 ? Object.fromEntries(left) : undefined;
+    this.received &&= beyond(this.received, state.consumed);
+    for (const name in state.consumed)
+      if ((this.peeked.get(name) ?? Infinity) <= (state.consumed[name] as number)) this.peeked.delete(name);
   }
 }

@@ -8,7 +8,7 @@ import { MIB } from "../limits.js";
 import type { WaitOptions } from "../options.js";
 import { checkAmount, checkFlag, checkFunction, checkWait, isThenable } from "../options.js";
 import { STATE_KEY } from "../queue/state.js";
-import { CLAIMED_RUN, GIVEN_RUN } from "../runs/encode.js";
+import { CLAIMED_RUN, GIVEN_RUN, STORED_RUN } from "../runs/encode.js";
 import {
   asData,
   type CheckedRun,
@@ -57,7 +57,7 @@ const MAX_REASON_LENGTH = 4096;
 export interface ClaimRequest {
   /** The run to make if there is none. It shares nothing with the caller's objects. */
   readonly create?: SaveRequest;
-  readonly condition?: (run: CheckedRun) => unknown;
+  readonly condition?: Condition;
 }
 
 export interface RecoverRequest extends WaitOptions {
@@ -79,9 +79,21 @@ export function recoverRequest(options: RecoverOptions = {}): RecoverRequest {
   return { ...wait, dryRun: checkFlag("dryRun", options.dryRun), unownedForMs };
 }
 
-/** `run` must be a copy that nothing else uses, since the caller's function may change it. */
 export function checkClaimCondition({ condition }: ClaimRequest, run: CheckedRun | undefined): void {
-  const holds = !condition || !run || condition(run);
+  if (run) checkCondition(condition, run);
+}
+
+/** A caller's `if`. */
+export type Condition = (run: CheckedRun | undefined) => unknown;
+
+export function checkConditionOption(given: unknown): Condition | undefined {
+  if (given !== undefined) checkFunction("if", given);
+  return given as Condition | undefined;
+}
+
+/** The caller's function gets a copy, since it may change what it is given. */
+export function checkCondition(condition: Condition | undefined, run: CheckedRun | undefined): void {
+  const holds = !condition || condition(run && (clone(run, STORED_RUN) as CheckedRun));
   if (isThenable(holds)) throw new RunStoreError("INVALID_ARGUMENT", "if must return true or false, not a promise");
   if (!holds) throw new RunStoreError("CONDITION_FAILED", "the run does not meet the condition, and was left as it is");
 }
@@ -92,8 +104,7 @@ export function detached(request: SaveRequest): SaveRequest {
 }
 
 export function claimRequest(id: RunId, options: { create?: unknown; if?: unknown }): ClaimRequest {
-  if (options.if !== undefined) checkFunction("if", options.if);
-  const condition = options.if as ClaimRequest["condition"];
+  const condition = checkConditionOption(options.if);
   if (options.create === undefined) return { condition };
   const create = asData(options.create);
   if (!isRecord(create)) throw invalid("create", "an object", create);

@@ -7,7 +7,7 @@ import type { RunId } from "../ids.js";
 import { MIB } from "../limits.js";
 import type { WaitOptions } from "../options.js";
 import type { CheckedRun } from "../runs/run.js";
-import { type MessageMarks, stateOf } from "./state.js";
+import { awaitedNames, type MessageMarks, stateOf } from "./state.js";
 
 export interface Message<Payload = unknown, Name extends string = string> {
   name: Name;
@@ -90,5 +90,5 @@ export function nextMessageNumber(last: number, marks: MessageMarks | undefined,
 /** Whether a message of this name would wake the run. */
 export function waitsForMessage(run: CheckedRun, name: string): boolean {
   const { substatus, waitingFor } = stateOf(run);
-  return substatus === "waiting" && waitingFor?.message === name;
+  return substatus === "waiting" && awaitedNames(waitingFor).includes(name);
 }

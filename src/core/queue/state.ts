@@ -7,13 +7,21 @@ import { MAX_INDEXED_TEXT_LENGTH } from "../limits.js";
 export const STATE_KEY = "$runstore";
 
 /** Each substatus refines one status, and counts only beside it. */
-export const SUBSTATUSES = { queued: "paused", waiting: "blocked", cancelled: "failed", crashed: "failed" } as const;
+export const SUBSTATUSES = {
+  queued: "paused",
+  waiting: "blocked",
+  cancelled: "failed",
+  expired: "failed",
+  crashed: "failed",
+} as const;
 export type Substatus = keyof typeof SUBSTATUSES;
 
 export type Metrics = Readonly<Record<string, number>>;
 
-/** For each name of message, the number of the last one. */
-export type MessageMarks = Readonly<Record<string, number>>;
+/** For each name of message, the number of the last one that has been consumed. */
+export type MessagePositions = Readonly<Record<string, number>>;
+
+export type MessageMarks = MessagePositions;
 
 /** A run that has this goes back into the queue when its owner dies or releases it. */
 export interface QueueTerms {
@@ -21,16 +29,39 @@ export interface QueueTerms {
   /** With `serial`, which counts one process's calls, the run's place among those that are due at one time. */
   readonly queuedAt: number;
   readonly serial: number;
+  /** While the run is claimed, the `runAt` that it had, so that it can be given back in its place. */
+  readonly dueAt?: number;
   readonly maxAttempts: number;
   /** The default is the flow. */
   readonly group?: string;
   readonly key?: string;
+  readonly deadline?: number;
+  readonly cancelWithParent?: "failed" | "cancelled";
+  /** The runs with one exclusive key form a line, in the order of their tickets. */
+  readonly exclusive?: string;
+  readonly ticket?: number;
+  /** Set from the run's first claim until its end. No other run of the line starts meanwhile. */
+  readonly holdsKey?: true;
+  /** The runs that are ahead of this one in its line are to be cancelled. */
+  readonly replaces?: true;
+  readonly order?: number;
 }
 
+/** The run wakes as soon as one of these holds. */
 export interface WakeConditions {
-  readonly message?: string;
-  readonly children?: true;
+  readonly message?: string | readonly string[];
+  /** `true` holds once all its children have ended, and a list once any of those has. */
+  readonly children?: true | readonly string[];
+  /** Puts off a wake-up for a list of children while some of them are unfinished. */
+  readonly notBefore?: number;
   readonly until?: number;
+}
+
+/** The milliseconds that a run of the queue has spent in each state, up to its last change of state. */
+export interface TimeSpent {
+  readonly queued?: number;
+  readonly running?: number;
+  readonly waiting?: number;
 }
 
 /** The error that used up an attempt. */
@@ -49,8 +80,24 @@ export interface StoreData {
   /** Stays on a run that a message is waking, until a worker has seen that the message arrived. */
   readonly waitingFor?: WakeConditions;
   readonly errors?: readonly AttemptError[];
-  readonly consumed?: MessageMarks;
+  readonly consumed?: MessagePositions;
   readonly metrics?: Metrics;
+  /** Set while a run of the queue is claimed, whatever status its checkpoints give it. */
+  readonly claimed?: true;
+  /** An owner has died with it, so it may be what kills them. */
+  readonly suspect?: true;
+  /** How often in a row it was released without progress. */
+  readonly releases?: number;
+  /** How often it was started again by its id. */
+  readonly retries?: number;
+  readonly startedAt?: number;
+  /** When a run of the queue last changed state. It always rises, and so tells a stale copy from a fresh one. */
+  readonly changedAt?: number;
+  readonly times?: TimeSpent;
+  /** The key of a run that a save has taken out of the queue. */
+  readonly key?: string;
+  /** The schedule that made the run, and the tick for which it did. */
+  readonly schedule?: { readonly name: string; readonly tick: number };
 }
 
 /** Metrics are copied into the index. */
@@ -80,6 +127,9 @@ export function shape(tests: Record<string, Test>): Test {
   return (value) => isRecord(value) && fields.every(([field, test]) => test(value[field]));
 }
 
+const isTrue: Test = (value) => value === true;
+const isTextList: Test = (value) => Array.isArray(value) && value.every(isText);
+const maybeNumber = optional(isFiniteNumber);
 const isAttemptError = shape({ attempt: isOrdinal, at: isFiniteNumber, message: isText });
 
 const FIELDS: Record<keyof StoreData, Test> = {
@@ -93,15 +143,33 @@ const FIELDS: Record<keyof StoreData, Test> = {
     maxAttempts: isOrdinal,
     group: optional(isText),
     key: optional(isText),
+    dueAt: maybeNumber,
+    deadline: maybeNumber,
+    cancelWithParent: optional((value) => value === "failed" || value === "cancelled"),
+    exclusive: optional(isText),
+    ticket: maybeNumber,
+    holdsKey: optional(isTrue),
+    replaces: optional(isTrue),
+    order: maybeNumber,
   }),
   waitingFor: shape({
-    message: optional(isText),
-    children: optional((value) => value === true),
-    until: optional(isFiniteNumber),
+    message: optional((value) => isText(value) || isTextList(value)),
+    children: optional((value) => isTrue(value) || isTextList(value)),
+    notBefore: maybeNumber,
+    until: maybeNumber,
   }),
   errors: (value) => Array.isArray(value) && value.every(isAttemptError),
   consumed: (value) => isRecord(value) && Object.values(value).every(isOrdinal),
   metrics: isMetrics,
+  claimed: isTrue,
+  suspect: isTrue,
+  releases: isOrdinal,
+  retries: isOrdinal,
+  startedAt: isFiniteNumber,
+  changedAt: isFiniteNumber,
+  times: shape({ queued: maybeNumber, running: maybeNumber, waiting: maybeNumber }),
+  key: isText,
+  schedule: shape({ name: isText, tick: isFiniteNumber }),
 };
 
 /** What is wrong with the value under the reserved key, if anything. */
@@ -148,8 +216,18 @@ export function needsFormat2(run: object): boolean {
 export const isUnderWay = (run: { status?: unknown; substatus?: Substatus }): boolean =>
   run.status === "running" || run.substatus === "queued" || run.substatus === "waiting";
 
-export const isRunUnderWay = (run: { status?: unknown }): boolean =>
-  isUnderWay({ status: run.status, substatus: stateOf(run).substatus });
+export function isRunUnderWay(run: { status?: unknown }): boolean {
+  const { substatus, claimed } = stateOf(run);
+  return claimed === true || isUnderWay({ status: run.status, substatus });
+}
+
+/** Whether a death would end a run that has been in one before. A process holds such a run beside no other suspect. */
+export const isLastChance = ({ suspect, attempt = 1, queue }: StoreData): boolean =>
+  suspect === true && attempt >= (queue?.maxAttempts ?? Infinity);
+
+/** The names of the messages that would wake a run. */
+export const awaitedNames = (conditions: WakeConditions | undefined): readonly string[] =>
+  [conditions?.message ?? []].flat();
 
 /** The record's own value, since a name such as "constructor" is the user's text too. */
 export const numberIn = (record: Metrics | undefined, name: string): number | undefined =>

@@ -25,9 +25,10 @@ export interface Patch {
   readonly padding: number;
   /** The listed fields that it sets or removes. */
   readonly listed: Listed;
-  /** What the write that it belongs to does to the store's own data. `ClaimedRun.complete` puts both into `change`. */
+  /** What the write that it belongs to does to the store's own data. `ClaimedRun.complete` puts these into `change`. */
   readonly add?: Metrics;
   readonly consumed?: MessageMarks;
+  readonly resetAttempts?: boolean;
 }
 
 /** The JSON of fields that a listing shows and a patch can change. */

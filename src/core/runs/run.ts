@@ -221,10 +221,15 @@ function normalizeState(run: Record<string, unknown>): void {
   if (flaw) throw new RunStoreError("INVALID_ARGUMENT", `${flaw}; that key is the store's own`);
   const isTaken = run.status === "running" && (run[STATE_KEY] as StoreData | null | undefined)?.substatus !== undefined;
   // Types are noted anew from the values at each write.
-  const dropped = { types: undefined, ...(isTaken && { queue: undefined, attempt: undefined }) };
+  const dropped = { types: undefined, ...(isTaken && { queue: undefined, attempt: undefined, key: keyIn(run) }) };
   const { [STATE_KEY]: state } = withState(run, dropped);
   if (state) run[STATE_KEY] = state;
   else delete run[STATE_KEY];
+}
+
+function keyIn(run: object): string | undefined {
+  const { queue, key = queue?.key } = stateOf(run);
+  return key;
 }
 
 export interface UpdateRequest extends WaitOptions {

@@ -3,34 +3,64 @@
 import { isFiniteNumber, isRecord } from "../data/json.js";
 import { MAX_INDEXED_TEXT_LENGTH } from "../limits.js";
 import {
+  isLastChance,
   isMetrics,
   isOrdinal,
   isSubstatus,
   type Metrics,
   type QueueTerms,
   STATE_KEY,
+  type StoreData,
   type Substatus,
   stateOf,
 } from "../queue/state.js";
-import { labelsError, type Run } from "./run.js";
+import { hasRunEnded, labelsError, type Run } from "./run.js";
 
 type Always = "runId" | "flowName" | "status" | "createdAt" | "updatedAt";
 
-/** Where a queued or waiting run stands in the queue. Only the file store's index keeps it. */
-export interface QueuePlace extends Pick<QueueTerms, "priority" | "queuedAt" | "serial" | "group"> {
-  /** Whether it waits for its children. */
-  readonly children?: true;
+/** What workers need to know of a run of the queue without reading it. Only the file store's index keeps it. */
+export interface QueuePlace extends Omit<QueueTerms, "maxAttempts" | "group" | "key" | "dueAt"> {
+  /** `true` if it waits for all its children, and otherwise how many it has listed. */
+  readonly children?: true | number;
+  readonly claimed?: true;
+  /** `last` if its next death would end it. */
+  readonly suspect?: true | "last";
 }
 
+const numberOf = (value: unknown): number | undefined => (isFiniteNumber(value) ? value : undefined);
+const flagOf = (value: unknown): true | undefined => value === true || undefined;
+
 function placeFrom(value: unknown): QueuePlace | undefined {
-  const { priority, queuedAt, serial, group, children } = isRecord(value) ? value : ({} as Record<string, unknown>);
+  if (!isRecord(value)) return undefined;
+  const { priority, queuedAt, serial, children, suspect, cancelWithParent: link } = value;
   if (!isFiniteNumber(priority) || !isFiniteNumber(queuedAt) || !isFiniteNumber(serial)) return undefined;
   return {
     priority,
     queuedAt,
     serial,
-    group: textUpTo(MAX_INDEXED_TEXT_LENGTH, group),
-    children: children === true || undefined,
+    children: flagOf(children) ?? numberOf(children),
+    claimed: flagOf(value.claimed),
+    suspect: suspect === "last" ? suspect : flagOf(suspect),
+    deadline: numberOf(value.deadline),
+    cancelWithParent: link === "failed" || link === "cancelled" ? link : undefined,
+    exclusive: textUpTo(MAX_INDEXED_TEXT_LENGTH, value.exclusive),
+    ticket: numberOf(value.ticket),
+    holdsKey: flagOf(value.holdsKey),
+    replaces: flagOf(value.replaces),
+    order: numberOf(value.order),
+  };
+}
+
+/** A run that is over has a place only if its order still counts against later ones. */
+function placeOf(status: unknown, state: StoreData): object | undefined {
+  const { queue, claimed, suspect, substatus, waitingFor } = state;
+  if (!queue || (hasRunEnded(status) && !claimed && queue.order === undefined)) return undefined;
+  const children = substatus === "waiting" ? waitingFor?.children : undefined;
+  return {
+    ...queue,
+    claimed,
+    children: children === true || children?.length,
+    suspect: isLastChance(state) ? "last" : suspect,
   };
 }
 
@@ -45,8 +75,10 @@ const OPTIONAL = {
   // A pin typed as "yes" or 1 still protects its run.
   pinned: (value: unknown) => (value === null ? undefined : Boolean(value)),
   substatus: (value: unknown) => (isSubstatus(value) ? value : undefined),
-  runAt: (value: unknown) => (isFiniteNumber(value) ? value : undefined),
+  runAt: numberOf,
   attempt: (value: unknown) => (isOrdinal(value) ? value : undefined),
+  group: (value: unknown) => textUpTo(MAX_INDEXED_TEXT_LENGTH, value),
+  startedAt: numberOf,
   place: placeFrom,
   metrics: (value: unknown) => (isMetrics(value) ? { ...value } : undefined),
 };
@@ -61,10 +93,9 @@ export const LISTED_FIELDS = ["parentRunId", "labels", "pinned", STATE_KEY];
 
 /** The optional fields, unchecked. A run's own `attempt` or `metrics` is the user's, and not one of them. */
 export function optionalFieldsOf(run: object): object {
-  const { parentRunId, labels, pinned } = run as Run;
-  const { substatus, runAt, attempt, queue, waitingFor, metrics } = stateOf(run);
-  const isInQueue = substatus === "queued" || substatus === "waiting";
-  const place = isInQueue ? { ...queue, children: substatus === "waiting" && waitingFor?.children } : undefined;
+  const { flowName, status, parentRunId, labels, pinned } = run as Run;
+  const state = stateOf(run);
+  const { substatus, runAt, attempt, queue, startedAt, metrics } = state;
   return {
     parentRunId,
     labels,
@@ -72,7 +103,9 @@ export function optionalFieldsOf(run: object): object {
     substatus,
     runAt: runAt ?? (substatus === "queued" ? queue?.queuedAt : undefined),
     attempt,
-    place,
+    group: queue && (queue.group ?? flowName),
+    startedAt,
+    place: placeOf(status, state),
     metrics,
   };
 }
@@ -84,6 +117,9 @@ export interface RunSummary extends Readonly<Pick<Run, Always | "parentRunId" | 
   readonly runAt?: number;
   /** Of a run of the queue: the attempt that is under way or comes next, from 1. */
   readonly attempt?: number;
+  /** Of a run of the queue: what limits count it under, and when it was first claimed. */
+  readonly group?: string;
+  readonly startedAt?: number;
   readonly metrics?: Metrics;
 }
 
@@ -110,7 +146,16 @@ export function summaryOf(run: RunSummary): RunSummary {
   const { runId, flowName, status, createdAt, updatedAt } = run;
   const summary: RunSummary & Record<string, unknown> = { runId, flowName, status, createdAt, updatedAt };
   // Most runs set none, and reading the fields through the table would be half the cost of a page.
-  const any = run.parentRunId ?? run.labels ?? run.pinned ?? run.substatus ?? run.runAt ?? run.attempt ?? run.metrics;
+  const any =
+    run.parentRunId ??
+    run.labels ??
+    run.pinned ??
+    run.substatus ??
+    run.runAt ??
+    run.attempt ??
+    run.metrics ??
+    run.group ??
+    run.startedAt;
   if (any === undefined) return summary;
   for (const field of PUBLIC_FIELDS) {
     const value = run[field];

@@ -82,7 +82,10 @@ export function entryOf(run: StoredRun, dir: FlowDir, stat: Stat | undefined, lo
 
 /** The entry after checkpoints that changed these fields of its run. */
 export function relisted(entry: Entry, changed: Record<string, unknown>): Entry {
-  const given = optionalFieldsOf({ status: entry.status, ...changed }) as Record<string, unknown>;
+  const given = optionalFieldsOf({ status: entry.status, flowName: entry.flowName, ...changed }) as Record<
+    string,
+    unknown
+  >;
   const optional: Record<string, unknown> = { ...entry };
   for (const field of SUMMARY_FIELDS)
     if ((LISTED_FIELDS.includes(field) ? field : STATE_KEY) in changed) optional[field] = given[field];

@@ -17,7 +17,7 @@ function byTurn(a: Queued, b: Queued): number {
   return y.priority - x.priority || byTime(a, b) || x.queuedAt - y.queuedAt || x.serial - y.serial || byId(a, b);
 }
 
-export const groupOfEntry = ({ place, flowName }: Queued): string => place.group ?? flowName;
+export const groupOfEntry = ({ group, flowName }: Queued): string => group ?? flowName;
 
 /** The due runs of one flow, by group, and the first of each group. A full group is passed over in one step. */
 interface Flow {

@@ -61,6 +61,6 @@ export function* take(
 function* waitingAgain(store: Store, run: CheckedRun, now: number): Op<CheckedRun | undefined> {
   const { substatus, waitingFor } = stateOf(run);
   if (substatus !== "queued" || waitingFor?.message === undefined) return undefined;
-  const mayGoOn = (waitingFor.until ?? Infinity) <= now || (yield* hasMessage(store, run, waitingFor.message));
+  const mayGoOn = (waitingFor.until ?? Infinity) <= now || (yield* hasMessage(store, run, String(waitingFor.message)));
   return mayGoOn ? undefined : waiting(run, waitingFor, now);
 }

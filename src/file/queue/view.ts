@@ -9,7 +9,8 @@ import type { Store } from "../store.js";
 import type { Op } from "../sys/index.js";
 import { DueRuns, type Queued } from "./due-runs.js";
 
-const isQueued = (entry: Entry): entry is Queued => entry.place !== undefined;
+const isQueued = (entry: Entry): entry is Queued =>
+  entry.place !== undefined && (entry.substatus === "queued" || entry.substatus === "waiting");
 
 export class QueueView {
   readonly due = new DueRuns();

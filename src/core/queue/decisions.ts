@@ -1,0 +1,212 @@
+// What each event does to a run. A back end calls these through its `transition`, with the run locked. They do no I/O.
+
+import { type Condition, checkCondition, NO_OWNER } from "../claims/rules.js";
+import { quote, RunStoreError, runNotFound } from "../errors.js";
+import type { RunId } from "../ids.js";
+import { type CheckedRun, hasRunEnded } from "../runs/run.js";
+import type { Asking, Decision, Facts } from "./facts.js";
+import { waitsForMessage } from "./messages.js";
+import type { EnqueueRequest } from "./requests.js";
+import { awaitedNames, stateOf, withState } from "./state.js";
+import {
+  type CancelRequest,
+  cancelledRun,
+  type Ending,
+  enqueued,
+  isDue,
+  isInAttempt,
+  queued,
+  recovered,
+  resumed,
+  servesCancel,
+  stopped,
+  waiting,
+  withTerms,
+} from "./transitions.js";
+
+type Stored = CheckedRun | undefined;
+
+const NO_CHANGE: Decision = {};
+
+/** `at` is the time of the call, so that calls in flight together keep their order. */
+export function* onEnqueue(stored: Stored, facts: Facts, request: EnqueueRequest, at: number): Asking<Decision> {
+  checkCondition(request.condition, stored);
+  const run = enqueued(stored, request, at);
+  if (!run || (stored && (yield* facts.owner())?.isAlive)) return NO_CHANGE;
+  const restarts = stored !== undefined;
+  const { exclusive, replaces, order, ticket = 0 } = stateOf(run).queue ?? {};
+  if (exclusive === undefined || (!replaces && order === undefined)) return { run, restarts };
+
+  const { highest, lastTicket = 0 } = yield* facts.line(exclusive);
+  if (highest && order !== undefined && highest.order > order) {
+    return { run: cancelledRun(run, { reason: `the run ${quote(highest.runId)} has a higher order` }), restarts };
+  }
+  // Under the key's lock a ticket can be made the highest, whatever the clocks say.
+  return { run: withTerms(run, { ticket: Math.max(ticket, lastTicket + 1) }), restarts };
+}
+
+export interface ClaimById {
+  readonly id: RunId;
+  /** The run to make if none is stored. */
+  readonly first?: CheckedRun;
+  readonly condition?: Condition;
+}
+
+/** `claimRun`. It passes over the run's time, its place and its group's limits, but not over its exclusive key. */
+export function* onClaim(stored: Stored, facts: Facts, { id, first, condition }: ClaimById): Asking<Decision> {
+  const owner = yield* facts.owner();
+  if (owner?.isAlive) throw runClaimed(id, owner.description);
+  if (stored) checkCondition(condition, stored);
+  const from = stored ?? first;
+  if (!from) throw runNotFound(id);
+  const decision = claim(from, facts.now);
+  const exclusive = stateOf(from).queue?.exclusive;
+  const holder = exclusive === undefined ? undefined : (yield* facts.line(exclusive)).holder;
+  if (holder === undefined) return { ...decision, restarts: stored !== undefined };
+  const message = `the run ${quote(holder)} holds the exclusive key ${quote(exclusive)} until it has ended`;
+  throw new RunStoreError("RUN_CLAIMED", message, { runId: id });
+}
+
+export const runClaimed = (id: RunId, owner: string): RunStoreError =>
+  new RunStoreError("RUN_CLAIMED", `the run ${quote(id)} is claimed: ${owner}`, { runId: id });
+
+/** Needs no facts, so a back end may work it out again from the time of a claim. */
+export function claim(from: CheckedRun, now: number): Decision {
+  const run = resumed(from, now);
+  return { run: stateOf(run).queue ? withState(run, { claimed: true }) : run, claims: true };
+}
+
+/** `claimNext`, for the run that an index has proposed. The run may turn out to need something else than an owner. */
+export function* onTake(run: Stored, facts: Facts): Asking<Decision> {
+  const { now } = facts;
+  if (!run || !isDue(run, now)) return NO_CHANGE;
+  const request = yield* facts.cancelRequest();
+  const cancel = request?.final ? request : yield* reasonToCancel(run, facts);
+  if (cancel) return yield* onCancel(run, facts, cancel);
+
+  const { substatus, waitingFor, consumed, queue } = stateOf(run);
+  // A sender that queued the run may have died before its message was stored.
+  if (substatus === "queued" && waitingFor && (waitingFor.until ?? Infinity) > now) {
+    const hasMessage = yield* facts.hasMessage(awaitedNames(waitingFor), consumed);
+    if (!hasMessage) return { run: waiting(run, waitingFor, now) };
+  }
+  if (queue?.exclusive !== undefined) {
+    const { holder, first = run.runId } = yield* facts.line(queue.exclusive);
+    if (holder !== undefined || (!queue.holdsKey && first !== run.runId)) return NO_CHANGE;
+  }
+  return claim(run, now);
+}
+
+/** An owner's last write. `run` has all its patches. */
+export function* onStop(run: CheckedRun, facts: Facts, ending: Ending): Asking<Decision> {
+  const { now } = facts;
+  const completes = run.status === "completed" && !ending.requeue && !ending.suspend;
+  const cancel = completes ? undefined : yield* facts.cancelRequest();
+  const names = awaitedNames(ending.suspend);
+  const hasMessage = names.length > 0 && (yield* facts.hasMessage(names, stateOf(run).consumed));
+  const last = withState(stopped(run, ending, { now, cancel, hasMessage }), { claimed: undefined });
+  return { run: { ...last, updatedAt: now }, servesCancel: servesCancel(ending, cancel) };
+}
+
+export interface Recovery {
+  /** Whether the dead owner held other runs too. */
+  readonly hadCompany?: boolean;
+  /** Why the dead owner's processes could not be stopped. The run then waits. */
+  readonly obstacle?: string;
+}
+
+/** For a run with a dead owner, or one that is running with no owner and that the back end has judged abandoned. */
+export function* onRecover(run: Stored, facts: Facts, { hadCompany, obstacle }: Recovery): Asking<Decision> {
+  const owner = yield* facts.owner();
+  if (!run || owner?.isAlive) return NO_CHANGE;
+  if (obstacle !== undefined) {
+    const error = `its owner died, and it waits because ${obstacle}`;
+    return run.error === error ? NO_CHANGE : { run: { ...run, error }, keepsClaim: true };
+  }
+  if (hasRunEnded(run.status)) return { run: withState(run, { claimed: undefined }) };
+  const cancel = yield* facts.cancelRequest();
+  // An owner that `cancelRun` has asked to stop may have left any status behind.
+  if (!isInAttempt(run) && !cancel?.final) return { run };
+  const next = recovered(run, owner?.description ?? NO_OWNER, facts.now, cancel, hadCompany);
+  return { run: next, servesCancel: cancel?.final };
+}
+
+export interface Cancellation extends Pick<CancelRequest, "reason" | "expired"> {
+  readonly tree?: boolean;
+  readonly condition?: Condition;
+}
+
+/** A run with a living owner is asked to stop. Any other that has not ended is written as cancelled. */
+export function* onCancel(run: Stored, facts: Facts, cancellation: Cancellation): Asking<Decision> {
+  const { reason, expired, condition } = cancellation;
+  if (!run) return NO_CHANGE;
+  checkCondition(condition, run);
+  const tree = cancellation.tree ? { reason } : undefined;
+  if (run.status === "completed") return { tree };
+  if ((yield* facts.owner())?.isAlive) return { tree, request: { reason, expired, final: true } };
+  if (hasRunEnded(run.status)) return { tree };
+  return { tree, run: { ...cancelledRun(run, cancellation), updatedAt: facts.now }, servesCancel: true };
+}
+
+/** A message of this name is about to be stored. The run keeps what it waits for, in case the message never arrives. */
+// biome-ignore lint/correctness/useYield: every decision is a generator, and this one needs no facts.
+export function* onMessage(run: Stored, { now }: Facts, name: string): Asking<Decision> {
+  if (!run || !waitsForMessage(run, name)) return NO_CHANGE;
+  return { run: withState({ ...queued(run, now), updatedAt: now }, { waitingFor: stateOf(run).waitingFor }) };
+}
+
+/** Does what time or other runs have made due: cancels the run, or wakes it for its children. Harmless for any run. */
+export function* onReview(run: Stored, facts: Facts): Asking<Decision> {
+  if (!run || hasRunEnded(run.status)) return NO_CHANGE;
+  const cancel = yield* reasonToCancel(run, facts);
+  if (cancel) {
+    const isAsked = isInAttempt(run) && (yield* facts.cancelRequest())?.final;
+    return isAsked ? NO_CHANGE : yield* onCancel(run, facts, cancel);
+  }
+  const { substatus, waitingFor: { children, notBefore = 0, ...others } = {} } = stateOf(run);
+  if (substatus !== "waiting" || !children) return NO_CHANGE;
+  const unfinished = yield* facts.unfinishedChildren(children === true ? undefined : children);
+  if (unfinished >= (children === true ? 1 : children.length)) return NO_CHANGE;
+
+  const { now } = facts;
+  const until = Math.min(others.until ?? Infinity, unfinished > 0 ? Math.max(now, notBefore) : now);
+  return {
+    run: { ...(until > now ? waiting(run, { ...others, until }, now) : queued(run, now, until)), updatedAt: now },
+  };
+}
+
+/** Why a run must not go on, if nobody has asked that of the run itself. */
+function* reasonToCancel(run: CheckedRun, facts: Facts): Asking<Cancellation | undefined> {
+  const { deadline = Infinity, exclusive, ticket = 0, cancelWithParent } = stateOf(run).queue ?? {};
+  if (deadline <= facts.now) {
+    return { reason: `the deadline ${new Date(deadline).toISOString()} has passed`, expired: true, tree: true };
+  }
+  const tree = yield* facts.cancelledTree();
+  if (tree) return { reason: tree.reason };
+  const replacer = exclusive === undefined ? undefined : (yield* facts.line(exclusive)).replacer;
+  if (replacer && replacer.ticket > ticket) return { reason: `replaced by ${quote(replacer.runId)}`, tree: true };
+  const parent = cancelWithParent ? yield* facts.parent() : undefined;
+  if (parent?.status !== "failed") return undefined;
+  if (parent.substatus === "cancelled" || parent.substatus === "expired")
+    return { reason: `its parent was cancelled`, tree: true };
+  return cancelWithParent === "failed" ? { reason: "its parent failed" } : undefined;
+}
+
+/**
+ * `saveRun`. Over a run of the queue it must be a copy of the stored state, since an older one would undo what workers
+ * and people have decided since. Of `stored` this needs only the status, `updatedAt` and the store's own data.
+ */
+export function saved(stored: Stored, run: CheckedRun): Decision {
+  const [was, is] = [stateOf(stored), stateOf(run)];
+  if (!stored || !was.queue) return { run };
+  const hasStamp = is.changedAt !== undefined && !isInAttempt(stored);
+  if (hasStamp ? is.changedAt === was.changedAt : run.updatedAt === stored.updatedAt) return edited(stored, run);
+  const message = `the run ${quote(run.runId)} is in the queue's care, and this is not a copy of its latest state; use updateRun`;
+  throw new RunStoreError("CONDITION_FAILED", message, { runId: run.runId });
+}
+
+/** A caller's own version of a run, from `saveRun` or `updateRun`. The status that the caller gives it decides. */
+export function edited(stored: CheckedRun, run: CheckedRun): Decision {
+  if (stored.status === run.status || !stateOf(run).claimed) return { run, keepsClaim: isInAttempt(run) };
+  return { run: withState(run, { claimed: undefined }), keepsClaim: run.status === "running" };
+}
