@@ -120,7 +120,7 @@ describe.each(BACKENDS)("$name", ({ open, place }) => {
     const refusals = [
       ["INVALID_ARGUMENT", () => store.saveRun(aRun("../x"))],
       ["INVALID_ARGUMENT", () => store.saveRun(aRun("x", { status: "done" }))],
-      ["INVALID_ARGUMENT", () => store.saveRun(aRun("x", { big: 1n }))],
+      ["INVALID_ARGUMENT", () => store.saveRun(aRun("x", { pattern: /x/ }))],
       ["INVALID_ARGUMENT", () => store.saveRun(aRun("x"), { ifabsent: true })],
       ["INVALID_ARGUMENT", () => store.updateRun("job", async (run) => run)],
       ["INVALID_ARGUMENT", () => store.listRuns({ cursor: "nonsense" })],

@@ -136,7 +136,7 @@ describe.each(BOTH)("%s", (_, open) => {
   test("a bad patch is refused and harms no other", async () => {
     const store = await open();
     const live = await store.claimRun("job", { create });
-    for (const patch of [null, { runId: "x" }, { flowName: "x" }, { status: "done" }, { phases: [] }, { n: 1n }]) {
+    for (const patch of [null, { runId: "x" }, { flowName: "x" }, { status: "done" }, { phases: [] }, { n: /x/ }]) {
       expect((await failureOf(() => live.checkpoint(patch))).code).toBe("INVALID_ARGUMENT");
     }
     expect((await failureOf(() => live.finish("running"))).code).toBe("INVALID_ARGUMENT");

@@ -150,7 +150,7 @@ describe.each(BOTH)("%s", (_, open) => {
     [{ labels: { team: "x".repeat(17_000) } }, "LIMIT_EXCEEDED", /labels take/],
     [{ pinned: "no" }, "INVALID_ARGUMENT", /pinned/],
     [{ data: circular }, "INVALID_ARGUMENT", /circular/],
-    [{ data: 1n }, "INVALID_ARGUMENT", /BigInt/],
+    [{ data: new WeakMap() }, "INVALID_ARGUMENT", /data is a WeakMap/],
     [{ data: deep }, "LIMIT_EXCEEDED", /nested/],
   ])("bad run %# is refused with its cause, and the old state stays", async (fields, code, cause) => {
     const store = await open();
