@@ -1,4 +1,4 @@
-// A row is { work, results: { contender: { median, p99, mean } }, targets } or { work, value, unit, atMost }.
+// A row is { work, results: { contender: { median, p99, mean } }, ratios, atMost } or { work, value, unit, atMost }.
 import os from "node:os";
 
 export function showTime(ms) {
@@ -15,36 +15,39 @@ export function describeMachine() {
   return `${cores}, ${system}, at a load average of ${os.loadavg()[1].toFixed(1)}`;
 }
 
-const verdict = (met) => (met ? "met" : "MISSED");
-
 export class Report {
   rows = [];
+  /** The work that missed its target. */
+  missed = [];
 
-  /** Rows are filed under `suite`, which may be changed between them. */
-  constructor(suite) {
-    this.suite = suite;
+  #verdict(work, met) {
+    if (!met) this.missed.push(work);
+    return met ? "met" : "MISSED";
   }
 
   /** The first contender is ours. `atMost` maps a rival to the largest ratio of our median to theirs that we aim for. */
   timed(work, results, atMost = {}) {
     const [[ours, own], ...rivals] = Object.entries(results);
     const ratios = Object.fromEntries(rivals.map(([name, { median }]) => [name, own.median / median]));
-    this.rows.push({ suite: this.suite, work, ours, results, ratios, atMost });
+    this.rows.push({ work, ours, results, ratios, atMost });
     console.log(`\n${work}`);
     for (const [name, { median, p99, mean }] of Object.entries(results)) {
       const times = [median, p99, mean].map((ms, n) => `${["median", "p99", "mean"][n]} ${showTime(ms).padStart(8)}`);
       const ratio = name in ratios ? `ours/theirs ${ratios[name].toFixed(2)}` : "";
       const target =
-        name in atMost ? `(at most ${atMost[name].toFixed(2)}: ${verdict(ratios[name] <= atMost[name])})` : "";
+        name in atMost
+          ? `(at most ${atMost[name].toFixed(2)}: ${this.#verdict(work, ratios[name] <= atMost[name])})`
+          : "";
       console.log(`  ${name.padEnd(26)}${times.join("  ")}  ${ratio} ${target}`.trimEnd());
     }
   }
 
+  /** One number, with a bound if it has a target. */
   figure(work, value, unit, { atMost, atLeast } = {}) {
-    this.rows.push({ suite: this.suite, work, value, unit, atMost, atLeast });
+    this.rows.push({ work, value, unit, atMost, atLeast });
     const bound = atMost === undefined ? `at least ${atLeast}` : `at most ${atMost}`;
     const met = atMost === undefined ? value >= atLeast : value <= atMost;
-    const target = (atMost ?? atLeast) === undefined ? "" : ` (${bound}: ${verdict(met)})`;
-    console.log(`\n${work}: ${showFigure({ value, unit })}${target}`);
+    const target = (atMost ?? atLeast) === undefined ? "" : ` (${bound}: ${this.#verdict(work, met)})`;
+    console.log(`${work}: ${showFigure({ value, unit })}${target}`);
   }
 }

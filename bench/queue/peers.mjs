@@ -4,7 +4,7 @@ import Database from "better-sqlite3";
 import pg from "pg";
 import PgBoss from "pg-boss";
 import { better, defineQueue } from "plainjob";
-import { open, URL_OF_SERVER } from "./places.mjs";
+import { open, serverUrl } from "./places.mjs";
 
 export function plainjob(file, durability) {
   const db = new Database(file);
@@ -22,7 +22,7 @@ export function plainjob(file, durability) {
 }
 
 export async function pgBoss(schema) {
-  const boss = await new PgBoss({ connectionString: URL_OF_SERVER, schema, supervise: false, schedule: false }).start();
+  const boss = await new PgBoss({ connectionString: serverUrl(), schema, supervise: false, schedule: false }).start();
   await boss.createQueue("job");
   return {
     add: (job) => boss.send("job", job),
@@ -36,7 +36,7 @@ export async function bareSql(schema) {
   const store = await open(schema);
   await store.enqueue({ flowName: "job" }).then(({ run }) => store.deleteRun(run.runId));
   await store.close();
-  const pool = new pg.Pool({ connectionString: URL_OF_SERVER });
+  const pool = new pg.Pool({ connectionString: serverUrl() });
   const changed = "updated_at = $1, changed = pg_current_xact_id()";
   const add = `WITH run AS (INSERT INTO ${schema}.runs (run_id, flow, status, created_at, updated_at, changed, summary, body)
       VALUES ($2, 'job', 'paused', $1, $1, pg_current_xact_id(), '{}', $3))
@@ -64,7 +64,7 @@ export async function bareSql(schema) {
 
 /** The least that any queue needs: one table with one index. */
 export async function oneTable(schema) {
-  const pool = new pg.Pool({ connectionString: URL_OF_SERVER });
+  const pool = new pg.Pool({ connectionString: serverUrl() });
   await pool.query(`CREATE SCHEMA ${schema};
     CREATE TABLE ${schema}.jobs (id bigserial PRIMARY KEY, status text NOT NULL DEFAULT 'queued', body text NOT NULL,
       priority integer NOT NULL DEFAULT 0, run_at timestamptz NOT NULL DEFAULT now(), lease timestamptz);

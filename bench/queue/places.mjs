@@ -6,16 +6,16 @@ import { openStore } from "../../dist/index.js";
 import { openPostgresStore } from "../../dist/postgres.js";
 import { settle } from "../lib/measure.mjs";
 
-export const URL_OF_SERVER = process.env.RUNSTORE_TEST_PG_URL;
+export const serverUrl = () => process.env.RUNSTORE_TEST_PG_URL;
 
 /** `place` is a folder, or the name of a schema. */
 export function open(place, durability = "process") {
   if (path.isAbsolute(place)) return openStore(place, { durability });
-  return openPostgresStore(URL_OF_SERVER, { schema: place, durability });
+  return openPostgresStore(serverUrl(), { schema: place, durability });
 }
 
 export async function onServer(text) {
-  const client = new pg.Client(URL_OF_SERVER);
+  const client = new pg.Client(serverUrl());
   await client.connect();
   await client.query(text).finally(() => client.end());
 }

@@ -1,4 +1,4 @@
-// How many system calls the common operations make, in a store of 8 flows. `bench/calls.mjs` counts the real ones.
+// How many system calls the common operations make, in a store of 8 flows. The benchmark `calls` counts the real ones.
 import { expect, test } from "vitest";
 import { client, ROOT } from "../races/store-kit.js";
 import { simulate } from "./index.js";

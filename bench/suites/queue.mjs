@@ -1,31 +1,23 @@
+// The queue beside `claimRun`, itself at another size, and its peers, on files or with `--on postgres`.
 import assert from "node:assert/strict";
 import { fork } from "node:child_process";
 import { once } from "node:events";
-import fs from "node:fs";
-import os from "node:os";
 import path from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { parseArgs } from "node:util";
 import { race, summarise } from "../lib/measure.mjs";
-import { Report } from "../lib/report.mjs";
-import { writeTables } from "../lib/tables.mjs";
-import { bareSql, oneTable, pgBoss, plainjob } from "./peers.mjs";
-import { multiply, onServer, open } from "./places.mjs";
+import { bareSql, oneTable, pgBoss, plainjob } from "../queue/peers.mjs";
+import { multiply, onServer, open } from "../queue/places.mjs";
 
-const { values, positionals } = parseArgs({ options: { docs: { type: "boolean" } }, allowPositionals: true });
-const [backend = "files", size = "100000", chosen] = positionals;
-const [SMALL, LARGE, ROUNDS] = [100, Number(size), 300];
-const isFiles = backend === "files";
+const [SMALL, ROUNDS] = [100, 300];
 const JOB = { flowName: "job", prompt: "Review the change, and say what a maintainer would ask for. ".repeat(8) };
 const FAR_OFF = Date.now() + 1e10;
 
-const root = fs.mkdtempSync(path.join(os.tmpdir(), "runstore-bench-"));
-process.env.TASKFLOW_AGENT_DIR = path.join(root, "agent");
-const report = new Report("queue");
+/** The run's `root` and `report`, and what its options say. */
+let root, report, isFiles, large;
 const [places, opened] = [[], []];
 
 function newPlace() {
-  places.push(isFiles ? path.join(root, String(places.length)) : `queue_${process.pid}_${places.length}`);
+  places.push(isFiles ? path.join(root, `${process.pid}-${places.length}`) : `queue_${process.pid}_${places.length}`);
   return places.at(-1);
 }
 
@@ -47,7 +39,7 @@ async function filled(count, make = (store) => store.enqueue({ ...JOB, runId: "f
 const takeNext = async (store, options) => (await store.claimNext(options)).finish("completed");
 
 async function startWorker(place, role, durability = "process") {
-  const child = fork(new URL("worker.mjs", import.meta.url), [place, role, durability]);
+  const child = fork(new URL("../queue/worker.mjs", import.meta.url), [place, role, durability]);
   const answer = async () => (await once(child, "message"))[0];
   await answer();
   return { go: (count = 1) => child.send(count) && answer(), kill: () => child.kill("SIGKILL") && once(child, "exit") };
@@ -73,7 +65,7 @@ async function claims() {
 
 /** Times the same step in a large store and a small one. Each keeps its size. */
 async function atBothSizes(work, stores, options) {
-  const names = [`${LARGE} runs`, `${SMALL} runs`];
+  const names = [`${large} runs`, `${SMALL} runs`];
   const refill = (store) => store.enqueue(JOB, { group: "open" });
   for (const store of stores) await refill(store);
   async function check({ runId }, _, name) {
@@ -86,7 +78,7 @@ async function atBothSizes(work, stores, options) {
 }
 
 async function sizes() {
-  const both = async (make) => [await filled(LARGE, make), await filled(SMALL, make)];
+  const both = async (make) => [await filled(large, make), await filled(SMALL, make)];
   const filler = { ...JOB, runId: "filler" };
   const queued = await both();
   const holders = await Promise.all(queued.map((store) => store.claimNext()));
@@ -169,7 +161,7 @@ async function latency() {
 async function idle() {
   const cases = [
     ["nothing", SMALL],
-    ["nothing", LARGE],
+    ["nothing", large],
     ["8 runs", SMALL],
   ];
   const all = [];
@@ -214,14 +206,19 @@ async function peers() {
   }
 }
 
-const SUITES = { claims, sizes, workers, latency, idle, peers };
-try {
-  for (const name of chosen?.split(",") ?? Object.keys(SUITES)) {
-    await SUITES[name]();
-    for (const thing of opened.splice(0)) await thing.close();
+export const defaults = { on: "files", runs: 100_000 };
+
+export async function run(context) {
+  const { options, only, postgres } = context;
+  assert(["files", "postgres"].includes(options.on), "--on takes files or postgres");
+  [root, report, isFiles, large] = [context.root, context.report, options.on === "files", options.runs];
+  if (!isFiles) await postgres({ shared_buffers: "1GB" });
+  try {
+    for (const [, measure] of only({ claims, sizes, workers, latency, idle, peers })) {
+      await measure();
+      for (const thing of opened.splice(0)) await thing.close();
+    }
+  } finally {
+    if (!isFiles) await onServer(places.map((name) => `DROP SCHEMA IF EXISTS ${name} CASCADE`).join(";"));
   }
-} finally {
-  fs.rmSync(root, { recursive: true, force: true });
-  if (!isFiles) await onServer(places.map((name) => `DROP SCHEMA IF EXISTS ${name} CASCADE`).join(";"));
 }
-if (values.docs && isFiles) writeTables(report.rows);

@@ -1,13 +1,11 @@
-// What small pieces cost from each kind of stream, beyond reading that stream. Usage: npm run bench:streams
+// What small pieces cost from each kind of stream, beyond reading that stream.
 import assert from "node:assert/strict";
 import fs from "node:fs";
-import os from "node:os";
 import path from "node:path";
 import { Readable } from "node:stream";
 import { setImmediate as nextTurn } from "node:timers/promises";
-import { openStore } from "../dist/index.js";
-import { summarise } from "./lib/measure.mjs";
-import { Report } from "./lib/report.mjs";
+import { openStore } from "../../dist/index.js";
+import { summarise } from "../lib/measure.mjs";
 
 const [PIECES, ROUNDS] = [20_000, 7];
 const LINE = `${"x".repeat(39)}\n`;
@@ -33,10 +31,8 @@ async function cpuMs(work) {
   return (user + system) / 1000;
 }
 
-const dir = fs.mkdtempSync(path.join(os.tmpdir(), "runstore-bench-"));
-const store = await openStore(dir);
-const report = new Report();
-try {
+export async function run({ root, report }) {
+  const store = await openStore(fs.mkdtempSync(path.join(root, "store-")));
   await store.saveRun({ runId: "run", flowName: "flow", status: "running" });
   for (const [name, source] of Object.entries(SOURCES)) {
     const extra = [];
@@ -52,7 +48,5 @@ try {
     }
     report.figure(`CPU for a piece of 40 bytes from ${name}`, (summarise(extra).median * 1000) / PIECES, "µs");
   }
-} finally {
   await store.close();
-  fs.rmSync(dir, { recursive: true, force: true });
 }

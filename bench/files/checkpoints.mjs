@@ -18,7 +18,7 @@ function inDatabase(db, savePhase = db.savePhase) {
   return () => db.phasesOf(run.runId);
 }
 
-export function inSyncStore(store) {
+function inSyncStore(store) {
   const run = newRun();
   const live = store.claimRun(run.runId, { create: run });
   for (const phase of PHASES) live.checkpoint(plainPatch(phase));
@@ -38,7 +38,7 @@ async function inAsyncStore(store, { inFlight = 1, patchOf = plainPatch } = {}) 
   return async () => Object.values((await store.loadRun(run.runId)).phases);
 }
 
-export const hasAllPhases = async (readBack) => assert.equal((await readBack()).length, PHASES.length);
+const hasAllPhases = async (readBack) => assert.equal((await readBack()).length, PHASES.length);
 
 export async function checkpoints({ large, report }) {
   const { project, lmdb } = large;

@@ -1,12 +1,12 @@
 // Fills one store of each kind with the same runs. A folder that was filled before is used again.
 import fs from "node:fs";
 import { openStore, openStoreSync } from "../../dist/index.js";
+import { aRun } from "../lib/data.mjs";
+import { settle } from "../lib/measure.mjs";
 import { openFloor } from "../peers/floor.mjs";
 import { openLmdb } from "../peers/lmdb.mjs";
 import { openSqlite } from "../peers/sqlite.mjs";
 import { openWorld } from "../peers/world.mjs";
-import { aRun } from "./data.mjs";
-import { settle } from "./measure.mjs";
 
 /** It reads its whole folder for a listing, so a larger store would only make the benchmark long. */
 const WORLD_RUNS = 1000;

@@ -1,22 +1,11 @@
 // RunStoreSaver beside LangGraph's SQLite saver, under a real graph.
-// Usage: npm run bench:langgraph -- [--only steps,reads] [--rounds 5] [--docs]
 import assert from "node:assert/strict";
 import fs from "node:fs";
-import os from "node:os";
 import path from "node:path";
-import { parseArgs } from "node:util";
-import { race, runChild, summarise } from "./lib/measure.mjs";
-import { describeMachine, Report } from "./lib/report.mjs";
-import { writeTables } from "./lib/tables.mjs";
-import { CHANNELS, converse, SAVERS } from "./peers/savers.mjs";
+import { race, runChild, summarise } from "../lib/measure.mjs";
+import { CHANNELS, converse, SAVERS } from "../peers/savers.mjs";
 
 const [STEPS, MANY_STEPS] = [300, 3000];
-const { values } = parseArgs({
-  options: { only: { type: "string" }, rounds: { type: "string", default: "5" }, docs: { type: "boolean" } },
-});
-const rounds = Number(values.rounds);
-const root = fs.mkdtempSync(path.join(os.tmpdir(), "runstore-langgraph-"));
-const report = new Report();
 const forEachSaver = (make) => Object.fromEntries(Object.keys(SAVERS).map((name) => [name, make(name)]));
 
 function bytesIn(dir) {
@@ -25,7 +14,7 @@ function bytesIn(dir) {
 }
 
 /** Opens a new store, runs the graph and closes the store. Returns its folder. */
-async function fill(name, durability, count, channel) {
+async function fill(root, name, durability, count, channel) {
   const dir = fs.mkdtempSync(path.join(root, `${name}-`));
   const { saver, close } = await SAVERS[name](dir, durability);
   const { messages } = await converse(saver, count, channel);
@@ -34,7 +23,7 @@ async function fill(name, durability, count, channel) {
   return dir;
 }
 
-async function steps() {
+async function steps({ options: { rounds }, root, report }) {
   for (const channel of Object.keys(CHANNELS)) {
     const [work, bytes] = [`${STEPS} steps of 1 KB with ${channel}`, {}];
     const isPlain = channel === "MessagesValue";
@@ -43,7 +32,7 @@ async function steps() {
       fs.rmSync(dir, { recursive: true });
     }
     for (const durability of ["process", "power"]) {
-      const contenders = forEachSaver((name) => () => fill(name, durability, STEPS, channel));
+      const contenders = forEachSaver((name) => () => fill(root, name, durability, STEPS, channel));
       const results = await race(contenders, { rounds, burst: 1, warmUp: 1, check });
       report.timed(`${work}, "${durability}"`, results, isPlain ? { SQLite: 1 } : {});
     }
@@ -53,13 +42,13 @@ async function steps() {
 }
 
 /** A state that grows takes longer to load whatever stores it, so these two keep the size of a checkpoint. */
-async function reads() {
+async function reads({ options: { rounds }, root, report }) {
   for (const channel of [undefined, "MessagesDeltaValue"]) {
     const work = `First getTuple with ${channel ?? "a state of 1 KB"}`;
     const cases = [];
     for (const count of [STEPS, MANY_STEPS]) {
       for (const name of Object.keys(SAVERS)) {
-        cases.push({ name, count, dir: await fill(name, "process", count, channel), samples: [] });
+        cases.push({ name, count, dir: await fill(root, name, "process", count, channel), samples: [] });
       }
     }
     for (let round = 0; round < rounds; round++) {
@@ -80,13 +69,8 @@ async function reads() {
   }
 }
 
-const SUITES = { steps, reads };
-try {
-  for (const name of values.only?.split(",") ?? Object.keys(SUITES)) {
-    report.suite = name;
-    await SUITES[name]();
-  }
-} finally {
-  fs.rmSync(root, { recursive: true, force: true });
+export const defaults = { rounds: 5 };
+
+export async function run(context) {
+  for (const [, measure] of context.only({ steps, reads })) await measure(context);
 }
-if (values.docs) writeTables(report.rows, { saverMachine: `These were taken on ${describeMachine()}.` });
