@@ -34,6 +34,7 @@ const LAYERS = [
   ["taskflow"],
   ["postgres"],
   ["index"],
+  ["admin"],
   ["cli", "langgraph"],
 ];
 /** These import from outside themselves only what is named here. */
@@ -41,7 +42,8 @@ const NARROWER = {
   "file/drivers": /^(core|os|file\/sys)\//,
   postgres: /^(core|api|os)\//,
   langgraph: /^(index|core\/async\/(clock|keyed-mutex))$/,
-  cli: /^((taskflow|postgres)\/)?index$/,
+  admin: /^index$/,
+  cli: /^(((taskflow|postgres)\/)?index|admin\/.*)$/,
 };
 /** The folders that others enter by their `index.ts` alone. */
 const DOORS = ["file/sys", "file/fs", "file/lock", "file/interop"];

@@ -1,7 +1,7 @@
 // Counts, sizes, lengths of time, statuses and labels as people type them.
 import { InvalidArgumentError } from "commander";
-import type { Status, Substatus } from "../index.js";
-import { DAY, HOUR, MINUTE, SECOND } from "./format.js";
+import { DAY, HOUR, MINUTE, SECOND } from "../admin/format.js";
+import { STATUSES, type State, SUBSTATUSES } from "../admin/selection.js";
 import { didYouMean, json } from "./text.js";
 
 export function refuse(...sentences: string[]): never {
@@ -73,21 +73,6 @@ export function withoutBareM(typed: string): string {
   const [, amount] = new RegExp(`^${NUMBER} ?m( ago)?$`).exec(tidy(typed)) ?? [];
   return amount ? refuse(`"m" could be minutes or months: write ${amount}min or ${amount}mo.`) : typed;
 }
-
-const STATUSES: readonly Status[] = ["running", "completed", "failed", "paused", "blocked"];
-
-/** The status that each substatus refines. */
-export const REFINED: Record<Substatus, Status> = {
-  queued: "paused",
-  waiting: "blocked",
-  cancelled: "failed",
-  expired: "failed",
-  crashed: "failed",
-};
-
-export const SUBSTATUSES = Object.keys(REFINED) as Substatus[];
-
-export type State = Status | Substatus;
 
 /** The parser adds to the words of an earlier use of the option. */
 const listOf =

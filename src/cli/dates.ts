@@ -1,6 +1,7 @@
 // Points in time as people type them. `Date.parse` is no help: it guesses at 03/04/2026, and takes "job 7" for July.
+
+import { MINUTE, SECOND } from "../admin/format.js";
 import { durationIn, refuse, tidy } from "./amounts.js";
-import { MINUTE, SECOND } from "./format.js";
 
 const MONTHS = "january february march april may june july august september october november december".split(" ");
 const WEEKDAY = /^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? /;

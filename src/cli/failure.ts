@@ -37,16 +37,6 @@ export class Failure extends RunStoreError {
 
 export const misuse = (message: string, ...hints: string[]): Failure => new Failure("INVALID_ARGUMENT", message, hints);
 
-export function hasCode(error: unknown, ...codes: ErrorCode[]): error is RunStoreError {
-  return error instanceof RunStoreError && codes.includes(error.code);
-}
-
 export function exitCodeOf(error: unknown): number {
   return (error instanceof RunStoreError && EXIT_BY_CODE[error.code]) || EXIT.fault;
-}
-
-/** Without the name of the library's call, which means nothing to someone who typed a command. */
-export function messageOf(error: unknown): string {
-  if (!(error instanceof Error)) return String(error);
-  return error instanceof RunStoreError && error.operation ? error.message.replace(/^\w+: /, "") : error.message;
 }

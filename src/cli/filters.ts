@@ -1,11 +1,12 @@
 // The options that choose runs.
 import type { Command } from "commander";
-import type { Query, RunStore, RunSummary, Status, Substatus } from "../index.js";
-import { parseLabel, parseStates, REFINED, type State, withoutBareM } from "./amounts.js";
+import { timestamp } from "../admin/format.js";
+import { Selection, type State } from "../admin/selection.js";
+import type { RunStore } from "../index.js";
+import { parseLabel, parseStates, withoutBareM } from "./amounts.js";
 import { parseTime } from "./dates.js";
 import { misuse } from "./failure.js";
 import { findId } from "./find.js";
-import { timestamp } from "./format.js";
 import { interruption } from "./terminal.js";
 import { didYouMean } from "./text.js";
 
@@ -34,50 +35,6 @@ export function addFilters(command: Command, { deletes = false } = {}): Command 
 
 export const hasFilters = ({ flow, status, label, parent, since, until }: Filters): boolean =>
   [flow, status, label, parent, since, until].some((filter) => filter !== undefined);
-
-const isSubstatus = (state: State): state is Substatus => Object.hasOwn(REFINED, state);
-
-/** The runs that the filters choose. A list such as `running,queued` means either, which no single query can say. */
-export class Selection {
-  /** Together they select the chosen runs, each once. There are one or two. */
-  readonly queries: readonly Query[];
-  /** Selects all the chosen runs, and maybe some that `has` rules out. */
-  readonly superset: Query;
-
-  constructor(
-    private readonly store: RunStore,
-    private readonly base: Query,
-    private readonly states?: readonly State[],
-  ) {
-    const status = states?.filter((state): state is Status => !isSubstatus(state));
-    const substatus = states?.filter(isSubstatus).filter((state) => !status?.includes(REFINED[state])) ?? [];
-    const isMixed = status !== undefined && status.length > 0 && substatus.length > 0;
-    const only = substatus.length > 0 ? { ...base, substatus } : { ...base, status };
-    this.queries = isMixed ? [{ ...base, status }, only] : [only];
-    this.superset = isMixed ? { ...base, status: [...status, ...substatus.map((state) => REFINED[state])] } : only;
-  }
-
-  has({ status, substatus }: RunSummary): boolean {
-    return this.states?.some((state) => state === status || state === substatus) ?? true;
-  }
-
-  withAnyParent(): Selection {
-    return new Selection(this.store, { ...this.base, parentRunId: undefined }, this.states);
-  }
-
-  /** Newest first. */
-  async *scan(): AsyncGenerator<RunSummary> {
-    for await (const run of this.store.scanRuns(this.superset)) if (this.has(run)) yield run;
-  }
-
-  /** The newest. 0 is no limit. */
-  async list(limit: number): Promise<{ runs: RunSummary[]; hasMore: boolean }> {
-    const pages = await Promise.all(this.queries.map((query) => this.store.listRuns({ ...query, limit })));
-    const runs = pages.flatMap((page) => page.runs).sort((a, b) => b.updatedAt - a.updatedAt);
-    const hasMore = pages.some(({ cursor }) => cursor) || runs.length > (limit || Infinity);
-    return { runs: runs.slice(0, limit || Infinity), hasMore };
-  }
-}
 
 /** The children of a run can outlive it. */
 async function findParent(store: RunStore, typed: string): Promise<string> {

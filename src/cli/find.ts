@@ -1,7 +1,9 @@
 // From what was typed to a run's id.
+
+import { hasCode } from "../admin/errors.js";
+import { count } from "../admin/format.js";
 import type { Run, RunStore, RunSummary } from "../index.js";
-import { Failure, hasCode, misuse } from "./failure.js";
-import { count } from "./format.js";
+import { Failure, misuse } from "./failure.js";
 import { withProgress } from "./progress.js";
 import { interruption } from "./terminal.js";
 import { json } from "./text.js";

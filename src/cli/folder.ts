@@ -1,8 +1,8 @@
 // A command has its process to itself, so it may block where a server may not. Finding a run takes a look into each
 // flow's folder, and a look that blocks costs a fraction of one that goes through Node's thread pool.
 import { setImmediate as nextTurn } from "node:timers/promises";
+import { hasCode } from "../admin/errors.js";
 import { type FileRunStore, openStore, openStoreSync, type StoreOptions } from "../index.js";
-import { hasCode } from "./failure.js";
 
 /** What a copy does for every run blocks. What can take long does not, so that Ctrl-C is heard. */
 export async function openFolder(dir: string, options: StoreOptions): Promise<FileRunStore> {

@@ -2,8 +2,9 @@
 // The `runstore` command: its process, its errors and its exit code.
 import { constants } from "node:os";
 import { CommanderError } from "commander";
+import { messageOf } from "../admin/errors.js";
 import { RunStoreError } from "../index.js";
-import { EXIT, exitCodeOf, Failure, messageOf, misuse } from "./failure.js";
+import { EXIT, exitCodeOf, Failure, misuse } from "./failure.js";
 import { hidePasswords } from "./passwords.js";
 import { buildProgram, foldCase } from "./program.js";
 import { interruption, note, noteJson } from "./terminal.js";

@@ -1,8 +1,8 @@
 // A retention policy as options, and as text.
 import type { Command } from "commander";
+import { count, DAY, duration, size } from "../admin/format.js";
 import type { Retention, Status } from "../index.js";
 import { orNoLimit, parseCount, parseDuration, parseSize, parseStatuses, withoutBareM } from "./amounts.js";
-import { count, DAY, duration, size } from "./format.js";
 import { table } from "./table.js";
 
 export interface Limits {

@@ -1,13 +1,15 @@
 // The rows of `ls`.
 
+import { type Condition, conditionOf, whyStuck } from "../admin/condition.js";
+import { ago, duration } from "../admin/format.js";
+import type { Selection } from "../admin/selection.js";
+import { type Branch, Forest } from "../admin/tree.js";
 import type { RunStore, RunSummary } from "../index.js";
-import { type Condition, conditionOf, remarkOn, whyStuck } from "./condition.js";
-import type { Selection } from "./filters.js";
-import { ago, duration, pairs, stateCell } from "./format.js";
+import { remarkOn } from "./condition.js";
+import { pairs, stateCell } from "./format.js";
 import { type Cell, table } from "./table.js";
 import { paint } from "./terminal.js";
 import { safe } from "./text.js";
-import { type Branch, Forest } from "./tree.js";
 
 export interface View {
   tree?: boolean;
@@ -105,7 +107,7 @@ export async function runTable(rows: readonly Row[]): Promise<string[]> {
   return [
     titles,
     ...rows.map(({ run, prefix }, slot) =>
-      typeof run === "string" ? prefix + paint("dim", run) : (lines[slot] as string),
+      typeof run === "string" ? prefix + paint("dim", safe(run)) : (lines[slot] as string),
     ),
   ];
 }

@@ -1,7 +1,7 @@
 // What to say of a running run that nobody drives.
 
+import { whyStuck } from "../admin/condition.js";
 import type { RunStore, RunSummary } from "../index.js";
-import { whyStuck } from "./condition.js";
 import { interruption } from "./terminal.js";
 
 /** Undefined unless the run is running without a living owner. */

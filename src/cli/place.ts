@@ -1,9 +1,10 @@
 // Which store a command works on, and opening it.
 import { homedir } from "node:os";
 import { basename, join, resolve } from "node:path";
+import { hasCode } from "../admin/errors.js";
 import type { Problem, RunStore, StoreOptions } from "../index.js";
 import { findProjectFlowsDir } from "../taskflow/index.js";
-import { Failure, hasCode, misuse } from "./failure.js";
+import { Failure, misuse } from "./failure.js";
 import { openFolder } from "./folder.js";
 import { hidePasswords } from "./passwords.js";
 import { interruption, note, noteJson } from "./terminal.js";

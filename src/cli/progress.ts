@@ -1,6 +1,7 @@
 // What long work shows on a terminal. Short work shows nothing, so that nothing flickers.
+
+import { count, duration } from "../admin/format.js";
 import type { Progress } from "../index.js";
-import { count, duration } from "./format.js";
 import { canDrawOnStderr, setStatusLine } from "./terminal.js";
 
 const DELAY_MS = 400;

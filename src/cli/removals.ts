@@ -1,6 +1,7 @@
 // How `rm`, `prune` and `policy` tell what went and what stayed.
+
+import { count, plural } from "../admin/format.js";
 import type { PruneResult } from "../index.js";
-import { count, plural } from "./format.js";
 import { type Cell, table } from "./table.js";
 import { print, printJson } from "./terminal.js";
 import { safe } from "./text.js";

@@ -1,37 +1,12 @@
-// A run's phases as bars. The store does not know what a phase is, so this reads the fields that taskflow uses.
+// A run's phases as bars.
 
+import { count, duration, plural } from "../admin/format.js";
+import { type Phase, phasesOf } from "../admin/phases.js";
 import type { Run } from "../index.js";
-import { count, duration, plural, statusCell, styleOf } from "./format.js";
+import { statusCell, styleOf } from "./format.js";
 import { type Cell, table } from "./table.js";
 import { columns, paint } from "./terminal.js";
 import { brief, safe, shown } from "./text.js";
-
-interface Phase {
-  readonly name: string;
-  readonly status: unknown;
-  readonly error: unknown;
-  readonly start: number | undefined;
-  readonly end: number | undefined;
-}
-
-export function timeOf(value: unknown): number | undefined {
-  if (value instanceof Date) return timeOf(value.getTime());
-  const time = typeof value === "string" && /^\d{4}-\d\d-\d\dT/.test(value) ? Date.parse(value) : value;
-  return Number.isFinite(time) ? (time as number) : undefined;
-}
-
-export function fieldsOf(value: unknown): Record<string, unknown> {
-  return typeof value === "object" && value !== null ? (value as Record<string, unknown>) : {};
-}
-
-function phasesOf(run: Run, openEnd: number): Phase[] {
-  return Object.entries(fieldsOf(run.phases)).map(([name, value]) => {
-    const { status = typeof value === "string" ? value : undefined, error, startedAt, endedAt } = fieldsOf(value);
-    const start = timeOf(startedAt);
-    const end = timeOf(endedAt) ?? (start !== undefined && status === "running" ? Math.max(start, openEnd) : undefined);
-    return { name, status, error, start, end };
-  });
-}
 
 /** About a screen. */
 const MAX_PHASES = 30;

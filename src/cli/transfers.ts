@@ -1,9 +1,10 @@
 // What `copy` and `prune --archive` share.
 
 import type { Command } from "commander";
+import { hasCode } from "../admin/errors.js";
+import { plural } from "../admin/format.js";
 import type { LeftOut, RunStore } from "../index.js";
-import { Failure, hasCode } from "./failure.js";
-import { plural } from "./format.js";
+import { Failure } from "./failure.js";
 import { describePolicy } from "./limits.js";
 import { databaseAt, folderAt, isUrl, type Place } from "./place.js";
 import { paint } from "./terminal.js";

@@ -1,5 +1,6 @@
 import fc from "fast-check";
 import { afterAll, beforeAll, expect, test, vi } from "vitest";
+import { duration, size, timestamp } from "../../src/admin/format.js";
 import {
   parseCount,
   parseDuration,
@@ -9,7 +10,6 @@ import {
   withoutBareM,
 } from "../../src/cli/amounts.js";
 import { parseTime } from "../../src/cli/dates.js";
-import { duration, size, timestamp } from "../../src/cli/format.js";
 import { hidePasswords } from "../../src/cli/passwords.js";
 import { clip, json, rulerFor, safe, safeLines } from "../../src/cli/text.js";
 import { cases, DAY, MINUTE } from "../support/kit.js";

@@ -1,7 +1,8 @@
 import type { Command } from "commander";
+import { cancelRun, hasEnded } from "../../admin/actions.js";
+import { whyStuck } from "../../admin/condition.js";
 import type { CancelResult, RunSummary } from "../../index.js";
 import { addCommand, type Context, onStore } from "../command.js";
-import { whyStuck } from "../condition.js";
 import { findSummary } from "../find.js";
 import { withProgress } from "../progress.js";
 import { nameRuns } from "../removals.js";
@@ -14,8 +15,6 @@ interface Options {
   force?: boolean;
 }
 
-const hasEnded = ({ status }: RunSummary): boolean => status === "completed" || status === "failed";
-
 function describe(run: RunSummary, { cancelled, requested }: CancelResult, { tree }: Options): string[] {
   const lines = [
     ...(cancelled.length > 0 ? [`Cancelled ${nameRuns(cancelled)}.`] : []),
@@ -27,10 +26,8 @@ function describe(run: RunSummary, { cancelled, requested }: CancelResult, { tre
     : [`${run.runId} has already ${state}${tree ? ", as have its descendants" : ""}, so there is nothing to cancel.`];
 }
 
-/** A run that the queue does not have is only asked, since a program without claims may be at work on it. */
-async function ask({ store, options, signal }: Context<Options>, run: RunSummary): Promise<void> {
+async function describeRequest({ store, options }: Context<Options>, run: RunSummary): Promise<void> {
   const { runId, status } = run;
-  await store.requestCancel(runId, options.reason, { signal });
   const stuck = await whyStuck(store, run);
   if (options.json)
     return printJson({
@@ -55,11 +52,8 @@ async function cancel(context: Context<Options>): Promise<void> {
   const { reason, tree, force } = options;
   const run = await findSummary(store, args[0]);
   const { runId, status } = run;
-  if (run.attempt === undefined && !tree && !force && !hasEnded(run)) return ask(context, run);
-  const result =
-    hasEnded(run) && !tree
-      ? { cancelled: [], requested: [] }
-      : await withProgress("Cancelling", () => store.cancelRun(runId, { reason, tree, signal }));
+  const result = await withProgress("Cancelling", () => cancelRun(store, run, { reason, tree, force, signal }));
+  if (result.onlyAsked) return describeRequest(context, run);
   const { cancelled, requested: asked } = result;
   if (options.json)
     return printJson({ runId, status, requested: cancelled.length + asked.length > 0, cancelled, asked });

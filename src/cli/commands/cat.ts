@@ -1,13 +1,13 @@
 import type { Command } from "commander";
+import { count } from "../../admin/format.js";
+import { inlineOutputs } from "../../admin/phases.js";
 import type { Run, RunStore } from "../../index.js";
 import { parseCount } from "../amounts.js";
 import { addCommand, type Context, onStore } from "../command.js";
 import { Failure, misuse } from "../failure.js";
 import { findRun } from "../find.js";
-import { count } from "../format.js";
 import { note, printJson, write } from "../terminal.js";
 import { didYouMean, json, safeLines } from "../text.js";
-import { fieldsOf } from "../timeline.js";
 
 interface Options {
   tail?: number;
@@ -15,13 +15,6 @@ interface Options {
 }
 
 const MAX_NAMES = 20;
-
-/** Taskflow keeps what its phases put out inside the run. */
-function inlineOutputs(run: Run): Map<string, string> {
-  const phases = Object.entries(fieldsOf(run.phases)).map(([name, phase]) => [name, fieldsOf(phase).output]);
-  const all = [...phases, ["final", fieldsOf(run).finalOutput]];
-  return new Map(all.filter((pair): pair is [string, string] => typeof pair[1] === "string"));
-}
 
 function chooseName(runId: string, names: readonly string[], typed: string | undefined): string {
   if (typed !== undefined && names.includes(typed)) return typed;

@@ -1,11 +1,11 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Command } from "commander";
+import { count, plural } from "../../admin/format.js";
 import { type CopyOptions, type CopyResult, copyRuns, type RunStore } from "../../index.js";
 import { addCommand, type Globals } from "../command.js";
 import { EXIT, misuse } from "../failure.js";
 import { addFilters, type Filters, hasFilters, select } from "../filters.js";
 import { exists, findIds } from "../find.js";
-import { count, plural } from "../format.js";
 import { choosePlace, type Place, withStore } from "../place.js";
 import { withProgress } from "../progress.js";
 import { nameRuns } from "../removals.js";

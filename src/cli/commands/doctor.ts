@@ -1,8 +1,8 @@
 import type { Command } from "commander";
+import { ago, count, HOUR, plural } from "../../admin/format.js";
 import type { Finding, RunSummary } from "../../index.js";
 import { addCommand, type Context, onStore } from "../command.js";
 import { EXIT } from "../failure.js";
-import { ago, count, HOUR, plural } from "../format.js";
 import { unownedRuns } from "../owners.js";
 import { withProgress } from "../progress.js";
 import { nameRuns } from "../removals.js";

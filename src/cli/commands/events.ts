@@ -1,11 +1,12 @@
 import type { Command } from "commander";
+import { timestamp } from "../../admin/format.js";
+import { timeOf } from "../../admin/phases.js";
 import { parseCount } from "../amounts.js";
 import { addCommand, type Context, onStore } from "../command.js";
 import { findId } from "../find.js";
-import { pairs, timestamp } from "../format.js";
+import { pairs } from "../format.js";
 import { columns, note, paint, print, printJsonArray } from "../terminal.js";
 import { clip, json, rulerFor, shown } from "../text.js";
-import { timeOf } from "../timeline.js";
 
 interface Options {
   tail?: number;

@@ -1,11 +1,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Command } from "commander";
+import type { Condition } from "../../admin/condition.js";
+import { SECOND, timestamp } from "../../admin/format.js";
+import type { Selection } from "../../admin/selection.js";
 import { orNoLimit, parseCount } from "../amounts.js";
 import { addCommand, type Context, onStore } from "../command.js";
-import type { Condition } from "../condition.js";
 import { misuse } from "../failure.js";
-import { addFilters, type Filters, type Selection, selectLeniently, whyNoRuns } from "../filters.js";
-import { SECOND, timestamp } from "../format.js";
+import { addFilters, type Filters, selectLeniently, whyNoRuns } from "../filters.js";
 import { listRows, runTable, type View } from "../listing.js";
 import { withProgress } from "../progress.js";
 import { canDrawOnStdout, note, paint, print, printJson, printJsonArray, write } from "../terminal.js";

@@ -1,44 +1,21 @@
 import type { Command } from "commander";
-import type { Run } from "../../index.js";
-import { addCommand, type Caution, type Context, onStore, unlessDry } from "../command.js";
-import { EXIT, hasCode, messageOf } from "../failure.js";
+import { type PinResult, setPin } from "../../admin/actions.js";
+import { addCommand, type Caution, onStore, unlessDry } from "../command.js";
+import { EXIT } from "../failure.js";
 import { findIds } from "../find.js";
 import { print, printJsonArray } from "../terminal.js";
 import { safe } from "../text.js";
 
-interface Result {
-  runId: string;
-  pinned: boolean;
-  changed: boolean;
-  error?: string;
-}
-
-function withPin(run: Run, pinned: boolean): Run {
-  const { pinned: _, ...rest } = run;
-  return pinned ? { ...run, pinned } : rest;
-}
-
-async function setPin({ store, options, signal }: Context<Caution>, runId: string, pinned: boolean): Promise<Result> {
-  try {
-    const changed = Boolean((await store.loadRun(runId))?.pinned) !== pinned;
-    if (changed && !options.dryRun) {
-      await store.updateRun(runId, (run) => withPin(run, pinned), { keepUpdatedAt: true, signal });
-    }
-    return { runId, pinned, changed };
-  } catch (error) {
-    if (!hasCode(error, "RUN_CLAIMED", "RUN_DAMAGED", "RUN_NOT_FOUND", "LOCK_TIMEOUT")) throw error;
-    process.exitCode = EXIT.no;
-    return { runId, pinned: !pinned, changed: false, error: messageOf(error) };
-  }
-}
-
 function action(verb: "pin" | "unpin") {
   return onStore<Caution>(unlessDry, async (context) => {
-    const { store, options, args } = context;
-    const results: Result[] = [];
-    for (const runId of await findIds(store, args)) results.push(await setPin(context, runId, verb === "pin"));
+    const { store, options, args, signal } = context;
+    const results: PinResult[] = [];
+    for (const runId of await findIds(store, args)) {
+      results.push(await setPin(store, runId, verb === "pin", { dryRun: options.dryRun, signal }));
+    }
+    if (results.some(({ error }) => error)) process.exitCode = EXIT.no;
     if (options.json) return printJsonArray(results);
-    function describe({ runId, changed, error }: Result): string {
+    function describe({ runId, changed, error }: PinResult): string {
       if (error) return `cannot ${verb} ${runId}: ${safe(error)}`;
       if (!changed) return `${runId} is ${verb === "pin" ? "pinned already" : "not pinned"}`;
       return `${options.dryRun ? `would ${verb}` : `${verb}ned`} ${runId}`;

@@ -1,10 +1,8 @@
 import type { Command } from "commander";
-import type { Run, RunSummary } from "../../index.js";
+import { retryRun } from "../../admin/actions.js";
 import { addCommand, type Caution, type Context, onStore, unlessDry } from "../command.js";
-import { dataOf } from "../condition.js";
-import { EXIT, hasCode, messageOf } from "../failure.js";
+import { EXIT } from "../failure.js";
 import { addFilters, type Filters } from "../filters.js";
-import { findSummary } from "../find.js";
 import { withProgress } from "../progress.js";
 import { nameRuns } from "../removals.js";
 import { type Cell, table } from "../table.js";
@@ -14,37 +12,8 @@ import { safe } from "../text.js";
 
 type Options = Filters & Caution;
 
-function whyNot({ status, substatus }: RunSummary): string | undefined {
-  if (status === "completed") return "it is completed";
-  if (status === "running") return "it is running; if nobody drives it, see runstore recover";
-  return substatus === "waiting"
-    ? "it is waiting; send it the message that it waits for, or cancel it first"
-    : undefined;
-}
-
-/** Returns why the run stays as it is, if it does. */
-async function retryOne({ store, options, signal }: Context<Options>, runId: string): Promise<string | undefined> {
-  const run = await findSummary(store, runId);
-  const refusal = whyNot(run);
-  if (refusal || options.dryRun) return refusal;
-  if (run.substatus !== "queued") {
-    const { run: after } = await store.enqueue({ runId, flowName: run.flowName }, { signal });
-    return dataOf(after).substatus === "queued" ? undefined : `it has just become ${after.status}`;
-  }
-  // Enqueueing leaves a queued run as it is. A claim that is given back at once ends its delay, and uses up no attempt.
-  if ((run.runAt ?? 0) > Date.now()) {
-    let error: string | undefined;
-    function isQueued(stored: Run): boolean {
-      error = stored.error;
-      return stored.status === "paused" && dataOf(stored).substatus === "queued";
-    }
-    await (await store.claimRun(runId, { if: isQueued, signal })).requeue({ patch: { error } });
-  }
-  return undefined;
-}
-
 async function retry(context: Context<Options>): Promise<void> {
-  const { options, args } = context;
+  const { store, options, args, signal } = context;
   const question = (ids: readonly string[]) => (args.length > 0 ? undefined : `queue ${nameRuns(ids)} again`);
   const ids = await chooseTargets(context, { command: "retry", question });
   if (!ids) return;
@@ -52,21 +21,7 @@ async function retry(context: Context<Options>): Promise<void> {
   const kept = [] as { runId: string; detail: string }[];
   await withProgress("Queueing", async (onProgress) => {
     for (const runId of ids) {
-      const detail = await retryOne(context, runId).catch((error) => {
-        if (
-          hasCode(
-            error,
-            "RUN_NOT_FOUND",
-            "RUN_DAMAGED",
-            "RUN_CLAIMED",
-            "RUN_COMPLETED",
-            "CONDITION_FAILED",
-            "LOCK_TIMEOUT",
-          )
-        )
-          return messageOf(error);
-        throw error;
-      });
+      const detail = await retryRun(store, runId, { dryRun: options.dryRun, signal });
       if (detail === undefined) queued.push(runId);
       else kept.push({ runId, detail });
       onProgress?.({ done: queued.length + kept.length, total: ids.length });

@@ -1,7 +1,8 @@
 import type { Command } from "commander";
+import { removeRun } from "../../admin/actions.js";
 import type { PruneResult, Removal } from "../../index.js";
 import { addCaution, addCommand, type Caution, type Context, onStore, unlessDry } from "../command.js";
-import { EXIT, hasCode, messageOf } from "../failure.js";
+import { EXIT } from "../failure.js";
 import { addFilters, type Filters } from "../filters.js";
 import { withProgress } from "../progress.js";
 import { nameRuns, printRemovals } from "../removals.js";
@@ -10,15 +11,6 @@ import { note } from "../terminal.js";
 
 interface Options extends Filters, Caution {
   force?: boolean;
-}
-
-async function removeOne({ store, options, signal }: Context<Options>, runId: string): Promise<Removal> {
-  try {
-    return await store.deleteRun(runId, { force: options.force, dryRun: options.dryRun, signal });
-  } catch (error) {
-    if (!hasCode(error, "LOCK_TIMEOUT", "UNSAFE_PATH")) throw error;
-    return { removed: false, reason: error.code === "LOCK_TIMEOUT" ? "locked" : "unknown", detail: messageOf(error) };
-  }
 }
 
 /** Work that is yet to be done goes only if it was asked for: by its id, by its substatus, or with --force. */
@@ -32,11 +24,13 @@ async function spared({ store, options, args, signal }: Context<Options>): Promi
 }
 
 async function removeAll(context: Context<Options>, ids: readonly string[]): Promise<PruneResult> {
+  const { store, options, signal } = context;
+  const { force, dryRun } = options;
   const refusals = await spared(context);
-  return withProgress(context.options.dryRun ? "Checking" : "Removing", async (onProgress) => {
+  return withProgress(dryRun ? "Checking" : "Removing", async (onProgress) => {
     const result: PruneResult = { removed: [], kept: [] };
     for (const [slot, runId] of ids.entries()) {
-      const removal = refusals.get(runId) ?? (await removeOne(context, runId));
+      const removal = refusals.get(runId) ?? (await removeRun(store, runId, { force, dryRun, signal }));
       if (removal.removed) result.removed.push(runId);
       else result.kept.push({ runId, reason: removal.reason, detail: removal.detail });
       onProgress?.({ done: slot + 1, total: ids.length });

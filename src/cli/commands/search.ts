@@ -1,10 +1,11 @@
 import type { Command } from "commander";
+import { ago } from "../../admin/format.js";
 import type { SearchHit } from "../../index.js";
 import { orNoLimit, parseCount } from "../amounts.js";
 import { addCommand, type Context, onStore } from "../command.js";
 import { EXIT } from "../failure.js";
 import { addFilters, type Filters, hasFilters, selectLeniently } from "../filters.js";
-import { ago, stateCell } from "../format.js";
+import { stateCell } from "../format.js";
 import { withProgress } from "../progress.js";
 import { columns, note, paint, print, printJsonArray } from "../terminal.js";
 import { brief, json, safe } from "../text.js";

@@ -1,8 +1,10 @@
 import { addAbortSignal } from "node:stream";
 import type { Command } from "commander";
+import { dataOf } from "../../admin/condition.js";
+import { messageOf } from "../../admin/errors.js";
 import { addCommand, type Context, onStore } from "../command.js";
-import { awaited, dataOf } from "../condition.js";
-import { Failure, messageOf, misuse } from "../failure.js";
+import { awaited } from "../condition.js";
+import { Failure, misuse } from "../failure.js";
 import { findRun, findSummary } from "../find.js";
 import { note, print, printJson } from "../terminal.js";
 import { json, safe } from "../text.js";

@@ -1,57 +1,27 @@
 import type { Command } from "commander";
-import type {
-  CancelRequest,
-  FileRunStore,
-  Message,
-  OutputInfo,
-  Run,
-  RunOwner,
-  RunStore,
-  RunSummary,
-  WorkspaceInfo,
-} from "../../index.js";
+import { dataOf, whyStuck } from "../../admin/condition.js";
+import { type Details, detailsOf, ownFields } from "../../admin/details.js";
+import { ago, amount, count, duration, size, timestamp } from "../../admin/format.js";
+import { fieldsOf } from "../../admin/phases.js";
+import { tally } from "../../admin/tree.js";
+import type { CancelRequest, Run, RunStore, RunSummary } from "../../index.js";
 import { addCommand, type Context, onStore } from "../command.js";
-import { awaited, dataOf, whyStuck } from "../condition.js";
+import { awaited } from "../condition.js";
 import { findRun, findSummary } from "../find.js";
-import { ago, amount, count, duration, pairs, size, stateCell, timestamp } from "../format.js";
+import { pairs, stateCell } from "../format.js";
 import { type Cell, table } from "../table.js";
 import { paint, print, printJson } from "../terminal.js";
 import { brief, json, safe, safeLines, shown } from "../text.js";
-import { fieldsOf, timeline } from "../timeline.js";
-import { tally } from "../tree.js";
+import { timeline } from "../timeline.js";
 
 interface Options {
   all?: boolean;
-}
-
-interface Details {
-  readonly run: Run;
-  readonly owner: RunOwner | null;
-  readonly outputs: OutputInfo[];
-  readonly cancelRequest: CancelRequest | null;
-  readonly messages: Message[];
-  readonly workspaces: WorkspaceInfo[];
 }
 
 /** A heading with its lines. One that has none is left out. */
 type Fact = [heading: string, ...lines: Cell[]];
 
 const MAX_LINES = 10;
-const KNOWN_FIELDS = new Set(
-  "runId flowName status createdAt updatedAt phases parentRunId labels pinned error $runstore".split(" "),
-);
-
-async function detailsOf(store: RunStore, run: Run): Promise<Details> {
-  const { runId } = run;
-  const [owner = null, outputs, cancelRequest = null, messages, workspaces = []] = await Promise.all([
-    store.getOwner(runId),
-    store.listOutputs(runId),
-    store.getCancelRequest(runId),
-    store.listMessages(runId),
-    (store as Partial<FileRunStore>).listWorkspaces?.(runId),
-  ]);
-  return { run, owner, outputs, cancelRequest, messages, workspaces };
-}
 
 const when = (time: number): string => `${timestamp(time)}, ${ago(time, Date.now())}`;
 
@@ -78,7 +48,7 @@ async function queueFacts(store: RunStore, run: Run, summary: RunSummary): Promi
   const children = awaits?.children ? (await store.listRuns({ parentRunId: run.runId, limit: 0 })).runs : [];
   return [
     ["Waits for", awaited(awaits)],
-    ["Children", tally(children)],
+    ["Children", safe(tally(children))],
     ["Due", runAt === undefined ? "" : isOverdue ? [`${when(runAt)}: overdue`, "red"] : when(runAt)],
     ["Attempt", maxAttempts < Number.MAX_SAFE_INTEGER ? `${attempt} of ${maxAttempts}` : String(attempt)],
     [
@@ -97,7 +67,6 @@ function contentFacts({ run, outputs, messages, workspaces }: Details, all: bool
   const { errors = [], metrics = {} } = dataOf(run);
   const now = Date.now();
   const bySize = outputs.length > MAX_LINES ? outputs.toSorted((a, b) => b.bytes - a.bytes) : outputs;
-  const own = Object.entries(run).filter(([field]) => !KNOWN_FIELDS.has(field));
   return [
     ["Failures", ...errors.map(({ attempt, at, message }) => `attempt ${attempt}, ${ago(at, now)}: ${text(message)}`)],
     [
@@ -121,7 +90,7 @@ function contentFacts({ run, outputs, messages, workspaces }: Details, all: bool
           unsavedWork ? [safe(`${name}: ${unsavedWork}`), "yellow"] : safe(`${name}: ${path}`),
       ),
     ],
-    ["Fields", ...own.map(([field, value]) => `${brief(field)}: ${text(value)}`)],
+    ["Fields", ...ownFields(run).map(([field, value]) => `${brief(field)}: ${text(value)}`)],
   ];
 }
 

@@ -1,11 +1,13 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Command } from "commander";
+import { hasCode } from "../../admin/errors.js";
+import { duration, SECOND } from "../../admin/format.js";
 import type { Problem, Run, RunStore, Status } from "../../index.js";
 import { parseDuration, tidy } from "../amounts.js";
 import { addCommand, type Context, onStore } from "../command.js";
-import { EXIT, Failure, hasCode } from "../failure.js";
+import { EXIT, Failure } from "../failure.js";
 import { findId } from "../find.js";
-import { duration, SECOND, styleOf } from "../format.js";
+import { styleOf } from "../format.js";
 import { whyUndriven } from "../owners.js";
 import { withProgress } from "../progress.js";
 import { note, noteJson, paint, print, printJson } from "../terminal.js";

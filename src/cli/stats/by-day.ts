@@ -1,13 +1,14 @@
 // Reads only summaries, so it neither opens nor measures a run.
 
+import { count, DAY, timestamp } from "../../admin/format.js";
+import type { Selection } from "../../admin/selection.js";
+import { Total } from "../../admin/totals.js";
 import type { Context } from "../command.js";
-import type { Selection } from "../filters.js";
-import { count, DAY, timestamp } from "../format.js";
 import { type Cell, type Column, table } from "../table.js";
 import { columns } from "../terminal.js";
 import { safe } from "../text.js";
 import type { Report, StatsOptions } from "./report.js";
-import { metricColumn, metricNames, Total } from "./totals.js";
+import { metricColumn, metricNames } from "./totals.js";
 
 const DEFAULT_DAYS = 31;
 const MAX_BAR_WIDTH = 30;

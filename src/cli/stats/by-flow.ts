@@ -1,13 +1,15 @@
+import { count, size } from "../../admin/format.js";
+import type { Selection } from "../../admin/selection.js";
+import { SUBSTATUSES } from "../../admin/selection.js";
+import { Total } from "../../admin/totals.js";
+import { tally } from "../../admin/tree.js";
 import type { RunStore, RunSummary, Status } from "../../index.js";
-import { SUBSTATUSES } from "../amounts.js";
 import type { Context } from "../command.js";
-import type { Selection } from "../filters.js";
-import { count, size, statusCell } from "../format.js";
+import { statusCell } from "../format.js";
 import { type Cell, table } from "../table.js";
 import { safe } from "../text.js";
-import { tally } from "../tree.js";
 import type { Report, StatsOptions } from "./report.js";
-import { metricColumn, metricNames, Total } from "./totals.js";
+import { metricColumn, metricNames } from "./totals.js";
 
 const LAYOUT = [
   { title: "FLOW", least: 12 },
@@ -20,7 +22,7 @@ const LAYOUT = [
 function describeStatus(status: Status, refined: readonly RunSummary[]): Cell {
   const [text, style] = statusCell(status);
   const some = refined.filter((run) => run.status === status);
-  return [some.length > 0 ? `${text} (${tally(some)})` : text, style];
+  return [some.length > 0 ? `${text} (${safe(tally(some))})` : text, style];
 }
 
 async function refinedRuns(store: RunStore, selection: Selection): Promise<Map<string, RunSummary[]>> {

@@ -1,11 +1,13 @@
+import { ago, plural, size } from "../../admin/format.js";
+import type { Selection } from "../../admin/selection.js";
+import { Total } from "../../admin/totals.js";
 import type { RunPart, RunSize, RunSummary } from "../../index.js";
 import type { Context } from "../command.js";
-import type { Selection } from "../filters.js";
-import { ago, plural, size, stateCell } from "../format.js";
+import { stateCell } from "../format.js";
 import { type Cell, table } from "../table.js";
 import { safe } from "../text.js";
 import type { Report, StatsOptions } from "./report.js";
-import { metricColumn, metricNames, Total } from "./totals.js";
+import { metricColumn, metricNames } from "./totals.js";
 
 const DEFAULT_RUNS = 20;
 const MAX_PARTS = 3;

@@ -1,7 +1,6 @@
-// Runs in the order of their families, for `ls --tree`.
+// Runs in the order of their families.
 import type { RunSummary } from "../index.js";
 import { count } from "./format.js";
-import { safe } from "./text.js";
 
 export interface Branch {
   readonly depth: number;
@@ -21,7 +20,7 @@ export function tally(runs: Iterable<RunSummary>): string {
   for (const { status, substatus = status } of runs) counts.set(substatus, (counts.get(substatus) ?? 0) + 1);
   return [...counts]
     .sort(([, a], [, b]) => b - a)
-    .map(([state, n]) => `${count(n)} ${safe(state)}`)
+    .map(([state, n]) => `${count(n)} ${state}`)
     .join(", ");
 }
 
