@@ -22,7 +22,7 @@ import {
 } from "../core/index.js";
 import { type OutputPage, pageReader, type ReadOutputOptions } from "../core/outputs/paging.js";
 import { bytesOf, checkOutputName, type OutputInfo, type OutputResult } from "../core/outputs/rules.js";
-import { truncate } from "../core/outputs/truncate.js";
+import { addition } from "../core/outputs/truncate.js";
 import {
   type Message,
   newMessage,
@@ -139,14 +139,9 @@ export function sharedMethods<M extends Mode>(backend: Backend<M>, call: Caller<
 
     writeOutput: (runId: string, name: string, data: unknown, options?: WaitOptions) =>
       onRun<OutputResult>("writeOutput", runId, (id) => {
-        const checked = checkOutputName(name);
-        const wait = checkWait(options);
-        return backend.writeOutput(
-          id,
-          checked,
-          truncate(bytesOf("data", data), backend.outputLimits.maxOutputBytes),
-          wait,
-        );
+        // Copied before any waiting, so that the caller may reuse its buffer.
+        const add = Buffer.from(bytesOf("data", data));
+        return backend.writeOutput(id, checkOutputName(name), addition(0, add), checkWait(options));
       }),
     appendOutput: (runId: string, name: string, data: unknown, options?: WaitOptions) =>
       onRun<OutputResult>("appendOutput", runId, (id) =>

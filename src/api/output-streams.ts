@@ -3,9 +3,10 @@
 import type { Readable } from "node:stream";
 import { whenAborted } from "../core/async/abort.js";
 import { sleep } from "../core/async/sleep.js";
+import { isHighSurrogate } from "../core/data/json-size.js";
 import { aborted, checkNotAborted, MIB, publicError, type RunId, type WaitOptions, waitOf } from "../core/index.js";
 import { type AppendPart, bytesOf, type OutputName, type OutputResult } from "../core/outputs/rules.js";
-import { Truncator } from "../core/outputs/truncate.js";
+import { addition } from "../core/outputs/truncate.js";
 import type { AsyncBackend, Upload } from "./backend.js";
 
 const PIECE_BYTES = MIB;
@@ -20,6 +21,7 @@ class Source {
   private readonly iterator: AsyncIterator<unknown>;
   private first?: Promise<IteratorResult<unknown>>;
   private done = false;
+  private halfCharacter = "";
   private failure?: { readonly error: unknown };
   private interrupt?: (error: unknown) => void;
   private readonly stopListening: () => void;
@@ -38,6 +40,7 @@ class Source {
   async next(): Promise<Buffer | undefined> {
     checkNotAborted(this.signal);
     if (this.failure) throw this.failure.error;
+    if (this.done) return undefined;
     const coming = this.first ?? Promise.resolve(this.iterator.next());
     this.first = undefined;
     const step = await new Promise<IteratorResult<unknown>>((resolve, reject) => {
@@ -45,7 +48,18 @@ class Source {
       coming.then(resolve, reject);
     });
     this.done = step.done === true;
-    return this.done ? undefined : bytesOf("each piece of data", step.value);
+    const held = this.halfCharacter;
+    this.halfCharacter = "";
+    if (this.done) return held ? Buffer.from(held) : undefined;
+    if (typeof step.value === "string") return this.wholeCharacters(held + step.value);
+    const bytes = bytesOf("each piece of data", step.value);
+    return held ? Buffer.concat([Buffer.from(held), bytes]) : bytes;
+  }
+
+  /** Each half of a surrogate pair would become U+FFFD if it were encoded by itself. */
+  private wholeCharacters(text: string): Buffer {
+    if (isHighSurrogate(text.charCodeAt(text.length - 1))) this.halfCharacter = text.slice(-1);
+    return Buffer.from(this.halfCharacter ? text.slice(0, -1) : text);
   }
 
   /** Makes `next` throw, even if the stream has stalled. */
@@ -74,28 +88,24 @@ export async function writeStream(
   { backend, id, name, wait }: OutputTarget,
   data: AsyncIterable<unknown>,
 ): Promise<OutputResult> {
-  const limit = backend.outputLimits.maxOutputBytes;
   const source = new Source(data, wait.signal);
   let upload: Upload | undefined;
   try {
     upload = await backend.beginUpload(id, name, wait);
-    const truncator = new Truncator(limit);
-    const waiting = Buffer.allocUnsafe(Math.min(PIECE_BYTES, limit));
+    const waiting = Buffer.allocUnsafe(PIECE_BYTES);
     let stored = 0;
     let filled = 0;
     for (let piece = await source.next(); piece; piece = await source.next()) {
-      for (let rest = truncator.push(piece); rest.length > 0; ) {
+      for (let rest = piece; rest.length > 0; ) {
         const count = rest.copy(waiting, filled);
         rest = rest.subarray(count);
         filled += count;
         if (filled < PIECE_BYTES) continue;
-        await upload.advance({ keep: stored, add: waiting, truncated: false }, false);
+        await upload.advance(addition(stored, waiting), false);
         [stored, filled] = [stored + filled, 0];
       }
     }
-    const { keep, add, truncated } = truncator.finish();
-    const unsent = waiting.subarray(0, Math.max(0, keep - stored));
-    return await upload.advance({ keep: keep - unsent.length, add: Buffer.concat([unsent, add]), truncated }, true);
+    return await upload.advance(addition(stored, waiting.subarray(0, filled)), true);
   } finally {
     source.close();
     await upload?.end();

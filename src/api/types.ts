@@ -107,7 +107,7 @@ export interface RunStore<R extends Run = Run, E extends object = object, M exte
   /** Reads the whole store, and names all that is damaged, stray or unindexed. Only a repair writes. */
   verify(options?: VerifyOptions): Promise<VerifyResult>;
 
-  /** Creates or replaces an output in one step. One that is too long keeps its head and its tail. */
+  /** Creates or replaces an output in one step. It is stored whole, or refused if the run has no room for it. */
   writeOutput(runId: string, name: string, data: OutputData, options?: WaitOptions): Promise<OutputResult>;
   /** Adds to an output, or starts it. Each piece can be read at once, and stays if the writer dies. */
   appendOutput(runId: string, name: string, data: OutputData, options?: WaitOptions): Promise<OutputResult>;

@@ -1,5 +1,5 @@
 import type { RunStore } from "../api/types.js";
-import { isStoreError, quote, RunStoreError, type WaitOptions } from "../core/index.js";
+import { isStoreError, type WaitOptions } from "../core/index.js";
 import type { OutputInfo } from "../core/outputs/rules.js";
 import type { Part, Route } from "./route.js";
 
@@ -17,10 +17,8 @@ async function copyOutput({ from, to, wait }: Route, runId: string, { name, byte
       theirBytes === bytes && (await hashOf(from, runId, name, wait)) === (await hashOf(to, runId, name, wait));
     if (isThere) return false;
     const stream = await from.openOutput(runId, name, wait);
-    const stored = await to.writeOutput(runId, name, stream, wait).finally(() => stream.destroy());
-    if (!stored.truncated) return true;
-    const message = `the output ${quote(name)} was cut from ${bytes} to ${stored.bytes} bytes; open the target with a higher outputs.maxOutputBytes`;
-    throw new RunStoreError("LIMIT_EXCEEDED", message);
+    await to.writeOutput(runId, name, stream, wait).finally(() => stream.destroy());
+    return true;
   } catch (error) {
     // Retention can remove an output between the listing and the reading.
     const isGone =

@@ -1,7 +1,6 @@
 import { PassThrough, Readable } from "node:stream";
 import { buffer } from "node:stream/consumers";
 import { describe, expect, test, vi } from "vitest";
-import { truncate } from "../../src/core/outputs/truncate.js";
 import { aRun } from "../support/kit.js";
 import { collect, failureOf } from "../support/stores.js";
 import { ASYNCHRONOUS, BACKENDS, codeOf } from "./backends.js";
@@ -59,6 +58,14 @@ describe.each(BACKENDS)("$name", ({ open }) => {
     expect(await codeOf(() => store.deleteOutput("other", "a"))).toBe("RUN_NOT_FOUND");
   });
 
+  test("writeOutput stores the whole value, or refuses it and keeps the earlier one", async () => {
+    const store = await withJob(open, { outputs: { maxOutputBytes: 100, maxRunBytes: 1000 } });
+    const report = JSON.stringify([...Array(200).keys()]);
+    expect(await store.writeOutput("job", "report", report)).toEqual({ bytes: report.length, truncated: false });
+    expect(await codeOf(() => store.writeOutput("job", "report", report + report))).toBe("QUOTA_EXCEEDED");
+    expect((await store.readOutput("job", "report")).text).toBe(report);
+  });
+
   test("quotas are exact for a run with many outputs", async () => {
     const store = await withJob(open, { outputs: { maxCount: 140, maxRunBytes: 200 } });
     for (let n = 0; n < 140; n++) await store.appendOutput("job", `item-${n}`, "x");
@@ -83,12 +90,23 @@ describe.each(BACKENDS)("$name", ({ open }) => {
 });
 
 describe.each(ASYNCHRONOUS)("$name", ({ open, place }) => {
-  test("a stream that is too long keeps its head and its tail, byte for byte", async () => {
-    const store = await withJob(open, { outputs: { maxOutputBytes: 3 * MIB } });
-    const bytes = Buffer.alloc(5 * MIB, Buffer.from([...Array(251).keys()]));
-    const pieces = Array.from({ length: 80 }, (_, n) => bytes.subarray(n * 65_536, (n + 1) * 65_536));
-    expect(await store.writeOutput("job", "raw", Readable.from(pieces))).toMatchObject({ truncated: true });
-    expect((await buffer(await store.openOutput("job", "raw"))).equals(truncate(bytes, 3 * MIB).add)).toBe(true);
+  test("a written stream is stored whole, and one that never ends is refused at the quota", async () => {
+    const store = await withJob(open, { outputs: { maxOutputBytes: MIB, maxRunBytes: 3 * MIB } });
+    const bytes = Buffer.alloc(2.5 * MIB, Buffer.from([...Array(251).keys()]));
+    const pieces = Array.from({ length: 40 }, (_, n) => bytes.subarray(n * 65_536, (n + 1) * 65_536));
+    const result = await store.writeOutput("job", "raw", Readable.from(pieces));
+    expect(result).toEqual({ bytes: bytes.length, truncated: false });
+    async function* endless() {
+      for (;;) yield pieces[0];
+    }
+    expect(await codeOf(() => store.writeOutput("job", "raw", endless()))).toBe("QUOTA_EXCEEDED");
+    expect((await buffer(await store.openOutput("job", "raw"))).equals(bytes)).toBe(true);
+  });
+
+  test.each(["writeOutput", "appendOutput"])("%s keeps a character that lies across two strings", async (method) => {
+    const store = await withJob(open);
+    await store[method]("job", "text", Readable.from("a😀😀b\ud83d".split("")));
+    expect((await store.readOutput("job", "text")).text).toBe("a😀😀b\ufffd");
   });
 
   test("an opened output keeps its bytes when it is replaced", async () => {

@@ -71,17 +71,17 @@ describe.each(ASYNCHRONOUS)("$name", ({ open, place }) => {
     expect(await collect(store.followOutput("job", "never-written"))).toEqual([]);
   });
 
-  test("text that looks like a mark is text, and a whole output that was cut has its gap reported", async () => {
+  test("text that looks like a mark is text, and an output that was cut has its gap reported", async () => {
     const store = await open({ outputs: { maxOutputBytes: 200 } });
     await finish(store);
     const quoted = `${"x".repeat(40)}\n[... 500 bytes omitted ...]\n${"y".repeat(30)}`;
     await store.writeOutput("job", "log", quoted);
     expect(await collect(follow(store))).toEqual([{ text: quoted, cursor: quoted.length, skippedBytes: 0 }]);
-    await store.writeOutput("job", "log", "z".repeat(1000));
-    const text = "z".repeat(79);
+    await store.deleteOutput("job", "log");
+    await store.appendOutput("job", "log", "z".repeat(1000));
     expect(await collect(follow(store))).toEqual([
-      { text, cursor: 79, skippedBytes: 0 },
-      { text, cursor: 1000, skippedBytes: 842 },
+      { text: "z".repeat(79), cursor: 79, skippedBytes: 0 },
+      { text: "z".repeat(39), cursor: 1000, skippedBytes: 882 },
     ]);
   });
 

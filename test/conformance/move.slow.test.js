@@ -92,13 +92,13 @@ describe.each(ASYNCHRONOUS)("$name", ({ open, place }) => {
 
   test("a move takes what has arrived whole, and says why the rest stays", async () => {
     const runs = { a: {}, pinned: { pinned: true }, running: { status: "running" }, later: {}, large: {} };
-    const [from, to] = await pair(runs, { outputs: { maxOutputBytes: 100 } });
+    const [from, to] = await pair(runs, { outputs: { maxRunBytes: 100 } });
     await from.writeOutput("large", "log", "x".repeat(200));
     await to.saveRun(aRun("later"));
     expect(await copyRuns(from, to, { move: true })).toMatchObject({
       moved: ["a"],
       newer: ["later"],
-      failed: [{ runId: "large", code: "LIMIT_EXCEEDED" }],
+      failed: [{ runId: "large", code: "QUOTA_EXCEEDED" }],
       kept: [
         { runId: "later", reason: "changed" },
         { runId: "pinned", reason: "pinned" },

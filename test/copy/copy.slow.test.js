@@ -201,19 +201,19 @@ test("a damaged copy in the target is replaced", async () => {
   expect(await contentsOf(to)).toEqual(await contentsOf(from));
 });
 
-test("an output that the target's limits cut or refuse is reported, and the rest arrives", async () => {
-  const from = await aSource("a");
-  for (const [outputs, code] of [
-    [{ maxOutputBytes: 100 }, "LIMIT_EXCEEDED"],
-    [{ maxRunBytes: 100 }, "QUOTA_EXCEEDED"],
-  ]) {
-    const to = await asyncStore(undefined, { outputs });
-    expect((await copyRuns(from, to)).failed).toEqual([
-      { runId: "a", code, message: expect.stringContaining('"data"') },
-    ]);
-    expect(await to.listOutputs("a")).toContainEqual({ name: "empty", bytes: 0 });
-    expect(await eventsOf(to, "a")).toHaveLength(3);
-  }
+test("a copy cuts no output", async () => {
+  const [from, to] = [await aSource("a"), await asyncStore(undefined, { outputs: { maxOutputBytes: 100 } })];
+  expect((await copyRuns(from, to)).failed).toEqual([]);
+  expect(await contentsOf(to)).toEqual(await contentsOf(from));
+});
+
+test("an output that the target has no room for is reported, and the rest arrives", async () => {
+  const [from, to] = [await aSource("a"), await asyncStore(undefined, { outputs: { maxRunBytes: 100 } })];
+  expect((await copyRuns(from, to)).failed).toEqual([
+    { runId: "a", code: "QUOTA_EXCEEDED", message: expect.stringContaining('"data"') },
+  ]);
+  expect(await to.listOutputs("a")).toContainEqual({ name: "empty", bytes: 0 });
+  expect(await eventsOf(to, "a")).toHaveLength(3);
 });
 
 test("a later state and other events in the target are left alone, and reported", async () => {

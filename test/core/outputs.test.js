@@ -2,7 +2,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { SCAN_BYTES } from "../../src/core/data/range-reads.ts";
 import { pageReader } from "../../src/core/outputs/paging.ts";
-import { planAppend, Truncator, truncate } from "../../src/core/outputs/truncate.ts";
+import { planAppend } from "../../src/core/outputs/truncate.ts";
 import { cases } from "../support/kit.js";
 
 function over(bytes, reads) {
@@ -57,26 +57,10 @@ test("a page by line or from the tail starts where that line does, also across t
   fc.assert(property, cases(200));
 });
 
-test("an output is cut the same way however its stream was divided", () => {
-  const property = fc.property(texts(250), limits, fc.integer({ min: 1, max: 120 }), (text, limit, step) => {
-    const whole = Buffer.from(text);
-    const clipper = new Truncator(limit);
-    const kept = [];
-    for (let at = 0; at < whole.length; at += step) kept.push(clipper.push(whole.subarray(at, at + step)));
-    const edit = clipper.finish();
-    const stored = edited(Buffer.concat(kept), edit);
-    expect(stored).toEqual(truncate(whole, limit).add);
-    expect(edit.truncated).toBe(whole.length > limit);
-    expectHeadAndTail(stored, whole, limit);
-    expect(truncate(stored, limit)).toEqual({ keep: 0, add: stored, truncated: false });
-  });
-  fc.assert(property, cases(500));
-});
-
 test("appends keep the head and the tail, and count every byte left out", () => {
   const property = fc.property(texts(150), fc.array(texts(60), { maxLength: 20 }), limits, (first, more, limit) => {
     let whole = Buffer.from(first);
-    let stored = truncate(whole, limit).add;
+    let stored = over(Buffer.alloc(0), planAppend(0, whole, limit)).add;
     for (const data of more.map((text) => Buffer.from(text))) {
       const edit = over(stored, planAppend(stored.length, data, limit));
       [stored, whole] = [edited(stored, edit), Buffer.concat([whole, data])];

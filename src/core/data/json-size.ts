@@ -6,7 +6,7 @@ export const MAX_CHAR_BYTES = 6;
 export const MAX_NUMBER_BYTES = 25;
 
 const PIECE_LENGTH = 1 << 16;
-const isHighSurrogate = (code: number): boolean => (code & 0xfc00) === 0xd800;
+export const isHighSurrogate = (code: number): boolean => (code & 0xfc00) === 0xd800;
 
 /** With its quotes. A long string is encoded in pieces, of which none is kept. */
 export function stringBytes(text: string): number {

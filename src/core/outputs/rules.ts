@@ -8,7 +8,7 @@ import { type Removal, refusal } from "../retention/refusals.js";
 
 /** A limit of 0 means none. */
 export interface OutputOptions {
-  /** A longer output keeps its head and its tail. The default is 8 MiB. */
+  /** An output that `appendOutput` makes longer keeps its head and its tail. The default is 8 MiB. */
   maxOutputBytes?: number;
   /** For all the outputs of one run. The default is 64 MiB. */
   maxRunBytes?: number;
@@ -26,7 +26,7 @@ export interface OutputInfo {
 export interface OutputResult {
   /** The size of the output as it is now stored. */
   bytes: number;
-  /** Whether some of its middle has been left out. */
+  /** Whether some of its middle has been left out. Only `appendOutput` does that. */
   truncated: boolean;
 }
 

@@ -1,4 +1,4 @@
-// Keeping an output within its limit: its head, a mark that counts the bytes left out, and its tail.
+// Keeping an output that is appended to within its limit: its head, a mark that counts the bytes left out, and its tail.
 //
 // The mark is the only record of a cut. It starts at a place that follows from the limit, so an append finds it again,
 // in a copy of the output too, and what is stored is exactly what readers get. Text that looks like a mark anywhere
@@ -16,12 +16,15 @@ export interface Edit {
   readonly truncated: boolean;
 }
 
+/** The edit that adds bytes behind the first `size`, and leaves none out. */
+export const addition = (size: number, add: Buffer): Edit => ({ keep: size, add, truncated: false });
+
 export const resultOf = ({ keep, add, truncated }: Edit): OutputResult => ({ bytes: keep + add.length, truncated });
 
 const markOf = (omitted: number): Buffer => Buffer.from(`\n[... ${omitted} bytes omitted ...]\n`);
 const MARK = /\n\[\.\.\. (\d{1,16}) bytes omitted \.\.\.\]\n/;
 const LONGEST_MARK = markOf(Number.MAX_SAFE_INTEGER).length;
-/** The tail waits in memory until the stream ends, so it does not grow with the limit for ever. */
+/** A cut holds the tail in memory, so the tail does not grow with the limit for ever. */
 const MAX_TAIL_BYTES = 8 * MIB;
 
 const headBytes = (limit: number): number => Math.floor((limit - LONGEST_MARK) / 2);
@@ -79,52 +82,6 @@ function ending(last: Buffer, total: number): Buffer[] {
   return [markOf(total - tail.length), tail];
 }
 
-/** Takes an output piece by piece. Until the limit is passed, all of it may be needed. */
-export class Truncator {
-  private total = 0;
-  private readonly seam = Buffer.alloc(MAX_CONTINUATION_BYTES + 1);
-  /** A ring, in which byte n of the output lies at n modulo its length. */
-  private last?: Buffer;
-
-  constructor(private readonly limit: number) {}
-
-  /** Returns the part of `piece` to store for now. */
-  push(piece: Buffer): Buffer {
-    const { limit, total } = this;
-    this.total += piece.length;
-    if (limit === Infinity) return piece;
-    const toSeam = seamAt(limit) - total;
-    if (toSeam < piece.length && toSeam > -this.seam.length) {
-      piece.copy(this.seam, Math.max(0, -toSeam), Math.max(0, toSeam));
-    }
-    const ringBytes = tailBytes(limit) + MAX_CONTINUATION_BYTES;
-    if (this.total > limit - ringBytes) {
-      this.last ??= Buffer.allocUnsafe(ringBytes);
-      const from = Math.max(0, piece.length - ringBytes);
-      piece.copy(this.last, 0, from + piece.copy(this.last, (total + from) % ringBytes, from));
-    }
-    return piece.subarray(0, Math.max(0, limit - total));
-  }
-
-  /** What turns the parts that `push` returned into the output. */
-  finish(): Edit {
-    const { limit, total, last } = this;
-    if (total <= limit || !last) return { keep: total, add: Buffer.alloc(0), truncated: false };
-    const keep = endOfHead(limit, this.seam);
-    const turn = total % last.length;
-    const inOrder = Buffer.concat([last.subarray(turn), last.subarray(0, turn)]);
-    return { keep, add: Buffer.concat(ending(inOrder, total - keep)), truncated: true };
-  }
-}
-
-/** A whole output. The result shares no memory with `data`. */
-export function truncate(data: Buffer, limit: number): Edit {
-  const truncator = new Truncator(limit);
-  truncator.push(data);
-  const { keep, add, truncated } = truncator.finish();
-  return { keep: 0, add: Buffer.concat([data.subarray(0, keep), add]), truncated };
-}
-
 /**
  * Appends to an output of `size` bytes. At the limit the tail is cut to half its length, so that a quarter of the limit
  * can be appended before the next cut, and the cost stays linear.
@@ -132,7 +89,7 @@ export function truncate(data: Buffer, limit: number): Edit {
 export function* planAppend(size: number, data: Buffer, limit: number): Reads<Edit> {
   const total = size + data.length;
   const head = headBytes(limit);
-  if (total <= limit && size <= head) return { keep: size, add: data, truncated: false };
+  if (total <= limit && size <= head) return addition(size, data);
   function* read(from: number, to: number): Reads<Buffer> {
     const added = data.subarray(Math.max(0, from - size), Math.max(0, to - size));
     return from >= size ? added : Buffer.concat([yield [from, Math.min(to, size) - from], added]);

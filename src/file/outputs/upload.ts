@@ -3,8 +3,7 @@
 // 1. Take a lock of the upload's own in the run's output folder. Its stage is the temp file, so the rules of locks say
 //    when the writer is dead, and whoever then steals the lock removes the file.
 // 2. For each piece, check the quota, in which other uploads' stages count, and add it to the stage.
-// 3. Cut the stage to its head and add the tail, if the stream was too long.
-// 4. Rename the stage into place. This is the commit.
+// 3. Rename the stage into place. This is the commit.
 //
 // Deleting the run takes the folder away with the lock in it, so the upload cannot land in a new run with the same id.
 
@@ -15,7 +14,6 @@ import { lockWait } from "../context.js";
 import { closing, createFile, discard, openRegular, rename, syncName, writeAll } from "../fs/index.js";
 import { assertHeld, clearStage, type HeldLock, takeLock } from "../lock/index.js";
 import { type File, faultOf, type Op, sys } from "../sys/index.js";
-import { recordCutLimit } from "./cut-limits.js";
 import { type HeldOutput, newUploadPath, outputPath, PRIVATE_FILE, syncOutputParents } from "./folder.js";
 import { makeRoom } from "./quota.js";
 
@@ -33,7 +31,7 @@ export function* beginUpload(output: HeldOutput): Op<HeldLock> {
   }
 }
 
-/** Applies `edit` to the stage. With `last`, the result becomes the output. */
+/** Adds a piece to the stage. With `last`, the result becomes the output. */
 export function* advanceUpload(output: HeldOutput, upload: HeldLock, edit: Edit, last: boolean): Op<OutputResult> {
   const { store, folder, name } = output;
   const opened = yield* openRegular(upload.stage, "update");
@@ -43,13 +41,11 @@ export function* advanceUpload(output: HeldOutput, upload: HeldLock, edit: Edit,
   }
   function* apply(file: File, size: number): Op<void> {
     yield* makeRoom(output, size, resultOf(edit).bytes, upload.path);
-    if (size > edit.keep) yield* sys.truncate(file, edit.keep);
     yield* writeAll(file, edit.add, edit.keep);
     if (last && store.durable) yield* sys.fsync(file);
   }
   yield* closing(opened.file, apply(opened.file, opened.stat.size));
   if (last) {
-    if (edit.truncated) yield* recordCutLimit(output);
     yield* syncOutputParents(store);
     yield* assertHeld(output.lock);
     yield* rename(upload.stage, outputPath(folder, name));
