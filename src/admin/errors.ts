@@ -1,3 +1,4 @@
+import { types } from "node:util";
 import { type ErrorCode, RunStoreError } from "../index.js";
 
 export function hasCode(error: unknown, ...codes: ErrorCode[]): error is RunStoreError {
@@ -6,6 +7,6 @@ export function hasCode(error: unknown, ...codes: ErrorCode[]): error is RunStor
 
 /** Without the name of the library's call, which means nothing to someone who did not make it. */
 export function messageOf(error: unknown): string {
-  if (!(error instanceof Error)) return String(error);
+  if (!types.isNativeError(error)) return String(error);
   return error instanceof RunStoreError && error.operation ? error.message.replace(/^\w+: /, "") : error.message;
 }

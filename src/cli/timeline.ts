@@ -1,7 +1,7 @@
 // A run's phases as bars.
 
 import { count, duration, plural } from "../admin/format.js";
-import { type Phase, phasesOf } from "../admin/phases.js";
+import { extentOf, lengthOf, type Phase, phasesOf } from "../admin/phases.js";
 import type { Run } from "../index.js";
 import { statusCell, styleOf } from "./format.js";
 import { type Cell, table } from "./table.js";
@@ -11,8 +11,6 @@ import { brief, safe, shown } from "./text.js";
 /** About a screen. */
 const MAX_PHASES = 30;
 const MAX_OF_A_KIND = 10;
-
-const lengthOf = ({ start, end }: Phase): number => (start === undefined || end === undefined ? -1 : end - start);
 
 /** The failed, the running and the slowest, in their own order. */
 function notable(phases: readonly Phase[]): Set<Phase> {
@@ -38,9 +36,7 @@ function describeHidden(hidden: readonly Phase[], isAll: boolean): string {
 /** A phase that is still running reaches to `openEnd`. */
 export async function timeline(run: Run, openEnd: number, all = false): Promise<string[]> {
   const phases = phasesOf(run, openEnd);
-  const times = phases.flatMap(({ start, end }) => [start, end]).filter((time) => time !== undefined);
-  const first = times.reduce((a, b) => Math.min(a, b), Infinity);
-  const span = times.reduce((a, b) => Math.max(a, b), -Infinity) - first || 1;
+  const { first, span } = extentOf(phases);
   const width = Math.max(10, Math.min(40, Math.floor(columns() / 3)));
 
   function bar({ start, end, status }: Phase): Cell {
