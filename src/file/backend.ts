@@ -21,7 +21,6 @@ import { getRetention, setRetention } from "./retention/config.js";
 import { deleteRun, prune } from "./retention/prune.js";
 import { getLargestRuns } from "./runs/largest.js";
 import { countRuns, getSummary, getUsage, listRuns, loadRun, snapshotRuns } from "./runs/list.js";
-import { beforeClose } from "./runs/maintenance.js";
 import { saveRun, updateRun } from "./runs/save.js";
 import { FileSearch } from "./runs/search.js";
 import type { Store } from "./store.js";
@@ -46,6 +45,13 @@ export function fileBackend<M extends Mode>(
     <A extends unknown[], T>(operation: (store: Store, ...args: A) => Op<T>) =>
     (...args: A) =>
       run(operation(store, ...args));
+  /** For an operation that reads the index, and may find it out of date. */
+  const bindQuery = <A extends unknown[], T>(operation: (store: Store, ...args: A) => Op<T>) =>
+    bind(function* (_, ...args: A) {
+      const result = yield* operation(store, ...args);
+      yield* store.maintenance.afterRead();
+      return result;
+    });
 
   /** Keeps the session in `sessions` while it lasts, and has it look for a cancel as soon as one is written. */
   function register(session: FileSession): Session<M> {
@@ -71,7 +77,9 @@ export function fileBackend<M extends Mode>(
 
   function* claimNext(request: NextRequest, wait: WaitOptions): Op<Session<M> | number> {
     const next = yield* dispatcher.next(request, wait);
-    return typeof next === "number" ? next : register(next);
+    if (typeof next !== "number") return register(next);
+    yield* store.maintenance.afterRead();
+    return next;
   }
 
   function* close(): Op<void> {
@@ -81,7 +89,7 @@ export function fileBackend<M extends Mode>(
       first ??= fault;
     }
     driver.closeSpareWatches?.();
-    yield* beforeClose(store);
+    yield* store.maintenance.beforeClose();
     if (first) throw first;
   }
 
@@ -92,10 +100,10 @@ export function fileBackend<M extends Mode>(
     loadRun: bind(loadRun),
     updateRun: bind(updateRun),
     deleteRun: bind(deleteRun),
-    listRuns: bind(listRuns),
-    snapshotRuns: bind(snapshotRuns),
-    countRuns: bind(countRuns),
-    getUsage: bind(getUsage),
+    listRuns: bindQuery(listRuns),
+    snapshotRuns: bindQuery(snapshotRuns),
+    countRuns: bindQuery(countRuns),
+    getUsage: bindQuery(getUsage),
     getLargestRuns: bind(getLargestRuns),
     searchRuns(...args) {
       const search = new FileSearch(store, ...args);
@@ -111,7 +119,7 @@ export function fileBackend<M extends Mode>(
     getSummary: bind(getSummary),
     getOwner: bind(getOwner),
     requestCancel: bind(requestCancel),
-    recoverRuns: bind(recoverRuns),
+    recoverRuns: bindQuery(recoverRuns),
     writeOutput: bind(writeOutput),
     appendOutput: bind(appendOutput),
     readOutput: (id, name, read) => run(readOutput(store, id, name, read)),

@@ -1,31 +1,26 @@
 import { resolve } from "node:path";
 import { checkSettings, type Settings } from "../core/index.js";
 import { RunIndex } from "./index/run-index.js";
-import type { Mirror } from "./interop/index.js";
 import { KnownRuns } from "./known-runs.js";
-import { afterWrite } from "./runs/maintenance.js";
-import { Upkeep } from "./runs/upkeep.js";
+import { FileMaintenance } from "./maintenance/maintenance.js";
+import type { Mirror } from "./maintenance/mirror.js";
 import type { Store } from "./store.js";
 
 const DEFAULTS = checkSettings({});
 
-export function createStore(root: string, settings: Partial<Settings> & { mirror?: Mirror } = {}): Store {
-  const store = {
+export function createStore(
+  root: string,
+  { mirror, ...settings }: Partial<Settings> & { mirror?: Mirror } = {},
+): Store {
+  const state: Omit<Store, "index" | "maintenance"> = {
     ...DEFAULTS,
     ...settings,
     root: resolve(root),
     known: new KnownRuns(),
     syncedFolders: new Map(),
-    compactAtBytes: 0,
+    syncedTraces: new Map(),
+    writers: 0,
     hasWritten: false,
   };
-  const whole: Store = Object.assign(store, {
-    maintenance: {
-      afterWrite: (...args: Parameters<Store["maintenance"]["afterWrite"]>) => afterWrite(whole, ...args),
-    },
-    index: new RunIndex(store),
-    upkeep: new Upkeep(),
-    syncedTraces: new Map(),
-  });
-  return whole;
+  return Object.assign(state, { index: new RunIndex(state), maintenance: new FileMaintenance(state as Store, mirror) });
 }

@@ -3,8 +3,6 @@ import type { Retention } from "../core/retention/policy.js";
 import type { Context } from "./context.js";
 import type { Entry } from "./index/entry.js";
 import type { RunIndex } from "./index/run-index.js";
-import type { Mirror } from "./interop/index.js";
-import type { Upkeep } from "./runs/upkeep.js";
 import type { Op } from "./sys/index.js";
 
 export interface SweepPolicy extends Retention {
@@ -21,21 +19,22 @@ export interface WriteReport {
   readonly journalBytes: number;
 }
 
+/** What follows an operation, once its locks are released. No method throws a fault. See maintenance/. */
 export interface Maintenance {
-  /** Call once the run's locks are released. It throws no fault. `retention` is false for no sweep. */
+  /** `retention` is false for no sweep. */
   afterWrite(id: RunId, written: WriteReport, retention?: PolicyChoice | false): Op<void>;
+  afterRemovals(removed: readonly RunId[]): Op<void>;
+  /** Saves what the store's view of the index has learnt from the run files. */
+  afterRead(): Op<void>;
+  beforeClose(): Op<void>;
 }
 
-/** An open store: what the operations in this folder act on. Only while upkeep is under way does it hold a timer. */
+/** An open store: what the operations in this folder act on. It holds a timer only while maintenance is under way. */
 export interface Store extends Context {
   readonly index: RunIndex;
   readonly maintenance: Maintenance;
-  readonly upkeep: Upkeep;
-
-  /** If set, each write keeps `index.json` current for programs that list from it alone. */
-  readonly mirror?: Mirror;
-  /** The journal's size at which a write next considers a compaction. */
-  compactAtBytes: number;
+  /** How many of the store's calls hold a run's lock, or wait for one. */
+  writers: number;
   hasWritten: boolean;
   /** The traces whose names this store has synced, each with its stamp after our last append. */
   readonly syncedTraces: Map<string, string>;

@@ -17,7 +17,6 @@ export function asJson({ run, isTyped, log }: Found): StoredRun {
 
 /** The newest whole runs. One that cannot be read, or has no numeric `updatedAt`, uses no slot. */
 export function* listWholeRuns(store: Store, limit: number): Op<StoredRun[]> {
-  store.index.beginListing();
   const runs = new Map<string, StoredRun>();
   const dirs = new Set([FLAT, ...(yield* listRoot(store)).flowDirs]);
   for (let selection = EVERY_RUN; runs.size < limit; ) {
@@ -26,12 +25,13 @@ export function* listWholeRuns(store: Store, limit: number): Op<StoredRun[]> {
     for (const entry of entries) {
       const reading = yield* tolerate(UNREADABLE, readListed(store, entry, dirs.has(entry.dir)));
       if (reading?.state === "found" && isFiniteNumber(reading.run.updatedAt)) runs.set(entry.runId, asJson(reading));
-      if (reading?.state !== "found" || reading.run.updatedAt !== entry.updatedAt) store.index.markPending(entry);
+      if (reading?.state !== "found" || reading.run.updatedAt !== entry.updatedAt) store.index.distrust(entry.runId);
     }
     const last = entries[wanted - 1];
     if (!last) break;
     selection = { ...EVERY_RUN, after: { time: last.updatedAt, runId: last.runId } };
   }
+  yield* store.maintenance.afterRead();
   return [...runs.values()].sort((a, b) => (b.updatedAt as number) - (a.updatedAt as number));
 }
 

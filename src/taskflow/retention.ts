@@ -3,7 +3,7 @@
 import { FLAT, isStoreError } from "../core/index.js";
 import { checkRetention, type Retention } from "../core/retention/policy.js";
 import type { Entry } from "../file/index/entry.js";
-import type { PolicyChoice } from "../file/retention/sweep/sweep.js";
+import type { PolicyChoice } from "../file/store.js";
 import { warn } from "./warn.js";
 
 export const DEFAULT_KEPT_RUNS = 100;

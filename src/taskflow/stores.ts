@@ -3,7 +3,8 @@
 import type { Warn } from "../core/index.js";
 import { createStore } from "../file/create.js";
 import { noteSyncStore } from "../file/drivers/sync.js";
-import { Mirror, runsFolder } from "../file/interop/index.js";
+import { runsFolder } from "../file/interop/index.js";
+import { Mirror } from "../file/maintenance/mirror.js";
 import type { Store } from "../file/store.js";
 import type { Op } from "../file/sys/index.js";
 import { isDurable, WAIT } from "./call.js";

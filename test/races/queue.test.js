@@ -3,7 +3,7 @@ import fc from "fast-check";
 import { describe, expect, test, vi } from "vitest";
 import { LEASE_MS } from "../../src/core/limits.ts";
 import { encodeRecord } from "../../src/file/fs/records.ts";
-import { compactUnlocked } from "../../src/file/index/compact-unlocked.ts";
+import { tryCompact } from "../../src/file/index/compact.ts";
 import { encodeEntry, parseEntry } from "../../src/file/index/entry.ts";
 import { RunIndex } from "../../src/file/index/run-index.ts";
 import { bound, FAULT, FAULTS, KILL, KILLS, OVERSLEEP, POWER_CUTS, SUSPENSIONS, simulate } from "../sim/index.js";
@@ -189,7 +189,7 @@ test("a cancelled tree takes in a child that another program has saved during a 
     const [by, { process, store }] = [pool.join("async", true), pool.join()];
     const isUnlocked = () =>
       world.disk.find(`${ROOT}/.runstore/journal.closing`) && !world.disk.find(`${ROOT}/index.json.lock`);
-    stopAt(process.start(compactUnlocked(store, new RunIndex(store))), isUnlocked);
+    stopAt(process.start(tryCompact(store, new RunIndex(store))), isUnlocked);
     const child = { runId: "child", flowName: "f", status: "paused", parentRunId: "a", createdAt: 1, updatedAt: 1 };
     world.disk.put(`${ROOT}/f/child.json`, child);
     world.disk.put(`${ROOT}/index.json`, `${world.disk.text(`${ROOT}/index.json`)}\n`);

@@ -3,9 +3,11 @@
 import fc from "fast-check";
 import { expect } from "vitest";
 import { SMALL_STORE_RUNS } from "../../src/core/limits.ts";
+import { EVERY_RUN } from "../../src/core/runs/query.ts";
 import { summaryOfRun } from "../../src/core/runs/summary.ts";
 import { createStore } from "../../src/file/create.ts";
-import { Mirror } from "../../src/file/interop/mirror.ts";
+import { compact as compactWith } from "../../src/file/index/compact.ts";
+import { Mirror } from "../../src/file/maintenance/mirror.ts";
 import { tolerate } from "../../src/file/sys/failure.ts";
 import { countRuns, listRuns, loadRun } from "../sim/operations.js";
 
@@ -32,7 +34,11 @@ export function* unless(codes, op) {
   }
 }
 
-export const compact = (store, read = "all") => store.index.compact({ read }, { timeoutMs: 2000, leaseMs: 30_000 });
+/** With "all" the view has read the whole snapshot first. With "journal" the compaction copies what it has not read. */
+export function* compact(store, read = "all") {
+  if (read === "all") yield* store.index.listing({}, (view) => view.table.count(EVERY_RUN));
+  yield* compactWith(store, store.index, { timeoutMs: 2000, leaseMs: 30_000 });
+}
 
 /** Enough old runs that listings no longer look at the folders. Returns their number. */
 export function fill(world) {

@@ -2,7 +2,7 @@
 
 import fc from "fast-check";
 import { expect } from "vitest";
-import { compactUnlocked } from "../../src/file/index/compact-unlocked.ts";
+import { tryCompact } from "../../src/file/index/compact.ts";
 import { RunIndex } from "../../src/file/index/run-index.ts";
 import { isFault } from "../../src/file/sys/failure.ts";
 import { sys } from "../../src/file/sys/op.ts";
@@ -53,7 +53,7 @@ export const STEPS = {
   },
   compact: ({ store }) => compact(store),
   "compact in passing": ({ store }) => compact(store, "journal"),
-  "compact unlocked": ({ store }) => compactUnlocked(store, new RunIndex(store)),
+  "compact unlocked": ({ store }) => tryCompact(store, new RunIndex(store)),
 };
 
 /** The errors that need no fault to happen. Windows also refuses to replace what a suspended reader has open. */

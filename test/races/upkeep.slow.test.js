@@ -1,7 +1,7 @@
 // In a large store, retention and compaction go on in slices beside the saves.
 import fc from "fast-check";
 import { describe, expect, test, vi } from "vitest";
-import { compactUnlocked } from "../../src/file/index/compact-unlocked.ts";
+import { tryCompact } from "../../src/file/index/compact.ts";
 import { RunIndex } from "../../src/file/index/run-index.ts";
 import { takeLock } from "../../src/file/lock/take.ts";
 import { FAULTS, KILLS, POWER_CUTS, SUSPENSIONS, simulate } from "../sim/index.js";
@@ -63,7 +63,7 @@ describe.each(["async", "blocking"])("retention in a large store, %s", (kind) =>
     "no save waits for more than a slice, and saves that never pause drain the backlog",
     story(kind, (world, { save, firstMs, store }) => {
       const [began, times] = [world.monotonic, [firstMs]];
-      while (!store.upkeep.isIdle) times.push(save());
+      while (!store.maintenance.scheduler.isIdle) times.push(save());
       expect(left(world)).toBe(KEPT);
       expect(Math.max(...times)).toBeLessThan(10);
       expect(world.monotonic - began).toBeGreaterThan(50);
@@ -126,7 +126,7 @@ describe("between two slices", () => {
   test(
     "no lock is held",
     between((world, { save, store }) => {
-      for (; !store.upkeep.isIdle; save()) {
+      for (; !store.maintenance.scheduler.isIdle; save()) {
         expect(world.disk.tree(ROOT).filter((path) => path.endsWith(".lock"))).toEqual([]);
       }
     }),
@@ -180,7 +180,7 @@ describe("a compaction that holds the lock only at its ends", () => {
   /** Starts one, and stops it while it writes its draft. */
   function drafting(world) {
     const { process, store } = client(world, "async", { durable: false });
-    const task = process.start(compactUnlocked(store, new RunIndex(store)));
+    const task = process.start(tryCompact(store, new RunIndex(store)));
     expect(task.runUntil(({ name, args }) => name === "write" && /index\.json\.\d+\./.test(args[0].path))).toBe(true);
     return task;
   }
@@ -218,7 +218,7 @@ describe("a compaction that holds the lock only at its ends", () => {
   test(
     "is left to its compactor for a while, and then taken over",
     staged((world, task) => {
-      const another = () => elsewhere(world, (store) => compactUnlocked(store, new RunIndex(store)));
+      const another = () => elsewhere(world, (store) => tryCompact(store, new RunIndex(store)));
       expect(another()).toBe(false);
       world.monotonic += 11_000;
       expect([another(), task.finish().value]).toEqual([true, false]);
@@ -231,7 +231,8 @@ describe("a compaction that holds the lock only at its ends", () => {
       elsewhere(world, setRetention, {});
       const { process, store } = client(world, "async", { durable: false });
       const before = stampOfIndex(world);
-      while (store.upkeep.isIdle) process.run(saveRun(store, { ...BUSY, labels: { pad: "x".repeat(8000) } }));
+      while (store.maintenance.scheduler.isIdle)
+        process.run(saveRun(store, { ...BUSY, labels: { pad: "x".repeat(8000) } }));
       expect(stampOfIndex(world)).toEqual(before);
       world.pass(100);
       expect(stampOfIndex(world)).not.toEqual(before);
@@ -248,7 +249,7 @@ describe("a compaction that holds the lock only at its ends", () => {
       elsewhere(world, compact);
       const { process, store } = client(world, "async", { durable: false });
       world.watch(({ call }) => calls.push(call));
-      expect(process.run(compactUnlocked(store, new RunIndex(store)))).toBe(true);
+      expect(process.run(tryCompact(store, new RunIndex(store)))).toBe(true);
       expect(world.openDescriptors()).toEqual([]);
     });
     return calls;
@@ -275,7 +276,7 @@ describe("a compaction that holds the lock only at its ends", () => {
     simulate({ platform: "win32" }, (world) => {
       backlog(world, 10);
       const before = stampOfIndex(world);
-      expect(elsewhere(world, (store) => compactUnlocked(store, new RunIndex(store)))).toBe(true);
+      expect(elsewhere(world, (store) => tryCompact(store, new RunIndex(store)))).toBe(true);
       expect(stampOfIndex(world)).not.toEqual(before);
     });
   });

@@ -26,7 +26,6 @@ export class IndexFeed {
     selection: Selection,
   ) {
     this.tracker = new ChangeTracker(selection, isSame);
-    index.beginListing();
     index.listeners.add(this.listener);
   }
 
@@ -40,9 +39,7 @@ export class IndexFeed {
   }
 
   refresh(signal: AbortSignal): Op<void> {
-    // Repairing the index at each change would write into a store that is being removed or restored.
-    const lookOnly = this.table !== undefined;
-    return this.index.use({ read: "all", lookOnly }, { signal }, ({ table }) => this.compare(table));
+    return this.index.listing({ signal }, ({ table }) => this.compare(table));
   }
 
   take(): RunChange | undefined {

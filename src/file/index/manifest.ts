@@ -10,6 +10,8 @@ import type { Op } from "../sys/index.js";
 export interface Manifest {
   /** The stamp of `index.json`, which any other writer changes. */
   readonly index: string;
+  /** The store's format. The entries of earlier ones lack fields. */
+  readonly format?: number;
   readonly count: number;
   /** The mark in the journal that continues this snapshot. Without it, changes have been lost. */
   readonly mark: string;

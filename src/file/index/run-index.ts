@@ -1,81 +1,84 @@
-// One process's way into the index: it keeps a view current, decides when to check it against the files, and saves it.
+// One process's view of the index, in two kinds of freshness. Neither writes anything, or takes a lock on disk.
+//
+// - A hint has what the journal has confirmed. It may miss writes that are under way, and checkpoints.
+// - A current view has every write and checkpoint that was committed before the call.
+//
+// Other programs change run files without the journal. A current view finds those changes by checking its entries
+// against the files now and then. A listing is a current view that does so more often, if the store is small.
 
-import { aborted, isStoreError, timedOut } from "../../core/errors.js";
+import { aborted, timedOut } from "../../core/errors.js";
 import { KIB, type RunId, SMALL_STORE_RUNS, type WaitOptions } from "../../core/index.js";
 import type { Selection } from "../../core/runs/query.js";
-import { type Context, isVisitor, listRoot, lockWait, prepareToWrite } from "../context.js";
-import { isFormatCurrent } from "../format.js";
-import { indexPath } from "../layout.js";
-import { type LockWait, underLock } from "../lock/index.js";
-import { failedWith, faultOf, type Op, sys } from "../sys/index.js";
-import { compact } from "./compact.js";
+import type { Context } from "../context.js";
+import { type Op, sys } from "../sys/index.js";
 import type { Entry } from "./entry.js";
 import { compareTo } from "./order.js";
 import { foldersStamp, reconcile } from "./reconcile.js";
-import { planRefresh, type RefreshOptions } from "./refresh-plan.js";
 import { type DamageCache, followLogs, type IndexState, resolvePending } from "./reread.js";
 import { hasMore } from "./snapshot.js";
 import { follow, openView, readSnapshot, type View } from "./view.js";
 
 /** A large store is checked against its files once a minute, or less often so as to take under 0.2% of the time. */
-const RECONCILE_MS = 60_000;
-const RECONCILE_MS_PER_RUN = 6;
+const LARGE_CHECK_MS = 60_000;
+const LARGE_CHECK_MS_PER_RUN = 6;
+const SMALL_CHECK_MS = 10_000;
 /** With a watcher's poll on top, an edit in a small store shows within two seconds. */
-const SMALL_RECONCILE_MS = 1200;
+const LISTING_CHECK_MS = 1200;
 /** Holds a page of 50 ordinary entries. */
 const FIRST_PIECE_BYTES = 24 * KIB;
-const RETRY_SAVING_MS = 5000;
 
 /** Hears of each run whose entry has changed, or with no id that any may have. */
 export type Listener = (id?: RunId) => void;
 
+type Body<T> = (view: View) => Op<T>;
+
 export class RunIndex {
   readonly listeners = new Set<Listener>();
   private view?: View;
+  /** The entries of a view that was given up. They spare reading the files that they still describe. */
+  private earlier?: ReadonlyMap<RunId, Entry>;
   private readonly damage: DamageCache = new Map();
-  /** When the files of a small store were last checked for edits. */
-  private checkedAt = -Infinity;
-  private hasListed = false;
+  /** When a small store's files were last checked, by the monotonic clock: at all, and for a listing. */
+  private readonly checkedAt = { current: -Infinity, listing: -Infinity };
+  /** When a large store's folders were last found unchanged. */
   private idleAt = -Infinity;
-  private saveFailedAt = -Infinity;
+  private mustCheck = false;
 
   constructor(private readonly store: Context) {}
 
-  /** Whether all summaries are in memory already. */
+  /** Whether all entries are in memory already. */
   get isLoaded(): boolean {
     return this.view !== undefined && !hasMore(this.view.reader);
   }
 
-  hint<T>(wait: WaitOptions, body: (view: View) => Op<T>): Op<T> {
-    return this.use({ read: "all", quick: true, glance: true, lookOnly: true }, wait, body);
+  /** Whether the view has learnt something that a compaction would spare other processes. */
+  get isUnsaved(): boolean {
+    return this.view?.unsaved === true && (this.view.table.entries.size > 0 || this.view.snapshot !== undefined);
   }
 
-  current<T>(wait: WaitOptions, body: (view: View) => Op<T>): Op<T> {
-    return this.use({ read: "all", quick: true, mayLag: true, lookOnly: true }, wait, body);
+  /** Runs `body` on a hint. Like the methods below, it lets nothing else change the view meanwhile. */
+  hint<T>(wait: WaitOptions, body: Body<T>): Op<T> {
+    return this.use(wait, this.hinted(), body);
   }
 
-  /** Runs `body` on a current view that nothing else changes meanwhile. */
-  *use<T>(need: RefreshOptions, options: WaitOptions, body: (view: View) => Op<T>): Op<T> {
-    const leave = yield* this.enter(options);
-    try {
-      const { view } = yield* this.refresh(need);
-      if (view.unsaved && !need.lookOnly) yield* this.saveQuietly(view);
-      return yield* body(this.view ?? view);
-    } finally {
-      leave();
-    }
+  current<T>(wait: WaitOptions, body: Body<T>): Op<T> {
+    return this.use(wait, this.refresh("current", true), body);
   }
 
-  /** The first `count` selected entries, newest first. Reads no more of the snapshot than that takes. */
-  select(selection: Selection, count: number, options: WaitOptions): Op<Entry[]> {
-    const read = selection.orderBy === "updatedAt" && !selection.ascending && count < Infinity ? "page" : "all";
-    return this.use({ read }, options, (view) => this.selectFrom(view, selection, count));
+  listing<T>(wait: WaitOptions, body: Body<T>): Op<T> {
+    return this.use(wait, this.refresh("listing", true), body);
   }
 
-  /** Call before a listing. The first shows edited files, even if a sweep or a recovery has looked for them before. */
-  beginListing(): void {
-    if (!this.hasListed) this.checkedAt = -Infinity;
-    this.hasListed = true;
+  /** The first `count` selected entries of a listing. Reads no more of the snapshot than that takes. */
+  select(selection: Selection, count: number, wait: WaitOptions): Op<Entry[]> {
+    const isNewestFirst = selection.orderBy === "updatedAt" && !selection.ascending;
+    const refreshing = this.refresh("listing", !isNewestFirst || count === Infinity);
+    return this.use(wait, refreshing, (view) => this.selectFrom(view, selection, count));
+  }
+
+  /** A current view that reads the snapshot only if it must check it. A compaction copies the unread part. */
+  changes<T>(wait: WaitOptions, body: Body<T>): Op<T> {
+    return this.use(wait, this.refreshChanges(), body);
   }
 
   /** Whether the run's entry may be out of date. */
@@ -83,32 +86,66 @@ export class RunIndex {
     return this.view?.pending.has(id) === true;
   }
 
-  /** Makes the next use look at this run's file. */
-  markPending({ runId, dir }: Pick<Entry, "runId" | "dir">): void {
-    if (this.view && !this.view.pending.has(runId)) this.view.pending.set(runId, { dir });
-  }
-
-  /** Makes the next use read this run's file, even if its entry seems to describe it. */
+  /** Makes the next current view read this run's file, even if its entry seems to describe it. */
   distrust(id: RunId): void {
     const dir = this.view?.table.entries.get(id)?.dir;
     if (dir !== undefined && !this.view?.pending.has(id)) this.view?.pending.set(id, { dir, mustRead: true });
   }
 
-  /** Writes `index.json` anew. */
-  *compact(need: RefreshOptions, wait: LockWait): Op<void> {
-    const leave = yield* this.enter({ signal: wait.signal });
+  /** Makes the next view check every entry against its file's metadata. */
+  distrustAll(): void {
+    this.mustCheck = true;
+  }
+
+  private *use<T>({ timeoutMs = Infinity, signal }: WaitOptions, refreshing: Op<View>, body: Body<T>): Op<T> {
+    const leave = yield* sys.lockKey(this, timeoutMs, signal);
+    if (!leave) {
+      throw signal?.aborted ? aborted(signal) : timedOut(timeoutMs, "another call to finish reading the index");
+    }
     try {
-      yield* this.compactNow(need, wait);
+      return yield* body(yield* refreshing);
     } finally {
+      this.earlier = undefined;
       leave();
     }
   }
 
-  private *enter({ timeoutMs = Infinity, signal }: WaitOptions): Op<() => void> {
-    const leave = yield* sys.lockKey(this, timeoutMs, signal);
-    if (leave) return leave;
-    if (signal?.aborted) throw aborted(signal);
-    throw timedOut(timeoutMs, "another call to finish reading or rebuilding the index");
+  private *hinted(): Op<View> {
+    const view = yield* this.readJournal(true);
+    const isUsable = (yield* readSnapshot(this.store, view)) && !view.suspect;
+    return isUsable ? view : yield* this.refresh("current", true);
+  }
+
+  private *refreshChanges(): Op<View> {
+    const view = yield* this.readJournal(false);
+    if (view.suspect || this.mustCheck) return yield* this.refresh("current", true);
+    yield* resolvePending(this.stateOf(view));
+    yield* followLogs(this.stateOf(view));
+    return view;
+  }
+
+  /** Unless `isWhole`, the snapshot of a large store stays unread. */
+  private *refresh(purpose: "current" | "listing", isWhole: boolean): Op<View> {
+    const view = yield* this.readJournal(false);
+    const isLarge = (view.manifest?.count ?? 0) > SMALL_STORE_RUNS;
+    const isDue = isLarge && (yield* this.isLargeCheckDue(view));
+    const readsAll = isWhole || !isLarge || isDue || view.suspect || this.mustCheck;
+    if (readsAll && !(yield* readSnapshot(this.store, view))) return yield* this.refresh(purpose, isWhole);
+
+    const state = this.stateOf(view);
+    if (view.pending.size > 0) yield* resolvePending(state);
+    const isSmall = !hasMore(view.reader) && view.table.entries.size <= SMALL_STORE_RUNS;
+    const now = yield* sys.monotonic();
+    const isStale = now - this.checkedAt[purpose] > (purpose === "listing" ? LISTING_CHECK_MS : SMALL_CHECK_MS);
+    const isCostly = isDue || view.suspect;
+    if (isCostly || this.mustCheck || (isSmall && isStale)) {
+      yield* reconcile(state, { edits: true, earlier: this.earlier });
+      this.checkedAt.current = this.checkedAt[purpose] = now;
+      this.mustCheck = false;
+      view.unsaved ||= isCostly && view.table.entries.size > SMALL_STORE_RUNS;
+    } else if (isSmall && purpose === "listing") yield* reconcile(state, { edits: false, earlier: this.earlier });
+    if (view.table.live.size > 0) yield* followLogs(state);
+    return view;
   }
 
   private *selectFrom(first: View, selection: Selection, count: number): Op<Entry[]> {
@@ -119,46 +156,19 @@ export class RunIndex {
       const last = found[count - 1];
       if (last && horizon && compareTo(last, "updatedAt", horizon.updatedAt, horizon.runId) >= 0) return found;
       const read = yield* readSnapshot(this.store, view, pieces < 3 ? FIRST_PIECE_BYTES * 4 ** pieces : undefined);
-      if (!read || view.suspect) view = (yield* this.refresh({ read: "all" })).view;
+      if (!read || view.suspect) view = yield* this.refresh("listing", true);
     }
   }
 
-  private *refresh(need: RefreshOptions): Op<IndexState> {
-    const { store, damage } = this;
-    const earlier = this.view;
-    for (;;) {
-      const view = yield* this.currentView(need);
-      const large = (view.manifest?.count ?? 0) > SMALL_STORE_RUNS;
-      const isDue = large && need.read !== "journal" && !need.reconcile && (yield* this.isDue(view));
-      const { readsSnapshot } = planRefresh(need, { suspect: view.suspect, small: !large, checkIsDue: isDue });
-      if (readsSnapshot && !(yield* readSnapshot(store, view))) continue;
-
-      const state = { store, view, damage };
-      if (view.pending.size > 0 && !need.glance) yield* resolvePending(state);
-      const small = !hasMore(view.reader) && view.table.entries.size <= SMALL_STORE_RUNS;
-      const now = yield* sys.monotonic();
-      const facts = {
-        suspect: view.suspect,
-        small,
-        checkIsDue: isDue || (small && now - this.checkedAt > SMALL_RECONCILE_MS * (need.quick ? 8 : 1)),
-      };
-      const { check } = planRefresh(need, facts);
-      if (check !== "none") yield* reconcile(state, { edits: check === "files", earlier: earlier?.table.entries });
-      if (check === "files") this.checkedAt = now;
-      view.unsaved ||= planRefresh(need, { ...facts, small: view.table.entries.size <= SMALL_STORE_RUNS }).save;
-      if (view.table.live.size > 0 && !need.glance) yield* followLogs(state);
-      return state;
-    }
-  }
-
-  private *currentView(need: RefreshOptions): Op<View> {
+  private *readJournal(isHint: boolean): Op<View> {
     const known = this.view;
     // A view that fails half way through its journals cannot be carried on.
     this.view = undefined;
-    if (known && (yield* follow(this.store, known, need))) {
+    if (known && (yield* follow(this.store, known, isHint))) {
       this.view = known;
       return known;
     }
+    this.earlier ??= known?.table.entries;
     const view = yield* openView(this.store);
     view.table.listeners.push((id) => this.notify(id));
     this.view = view;
@@ -166,55 +176,25 @@ export class RunIndex {
     return view;
   }
 
+  private stateOf(view: View): IndexState {
+    return { store: this.store, view, damage: this.damage };
+  }
+
   private notify(id?: RunId): void {
     for (const listener of this.listeners) listener(id);
   }
 
-  private *isDue({ manifest, reconciled }: View): Op<boolean> {
+  private *isLargeCheckDue({ manifest, reconciled }: View): Op<boolean> {
     const now = yield* sys.now();
-    // A reader that cannot save the result would repeat the check at every start, so only one that lasts makes it.
+    // A read-only store cannot save the result. It waits one period, so that short-lived readers never check.
     if (this.store.readOnly && this.idleAt === -Infinity) this.idleAt = now;
-    // Processes differ in their haste, so that one makes the check and saves it before the others would begin.
-    const haste = 1 - ((yield* sys.self()).identity.pid % 31) / 200;
-    const periodMs = haste * Math.max(RECONCILE_MS, (manifest?.count ?? 0) * RECONCILE_MS_PER_RUN);
+    // Periods differ by pid, so that one process makes the check and saves it before the others would begin.
+    const jitter = 1 - ((yield* sys.self()).identity.pid % 31) / 200;
+    const periodMs = jitter * Math.max(LARGE_CHECK_MS, (manifest?.count ?? 0) * LARGE_CHECK_MS_PER_RUN);
     const at = reconciled?.at ?? manifest?.reconciledAt ?? 0;
-    if (Math.abs(now - at) < periodMs || Math.abs(now - this.idleAt) < RECONCILE_MS) return false;
+    if (Math.abs(now - at) < periodMs || Math.abs(now - this.idleAt) < LARGE_CHECK_MS) return false;
     if ((yield* foldersStamp(this.store)) !== (reconciled?.folders ?? manifest?.folders)) return true;
     this.idleAt = now;
     return false;
   }
-
-  private *compactNow(need: RefreshOptions, wait: LockWait): Op<void> {
-    const { store } = this;
-    yield* prepareToWrite(store);
-    yield* underLock(`${indexPath(store)}.lock`, wait, (lock) => compact(store, lock, () => this.refresh(need)));
-  }
-
-  /** A listing must not lock earlier releases out. */
-  private *compactUnlessUpgrading(): Op<void> {
-    const { store } = this;
-    if ((yield* listRoot(store)).hasMeta && !(yield* isFormatCurrent(store))) return;
-    yield* this.compactNow({ read: "all" }, lockWait(store, { timeoutMs: 0 }));
-  }
-
-  /** A listing is right without this, so a store that is busy or cannot be written to is left as it is. */
-  private *saveQuietly(view: View): Op<void> {
-    const { store } = this;
-    const now = yield* sys.monotonic();
-    const empty = view.table.entries.size === 0 && !view.snapshot;
-    if (store.readOnly || empty || now - this.saveFailedAt < RETRY_SAVING_MS || (yield* isVisitor(store))) return;
-    const fault = yield* faultOf(this.compactUnlessUpgrading());
-    if (!fault) return;
-    const expected =
-      failedWith(fault, ["EACCES", "EPERM", "EROFS"]) ||
-      isStoreError(fault, "LOCK_TIMEOUT", "LOCK_DEADLOCK", "FORMAT_TOO_NEW", "UPGRADE_BLOCKED");
-    if (!expected && this.saveFailedAt === -Infinity) warnNotWritten(store, fault);
-    this.saveFailedAt = now;
-    yield* this.refresh({ read: "all" });
-  }
-}
-
-export function warnNotWritten(store: Context, fault: Error): void {
-  const message = `the index could not be written, which makes listing slower: ${fault.message}`;
-  store.warn({ code: "INDEX_NOT_WRITTEN", message, path: indexPath(store) });
 }

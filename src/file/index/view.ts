@@ -3,13 +3,13 @@
 import { sep } from "node:path";
 import type { FlowDir, RunId } from "../../core/index.js";
 import { type Context, listRoot } from "../context.js";
+import { FORMAT_VERSION } from "../format.js";
 import { cacheStat, isSameVersion, isUnchanged, namesIn, type StatCache, stampOf, withFile } from "../fs/index.js";
 import { indexPath } from "../layout.js";
 import { type Op, type Stat, sys, tolerate, UNREADABLE } from "../sys/index.js";
 import type { Entry } from "./entry.js";
 import { type Change, closedPath, closingPath, journalName, journalPath, newCursor, readChanges } from "./journal.js";
 import { type Manifest, readManifest } from "./manifest.js";
-import type { RefreshOptions } from "./refresh-plan.js";
 import { hasMore, newReader, readEntries } from "./snapshot.js";
 import { Table } from "./table.js";
 
@@ -74,8 +74,8 @@ export class View {
 }
 
 const OPEN_ATTEMPTS = 4;
-/** Even on a crowded machine, a compaction gets from its snapshot to its manifest in this time. */
-const PUBLISHING_MS = 1000;
+/** The pauses in which a reader waits for the manifest of a snapshot that a compaction has just put in place. */
+const MANIFEST_PAUSES_MS = [1, 2, 4, 8, 16, 32];
 
 export function* openView(store: Context): Op<View> {
   for (let attempt = 1; ; attempt++) {
@@ -84,7 +84,8 @@ export function* openView(store: Context): Op<View> {
     const manifest = hasMeta ? yield* tolerate(UNREADABLE, readManifest(store)) : undefined;
     const continued = hasMeta && (yield* tolerate(UNREADABLE, readJournals(store, view, manifest)));
     view.snapshot = yield* sys.lstat(indexPath(store));
-    if (continued && manifest?.index === stampOf(view.snapshot) && manifest.boot === (yield* sys.self()).bootMark) {
+    const isOurs = manifest?.format === FORMAT_VERSION && manifest.boot === (yield* sys.self()).bootMark;
+    if (continued && isOurs && manifest.index === stampOf(view.snapshot)) {
       view.manifest = manifest;
       return view;
     }
@@ -116,10 +117,10 @@ function* readJournals(store: Context, view: View, manifest: Manifest | undefine
 }
 
 /**
- * Reads what was appended since the last call. False if the view cannot be carried on and must be opened again. A `glance`
- * leaves a snapshot that it cannot account for to the next full look: most often its manifest is a moment away.
+ * Reads what was appended since the last call. False if the view cannot be carried on and must be opened again.
+ * A hint is carried on even if the snapshot has been replaced by an unknown one.
  */
-export function* follow(store: Context, view: View, { glance, mayLag }: Partial<RefreshOptions> = {}): Op<boolean> {
+export function* follow(store: Context, view: View, isHint = false): Op<boolean> {
   const [index, journal] = yield* sys.lstatAll([indexPath(store), journalPath(store)]);
   // Every new journal starts at the same size, and may get the inode and the tick of the one that we read.
   const idle = view.cursor.name !== "" && isUnchanged(view.cursor.cached, journal);
@@ -129,18 +130,19 @@ export function* follow(store: Context, view: View, { glance, mayLag }: Partial<
 
   // A snapshot that only folds journals that we have read tells a whole view nothing new.
   if (!view.manifest || hasMore(view.reader)) return false;
-  const manifest = yield* tolerate(UNREADABLE, readManifest(store));
-  if (manifest?.index !== stampOf(latest) || !view.marks.has(manifest.mark))
-    return glance === true || (mayLag === true && (yield* isBeingPublished(store, latest)));
-  if (manifest.reconciledAt !== view.manifest.reconciledAt) return false;
-  view.manifest = manifest;
-  view.snapshot = latest;
-  return true;
-}
-
-function* isBeingPublished(store: Context, snapshot: Stat | undefined): Op<boolean> {
-  const isNew = snapshot !== undefined && Math.abs((yield* sys.realNow()) - snapshot.ctimeMs) < PUBLISHING_MS;
-  return isNew && (yield* sys.lstat(closingPath(store))) !== undefined;
+  for (const pauseMs of MANIFEST_PAUSES_MS) {
+    const isCompacting = yield* sys.lstat(closingPath(store));
+    const manifest = yield* tolerate(UNREADABLE, readManifest(store));
+    if (manifest?.index === stampOf(latest) && view.marks.has(manifest.mark)) {
+      if (manifest.reconciledAt !== view.manifest.reconciledAt) return false;
+      view.manifest = manifest;
+      view.snapshot = latest;
+      return true;
+    }
+    if (isHint || !isCompacting) break;
+    yield* sys.sleep(pauseMs);
+  }
+  return isHint;
 }
 
 function* followJournal(store: Context, view: View): Op<boolean> {

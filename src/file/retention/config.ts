@@ -6,17 +6,18 @@ import { NOT_UTF8, parseJsonc } from "../../core/data/jsonc.js";
 import { checkKeys, isStoreError, KIB, quote, RunStoreError, type WaitOptions } from "../../core/index.js";
 import { checkRetention, RETENTION_FIELDS, type Retention } from "../../core/retention/policy.js";
 import { type Context, listRoot, lockWait, prepareToWrite, syncRoot } from "../context.js";
-import { type Content, type NoContent, permissionsOf, readFile, syncName } from "../fs/index.js";
+import { type Content, discard, type NoContent, permissionsOf, readFile, syncName } from "../fs/index.js";
 import { metaPath, type Root } from "../layout.js";
 import { commit, underLock } from "../lock/index.js";
 import { quarantine, quarantineCopy } from "../runs/quarantine.js";
 import type { Op } from "../sys/index.js";
-import { openThrottle } from "./throttle.js";
 
 const MAX_CONFIG_BYTES = 256 * KIB;
 const HEAD = "// The settings of this run store. Every process that opens it follows them.\n";
 
 export const configPath = (at: Root): string => metaPath(at, "config.jsonc");
+/** An empty file, whose time says when the last automatic sweep began. */
+export const sweptPath = (at: Root): string => metaPath(at, "swept");
 
 type Parsed = { policy: Retention | undefined; flaw?: undefined } | { policy?: undefined; flaw: string };
 
@@ -110,5 +111,6 @@ export function* setRetention(store: Context, policy: Retention, options: WaitOp
       yield* syncRoot(store);
     }
   });
-  yield* openThrottle(store);
+  // The next write applies the new policy.
+  yield* discard(sweptPath(store));
 }

@@ -6,7 +6,6 @@ import { lineageOf, noSuchRun, type Removal } from "../../core/retention/refusal
 import { listRoot, prepareToWrite } from "../context.js";
 import { wakeParent } from "../queue/wake.js";
 import { hasRunFile } from "../runs/locate.js";
-import { afterRemovals } from "../runs/maintenance.js";
 import { findRun } from "../runs/read.js";
 import type { Store } from "../store.js";
 import type { Op } from "../sys/index.js";
@@ -27,7 +26,7 @@ export function* deleteRun(store: Store, id: RunId, options: DeleteOptions, requ
   const removal = yield* sweep.deleteRun(id, { ...request, force });
   if (!removal.removed || dryRun) return removal;
   yield* sweep.removeEmptyFolders();
-  yield* afterRemovals(store, [id]);
+  yield* store.maintenance.afterRemovals([id]);
   // It may have been the last child that its parent waited for.
   if (parentRunId !== undefined) yield* faultOf(wakeParent(store, parentRunId, { timeoutMs }));
   return removal;
@@ -39,7 +38,7 @@ export function* prune(store: Store, settings: PruneOptions): Op<PruneResult> {
   try {
     yield* runSteps(sweep);
   } finally {
-    if (!settings.dryRun) yield* afterRemovals(store, sweep.result.removed as RunId[]);
+    if (!settings.dryRun) yield* store.maintenance.afterRemovals(sweep.result.removed as RunId[]);
   }
   return sweep.result;
 }

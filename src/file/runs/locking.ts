@@ -64,7 +64,7 @@ function* inTurn<T>(
   const wait = lockWait(store, options);
   const deadline = (yield* sys.monotonic()) + wait.timeoutMs;
   const leave = yield* sys.lockKey(`${store.root}\0${id}`, wait.timeoutMs, wait.signal);
-  store.upkeep.writers++;
+  store.writers++;
   try {
     checkNotAborted(wait.signal);
     for (let target = first; ; ) {
@@ -73,7 +73,7 @@ function* inTurn<T>(
       target = result.target;
     }
   } finally {
-    store.upkeep.writers--;
+    store.writers--;
     leave?.();
   }
 }

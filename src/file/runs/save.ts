@@ -15,12 +15,10 @@ import { warnOfTimeUnit } from "../../core/runs/time-units.js";
 import { keepMarks } from "../messages/write.js";
 import { afterRunWrite } from "../queue/follow-up.js";
 import { clearKey, restoreKey, withKeyOf } from "../queue/keys.js";
-import type { PolicyChoice } from "../retention/sweep/sweep.js";
-import type { Store } from "../store.js";
+import type { PolicyChoice, Store } from "../store.js";
 import { faultOf, type Op, sys } from "../sys/index.js";
 import { type LockedRun, Relock } from "./locked-run.js";
 import { withRunLocked } from "./locking.js";
-import { afterWrite } from "./maintenance.js";
 import { checkedRun } from "./read.js";
 import { admitWriter, type Written, writeRun } from "./write.js";
 
@@ -36,7 +34,8 @@ export function* saveRun(
   const intent = { target: checkFlowName(run.flowName) };
   const save = () => withRunLocked(store, run.runId, wait, intent, (held) => saveLocked(held, encoded, request));
   const written = yield* STATE_KEY in run ? withKeyOf(store, run, wait, save) : save();
-  yield* (request.isCopy ? afterWrite : afterRunWrite)(store, run.runId, written, retention);
+  if (request.isCopy) yield* store.maintenance.afterWrite(run.runId, written, retention);
+  else yield* afterRunWrite(store, run.runId, written, retention);
   return run;
 }
 
@@ -89,6 +88,8 @@ export function* updateRun(
     if (oldKey) yield* faultOf(clearKey(store, oldKey, options));
   }
   // Pinning one run must not sweep away the one that is about to be pinned next.
-  yield* (options.isCopy ? afterWrite : afterRunWrite)(store, id, written, keepUpdatedAt ? false : undefined);
+  const retention = keepUpdatedAt ? false : undefined;
+  if (options.isCopy) yield* store.maintenance.afterWrite(id, written, retention);
+  else yield* afterRunWrite(store, id, written, retention);
   return run;
 }

@@ -3,6 +3,7 @@
 import { quote, type RunId } from "../../core/index.js";
 import { type Context, listRoot, lockWait, prepareToWrite } from "../context.js";
 import { stampOf, withFile } from "../fs/index.js";
+import { compact } from "../index/compact.js";
 import { describes, type Entry, optionalText } from "../index/entry.js";
 import { closedPath, closingPath, journalPath } from "../index/journal.js";
 import { manifestPath, readManifest } from "../index/manifest.js";
@@ -59,19 +60,18 @@ function entriesFor({ view, snapshot }: Stored, id: RunId): (Entry | undefined)[
 
 const FIELDS = ["dir", "flowName", "status", "createdAt", "updatedAt"] as const;
 
-function agrees(entry: Entry | undefined, run: Entry | undefined): boolean {
+function agrees(entry: Entry | undefined, run: Entry | undefined, isTrusted: boolean): boolean {
   if (!entry || !run) return entry === run;
   if (!FIELDS.every((field) => entry[field] === run[field])) return false;
-  // Taskflow's entries have no room for the rest.
-
-  return entry.check === undefined || entry.check === run.check || optionalText(entry) === optionalText(run);
+  // The entries of taskflow and of earlier releases lack optional fields. Readers check those against the files.
+  return !isTrusted || entry.check === run.check || optionalText(entry) === optionalText(run);
 }
 
 function disagrees(audit: Audit, stored: Stored, id: RunId): boolean {
   const run = audit.entries.get(id);
   // A damaged run has a finding of its own, and readers reread one with a pending write.
   if ((!run && audit.runs.has(id)) || stored.view.pending.has(id)) return false;
-  return !entriesFor(stored, id).some((entry) => agrees(entry, run));
+  return !entriesFor(stored, id).some((entry) => agrees(entry, run, !stored.view.suspect));
 }
 
 function* disagreements(audit: Audit, stored: Stored): Op<Map<RunId, Entry | undefined>> {
@@ -112,8 +112,9 @@ function rebuilding({ sweep: { store }, options }: Audit): Mend {
     const problem = { code: "INDEX_DAMAGED", message: "the index is a folder", path } as const;
     if ((yield* sys.lstat(path))?.kind === "folder") yield* quarantine(store, problem);
     // What is wrong with single runs has been reported already.
-    const catalog = new RunIndex({ ...store, warn: () => undefined });
-    yield* catalog.compact({ read: "all", reconcile: true }, lockWait(store, options));
+    const index = new RunIndex({ ...store, warn: () => undefined });
+    index.distrustAll();
+    yield* compact(store, index, lockWait(store, options));
   }
   return function* () {
     outcome ??= (yield* faultOf(rebuild())) ?? "done";

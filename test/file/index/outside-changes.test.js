@@ -1,7 +1,6 @@
 // Exact stories in the simulator about a large store whose index changes under a reader or a compactor.
 import { expect, test, vi } from "vitest";
-import { lockWait } from "../../../src/file/context.ts";
-import { compactUnlocked } from "../../../src/file/index/compact-unlocked.ts";
+import { tryCompact } from "../../../src/file/index/compact.ts";
 import { RunIndex } from "../../../src/file/index/run-index.ts";
 import { large } from "../../races/states.js";
 import { client, compact, expectListingToMatchLoading, ROOT } from "../../races/store-kit.js";
@@ -20,12 +19,13 @@ function largeWorld() {
 
 const fail = ({ process, store }) => process.run(updateRun(store, "a", (run) => ({ ...run, status: "failed" })));
 
-function viewOf({ process, store }, need) {
-  // biome-ignore lint/correctness/useYield: the body of `use` is a generator
-  function* itself(view) {
-    return view;
-  }
-  return process.run(store.index.use({ read: "all", ...need }, {}, itself));
+// biome-ignore lint/correctness/useYield: the body is a generator
+function* itself(view) {
+  return view;
+}
+
+function viewOf({ process, store }, freshness = "current") {
+  return process.run(store.index[freshness]({}, itself));
 }
 
 test("a write is listed although its record lies in a part of the journal that is too long to read", () => {
@@ -51,7 +51,7 @@ test("a compaction does not bring back a store that was removed", () => {
   const { process, store } = client(world);
   fail({ process, store });
   for (const path of [...world.disk.tree(ROOT).reverse(), ROOT]) world.disk.remove(path);
-  expect(process.run(compactUnlocked(store, new RunIndex(store)))).toBe(false);
+  expect(process.run(tryCompact(store, new RunIndex(store)))).toBe(false);
   expect(world.disk.find(ROOT)).toBeUndefined();
 });
 
@@ -65,14 +65,14 @@ test("a compaction copies nothing from an index.json that another program has re
   expectListingToMatchLoading(client(world), ["a"], FILLERS);
 });
 
-test("a worker that glances between a compaction's last steps keeps its view, with every write in it", () => {
+test("a worker that takes a hint between a compaction's last steps keeps its view, with every write in it", () => {
   const world = largeWorld();
   const [worker, compactor] = [client(world), client(world)];
   const view = viewOf(worker);
   fail(compactor);
   const compacting = compactor.process.start(compact(compactor.store));
   expect(compacting.runUntil(({ name, args }) => name === "rename" && args[1].endsWith("/seal"))).toBe(true);
-  expect(viewOf(worker, { glance: true })).toBe(view);
+  expect(viewOf(worker, "hint")).toBe(view);
   compacting.finish();
   expect(viewOf(worker)).toBe(view);
   expectListingToMatchLoading(worker, ["a"], FILLERS);
@@ -82,7 +82,7 @@ test("a worker that glances between a compaction's last steps keeps its view, wi
 function compactionUpTo(world, isNext) {
   const { process, store } = client(world);
   fail({ process, store });
-  const compacting = process.start(compactUnlocked(store, new RunIndex(store)));
+  const compacting = process.start(tryCompact(store, new RunIndex(store)));
   expect(compacting.runUntil(isNext)).toBe(true);
   return compacting;
 }
@@ -91,15 +91,28 @@ const META = `${ROOT}/.runstore`;
 const isPublishing = ({ name, args }) => name === "rename" && args[1].endsWith("/seal");
 const save = ({ process, store }, status) => process.run(updateRun(store, "a", (run) => ({ ...run, status })));
 
-test("a worker keeps its view while a new snapshot waits for its manifest, but not for long", () => {
+test("a current view waits a moment for the manifest of a new snapshot, and is kept if that comes", () => {
   const world = largeWorld();
-  const worker = client(world);
-  const view = viewOf(worker);
+  const [patient, late] = [client(world), client(world)];
+  const views = [viewOf(patient), viewOf(late)];
+  const compacting = compactionUpTo(world, isPublishing);
+  const waiting = patient.process.start(patient.store.index.current({}, itself));
+  expect(waiting.runUntil(({ name }) => name === "sleep")).toBe(true);
+  compacting.finish();
+  expect(waiting.finish().value).toBe(views[0]);
+  expect(views[0].table.entries.get("a").status).toBe("failed");
+
+  viewOf(late);
   compactionUpTo(world, isPublishing);
-  expect(viewOf(worker, { mayLag: true })).toBe(view);
-  expect(view.table.entries.get("a").status).toBe("failed");
-  world.monotonic += 2000;
-  expect(viewOf(worker, { mayLag: true })).not.toBe(view);
+  expect(viewOf(late)).not.toBe(views[1]);
+});
+
+test.each(["hint", "current", "listing"])("a %s of a store whose index is lost writes nothing", (freshness) => {
+  const world = largeWorld();
+  world.disk.remove(`${ROOT}/index.json`);
+  const before = world.disk.tree(ROOT);
+  expect(viewOf(client(world), freshness).table.entries.size).toBe(FILLERS + 1);
+  expect(world.disk.tree(ROOT)).toEqual(before);
 });
 
 test("a worker does not keep its view over a new index.json that no compaction has written", () => {
@@ -107,7 +120,7 @@ test("a worker does not keep its view over a new index.json that no compaction h
   const worker = client(world);
   const view = viewOf(worker);
   world.disk.put(`${ROOT}/index.json`, `${world.disk.text(`${ROOT}/index.json`)}\n`);
-  expect(viewOf(worker, { mayLag: true })).not.toBe(view);
+  expect(viewOf(worker)).not.toBe(view);
 });
 
 test.each([
@@ -136,7 +149,7 @@ test("a reader whose journal was the last to be closed notices that the next one
   process.run(updateRun(store, "old1", (run) => ({ ...run, status: "paused" })));
   world.disk.remove(`${META}/journal`);
   save(writer, "paused");
-  expect(viewOf(reader, { glance: true }).table.entries.get("old1").status).toBe("paused");
+  expect(viewOf(reader, "hint").table.entries.get("old1").status).toBe("paused");
 });
 
 test("processes check a large store against its files at different times, and each within a minute", () => {
@@ -144,7 +157,8 @@ test("processes check a large store against its files at different times, and ea
     const world = largeWorld();
     for (let n = 0; n < earlierProcesses; n++) world.spawn();
     const reader = client(world);
-    reader.process.run(reader.store.index.compact({ read: "all", reconcile: true }, lockWait(reader.store)));
+    reader.store.index.distrustAll();
+    reader.process.run(compact(reader.store));
     world.disk.put(`${ROOT}/f/new.json`, { runId: "new", flowName: "f", status: "paused", createdAt: 1, updatedAt: 1 });
     let seconds = 0;
     for (; seconds < 100 && !viewOf(reader).table.entries.has("new"); seconds++) world.monotonic += 1000;

@@ -1,13 +1,13 @@
 // One pass of retention over a store: what its steps share.
 
-import { checkNotAborted, isStoreError } from "../../../core/errors.js";
-import { FLAT, type FlowDir, type RunId, SMALL_STORE_RUNS } from "../../../core/index.js";
+import { checkNotAborted } from "../../../core/errors.js";
+import { FLAT, type FlowDir, type RunId } from "../../../core/index.js";
 import { keyHashOf } from "../../../core/queue/requests.js";
 import { covers, DEFAULT_MIN_KEEP, type Progress, type PruneResult } from "../../../core/retention/policy.js";
 import { limitByRank } from "../../../core/retention/prune-plan.js";
 import { protectionOf, type Removal } from "../../../core/retention/refusals.js";
 import { EVERY_RUN } from "../../../core/runs/query.js";
-import { compactUnlocked } from "../../index/compact-unlocked.js";
+import { tryCompact } from "../../index/compact.js";
 import { describes, type Entry } from "../../index/entry.js";
 import { RunIndex } from "../../index/run-index.js";
 import { CONTEXTS } from "../../interop/index.js";
@@ -20,8 +20,6 @@ import type { ExclusiveRun, Relock } from "../../runs/locked-run.js";
 import { afterDeletion, withIdLocked } from "../../runs/locking.js";
 import type { Store, SweepPolicy } from "../../store.js";
 
-export type { PolicyChoice } from "../../store.js";
-
 import { type Fault, faultOf, type Op, sys, tolerate } from "../../sys/index.js";
 import { WORKSPACES } from "../../workspaces/names.js";
 import { type DeleteRequest, deleteLocked, dryRunDelete } from "../delete.js";
@@ -29,9 +27,6 @@ import { finishDeletion } from "../finish-deletion.js";
 import { DeleteContext } from "../remove-resources.js";
 import { emptyTrash } from "../trash.js";
 
-/** What a pass inside a save may do, so that the save stays quick. */
-const SAVE_DELETIONS = 64;
-const SAVE_WAIT_MS = 250;
 /** A run that is locked for longer is being worked on, and the others should not wait for it. */
 const PRUNE_WAIT_MS = 1000;
 const SAVE_SAMPLE = 128;
@@ -42,8 +37,6 @@ export interface SweepSettings {
   readonly policy?: SweepPolicy;
   /** The run whose save makes this pass. Missing in a pass that was asked for. */
   readonly saving?: RunId;
-  /** The save does not wait for it. See upkeep.ts. */
-  readonly sliced?: boolean;
   readonly dryRun?: boolean;
   readonly signal?: AbortSignal;
   /** For each lock. */
@@ -58,8 +51,7 @@ export class Sweep extends DeleteContext {
   /** The folders that may have become empty. */
   private readonly thinned = new Set<FlowDir>();
   /** A step subtracts one for each run that it takes something from. Reading costs nothing. */
-  deletionsLeft: number;
-  waitLeftMs: number;
+  deletionsLeft = Infinity;
   /** Set once there was more to delete than the budget allowed. */
   ranOut = false;
   private listed?: Entry[];
@@ -71,8 +63,6 @@ export class Sweep extends DeleteContext {
     super(settings.saving === undefined, settings.signal);
     this.policy = settings.policy ?? {};
     this.inSave = settings.saving !== undefined;
-    this.deletionsLeft = this.inSave && !settings.sliced ? SAVE_DELETIONS : Infinity;
-    this.waitLeftMs = settings.sliced ? 0 : this.inSave ? SAVE_WAIT_MS : Infinity;
   }
 
   /** Ask before each deletion, and stop at the first no. */
@@ -98,28 +88,14 @@ export class Sweep extends DeleteContext {
     return this.withLocks(id, (held) => finishDeletion(held, this));
   }
 
-  private withLocks<T>(id: RunId, body: (held: ExclusiveRun) => Op<T | Relock>): Op<T> {
-    return withReserve(this.store, this.withinBudget(id, body));
-  }
-
-  /** Keeps within the pass's time for waiting, and empties the trash afterwards. */
-  private *withinBudget<T>(id: RunId, body: (held: ExclusiveRun) => Op<T | Relock>): Op<T> {
+  /** Empties the trash afterwards. An automatic sweep waits for no lock: the next one tries again. */
+  private *withLocks<T>(id: RunId, body: (held: ExclusiveRun) => Op<T | Relock>): Op<T> {
     const { store, signal } = this;
-    const lock = (timeoutMs: number) => withIdLocked(store, id, { timeoutMs, signal }, body);
-    const { timeoutMs = Math.min(PRUNE_WAIT_MS, store.timeoutMs) } = this.settings;
+    const { timeoutMs = this.inSave ? 0 : Math.min(PRUNE_WAIT_MS, store.timeoutMs) } = this.settings;
     try {
-      return yield* lock(this.inSave ? 0 : timeoutMs);
-    } catch (error) {
-      // Only the time spent on a lock that is taken counts as waiting.
-      if (!this.inSave || this.waitLeftMs <= 0 || !isStoreError(error, "LOCK_TIMEOUT")) throw error;
-      const began = yield* sys.monotonic();
-      try {
-        return yield* lock(this.waitLeftMs);
-      } finally {
-        this.waitLeftMs -= (yield* sys.monotonic()) - began;
-      }
+      return yield* withReserve(store, withIdLocked(store, id, { timeoutMs, signal }, body));
     } finally {
-      yield* emptyTrash(store, this.trash.splice(0), this);
+      yield* withReserve(store, emptyTrash(store, this.trash.splice(0), this));
     }
   }
 
@@ -155,22 +131,21 @@ export class Sweep extends DeleteContext {
   *runs(): Op<readonly Entry[]> {
     if (this.listed) return this.listed;
     const { store, policy, signal } = this;
-    const { sliced } = this.settings;
-    // An index of its own, so that a process that only saves holds no summaries afterwards, and no listing waits.
-    const context = this.settings.dryRun ? { ...store, readOnly: true } : store;
-    const index = store.index.isLoaded && context === store && !sliced ? store.index : new RunIndex(context);
-    let isUnsaved = false;
-    const list = (reconcile: boolean) =>
-      index.use({ read: "all", reconcile, lookOnly: sliced }, { signal }, function* ({ table, pending, unsaved }) {
-        isUnsaved = unsaved;
+    // An index of its own, so that no listing waits for it, and a process that only saves keeps no entries.
+    const index = new RunIndex(store);
+    const list = () =>
+      index.current({ signal }, function* ({ table, pending }) {
         const entries = yield* table.select(EVERY_RUN, Infinity);
         return pending.size === 0 ? entries : entries.filter(({ runId }) => !pending.has(runId));
       });
-    // Each run is read again before it goes, so a save need only prove that the runs which outrank it exist.
-    const quick = this.inSave && !policy.maxBytes ? yield* list(false) : [];
-    const proven = quick.length > SMALL_STORE_RUNS && (yield* areReal(store, yield* newestKept(quick, policy)));
-    this.listed = proven ? quick : yield* list(true);
-    if (sliced && isUnsaved) yield* faultOf(compactUnlocked(store, index));
+    // Each run is read again before it goes, so an automatic sweep need only prove that the runs that outrank it exist.
+    const indexed = this.inSave && !policy.maxBytes ? yield* list() : undefined;
+    if (indexed && (yield* areReal(store, yield* newestKept(indexed, policy)))) this.listed = indexed;
+    else {
+      index.distrustAll();
+      this.listed = yield* list();
+    }
+    if (index.isUnsaved && !this.settings.dryRun) yield* faultOf(tryCompact(store, index));
     return this.listed;
   }
 

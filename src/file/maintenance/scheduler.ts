@@ -1,37 +1,47 @@
-// The upkeep of a large store, which takes too long for a save to wait for. It goes on in slices of a few milliseconds:
-// on a timer, after each save of a thread that blocks, and to its end when the store closes or the process exits.
+// Runs maintenance in short slices, so that no write waits long for it. The write that starts a task runs its first
+// slice, which in a small store is all of it. Further slices run on a timer, after each write of a thread that blocks,
+// and without a pause when the store closes or the process exits.
 //
-// A slice ends only where the protocol holds no lock. To every other process, and to this thread's own calls, a task
-// between two slices is therefore a process that has been suspended, which each protocol must bear in any case.
+// A slice ends only where the task holds no lock. To everyone else, a task between two slices therefore looks like a
+// suspended process, which each protocol must tolerate in any case.
 
-import { SMALL_STORE_RUNS } from "../../core/index.js";
-import { type Context, listRoot } from "../context.js";
-import { readManifest } from "../index/manifest.js";
-import { flowPath, runIdOfFile } from "../layout.js";
-import { type Call, intercept, type Op, OUT_OF_REACH, perform, sys, tolerate, UNREADABLE } from "../sys/index.js";
+import { type Call, intercept, type Op, perform, sys } from "../sys/index.js";
 
+/** The first slice is measured in work and not in time, so that what a write completes does not depend on the load. */
+const FIRST_SLICE_WORK = 2500;
+const BYTES_PER_WORK = 128;
 const SLICE_MS = 4;
 const REST_MS = 1;
 /** A write that uses the thread pool could meet a slice at each of its calls, so the timer gives way to it for this long. */
 const GIVE_WAY_MS = 100;
 const NAMES_AT_ONCE = 512;
+/** What a task may still delete once a closing store, or an exiting process, waits for it. */
+const CLOSING_DELETIONS = 1024;
 
 /** Ends a slice. No driver ever sees it. */
 const PAUSE = { name: "yieldToLoop", args: [] } as const satisfies Call;
 
-type Kind = "compaction" | "retention";
+type Kind = "compaction" | "sweep";
 
 export interface Task {
   readonly op: Op<void>;
-  /** Runs before each slice, since any time may have passed. */
+  /** Runs before each slice but the first, since any time may have passed. */
   onResume?(): Op<void>;
-  /** From now on somebody waits for the task to end. */
-  hurry?(): void;
+  /** Called when somebody waits for the task to end. */
+  limitDeletions?(count: number): void;
+}
+
+/** One for the call, and more for each name, file or stretch of bytes that it handles. */
+function workOf({ name }: Call, answer: unknown): number {
+  if (name === "read") return 1 + (answer as Buffer).length / BYTES_PER_WORK;
+  return 1 + (Array.isArray(answer) ? answer.length : 0);
 }
 
 class SlicedTask {
   private readonly steps: Op<void>;
-  private until = 0;
+  /** When the slice ends. Undefined in the first. */
+  private until?: number;
+  private work = 0;
   private locks = 0;
 
   /** `tokens` are those of the locks that the thread holds. */
@@ -50,8 +60,10 @@ class SlicedTask {
 
   /** Whether the task has ended. */
   *slice(): Op<boolean> {
-    this.until = (yield* sys.monotonic()) + SLICE_MS;
-    if (this.task.onResume) yield* this.task.onResume();
+    if (this.work > 0) {
+      this.until = (yield* sys.monotonic()) + SLICE_MS;
+      if (this.task.onResume) yield* this.task.onResume();
+    }
     let step = this.steps.next();
     while (!step.done && step.value !== PAUSE) {
       let answer: unknown;
@@ -67,16 +79,21 @@ class SlicedTask {
   }
 
   private *handle(call: Call): Op<unknown> {
-    if (this.locks === 0 && (yield* sys.monotonic()) >= this.until) yield PAUSE;
+    if (this.locks === 0 && (yield* this.isSliceOver())) yield PAUSE;
     if (call.name === "readdir") return yield* this.list(call.args[0]);
     const answer = yield* perform(call);
-    // A turn at a path or a run counts as a lock. One at an object is at the task's own.
+    this.work += workOf(call, answer);
+    // A mutex on a path or a run counts as a lock. One on an object guards the task's own index.
     if (call.name !== "lockKey" || typeof call.args[0] !== "string" || !answer) return answer;
     this.locks++;
     return () => {
       this.locks--;
       (answer as () => void)();
     };
+  }
+
+  private *isSliceOver(): Op<boolean> {
+    return this.until === undefined ? this.work >= FIRST_SLICE_WORK : (yield* sys.monotonic()) >= this.until;
   }
 
   /** One `readdir` of a large folder would take many slices' time. */
@@ -90,15 +107,17 @@ class SlicedTask {
   }
 }
 
-export class Upkeep {
+export class Scheduler {
   /** The next to get a slice comes first. */
   private readonly tasks = new Map<Kind, SlicedTask>();
   private stoppers: (() => void)[] = [];
   private isInSlice = false;
   private restsUntil = 0;
   private hasWrittenSinceSlice = false;
-  /** How many of the store's calls hold a run's lock, or wait for one. */
-  writers = 0;
+  private hasNewTask = false;
+
+  /** `writers` counts the store's calls that hold a run's lock, or wait for one. */
+  constructor(private readonly store: { readonly writers: number }) {}
 
   get isIdle(): boolean {
     return this.tasks.size === 0;
@@ -108,18 +127,21 @@ export class Upkeep {
     return this.tasks.has(kind);
   }
 
-  /** `task` must throw no fault. */
+  /** `task` must throw no fault. Follow with `afterWrite`, which runs its first slice. */
   *start(kind: Kind, task: Task): Op<void> {
     if (this.has(kind)) return;
     this.tasks.set(kind, new SlicedTask(task, (yield* sys.self()).held));
+    this.hasNewTask = true;
     if (this.stoppers.length > 0) return;
     this.stoppers = [yield* sys.every(REST_MS, () => this.tick()), yield* sys.atExit(() => this.finish())];
   }
 
-  /** A thread that blocks may never get to its timers. */
   *afterWrite(): Op<void> {
+    const { hasNewTask } = this;
+    this.hasNewTask = false;
     this.hasWrittenSinceSlice = true;
-    if ((yield* sys.self()).blocking) yield* this.slice();
+    // A thread that blocks may never get to its timers.
+    if (hasNewTask || (yield* sys.self()).blocking) yield* this.trySlice();
   }
 
   *finish(): Op<void> {
@@ -128,7 +150,7 @@ export class Upkeep {
     try {
       // At the exit of a process, a slice that waits for the thread pool will never end.
       while (!this.isIdle && !this.isInSlice) {
-        for (const { task } of this.tasks.values()) task.hurry?.();
+        for (const { task } of this.tasks.values()) task.limitDeletions?.(CLOSING_DELETIONS);
         yield* sys.background(this.slice());
       }
     } finally {
@@ -138,8 +160,12 @@ export class Upkeep {
 
   private *tick(): Op<void> {
     // Without a rest, one slice's requests could keep the process alive until the next began.
-    const dueAt = this.restsUntil + (this.writers > 0 && !this.hasWrittenSinceSlice ? GIVE_WAY_MS : 0);
-    const leave = (yield* sys.monotonic()) < dueAt ? undefined : yield* sys.lockKey(this, 0);
+    const dueAt = this.restsUntil + (this.store.writers > 0 && !this.hasWrittenSinceSlice ? GIVE_WAY_MS : 0);
+    if ((yield* sys.monotonic()) >= dueAt) yield* this.trySlice();
+  }
+
+  private *trySlice(): Op<void> {
+    const leave = yield* sys.lockKey(this, 0);
     try {
       if (leave) yield* sys.background(this.slice());
     } finally {
@@ -163,20 +189,4 @@ export class Upkeep {
     }
     this.restsUntil = (yield* sys.monotonic()) + REST_MS;
   }
-}
-
-/** Whether upkeep goes in slices. The index may be missing or behind, so the names are counted, up to the threshold. */
-export function* isLarge(store: Context): Op<boolean> {
-  if (((yield* tolerate(UNREADABLE, readManifest(store)))?.count ?? 0) > SMALL_STORE_RUNS) return true;
-  let room = SMALL_STORE_RUNS;
-  for (const dir of (yield* listRoot(store)).realDirs) {
-    const listing = { path: flowPath(store, dir) };
-    for (let more = true; more; ) {
-      const names = (yield* tolerate(OUT_OF_REACH, sys.readNames(listing, room < 0 ? 0 : NAMES_AT_ONCE))) ?? [];
-      room -= names.filter((name) => runIdOfFile(dir, name)).length;
-      more = names.length === NAMES_AT_ONCE;
-    }
-    if (room < 0) return true;
-  }
-  return false;
 }
