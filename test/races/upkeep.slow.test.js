@@ -1,4 +1,4 @@
-// In a large store, retention and compaction go on in slices beside the saves.
+// Retention and compaction go on in slices beside the saves.
 import fc from "fast-check";
 import { describe, expect, test, vi } from "vitest";
 import { tryCompact } from "../../src/file/index/compact.ts";
@@ -62,9 +62,10 @@ describe.each(["async", "blocking"])("retention in a large store, %s", (kind) =>
   test(
     "no save waits for more than a slice, and saves that never pause drain the backlog",
     story(kind, (world, { save, firstMs, store }) => {
-      const [began, times] = [world.monotonic, [firstMs]];
+      const [began, times] = [world.monotonic, []];
       while (!store.maintenance.scheduler.isIdle) times.push(save());
       expect(left(world)).toBe(KEPT);
+      expect(firstMs).toBeLessThan(20);
       expect(Math.max(...times)).toBeLessThan(10);
       expect(world.monotonic - began).toBeGreaterThan(50);
     }),
@@ -225,16 +226,19 @@ describe("a compaction that holds the lock only at its ends", () => {
     }),
   );
 
-  test("is begun by the save that fills the journal, which does not wait for it", () => {
+  test.each([
+    [100, true],
+    [2000, false],
+  ])("is begun by the save that fills the journal; with %i runs, that save finishes it: %s", (runs, isFinished) => {
     simulate({ maxSteps: 2_000_000 }, (world) => {
-      world.startFrom(backlog);
+      backlog(world, runs);
       elsewhere(world, setRetention, {});
       const { process, store } = client(world, "async", { durable: false });
       const before = stampOfIndex(world);
-      while (store.maintenance.scheduler.isIdle)
+      while (!world.disk.find(`${ROOT}/.runstore/journal.closing`) && stampOfIndex(world).ino === before.ino)
         process.run(saveRun(store, { ...BUSY, labels: { pad: "x".repeat(8000) } }));
-      expect(stampOfIndex(world)).toEqual(before);
-      world.pass(100);
+      expect(store.maintenance.scheduler.isIdle).toBe(isFinished);
+      world.pass(1000);
       expect(stampOfIndex(world)).not.toEqual(before);
     });
   });

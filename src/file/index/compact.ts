@@ -82,6 +82,8 @@ function* runSteps(store: Context, index: RunIndex, takeOverAfterMs: number, loc
   const draft = yield* newTempPath(indexPath(store));
   try {
     return yield* index.changes({}, function* (view) {
+      // The journal with the boundary is lost, or another compaction has closed it.
+      if (!view.marks.has(begun.nonce)) return false;
       const count = yield* createWith(draft, (out) => syncingAsItGoes(out, writeEntries(store, view, out)));
       const published = yield* locked(function* (lock) {
         if (stampOf(yield* sys.lstat(indexPath(store))) !== begun.replaces) return false;

@@ -11,6 +11,7 @@ import { BINNED, describeOwner, generationOf, readLock, steal, verdictOn } from 
 import { metaNames, visitNames } from "../names.js";
 import { clearKey, KEYS, keyOfLock } from "../queue/keys.js";
 import { foldersOf, RESOURCES, resourcesWhere } from "../resources.js";
+import { SETTINGS_FOLDER } from "../settings.js";
 import type { Store } from "../store.js";
 import { ABSENT, type Op, type Stat, sys, tolerate } from "../sys/index.js";
 import { WORKSPACES } from "../workspaces/names.js";
@@ -33,7 +34,7 @@ const TRASH_MS = 60_000;
 const LONG_HELD_MS = 60_000;
 
 /** The folders in `.runstore` whose files are replaced by way of a temp file. */
-export const FOLDERS_WITH_TEMPS = [...foldersOf(resourcesWhere(({ kind }) => kind === "file")), KEYS];
+export const FOLDERS_WITH_TEMPS = [...foldersOf(resourcesWhere(({ kind }) => kind === "file")), KEYS, SETTINGS_FOLDER];
 
 export const isTransient = (name: string): boolean => TEMP.test(name) || LOCK.test(name);
 export const isTransientBesideRuns = (name: string): boolean => isTransient(name) && BESIDE_RUNS.test(name);

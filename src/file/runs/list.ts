@@ -22,18 +22,15 @@ export function* getSummary(store: Store, id: RunId): Op<RunSummary | undefined>
 }
 
 export function* listRuns(store: Store, selection: Selection, wait: WaitOptions): Op<Page> {
-  store.index.beginListing();
   return pageOf((yield* store.index.select(selection, selection.limit + 1, wait)).map(summaryOf), selection);
 }
 
 export function* snapshotRuns(store: Store, selection: Selection, wait: WaitOptions): Op<readonly Entry[]> {
-  store.index.beginListing();
   return yield* store.index.select(selection, selection.limit, wait);
 }
 
 export function* countRuns(store: Store, selection: Selection, wait: WaitOptions): Op<number> {
-  store.index.beginListing();
-  return yield* store.index.use({ read: "all" }, wait, (view) => view.table.count(selection));
+  return yield* store.index.listing(wait, (view) => view.table.count(selection));
 }
 
 export function* getUsage(store: Store, selection: Selection, wait: WaitOptions): Op<RunUsage[]> {

@@ -18,6 +18,7 @@ import {
   uploadsAmong,
 } from "../retention/leftovers.js";
 import { runIdOfTombstone } from "../retention/tombstone.js";
+import { SETTINGS_FOLDER } from "../settings.js";
 import { ABSENT, type Op, sys, tolerate } from "../sys/index.js";
 import { WORKSPACES } from "../workspaces/names.js";
 import type { Audit } from "./audit.js";
@@ -28,7 +29,7 @@ const TRACE = ".trace.jsonl";
 /** Other checks read these, and say what is wrong with them. */
 const READ_FILES = ["config.jsonc", "format", "journal", "journal.closing", "journal.closed", "seal"];
 const OWN_FILES = ["moves", "sizes", "swept"];
-const OWN_FOLDERS = [...RESOURCE_FOLDERS, KEYS, "holders", "trash", "damaged"];
+const OWN_FOLDERS = [...RESOURCE_FOLDERS, KEYS, SETTINGS_FOLDER, "holders", "trash", "damaged"];
 
 export function* reportStray(audit: Audit, path: string, runId?: RunId): Op<void> {
   const kind = (yield* sys.lstat(path))?.kind;

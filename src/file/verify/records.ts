@@ -8,12 +8,14 @@ import { listRoot } from "../context.js";
 import { isFormatCurrent } from "../format.js";
 import { readFile } from "../fs/index.js";
 import { metaPath, runPath } from "../layout.js";
+import { metaNames } from "../names.js";
 import { type ResourceName, resourcePath, runsWith } from "../resources.js";
 import { getRetention } from "../retention/config.js";
 import { clearServedCancel, withServedCancel } from "../retention/sweep/steps.js";
 import type { LockedRun } from "../runs/locked-run.js";
 import { quarantine } from "../runs/quarantine.js";
 import { findRun } from "../runs/read.js";
+import { readSetting, SETTINGS_FOLDER } from "../settings.js";
 import type { Store } from "../store.js";
 import { faultOf, type Op } from "../sys/index.js";
 import { readSidecar } from "../workspaces/sidecars.js";
@@ -48,10 +50,17 @@ function reportRecord(audit: Audit, path: string, advice: string, runId?: RunId)
 }
 
 export function* checkConfig(audit: Audit): Op<void> {
-  const fault = yield* faultOf(getRetention(audit.store));
-  if (isStoreError(fault, "CONFIG_INVALID")) {
-    audit.report({ code: "CONFIG_INVALID", message: fault.message, path: fault.path });
-  } else if (fault) throw fault;
+  const { store } = audit;
+  const names = (yield* metaNames(store, SETTINGS_FOLDER)).flatMap((file) => /^(\w+)\.json$/.exec(file)?.[1] ?? []);
+  for (const reading of [
+    getRetention(store),
+    ...names.map((name) => readSetting(store, { name, parse: (json) => json })),
+  ]) {
+    const fault = yield* faultOf(reading);
+    if (isStoreError(fault, "CONFIG_INVALID")) {
+      audit.report({ code: "CONFIG_INVALID", message: fault.message, path: fault.path });
+    } else if (fault) throw fault;
+  }
 }
 
 function* idsWith(audit: Audit, ...names: ResourceName[]): Op<RunId[]> {

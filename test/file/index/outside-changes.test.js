@@ -97,7 +97,8 @@ test("a current view waits a moment for the manifest of a new snapshot, and is k
   const views = [viewOf(patient), viewOf(late)];
   const compacting = compactionUpTo(world, isPublishing);
   const waiting = patient.process.start(patient.store.index.current({}, itself));
-  expect(waiting.runUntil(({ name }) => name === "sleep")).toBe(true);
+  const began = world.monotonic;
+  expect(waiting.runUntil(() => world.monotonic > began + 3)).toBe(true);
   compacting.finish();
   expect(waiting.finish().value).toBe(views[0]);
   expect(views[0].table.entries.get("a").status).toBe("failed");
@@ -180,4 +181,14 @@ test("a compaction gives up if the journal that holds its mark is lost", () => {
   world.disk.remove(`${META}/journal`);
   expect(compacting.finish().error?.code).toBe("LOCK_LOST");
   expectListingToMatchLoading(client(world), ["a"], FILLERS);
+});
+
+test.each([true, false])("the index of an earlier release is checked against the files (readOnly: %s)", (readOnly) => {
+  const world = largeWorld();
+  const { format, ...earlier } = JSON.parse(world.disk.text(`${META}/seal`));
+  world.disk.put(`${ROOT}/f/new.json`, { runId: "new", flowName: "f", status: "paused", createdAt: 1, updatedAt: 1 });
+  const isFound = () => viewOf(client(world, "async", { readOnly }), "hint").table.entries.has("new");
+  expect([format, isFound()]).toEqual([3, false]);
+  world.disk.put(`${META}/seal`, earlier);
+  expect(isFound()).toBe(true);
 });

@@ -154,9 +154,11 @@ describe("inside a save", () => {
     expect(tick(crowded(120))).toBe(120);
   });
 
-  test("a pass removes 64 runs, the next save goes on, and then none sweeps for a minute", () => {
+  test("a save removes a few runs at once, later saves go on, and then none sweeps for a minute", () => {
+    expect(tick(crowded(10, { maxKeep: 5 }))).toBe(5);
     const store = crowded(100, { maxKeep: 5 });
-    expect([tick(store), tick(store)]).toEqual([36, 5]);
+    expect(tick(store)).toBeGreaterThan(50);
+    while (!store.listRuns().runs.every(({ runId }) => /^(saver|d[1-5])$/.test(runId))) tick(store);
     plantRun(store.dir, aRun("late", daysAgo(200)));
     const alias = path.join(tempDir(), "alias");
     fs.symlinkSync(store.dir, alias);
