@@ -23,6 +23,7 @@ export type { OutputData, OutputInfo, OutputOptions, OutputResult } from "./core
 export type { Problem, ProblemCode } from "./core/problems.js";
 export type { Message, ReceiveOptions, SendOptions } from "./core/queue/messages.js";
 export type { MetricOptions } from "./core/queue/metrics.js";
+export { type MetricsAddition, metricsOverTime } from "./core/queue/metrics-history.js";
 export type {
   CancelOptions,
   CancelResult,

@@ -22,7 +22,7 @@ export const MAX_LABELS_BYTES = 16 * KIB;
 export const MAX_INDEXED_TEXT_LENGTH = 4096;
 
 /** No entry within the limits above is longer, even with every character escaped. */
-export const MAX_INDEX_ENTRY_BYTES = 192 * KIB;
+export const MAX_INDEX_ENTRY_BYTES = 288 * KIB;
 
 /** Up to this many runs, every listing looks at the folders, and the drop-in keeps `index.json` current. */
 export const SMALL_STORE_RUNS = 1000;

@@ -12,6 +12,7 @@ const SAMPLES = {
   startedAt: 3,
   attempt: 1,
   metrics: { tokens: 0 },
+  metricsAdded: { at: 2 },
 };
 
 test.each(SUMMARY_FIELDS.filter((field) => field !== "place"))(

@@ -1,7 +1,7 @@
 import { isSameValue } from "../data/encode.js";
 import { claimEnded, claimLost, isStoreError } from "../errors.js";
 import type { RunId } from "../ids.js";
-import { addMetrics } from "../queue/metrics.js";
+import { withAddition } from "../queue/metrics-history.js";
 import {
   type MessageMarks,
   mergeNumbers,
@@ -124,7 +124,7 @@ export class ClaimedRun {
     let { state } = this;
     return patches.map((patch) => {
       const { add, consumed, resetAttempts } = patch;
-      if (add) state = { ...state, metrics: addMetrics(state.metrics, add) };
+      if (add) state = { ...state, ...withAddition(state, add, Date.now(), this.base.createdAt) };
       if (consumed)
         state = { ...state, consumed: mergeNumbers(beyond(state.consumed, this.positionsInInbox), consumed, Math.max) };
       const resets = resetAttempts && ((state.attempt ?? 1) > 1 || state.suspect);
@@ -176,8 +176,8 @@ export class ClaimedRun {
   /** A `requeue` or `suspend` that threw has landed all the same, and the owner writes on. The run is its own again. */
   private goingOn(stored: CheckedRun): CheckedRun {
     const { status, error } = this.run;
-    const { metrics, consumed } = stateOf(stored);
-    const run = withState({ ...stored, status, error, [STATE_KEY]: this.state }, { metrics, consumed });
+    const { metrics, metricsAdded, consumed } = stateOf(stored);
+    const run = withState({ ...stored, status, error, [STATE_KEY]: this.state }, { metrics, metricsAdded, consumed });
     if (error === undefined) delete run.error;
     return run;
   }

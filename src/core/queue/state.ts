@@ -71,6 +71,14 @@ export interface AttemptError {
   readonly message: string;
 }
 
+/** When a run's metrics were added. `metricsOverTime` reads it. */
+export interface MetricsAdded {
+  /** The time of the last addition. */
+  readonly at: number;
+  /** The metrics as they stood at earlier times, oldest first. */
+  readonly earlier?: readonly { readonly at: number; readonly totals: Metrics }[];
+}
+
 export interface StoreData {
   readonly substatus?: Substatus;
   readonly runAt?: number;
@@ -82,6 +90,7 @@ export interface StoreData {
   readonly errors?: readonly AttemptError[];
   readonly consumed?: MessagePositions;
   readonly metrics?: Metrics;
+  readonly metricsAdded?: MetricsAdded;
   /** Set while a run of the queue is claimed, whatever status its checkpoints give it. */
   readonly claimed?: true;
   /** An owner has died with it, so it may be what kills them. */
@@ -102,6 +111,8 @@ export interface StoreData {
 
 /** Metrics are copied into the index. */
 export const MAX_METRICS = 64;
+/** `MetricsAdded` is in the index and in each checkpoint that adds, so it holds only so many amounts in all. */
+export const MAX_HISTORY_AMOUNTS = 96;
 export const METRIC_NAME = /^[^\p{Cc}\p{Cs}]{1,64}$/u;
 
 type Test = (value: unknown) => boolean;
@@ -131,6 +142,15 @@ const isTrue: Test = (value) => value === true;
 const isTextList: Test = (value) => Array.isArray(value) && value.every(isText);
 const maybeNumber = optional(isFiniteNumber);
 const isAttemptError = shape({ attempt: isOrdinal, at: isFiniteNumber, message: isText });
+const isEarlierMetrics = shape({ at: isFiniteNumber, totals: isMetrics });
+const amountsIn = (earlier: readonly { totals: Metrics }[]): number =>
+  earlier.reduce((sum, { totals }) => sum + Math.max(1, Object.keys(totals).length), 0);
+export const isMetricsAdded = shape({
+  at: isFiniteNumber,
+  earlier: optional(
+    (value) => Array.isArray(value) && value.every(isEarlierMetrics) && amountsIn(value) <= MAX_HISTORY_AMOUNTS,
+  ),
+});
 
 const FIELDS: Record<keyof StoreData, Test> = {
   substatus: isSubstatus,
@@ -161,6 +181,7 @@ const FIELDS: Record<keyof StoreData, Test> = {
   errors: (value) => Array.isArray(value) && value.every(isAttemptError),
   consumed: (value) => isRecord(value) && Object.values(value).every(isOrdinal),
   metrics: isMetrics,
+  metricsAdded: isMetricsAdded,
   claimed: isTrue,
   suspect: isTrue,
   releases: isOrdinal,

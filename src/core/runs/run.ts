@@ -5,7 +5,8 @@ import { invalid, overLimit, quote, RunStoreError } from "../errors.js";
 import { checkRunId, type FlowDir, newRunId, type RunId, safeFlowDirName } from "../ids.js";
 import { MAX_INDEXED_TEXT_LENGTH, MAX_LABELS, MAX_LABELS_BYTES, MAX_NAME_BYTES } from "../limits.js";
 import { checkFlag, isThenable, type WaitOptions } from "../options.js";
-import { addMetrics, type MetricOptions } from "../queue/metrics.js";
+import type { MetricOptions } from "../queue/metrics.js";
+import { withAddition } from "../queue/metrics-history.js";
 import { type Metrics, STATE_KEY, type StoreData, stateFlaw, stateOf, withState } from "../queue/state.js";
 
 export const STATUSES = ["running", "completed", "failed", "paused", "blocked"] as const;
@@ -255,8 +256,7 @@ export function applyChange(
   const kept = { createdAt: next.createdAt ?? createdAt, updatedAt: next.updatedAt ?? updatedAt };
   const run = prepareRun(copyOfRun({ ...next, ...kept, [STATE_KEY]: next[STATE_KEY] ?? state }), now, keepUpdatedAt);
   if (!consumed && !add) return run;
-  const { metrics } = stateOf(run);
-  return withState(run, { consumed, metrics: add ? addMetrics(metrics, add) : metrics });
+  return withState(run, { consumed, ...(add && withAddition(stateOf(run), add, run.updatedAt, run.createdAt)) });
 }
 
 export function runExists(runId: string, path?: string): RunStoreError {

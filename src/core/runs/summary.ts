@@ -5,9 +5,11 @@ import { MAX_INDEXED_TEXT_LENGTH } from "../limits.js";
 import {
   isLastChance,
   isMetrics,
+  isMetricsAdded,
   isOrdinal,
   isSubstatus,
   type Metrics,
+  type MetricsAdded,
   type QueueTerms,
   STATE_KEY,
   type StoreData,
@@ -64,6 +66,12 @@ function placeOf(status: unknown, state: StoreData): object | undefined {
   };
 }
 
+/** Frozen, because the summaries that callers get share it with the index. */
+function frozenCopy({ at, earlier }: MetricsAdded): MetricsAdded {
+  const copies = earlier?.map((each) => Object.freeze({ at: each.at, totals: Object.freeze({ ...each.totals }) }));
+  return copies ? { at, earlier: Object.freeze(copies) } : { at };
+}
+
 /**
  * The fields that a summary has only where the run sets them. This table drives summaries, index entries and their
  * checksums, and PostgreSQL's `summary` column. Each function takes a value that anyone may have written, and returns
@@ -80,6 +88,7 @@ const OPTIONAL = {
   group: (value: unknown) => textUpTo(MAX_INDEXED_TEXT_LENGTH, value),
   startedAt: numberOf,
   place: placeFrom,
+  metricsAdded: (value: unknown) => (isMetricsAdded(value) ? frozenCopy(value as MetricsAdded) : undefined),
   metrics: (value: unknown) => (isMetrics(value) ? { ...value } : undefined),
 };
 
@@ -95,7 +104,7 @@ export const LISTED_FIELDS = ["parentRunId", "labels", "pinned", STATE_KEY];
 export function optionalFieldsOf(run: object): object {
   const { flowName, status, parentRunId, labels, pinned } = run as Run;
   const state = stateOf(run);
-  const { substatus, runAt, attempt, queue, startedAt, metrics } = state;
+  const { substatus, runAt, attempt, queue, startedAt, metrics, metricsAdded } = state;
   return {
     parentRunId,
     labels,
@@ -107,6 +116,7 @@ export function optionalFieldsOf(run: object): object {
     startedAt,
     place: placeOf(status, state),
     metrics,
+    metricsAdded,
   };
 }
 
@@ -121,6 +131,7 @@ export interface RunSummary extends Readonly<Pick<Run, Always | "parentRunId" | 
   readonly group?: string;
   readonly startedAt?: number;
   readonly metrics?: Metrics;
+  readonly metricsAdded?: MetricsAdded;
 }
 
 export function textUpTo(maxLength: number, value: unknown): string | undefined {
@@ -154,6 +165,7 @@ export function summaryOf(run: RunSummary): RunSummary {
     run.runAt ??
     run.attempt ??
     run.metrics ??
+    run.metricsAdded ??
     run.group ??
     run.startedAt;
   if (any === undefined) return summary;
