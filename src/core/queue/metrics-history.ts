@@ -15,17 +15,17 @@ export function withAddition(state: StoreData, add: Metrics, now: number, create
   const { at, earlier = [] } = state.metricsAdded ?? { at: createdAt };
   const isLaterPeriod = Math.floor(now / PERIOD_MS) > Math.floor(at / PERIOD_MS);
   const room = Math.floor(MAX_HISTORY_AMOUNTS / Object.keys(metrics).length);
-  const history = thinned(isLaterPeriod ? [...earlier, { at, totals: state.metrics }] : earlier, room, now);
+  const history = thinned(isLaterPeriod ? [...earlier, { at, totals: state.metrics }] : earlier, room, createdAt, now);
   return { metrics, metricsAdded: { at: Math.max(at, now), ...(history.length > 0 && { earlier: history }) } };
 }
 
-/** Joins the periods that are closest for their age. Old amounts lose precision, and never join the newest period. */
-function thinned(history: Earlier, room: number, now: number): Earlier {
+/** Joins the periods that are shortest for their age. Old amounts lose precision, and never join the newest period. */
+function thinned(history: Earlier, room: number, createdAt: number, now: number): Earlier {
   const kept = [...history];
   while (kept.length > room) {
-    const times = kept.map(({ at }) => at);
-    const gaps = times.slice(1).map((next, slot) => (next - (times[slot] as number)) / Math.max(1, now - next));
-    kept.splice(gaps.indexOf(Math.min(...gaps)), 1);
+    // Without an entry, the next one covers all the time since the entry before.
+    const spans = kept.slice(1).map(({ at }, slot) => (at - (kept[slot - 1]?.at ?? createdAt)) / Math.max(1, now - at));
+    kept.splice(spans.indexOf(Math.min(...spans)), 1);
   }
   return kept;
 }
