@@ -34,6 +34,9 @@ export const processCalls = {
   },
   // A test that needs git answers for it with `world.intercept`.
   git: () => refuse("ENOENT"),
+  startGit: () => refuse("ENOENT"),
+  waitForChild: () => refuse("ENOENT"),
+  killChild: () => undefined,
   probe(caller, pid, thread) {
     if (caller.world.options.platform === "linux") return processCalls.identify(caller, pid, thread);
     // All that signal 0 tells. It finds a zombie too.

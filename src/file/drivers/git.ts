@@ -1,8 +1,8 @@
 // Starting git. Which settings it is given is decided in workspaces/git.ts.
 
 import { parse } from "node:path";
-import type { Exit, Op } from "../sys/index.js";
-import { runProgram } from "./native.js";
+import type { Child, Exit, Op } from "../sys/index.js";
+import { type Launch, runProgram, startProgram } from "./native.js";
 
 /** Git sets these for its hooks, and they would lead it to another repository than ours. */
 const REDIRECTING =
@@ -12,12 +12,20 @@ const HARMLESS = /^(?!GIT_)|^GIT_(EXEC_PATH|CONFIG_.+)$/i;
 /** A partial clone would fetch what it lacks, through programs that its configuration names. */
 const OFFLINE = { GIT_ALLOW_PROTOCOL: "", GIT_NO_LAZY_FETCH: "1" };
 
-export function runGit(args: readonly string[], timeout: number, trusted: boolean): Op<Exit> {
+function launchOf(trusted: boolean): Launch {
   const inherited = Object.entries(process.env).filter(([name]) =>
     trusted ? !REDIRECTING.test(name) : HARMLESS.test(name),
   );
-  // A prompt for a password would hold the run's lock until the time is up.
+  // A prompt for a password would wait until the time is up.
   const env = { ...Object.fromEntries(inherited), ...(trusted ? {} : OFFLINE), GIT_TERMINAL_PROMPT: "0", LC_ALL: "C" };
   // The search for a program can include the working directory, which must therefore not be a workspace.
-  return runProgram("git", args, { cwd: parse(process.execPath).root, env, timeout });
+  return { cwd: parse(process.execPath).root, env };
+}
+
+export function runGit(args: readonly string[], timeout: number, trusted: boolean): Op<Exit> {
+  return runProgram("git", args, { ...launchOf(trusted), timeout });
+}
+
+export function startGit(args: readonly string[], trusted: boolean): Child {
+  return startProgram("git", args, launchOf(trusted));
 }

@@ -20,10 +20,10 @@ import {
   sys,
 } from "../sys/index.js";
 import { type Access, accessTo, grant, inheritAccess, onceGranted, widen } from "./access.js";
-import { runGit } from "./git.js";
+import { runGit, startGit } from "./git.js";
 import { agentDir } from "./identity.js";
 import { readNames } from "./listing.js";
-import { ask, fromCallback, fsFunctions, IS_WINDOWS, outlasting } from "./native.js";
+import { ask, fromCallback, fsFunctions, IS_WINDOWS, killChild, outlasting, waitForChild } from "./native.js";
 import { identifyProcess } from "./probe.js";
 import { listProcesses, processMark, signal } from "./processes.js";
 import { testFiles } from "./test-files.js";
@@ -238,6 +238,7 @@ const IO_CALLS: Table<Exclude<keyof Calls, Scheduling | keyof typeof INSTANT_CAL
   identify: identifyProcess,
   processes: listProcesses,
   git: runGit,
+  waitForChild,
 };
 
 const RANDOM_BYTES = 12;
@@ -262,6 +263,8 @@ export const INSTANT_CALLS = {
   probe: probeProcess,
   processMark,
   signal,
+  startGit,
+  killChild,
 } satisfies Partial<Calls>;
 
 /** Answers a call. Each driver passes the calls that it answers itself, and its way of making a request. */

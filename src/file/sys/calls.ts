@@ -84,6 +84,14 @@ export interface Exit {
   readonly stderr: string;
 }
 
+/** A program that was started and is not waited for yet. */
+export interface Child {
+  /** Missing if it could not be started. Waiting for it then throws the cause. */
+  readonly pid?: number;
+  /** The driver's. */
+  readonly handle?: unknown;
+}
+
 /** One request to Node, which a driver can make in either way. */
 export interface Native<T> {
   /** Whether it can take long even on a quick disk. */
@@ -161,6 +169,12 @@ export interface Calls {
   signal(pid: number, name: "SIGTERM" | "SIGKILL"): void;
   /** Runs git with no shell, no input, no variable that points it at a repository, and no network unless `trusted`. */
   git(args: readonly string[], timeoutMs: number, trusted: boolean): Exit;
+  /** Starts git in the same way, and returns at once. A blocking driver could not wait for it, so it must use `git`. */
+  startGit(args: readonly string[], trusted: boolean): Child;
+  /** Undefined if the time ran out or `signal` aborted. The program then goes on. */
+  waitForChild(child: Child, timeoutMs: number, signal?: AbortSignal): Exit | undefined;
+  /** Kills the program, though not its descendants, and closes its pipes. Does nothing once it has ended. */
+  killChild(child: Child): void;
   /** Taskflow's per-user folder, read afresh at each call. */
   agentDir(): string;
 

@@ -16,6 +16,8 @@ export interface Candidate extends FolderPaths {
   readonly needsQuiet?: boolean;
   /** It holds nobody's work, so it may go even where processes cannot be listed. */
   readonly needsNoListing?: boolean;
+  /** Whether a living process is checking it out. */
+  readonly isBeingMade?: boolean;
   /** Another run that exists and has this workspace too. */
   readonly sharedWith?: string;
   /** What git says would be lost with it, or why git could not be asked. */
@@ -49,6 +51,7 @@ export function canRemove(
   const name = quote(folder.path);
   const user = listing.state === "listed" ? listing.processes.find((each) => uses(each, folder)) : undefined;
   if (user) return refusal("in-use", `pid ${user.pid} has its working directory or its executable in ${name}`);
+  if (folder.isBeingMade) return refusal("in-use", `${name} is being checked out`);
   const stillAlive = (pid?: number) =>
     refusal("in-use", `pid ${pid}, a process of the run, is still alive and may need ${name}`);
   if (folder.needsQuiet && processes.alive.length > 0) return stillAlive(processes.alive[0]);
@@ -57,7 +60,7 @@ export function canRemove(
   }
   if (folder.work && !force) return refusal(folder.work.reason, folder.work.detail);
   const doubt = `it cannot be told whether ${name} is in use`;
-  // Without a listing nothing will ever settle a doubt.
+  // Where processes can never be listed, waiting would not help.
   if (force && cannotList(listing)) return undefined;
   if (listing.state === "failed" && (listing.mayPass || !folder.needsNoListing)) {
     return refusal("unknown", `${doubt}: ${listing.cause}`);

@@ -9,18 +9,19 @@ import { isRecord } from "../../core/data/json.js";
 import { FLAT, isRunId, keyOf, MAX_WORKSPACES, overLimit, quote, type RunId, runIdOfKey } from "../../core/index.js";
 import { type Context, ensureMetaFolder, listRoot } from "../context.js";
 import { createFile, ensureFolder, inside, namesIn, removeFile, syncFolder, withFolder } from "../fs/index.js";
-import { flowPath, META_FOLDER, metaPath, runIdOfFile } from "../layout.js";
+import { flowPath, META_FOLDER, metaPath, pathOf, runIdOfFile } from "../layout.js";
 import { atParent } from "../retention/trash.js";
 import { locate } from "../runs/locate.js";
 import { otherRunIn } from "../runs/quarantine.js";
 import { findRun } from "../runs/read.js";
-import { ABSENT, type Op, succeeds, tolerate } from "../sys/index.js";
+import { ABSENT, type Op, succeeds, sys, tolerate } from "../sys/index.js";
 import { isWorkspaceName, WORKSPACE_FOLDER_LENGTH, type Workspace, workspaceFolderOf } from "./names.js";
 import { readSidecar, removeIfEmpty, writeSidecar } from "./sidecars.js";
 
 const HOLDERS = "holders";
-/** No run has this key. */
+/** Markers lie among a workspace's holders, for users who cannot read its private record. No run has such a key. */
 const WORKTREE_MARKER = "@worktree";
+const UNFINISHED_MARKER = "@unfinished";
 
 export const workspaceKey = ({ maker, name }: Workspace): string => digest(workspaceFolderOf(maker), name).slice(0, 32);
 const holdersNames = (workspace: Workspace): string[] => [META_FOLDER, HOLDERS, workspaceKey(workspace)];
@@ -85,6 +86,18 @@ export function removeHolder(store: Context, workspace: Workspace, id: RunId): O
 export function markWorktree(store: Context, workspace: Workspace, isWorktree: boolean): Op<void> {
   return (isWorktree ? addEntry : removeEntry)(store, workspace, WORKTREE_MARKER);
 }
+
+export function markUnfinished(store: Context, workspace: Workspace, isUnfinished: boolean): Op<void> {
+  return (isUnfinished ? addEntry : removeEntry)(store, workspace, UNFINISHED_MARKER);
+}
+
+export function* isMarkedUnfinished(store: Context, workspace: Workspace): Op<boolean> {
+  return (yield* sys.lstat(pathOf(store, [...holdersNames(workspace), UNFINISHED_MARKER]))) !== undefined;
+}
+
+/** Held by whoever checks the worktree out, or discards a half-made one. It is taken before the run's lock. */
+export const checkoutLockPath = (store: Context, workspace: Workspace): string =>
+  metaPath(store, `checkout.${workspaceKey(workspace)}.lock`);
 
 export function* firstExisting(store: Context, ids: readonly RunId[]): Op<RunId | undefined> {
   for (const id of ids) if ((yield* findRun(store, id)).state !== "missing") return id;

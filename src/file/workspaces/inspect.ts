@@ -5,12 +5,14 @@ import { quote, type RunId } from "../../core/index.js";
 import type { Refusal } from "../../core/retention/refusals.js";
 import type { Context } from "../context.js";
 import { inside, namesIn, withFolder } from "../fs/index.js";
+import { readLock, verdictOn } from "../lock/index.js";
 import type { ProcessSnapshot } from "../process/snapshot.js";
 import { resourceSegments } from "../resources.js";
 import { atParent, type FolderSnapshot, snapshotFolder } from "../retention/trash.js";
 import { faultOf, type Op } from "../sys/index.js";
 import { type Candidate, canRemove } from "./can-remove.js";
 import {
+  checkoutLockPath,
   collidingRun,
   firstExisting,
   listedWorkspaces,
@@ -25,7 +27,7 @@ import { removeIfEmpty } from "./sidecars.js";
 import { checkTracked, forgetTracked, readTracked } from "./tracked.js";
 import { unknownWork, workIn } from "./unsaved-work.js";
 import { forgetWorktree } from "./worktree.js";
-import { readWorktree } from "./worktree-record.js";
+import { isUnfinished, readWorktree } from "./worktree-record.js";
 
 export type WorkspaceCheck =
   { readonly refusal: Refusal } | { readonly refusal?: undefined; folders: FolderSnapshot[] };
@@ -35,21 +37,28 @@ export interface Inspection {
   readonly lookOnly?: boolean;
   /** Gives up uncommitted work, and processes whose record is lost. */
   readonly force?: boolean;
+  readonly holdsCheckoutLock?: boolean;
 }
 
-/** Undefined too for a folder that a case-blind disk finds under another spelling, and that is therefore another's. */
+/** Undefined also if a case-insensitive disk finds the folder under another spelling, since it is then another run's. */
 export function* snapshotExactly(store: Context, names: readonly string[]): Op<FolderSnapshot | undefined> {
   const folder = yield* snapshotFolder(store, names);
   const spelling = folder?.realPath.split(/[\\/]/).slice(1 - names.length);
   return spelling?.join("/").normalize() === names.slice(1).join("/").normalize() ? folder : undefined;
 }
 
+function* isCheckoutLocked(store: Context, workspace: Workspace): Op<boolean> {
+  const lock = yield* readLock(checkoutLockPath(store, workspace));
+  return lock !== undefined && !(yield* verdictOn(lock, store.leaseMs)).ownerIsGone;
+}
+
+/** Gathers what `canRemove` needs to know of a workspace, apart from the processes. */
 export function* asCandidate(
   store: Context,
   workspace: Workspace,
   folder: FolderSnapshot,
   { other, isMarkedWorktree }: Sharing,
-  { force, lookOnly }: Inspection,
+  { force, lookOnly, holdsCheckoutLock }: Inspection,
 ): Op<Candidate> {
   if (other !== undefined) return { ...folder, sharedWith: other };
   const record = yield* readWorktree(store, workspace);
@@ -61,7 +70,10 @@ export function* asCandidate(
     if (located?.moved && !lookOnly) yield* relink(store, workspace, located);
   }
   const fault = yield* faultOf(locate());
-  if (force || record?.ready === false) return folder;
+  if (yield* isUnfinished(store, workspace)) {
+    return { ...folder, isBeingMade: !holdsCheckoutLock && (yield* isCheckoutLocked(store, workspace)) };
+  }
+  if (force) return folder;
   if (located && !fault) return { ...folder, work: yield* workIn(located, folder.path) };
   const cause = record
     ? `the repository ${quote(record.commonDir)} no longer lists it`

@@ -12,6 +12,7 @@ import { type Op, sys } from "../sys/index.js";
 import { collidingRun, listedWorkspaces, type Sharing, sharingOf } from "./holders.js";
 import { asCandidate, snapshotExactly } from "./inspect.js";
 import { WORKSPACES, type Workspace, workspaceFolderOf, workspaceSegments } from "./names.js";
+import { isUnfinished } from "./worktree-record.js";
 
 interface Owned {
   readonly workspace: Workspace;
@@ -37,6 +38,7 @@ export function* workspacesOf(store: Store, id: RunId): Op<Owned[]> {
 export function* describeWorkspaces(store: Store, id: RunId): Op<WorkspaceInfo[]> {
   const found: WorkspaceInfo[] = [];
   for (const { workspace, folder, sharing } of yield* workspacesOf(store, id)) {
+    if (yield* isUnfinished(store, workspace)) continue;
     // Work is unsaved whether or not another run shares it.
     const { work } = yield* asCandidate(store, workspace, folder, { ...sharing, other: undefined }, { lookOnly: true });
     found.push({ name: workspace.name, path: folder.path, ...(work && { unsavedWork: work.detail }) });

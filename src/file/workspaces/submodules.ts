@@ -1,12 +1,13 @@
 // The submodules of a worktree. Git keeps their repositories in the worktree's entry, so their commits go with it.
-// Each is visited by a git of our own starting: one that git started there would obey the submodule's settings.
+// We start git in each submodule ourselves. If git recursed into one, it would obey that submodule's settings.
 
 import { basename, join, relative, sep } from "node:path";
 import { quote } from "../../core/index.js";
 import type { Context } from "../context.js";
 import { namesIn } from "../fs/index.js";
 import { ABSENT, type Op, sys, tolerate } from "../sys/index.js";
-import { type Git, gitIn } from "./git.js";
+import { idsNamedIn, tipsNotIn } from "./commits.js";
+import { type Git, gitIn, linesOf } from "./git.js";
 import { claimedGitDir, pointAtGitDir } from "./git-links.js";
 
 export interface Checkout {
@@ -19,8 +20,6 @@ export interface Submodule {
   /** Missing if its repository is not in the worktree's entry. */
   readonly gitDir?: string;
 }
-
-const linesOf = (output: string): string[] => output.split("\n").filter(Boolean);
 
 /** Those that are checked out. `index` is the output of `ls-files -z --stage`, with or without `-v`. */
 export function* submodulesIn(parent: string, index: string, entry: string): Op<Submodule[]> {
@@ -74,18 +73,12 @@ function* pinnedBy(git: Git, commits: readonly string[]): Op<string[]> {
 }
 
 /** `fetched` are commits that came from elsewhere, although no remote branch need have them, as in a shallow clone. */
-function* localCommit(git: Git, fetched: readonly string[]): Op<string | undefined> {
-  function* notPushed(...tips: string[]): Op<string[]> {
-    return linesOf(
-      yield* git(["rev-list", "--ignore-missing", ...tips, "--not", "--remotes", "FETCH_HEAD", ...fetched, "--"]),
-    );
-  }
-  const [commit] = yield* notPushed("--max-count=1", "--exclude=refs/tags/*", "--all");
-  const tagged = commit === undefined ? yield* notPushed("--tags") : [];
-  if (tagged.length === 0) return commit;
-  // A clone brings tags that no branch has. A commit that was made here has been HEAD.
-  const visited = new Set(linesOf(yield* git(["rev-list", "--walk-reflogs", "HEAD", "--"])));
-  return tagged.find((each) => visited.has(each));
+function* localCommit(gitDir: string, git: Git, fetched: readonly string[]): Op<string | undefined> {
+  const pushed = ["--remotes", "FETCH_HEAD", ...fetched];
+  const branches = ["--max-count=1", "--exclude=refs/tags/*", "--all"];
+  const [onBranch] = linesOf(yield* git(["rev-list", "--ignore-missing", ...branches, "--not", ...pushed, "--"]));
+  // Tags are not followed, because a clone brings tags that no branch has. A commit made here is in the reflog.
+  return onBranch ?? (yield* tipsNotIn(git, yield* idsNamedIn(gitDir, git), pushed))[0];
 }
 
 /**
@@ -103,7 +96,7 @@ export function* unpushedUnder(
   const pins = repositories.length > 0 && bases.length > 0 ? yield* pinnedBy(git, bases) : [];
   for (const repository of repositories) {
     const inner = yield* gitIn(repository, { gitDir: repository, trusted });
-    const commit = yield* localCommit(inner, pins);
+    const commit = yield* localCommit(repository, inner, pins);
     if (commit)
       return `the commit ${commit.slice(0, 12)} of the submodule ${quote(repository.slice(modules.length + 1))}`;
     const nested = yield* unpushedUnder(repository, inner, pins, trusted);

@@ -135,8 +135,9 @@ function* findTree(
     now,
     isInside: (each) => folders.some((f) => uses(each, f)),
   });
-  // An ended member is kept only to find its process group, which needs a listing.
-  return listing.state === "unsupported" ? { ...family, members: family.members.filter((m) => !m.ended) } : family;
+  // An ended member is kept only to find its process group. That needs a listing, and our git leads no group.
+  const isNeeded = ({ ended, checkout }: Member): boolean => !ended || (listing.state !== "unsupported" && !checkout);
+  return { ...family, members: family.members.filter(isNeeded) };
 }
 
 /** Call under the run's lock. `checkout` marks the store's own git. */

@@ -1,7 +1,7 @@
 // Making and removing one workspace, under its run's lock. To make one:
 //
 // 1. List it in the run's sidecar, and add the run to its holders.
-// 2. Make the folder. For a plain workspace this is the commit; a worktree has steps of its own.
+// 2. Make the folder. For a plain workspace this is the commit; a worktree's steps are in checkout.ts.
 //
 // To remove one:
 //
@@ -18,25 +18,27 @@ import type { Context } from "../context.js";
 import { checkUsableNames, ensureFolder, namesIn, notAFolder, syncFolder } from "../fs/index.js";
 import { ignoreWorkspaces } from "../gitignore.js";
 import { ProcessSnapshot } from "../process/snapshot.js";
-import { emptyTrash, type FolderSnapshot, moveToTrash, type RetryOptions, saysInUse } from "../retention/trash.js";
-import { faultOf, isFault, type Op, succeeds, sys } from "../sys/index.js";
+import { type FolderSnapshot, moveToTrash, type RetryOptions, saysInUse } from "../retention/trash.js";
+import { faultOf, type Op, succeeds, sys } from "../sys/index.js";
 import { chomp, gitIn } from "./git.js";
 import { entryOf } from "./git-links.js";
 import {
   addHolder,
   addToListed,
   collidingRun,
+  isMarkedUnfinished,
   listedWorkspaces,
+  markUnfinished,
   removeHolder,
   saveListed,
   sharingOf,
   workspaceCalled,
 } from "./holders.js";
-import { asCandidate, snapshotExactly, whyFoldersStay } from "./inspect.js";
+import { asCandidate, type Inspection, snapshotExactly, whyFoldersStay } from "./inspect.js";
 import { WORKSPACES, type Workspace, workspaceSegments } from "./names.js";
 import { ensureLinked } from "./relink.js";
-import { addWorktree, forgetWorktree, type Repository } from "./worktree.js";
-import { readWorktree, type Worktree, writeWorktree } from "./worktree-record.js";
+import { forgetWorktree, type Repository } from "./worktree.js";
+import { isUnfinished, readWorktree, type Worktree, writeWorktree } from "./worktree-record.js";
 
 export const workspacePath = (store: Context, workspace: Workspace): string =>
   join(store.root, ...workspaceSegments(workspace));
@@ -76,7 +78,7 @@ export function* trashWorkspace(
   store: Context,
   id: RunId,
   name: string,
-  options: RetryOptions & { force?: boolean },
+  options: RetryOptions & Inspection,
 ): Op<Refusal | string[]> {
   const workspace = yield* workspaceCalled(store, id, name);
   const folder = yield* snapshotExactly(store, workspaceSegments(workspace));
@@ -87,15 +89,6 @@ export function* trashWorkspace(
     (yield* whyFoldersStay(store, id, [candidate], new ProcessSnapshot(), options)) ??
     (yield* trashFolder(store, folder, options))
   );
-}
-
-function* discardUnfinished(store: Context, id: RunId, workspace: Workspace): Op<void> {
-  const outcome = yield* trashWorkspace(store, id, workspace.name, { force: true });
-  if (!Array.isArray(outcome)) {
-    throw conflict(workspacePath(store, workspace), `was left half made, and cannot be removed, as ${outcome.detail}`);
-  }
-  yield* forgetRemoved(store, id, workspace.name);
-  yield* emptyTrash(store, outcome);
 }
 
 function* makeFolder(store: Context, id: RunId, workspace: Workspace): Op<FolderSnapshot> {
@@ -141,14 +134,21 @@ function* reuseWorktree(store: Context, workspace: Workspace, known: Worktree, w
   if (trusted !== known.trusted) yield* writeWorktree(store, workspace, { ...known, trusted });
 }
 
-/** Returns the run's workspace of this name, and makes it if there is none. */
-export function* provideWorkspace(store: Context, id: RunId, name: string, repository?: Repository): Op<Workspace> {
+interface Provided {
+  readonly workspace: Workspace;
+  /** False if it has to be checked out, or is half made. */
+  readonly isReady: boolean;
+}
+
+/** Finds the run's workspace of this name. If there is none and no `repository` is given, makes a plain one. */
+export function* provideWorkspace(store: Context, id: RunId, name: string, repository?: Repository): Op<Provided> {
   let workspace = yield* workspaceCalled(store, id, name);
-  if ((yield* readWorktree(store, workspace))?.ready === false) yield* discardUnfinished(store, id, workspace);
+  if (yield* isUnfinished(store, workspace)) return { workspace, isReady: false };
   let folder = yield* snapshotExactly(store, workspaceSegments(workspace));
   if (!folder) {
     yield* forgetRemoved(store, id, name);
     workspace = { maker: id, name };
+    if (repository) return { workspace, isReady: false };
     folder = yield* makeFolder(store, id, workspace);
   }
   const { holds, other, isMarkedWorktree } = yield* sharingOf(store, workspace, id, undefined);
@@ -161,18 +161,15 @@ export function* provideWorkspace(store: Context, id: RunId, name: string, repos
   }
   if (isMarkedWorktree || (yield* readWorktree(store, workspace))) {
     const known = yield* ensureLinked(store, workspace, folder.realPath, repository?.commonDir);
-    // Its record had been left behind by a move.
-    if (known?.ready === false) return yield* provideWorkspace(store, id, name, repository);
+    // After a move of the store, the record is only found by relinking.
+    if (known?.ready === false) return { workspace, isReady: false };
+    // A crash may have left the marker, on whose word another user would discard the worktree.
+    if (known && (yield* isMarkedUnfinished(store, workspace))) yield* markUnfinished(store, workspace, false);
     if (known && repository) yield* reuseWorktree(store, workspace, known, repository);
-    return workspace;
+    return { workspace, isReady: true };
   }
-  if (!repository) return workspace;
-  if ((yield* namesIn(folder.path)).length > 0) throw conflict(folder.path, "is a plain folder with files in it");
-  try {
-    yield* addWorktree(store, workspace, folder.realPath, repository);
-  } catch (error) {
-    if (isFault(error)) yield* faultOf(discardUnfinished(store, id, workspace));
-    throw error;
+  if (repository && (yield* namesIn(folder.path)).length > 0) {
+    throw conflict(folder.path, "is a plain folder with files in it");
   }
-  return workspace;
+  return { workspace, isReady: !repository };
 }

@@ -5,18 +5,19 @@
 // 3. Under the first lock again, add the others to its holders. This is the commit, which no deletion can overtake.
 
 import type { RemoveWorkspaceOptions, WorkspaceOptions } from "../../api/types.js";
-import { checkFlag, checkOptions, quote, type RunId } from "../../core/index.js";
+import { checkFlag, checkOptions, quote, type RunId, type WaitOptions } from "../../core/index.js";
 import { type Removal, refusal } from "../../core/retention/refusals.js";
 import { emptyTrash } from "../retention/trash.js";
 import { requireRun, withExistingRun } from "../runs/existing.js";
 import type { Store } from "../store.js";
 import { faultOf, type Op } from "../sys/index.js";
+import { checkOut } from "./checkout.js";
 import { addHolder, addToListed, collidingRun, sharingOf, workspaceCalled } from "./holders.js";
 import { snapshotExactly } from "./inspect.js";
 import { checkShareWith, checkWorkspaceName, type Workspace, workspaceSegments } from "./names.js";
 import { stopTracked } from "./processes.js";
 import { conflict, forgetRemoved, provideWorkspace, trashWorkspace, workspacePath } from "./workspace.js";
-import { checkWorktreeRequest, findRepository } from "./worktree.js";
+import { checkWorktreeRequest, findRepository, type Repository } from "./worktree.js";
 
 /** The path of the run's workspace of this name, if it has one. */
 function* existingPath(store: Store, id: RunId, name: string): Op<string | undefined> {
@@ -27,6 +28,20 @@ function* checkMayJoin(store: Store, id: RunId, name: string, path: string): Op<
   const own = yield* existingPath(store, id, name);
   if (own !== undefined && own !== path) {
     throw conflict(path, `cannot be shared with the run ${quote(id)}, which has another of that name`);
+  }
+}
+
+function* readyWorkspace(
+  store: Store,
+  id: RunId,
+  name: string,
+  repository: Repository | undefined,
+  wait: WaitOptions,
+): Op<Workspace> {
+  for (;;) {
+    const found = yield* withExistingRun(store, id, wait, () => provideWorkspace(store, id, name, repository));
+    if (found.isReady) return found.workspace;
+    yield* checkOut({ store, id, workspace: found.workspace, repository, wait });
   }
 }
 
@@ -42,10 +57,8 @@ export function* workspaceDir(store: Store, id: RunId, given: unknown, options: 
     if (yield* existingPath(store, each, name)) host = each;
   }
   const guests = runs.filter((each) => each !== host);
-  const workspace = yield* withExistingRun(store, host, options, function* (): Op<Workspace> {
-    const repository = source === undefined ? undefined : yield* findRepository(store, source);
-    return yield* provideWorkspace(store, host, name, repository);
-  });
+  const repository = source && (yield* withExistingRun(store, host, options, () => findRepository(store, source)));
+  const workspace = yield* readyWorkspace(store, host, name, repository, options);
   const path = workspacePath(store, workspace);
   if (guests.length === 0) return path;
 

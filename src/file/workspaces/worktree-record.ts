@@ -1,14 +1,14 @@
 // What this user knows of a worktree. It is a private record, because it decides where git runs and what git may start.
 import type { Context } from "../context.js";
 import { type Op, sys } from "../sys/index.js";
-import { workspaceKey } from "./holders.js";
+import { isMarkedUnfinished, workspaceKey } from "./holders.js";
 import type { Workspace } from "./names.js";
 import { type Fields, readPrivate, readStranded, removePrivate, writePrivate } from "./sidecars.js";
 
 export interface Worktree {
   /** The real path of the git folder that all of the repository's worktrees share. */
   readonly commonDir: string;
-  /** That folder's, by which it is known again after a rename. */
+  /** The inode of that folder, by which it is recognised after a rename. */
   readonly inode?: string;
   /** The workspace's real path. */
   readonly path: string;
@@ -19,6 +19,7 @@ export interface Worktree {
   readonly newBranch?: boolean;
   /** Whether git may start the programs that its settings name, and use the network. */
   readonly trusted?: boolean;
+  /** False until its checkout is complete. */
   readonly ready: boolean;
 }
 
@@ -33,6 +34,12 @@ function parse({ commonDir, inode, path, base, branch, newBranch, trusted, ready
 
 export function* readWorktree(store: Context, workspace: Workspace): Op<Worktree | undefined> {
   return parse(yield* readPrivate(store, recordName(workspace)));
+}
+
+/** Whether the workspace is a worktree whose checkout is under way or was cut short. The record outranks the marker. */
+export function* isUnfinished(store: Context, workspace: Workspace): Op<boolean> {
+  const worktree = yield* readWorktree(store, workspace);
+  return worktree ? !worktree.ready : yield* isMarkedUnfinished(store, workspace);
 }
 
 export function writeWorktree(store: Context, workspace: Workspace, worktree: Worktree): Op<void> {

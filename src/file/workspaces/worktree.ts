@@ -1,24 +1,20 @@
-// A workspace that is a git worktree. To make one:
+// What git is asked in order to add a worktree and to forget one. checkout.ts has the protocol.
 //
-// 1. Write a private record that names the repository and says "not ready", and put a marker in the store.
-// 2. Add the worktree, with its branch if that is new, and check it out.
-// 3. Mark the record ready. This is the commit.
-//
-// What a crash leaves before 3 was never handed out, so it holds nobody's work and may be removed.
 // The `.git` file in a workspace is never believed alone: the worktree is looked up in the repository that the record names.
 
-import { dirname, join, resolve, sep } from "node:path";
+import { dirname, resolve, sep } from "node:path";
 import type { WorkspaceOptions } from "../../api/types.js";
-import { checkFlag, checkPath, invalid, KIB, quote, RunStoreError } from "../../core/index.js";
+import { checkFlag, checkPath, invalid, quote, RunStoreError } from "../../core/index.js";
 import type { Context } from "../context.js";
-import { namesIn, readFile, removeTree, withFolder } from "../fs/index.js";
+import { namesIn, removeTree, withFolder } from "../fs/index.js";
 import { faultOf, type Op, sys } from "../sys/index.js";
-import { CHECKOUT, chomp, type Git, gitIn } from "./git.js";
+import { keepCommits } from "./commits.js";
+import { chomp, type Git, gitIn, type Launcher } from "./git.js";
 import { entryOf } from "./git-links.js";
-import { markWorktree } from "./holders.js";
+import { markUnfinished, markWorktree } from "./holders.js";
 import type { Workspace } from "./names.js";
 import { removeIfEmpty } from "./sidecars.js";
-import { inodeOf, readWorktree, removeWorktreeRecord, type Worktree, writeWorktree } from "./worktree-record.js";
+import { inodeOf, readWorktree, removeWorktreeRecord, type Worktree } from "./worktree-record.js";
 
 export interface WorktreeRequest {
   /** A folder in the repository. */
@@ -26,6 +22,7 @@ export interface WorktreeRequest {
   readonly ref?: string;
   readonly branch?: string;
   readonly trusted?: boolean;
+  readonly signal?: AbortSignal;
 }
 
 export interface Repository extends WorktreeRequest {
@@ -33,12 +30,8 @@ export interface Repository extends WorktreeRequest {
 }
 
 /** Git would take a leading dash for an option, and `@{` in a branch's name for a look-up. */
-export function checkWorktreeRequest({
-  worktreeOf,
-  ref,
-  branch,
-  trusted,
-}: WorkspaceOptions): WorktreeRequest | undefined {
+export function checkWorktreeRequest(options: WorkspaceOptions): WorktreeRequest | undefined {
+  const { worktreeOf, ref, branch, trusted, signal } = options;
   for (const [what, name] of Object.entries({ ref, branch })) {
     const isName = typeof name === "string" && /^[^-\0][^\0]{0,1023}$/.test(name);
     if (name === undefined || (isName && (what === "ref" || !name.includes("@{")))) continue;
@@ -47,7 +40,7 @@ export function checkWorktreeRequest({
   const isGiven = checkFlag("trusted", trusted) || ref !== undefined || branch !== undefined;
   if (worktreeOf === undefined && !isGiven) return undefined;
   if (worktreeOf === undefined) throw new RunStoreError("INVALID_ARGUMENT", "ref, branch and trusted need worktreeOf");
-  return { folder: resolve(checkPath("worktreeOf", worktreeOf)), ref, branch, trusted };
+  return { folder: resolve(checkPath("worktreeOf", worktreeOf)), ref, branch, trusted, signal };
 }
 
 export function* liesInStore(store: Context, realPath: string): Op<boolean> {
@@ -80,8 +73,8 @@ function* tipOf(git: Git, branch: string): Op<string> {
   return lines.find((line) => line.normalize().endsWith(` ${ref.normalize()}`))?.split(" ")[0] ?? "";
 }
 
-/** `path` is the real path of an empty folder. */
-export function* addWorktree(store: Context, workspace: Workspace, path: string, repository: Repository): Op<void> {
+/** Decides where a new worktree starts. Writes nothing. */
+export function* planWorktree(repository: Repository): Op<Omit<Worktree, "path">> {
   const { folder, commonDir, ref, branch, trusted } = repository;
   const git = yield* gitIn(folder, repository);
   const tip = branch === undefined ? "" : yield* tipOf(git, branch);
@@ -93,30 +86,25 @@ export function* addWorktree(store: Context, workspace: Workspace, path: string,
     });
   }
   const newBranch = branch !== undefined && tip === "";
-  const worktree = {
-    commonDir,
-    inode: yield* inodeOf(commonDir),
-    path,
-    base,
-    branch,
-    newBranch,
-    trusted,
-    ready: false,
-  };
-  yield* writeWorktree(store, workspace, worktree);
-  yield* markWorktree(store, workspace, true);
-  const head = branch === undefined ? ["--detach"] : newBranch ? ["-b", branch] : [];
-  const target = ["--", path, branch === undefined || newBranch ? base : branch];
-  yield* git(["worktree", "add", "--quiet", ...head, ...(trusted ? [] : ["--no-checkout"]), ...target], CHECKOUT);
-  const gitDir = yield* entryOf(worktree);
-  if (!gitDir) throw new RunStoreError("GIT_FAILED", `git did not register the worktree ${quote(path)}`, { path });
-  // A step of its own, since the settings to overrule can depend on the git folder, which did not exist until now.
-  if (!trusted)
-    yield* (yield* gitIn(path, { gitDir }))(["reset", "--quiet", "--hard", "--no-recurse-submodules"], CHECKOUT);
-  yield* writeWorktree(store, workspace, { ...worktree, ready: true });
+  return { commonDir, inode: yield* inodeOf(commonDir), base, branch, newBranch, trusted, ready: false };
 }
 
-/** Once the folder is gone: removes git's entry for it and no other, and then our marker and record. */
+/** Registers the worktree, with its branch if that is new, and checks it out. Its folder must be empty. */
+export function* addWorktree(repository: Repository, worktree: Worktree, launch: Launcher): Op<void> {
+  const { path, base, branch, newBranch, trusted } = worktree;
+  const git = yield* gitIn(repository.folder, repository);
+  const head = branch === undefined ? ["--detach"] : newBranch ? ["-b", branch] : [];
+  const target = ["--", path, branch === undefined || newBranch ? base : branch];
+  yield* git(["worktree", "add", "--quiet", ...head, ...(trusted ? [] : ["--no-checkout"]), ...target], { launch });
+  const gitDir = yield* entryOf(worktree);
+  if (!gitDir) throw new RunStoreError("GIT_FAILED", `git did not register the worktree ${quote(path)}`, { path });
+  if (trusted) return;
+  // A separate command, since the settings to overrule can depend on the git folder, which did not exist until now.
+  const gitInside = yield* gitIn(path, { gitDir, signal: repository.signal });
+  yield* gitInside(["reset", "--quiet", "--hard", "--no-recurse-submodules"], { launch });
+}
+
+/** Once the folder is gone: removes git's entry for it and no other, and then our markers and record. */
 export function* forgetWorktree(store: Context, workspace: Workspace): Op<void> {
   const worktree = yield* readWorktree(store, workspace);
   const entry = worktree && (yield* entryOf(worktree));
@@ -132,26 +120,13 @@ export function* forgetWorktree(store: Context, workspace: Workspace): Op<void> 
   }
   if (worktree && !worktree.ready) yield* faultOf(dropUnusedBranch(worktree));
   yield* markWorktree(store, workspace, false);
+  yield* markUnfinished(store, workspace, false);
   yield* removeWorktreeRecord(store, workspace);
 }
 
-/** The next attempt would take it for the user's, and ignore its own `ref`. Git refuses if a worktree is on it. */
+/** Deletes the branch of a failed checkout. The next attempt would otherwise use it as it is, and ignore `ref`. */
 function* dropUnusedBranch({ commonDir, base, branch, newBranch }: Worktree): Op<void> {
   if (!newBranch || branch === undefined) return;
   const git = yield* gitIn(commonDir, { gitDir: commonDir });
   if ((yield* tipOf(git, branch)) === base) yield* git(["branch", "--quiet", "-D", branch]);
-}
-
-/** Commits on a detached HEAD that nothing else leads to would be lost with the entry. They get a ref. */
-function* keepCommits({ commonDir, base, trusted }: Worktree, entry: string): Op<void> {
-  const content = yield* readFile(join(entry, "HEAD"), KIB);
-  const head = typeof content === "string" ? undefined : chomp(content.bytes.toString());
-  if (head === undefined || head === base) return;
-  // A repository that keeps its refs in a table has only a placeholder in that file.
-  const isDetached = /^[\da-f]{40,}$/.test(head);
-  if (!isDetached && !head.endsWith("/.invalid")) return;
-  const git = yield* gitIn(commonDir, { gitDir: entry, trusted });
-  const unnamed = ["rev-list", "--ignore-missing", "--max-count=1", "HEAD", "--not", "--glob=refs/*", "--"];
-  const commit = chomp(yield* git(unnamed));
-  if (commit !== "" && commit !== base) yield* git(["update-ref", `refs/runstore/kept/${commit}`, commit]);
 }
