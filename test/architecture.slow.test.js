@@ -38,6 +38,7 @@ const LAYERS = [
     "file/resources",
     "file/format",
     "file/settings",
+    "file/trash",
   ],
   ["file/store", ...FEATURES.map((feature) => `file/${feature}`)],
   ["file/drivers"],

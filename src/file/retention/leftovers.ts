@@ -14,8 +14,8 @@ import { foldersOf, RESOURCES, resourcesWhere } from "../resources.js";
 import { SETTINGS_FOLDER } from "../settings.js";
 import type { Store } from "../store.js";
 import { ABSENT, type Op, type Stat, sys, tolerate } from "../sys/index.js";
+import { atParent } from "../trash.js";
 import { WORKSPACES } from "../workspaces/names.js";
-import { atParent } from "./trash.js";
 
 const TEMP = /\.(\d{1,10})\.([0-9a-f]+)\.tmp$|\.lock\.stale\.(\d{1,10})\.[0-9a-f]+$/;
 const LOCK = /\.lock$|\.steal\.[0-9a-f]{16}$/;

@@ -13,11 +13,6 @@ import { ProcessSnapshot } from "../process/snapshot.js";
 import { type Resource, resourcePath, resourceSegments, resourcesWhere } from "../resources.js";
 import { hasRunFile } from "../runs/locate.js";
 import { ABSENT, failedWith, faultOf, isFault, type Op, succeeds, sys, tolerate } from "../sys/index.js";
-import { canRemove, NO_PROCESSES } from "../workspaces/can-remove.js";
-import { checkWorkspaces, type Inspection, removeSidecars } from "../workspaces/inspect.js";
-import { WORKSPACES, workspaceFolderOf } from "../workspaces/names.js";
-import { Ancestors } from "./ancestors.js";
-import type { Tombstone } from "./tombstone.js";
 import {
   atParent,
   type FolderSnapshot,
@@ -26,7 +21,12 @@ import {
   saysInUse,
   snapshotFolder,
   TRASH,
-} from "./trash.js";
+} from "../trash.js";
+import { canRemove, NO_PROCESSES } from "../workspaces/can-remove.js";
+import { checkWorkspaces, type Inspection, removeSidecars } from "../workspaces/inspect.js";
+import { WORKSPACES, workspaceFolderOf } from "../workspaces/names.js";
+import { Ancestors } from "./ancestors.js";
+import type { Tombstone } from "./tombstone.js";
 
 const plainFolders = (id: RunId): PathSegments[] => [resourceSegments("outputs", id), ...contextSegments(id)];
 const segmentsOfKind = (wanted: Resource["kind"], id: RunId): PathSegments[] =>

@@ -21,9 +21,9 @@ import { metaPath, type PathSegments, pathOf, runPath, tracePath } from "../layo
 import { visitAll } from "../names.js";
 import { foldersOf, RESOURCES, resourcePath, resourcesWhere } from "../resources.js";
 import { all, faultOf, type Op, type Stat, type SysError, sys, tolerate } from "../sys/index.js";
+import { sizeUnder } from "../trash.js";
 import { WORKSPACES } from "../workspaces/names.js";
 import { folderSegments } from "./remove-resources.js";
-import { sizeUnder } from "./trash.js";
 
 export const SIZED_FILES = resourcesWhere(({ kind, sized }) => kind === "file" && sized);
 const BATCH = 64;

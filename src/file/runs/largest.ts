@@ -11,9 +11,9 @@ import { type PathSegments, runPath, tracePath } from "../layout.js";
 import { listOutputs } from "../outputs/outputs.js";
 import { resourcePath, resourceSegments } from "../resources.js";
 import { bytesOf, measureRuns, SIZED_FILES } from "../retention/sizes.js";
-import { sizeUnder } from "../retention/trash.js";
 import type { Store } from "../store.js";
 import { DENIED, type Op, sys, tolerate } from "../sys/index.js";
+import { sizeUnder } from "../trash.js";
 import { WORKSPACES, workspaceFolderOf } from "../workspaces/names.js";
 
 export function* getLargestRuns(store: Store, selection: Selection, wait: WaitOptions): Op<RunSize[]> {

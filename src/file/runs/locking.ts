@@ -11,9 +11,9 @@ import { flowPath, idLockPath, runLockPath, runPath, traceLockPath } from "../la
 import { type HeldLock, type HoldOptions, type LockWait, takeLock } from "../lock/index.js";
 import { finishDeletion } from "../retention/finish-deletion.js";
 import { DeleteContext } from "../retention/remove-resources.js";
-import { emptyTrash } from "../retention/trash.js";
 import type { Store } from "../store.js";
 import { type Op, sys } from "../sys/index.js";
+import { emptyTrash } from "../trash.js";
 import { currentLocations, locate, lookUp, rememberedDir, search } from "./locate.js";
 import { type ExclusiveRun, LockedRun, Relock } from "./locked-run.js";
 

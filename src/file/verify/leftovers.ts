@@ -11,8 +11,8 @@ import { checkTransient, findTransients, isLock } from "../retention/leftovers.j
 import { addSuspect, clearOrphansOf, findSuspects, orphansAmong, type Suspects } from "../retention/sweep/orphans.js";
 import { listsRemoved } from "../retention/sweep/steps.js";
 import { readTombstone, runIdOfTombstone, tombstonePath } from "../retention/tombstone.js";
-import { snapshotFolder } from "../retention/trash.js";
 import { type Op, sys } from "../sys/index.js";
+import { snapshotFolder } from "../trash.js";
 import { whyFoldersStay } from "../workspaces/inspect.js";
 import { WORKSPACES, workspaceFolderOf } from "../workspaces/names.js";
 import { isOver, releaseScratch } from "../workspaces/scratch.js";

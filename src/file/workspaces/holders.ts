@@ -10,11 +10,11 @@ import { FLAT, isRunId, keyOf, MAX_WORKSPACES, overLimit, quote, type RunId, run
 import { type Context, ensureMetaFolder, listRoot } from "../context.js";
 import { createFile, ensureFolder, inside, namesIn, removeFile, syncFolder, withFolder } from "../fs/index.js";
 import { flowPath, META_FOLDER, metaPath, pathOf, runIdOfFile } from "../layout.js";
-import { atParent } from "../retention/trash.js";
 import { locate } from "../runs/locate.js";
 import { otherRunIn } from "../runs/quarantine.js";
 import { findRun } from "../runs/read.js";
 import { ABSENT, type Op, succeeds, sys, tolerate } from "../sys/index.js";
+import { atParent } from "../trash.js";
 import { isWorkspaceName, WORKSPACE_FOLDER_LENGTH, type Workspace, workspaceFolderOf } from "./names.js";
 import { readSidecar, removeIfEmpty, writeSidecar } from "./sidecars.js";
 

@@ -8,8 +8,8 @@ import { inside, namesIn, withFolder } from "../fs/index.js";
 import { readLock, verdictOn } from "../lock/index.js";
 import type { ProcessSnapshot } from "../process/snapshot.js";
 import { resourceSegments } from "../resources.js";
-import { atParent, type FolderSnapshot, snapshotFolder } from "../retention/trash.js";
 import { faultOf, type Op } from "../sys/index.js";
+import { atParent, type FolderSnapshot, snapshotFolder } from "../trash.js";
 import { type Candidate, canRemove } from "./can-remove.js";
 import {
   checkoutLockPath,

@@ -20,11 +20,11 @@ import {
 import { cannotList, listProcesses } from "../process/snapshot.js";
 import { type Member, stoppable } from "../process/tree.js";
 import { resourcePath, resourceSegments } from "../resources.js";
-import { snapshotFolder } from "../retention/trash.js";
 import { withExistingRun } from "../runs/existing.js";
 import type { LockedRun } from "../runs/locked-run.js";
 import type { Store } from "../store.js";
 import { type Op, sys, tolerate } from "../sys/index.js";
+import { snapshotFolder } from "../trash.js";
 import type { FolderPaths } from "./can-remove.js";
 import { workspacesOf } from "./list.js";
 import { checkTracked, forgetUnreachable, readTracked, track } from "./tracked.js";

@@ -14,11 +14,11 @@ import { ensureMetaFolder } from "../context.js";
 import { checkUsableNames, ensureFolder } from "../fs/index.js";
 import { cannotList, ProcessSnapshot } from "../process/snapshot.js";
 import { RESOURCES, resourcePath, resourceSegments } from "../resources.js";
-import { emptyTrash, snapshotFolder } from "../retention/trash.js";
 import { withExistingRun } from "../runs/existing.js";
 import { findRun } from "../runs/read.js";
 import type { Store } from "../store.js";
 import { type Fault, faultOf, type Op, sys } from "../sys/index.js";
+import { emptyTrash, snapshotFolder } from "../trash.js";
 import { whyFoldersStay } from "./inspect.js";
 import { trashFolder } from "./workspace.js";
 

@@ -18,8 +18,8 @@ import type { Context } from "../context.js";
 import { checkUsableNames, ensureFolder, namesIn, notAFolder, syncFolder } from "../fs/index.js";
 import { ignoreWorkspaces } from "../gitignore.js";
 import { ProcessSnapshot } from "../process/snapshot.js";
-import { type FolderSnapshot, moveToTrash, type RetryOptions, saysInUse } from "../retention/trash.js";
 import { faultOf, type Op, succeeds, sys } from "../sys/index.js";
+import { type FolderSnapshot, moveToTrash, type RetryOptions, saysInUse } from "../trash.js";
 import { chomp, gitIn } from "./git.js";
 import { entryOf } from "./git-links.js";
 import {

@@ -7,10 +7,10 @@
 import type { RemoveWorkspaceOptions, WorkspaceOptions } from "../../api/types.js";
 import { checkFlag, checkOptions, quote, type RunId, type WaitOptions } from "../../core/index.js";
 import { type Removal, refusal } from "../../core/retention/refusals.js";
-import { emptyTrash } from "../retention/trash.js";
 import { requireRun, withExistingRun } from "../runs/existing.js";
 import type { Store } from "../store.js";
 import { faultOf, type Op } from "../sys/index.js";
+import { emptyTrash } from "../trash.js";
 import { checkOut } from "./checkout.js";
 import { addHolder, addToListed, collidingRun, sharingOf, workspaceCalled } from "./holders.js";
 import { snapshotExactly } from "./inspect.js";

@@ -11,11 +11,11 @@ import { isBusy } from "../../lock/index.js";
 import { metaNames, visitAll } from "../../names.js";
 import { RESOURCES, resourceSegments } from "../../resources.js";
 import { isFault, type Op, sys } from "../../sys/index.js";
+import { snapshotFolder } from "../../trash.js";
 import { neededAmong } from "../ancestors.js";
 import { canDelete, dryRunDelete } from "../delete.js";
 import { moveResources } from "../remove-resources.js";
 import { measureRuns } from "../sizes.js";
-import { snapshotFolder } from "../trash.js";
 import type { Sweep } from "./sweep.js";
 
 export function* removeExpiredRuns(sweep: Sweep): Op<void> {

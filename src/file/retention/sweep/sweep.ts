@@ -21,11 +21,11 @@ import { afterDeletion, withIdLocked } from "../../runs/locking.js";
 import type { Store, SweepPolicy } from "../../store.js";
 
 import { type Fault, faultOf, type Op, sys, tolerate } from "../../sys/index.js";
+import { emptyTrash } from "../../trash.js";
 import { WORKSPACES } from "../../workspaces/names.js";
 import { type DeleteRequest, deleteLocked, dryRunDelete } from "../delete.js";
 import { finishDeletion } from "../finish-deletion.js";
 import { DeleteContext } from "../remove-resources.js";
-import { emptyTrash } from "../trash.js";
 
 /** A run that is locked for longer is being worked on, and the others should not wait for it. */
 const PRUNE_WAIT_MS = 1000;

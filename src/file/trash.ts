@@ -8,8 +8,8 @@
 // A name in the trash tells who put it there, so what a crash leaves is removed by a later pass.
 
 import { sep } from "node:path";
-import { checkNotAborted } from "../../core/index.js";
-import { type Context, ensureMetaFolder } from "../context.js";
+import { checkNotAborted } from "../core/index.js";
+import { type Context, ensureMetaFolder } from "./context.js";
 import {
   type FolderHandle,
   IN_USE,
@@ -23,8 +23,8 @@ import {
   syncFolder,
   unlessUnmeasurable,
   withFolder,
-} from "../fs/index.js";
-import { META_FOLDER, type Root } from "../layout.js";
+} from "./fs/index.js";
+import { META_FOLDER, type Root } from "./layout.js";
 import {
   ABSENT,
   type Fault,
@@ -36,7 +36,7 @@ import {
   succeeds,
   sys,
   tolerate,
-} from "../sys/index.js";
+} from "./sys/index.js";
 
 export const TRASH = [META_FOLDER, "trash"] as const;
 
