@@ -4,7 +4,7 @@ import { Readable } from "node:stream";
 import { openStore } from "../../dist/index.js";
 
 const [job, dir] = process.argv.slice(2);
-const store = await openStore(dir);
+const store = await openStore(dir, { outputs: { maxRunBytes: 0 } });
 
 async function* gibibyte() {
   const piece = Buffer.alloc(64 * 1024, "a line of a build's log, as a pipe delivers it\n");

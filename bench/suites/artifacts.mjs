@@ -28,10 +28,10 @@ export async function run({ options, root, report }) {
   store.close();
 
   await measure("an idle process", "idle");
-  for (const job of ["write", "append"]) {
-    const { bytes, truncated } = await measure(`${job} 1 GiB to an 8 MiB output, in 64 KiB pieces`, job);
-    assert(truncated && bytes <= 8 * MIB);
-  }
+  const written = await measure("write 1 GiB, in 64 KiB pieces", "write");
+  assert.deepEqual(written, { bytes: 1024 * MIB, truncated: false });
+  const { bytes, truncated } = await measure("append 1 GiB to an 8 MiB output, in 64 KiB pieces", "append");
+  assert(truncated && bytes <= 8 * MIB);
   assert.deepEqual(await measure(`the last 100 events of ${options.mib} MiB`, "tail"), { count: 100, last: count });
   assert.deepEqual(await measure(`all ${count} events of ${options.mib} MiB`, "all"), { count, last: count });
 }

@@ -145,6 +145,13 @@ test("stats sums metrics by flow and by day, and ranks runs by size or by a metr
   expect((await run("stats --by run -n 1")).stdout).toMatch(/\na .* 2\.0 MB +trace\.har 2\.0 MB\n$/);
   expect(firstWords((await run("stats --by run --metric USD -n 1")).stdout)).toEqual(["b"]);
   expect(await run("stats --metric eur")).toMatchObject({ code: 2, stderr: expect.stringContaining("They have: usd") });
+  await store.updateRun("b", (same) => ({ ...same, pinned: true }));
+  expect((await json("stats --by day --until 2026-03-04")).groups.at(-1)).toMatchObject({
+    runs: 1,
+    metrics: { usd: 1 },
+  });
+  for (const by of ["flow", "day"]) expect((await json(`stats --by ${by} --since 1h`)).metrics).toBeUndefined();
+  expect(firstWords((await run("stats --by run --metric usd --until 2026-03-04 -n 1")).stdout)).toEqual(["b"]);
   await store.enqueue(job("next"));
   expect((await run("stats")).stdout).toMatch(/^flow +completed +2 .* 1\.00\nflow +paused \(1 queued\) /m);
   expect(await json("stats --flow flow")).toMatchObject({ runs: 3, metrics: { usd: 1 } });

@@ -7,6 +7,7 @@ import type { Context } from "../command.js";
 import { type Cell, type Column, table } from "../table.js";
 import { columns } from "../terminal.js";
 import { safe } from "../text.js";
+import { type Share, sharesOf } from "./period.js";
 import type { Report, StatsOptions } from "./report.js";
 import { metricColumn, metricNames } from "./totals.js";
 
@@ -23,20 +24,23 @@ class Day extends Total {
   }
 }
 
-/** Oldest first. A run counts for the local day of its last update, as it does for --since. */
-async function daysOf(selection: Selection): Promise<Day[]> {
-  const days: Day[] = [];
-  let start = Infinity;
-  for await (const run of selection.scan()) {
-    if (!(run.updatedAt >= start)) {
-      start = new Date(run.updatedAt).setHours(0, 0, 0, 0);
-      days.push(new Day(timestamp(run.updatedAt).split(" ")[0] as string));
-    }
-    const day = days.at(-1) as Day;
-    day.add(run);
+/** Oldest first, by local time. */
+async function daysOf(shares: AsyncIterable<Share>): Promise<Day[]> {
+  const days = new Map<number, Day>();
+  function dayOf(time: number): Day {
+    const start = new Date(time).setHours(0, 0, 0, 0);
+    const day = days.get(start) ?? new Day(timestamp(time).split(" ")[0] as string);
+    days.set(start, day);
+    return day;
+  }
+  for await (const { run, isInPeriod, additions } of shares) {
+    for (const { at, metrics } of additions) dayOf(at).add({ runs: 0, metrics });
+    if (!isInPeriod) continue;
+    const day = dayOf(run.updatedAt);
+    day.runs++;
     if (run.status === "failed") day.failed++;
   }
-  return days.reverse();
+  return [...days].sort(([a], [b]) => a - b).map(([, day]) => day);
 }
 
 function withIdleDays(days: readonly Day[]): Day[] {
@@ -87,8 +91,8 @@ function draw(days: readonly Day[], asked: readonly string[] | undefined, known:
   );
 }
 
-export async function byDay({ options }: Context<StatsOptions>, selection: Selection): Promise<Report> {
-  const days = await daysOf(selection);
+export async function byDay({ store, options }: Context<StatsOptions>, selection: Selection): Promise<Report> {
+  const days = await daysOf(sharesOf(store, selection));
   const total = Total.of(days);
   // A script gets every day, and so does whoever has said where to start.
   const limit = options.limit ?? (options.json || options.since !== undefined ? 0 : DEFAULT_DAYS);

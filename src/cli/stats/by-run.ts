@@ -6,6 +6,7 @@ import type { Context } from "../command.js";
 import { stateCell } from "../format.js";
 import { type Cell, table } from "../table.js";
 import { safe } from "../text.js";
+import { type Share, sharesOf } from "./period.js";
 import type { Report, StatsOptions } from "./report.js";
 import { metricColumn, metricNames } from "./totals.js";
 
@@ -45,7 +46,7 @@ function describeParts({ bytes, parts }: RunSize): string {
 
 export async function byRun({ store, options }: Context<StatsOptions>, selection: Selection): Promise<Report> {
   const { limit = DEFAULT_RUNS } = options;
-  if (options.metric) return byCost(selection, options.metric, limit);
+  if (options.metric) return byCost(sharesOf(store, selection), options.metric, limit);
   const found = await Promise.all(selection.queries.map((query) => store.getLargestRuns({ ...query, limit })));
   const groups = found
     .flat()
@@ -66,13 +67,14 @@ export async function byRun({ store, options }: Context<StatsOptions>, selection
   return { isEmpty: groups.length === 0, data: { groups }, lines: () => table(LAYOUT, groups.map(cellsOf)) };
 }
 
-/** The runs with the most of the first metric. */
-async function byCost(selection: Selection, asked: readonly string[], limit: number): Promise<Report> {
+/** The runs with the most of the first metric. Each is shown with what it added in the period. */
+async function byCost(shares: AsyncIterable<Share>, asked: readonly string[], limit: number): Promise<Report> {
   const runs = [] as RunSummary[];
   const total = new Total();
-  for await (const run of selection.scan()) {
-    total.add(run);
-    if (run.metrics) runs.push(run);
+  for await (const { run, additions } of shares) {
+    const { metrics } = Total.of(additions);
+    total.add({ metrics });
+    if (metrics) runs.push({ ...run, metrics, metricsAdded: undefined });
   }
   const names = total.runs > 0 ? metricNames(total, asked) : [];
   const costOf = ({ metrics = {} }: RunSummary): number =>

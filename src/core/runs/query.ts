@@ -1,11 +1,12 @@
-import { isFiniteNumber, parseJson } from "../data/json.js";
 import { invalid } from "../errors.js";
 import { checkOptions, type WaitOptions } from "../options.js";
 import { isSubstatus, SUBSTATUSES, type Substatus } from "../queue/state.js";
+import { decodeCursor, encodeCursor, type OrderBy, type Position, type Shown } from "./cursor.js";
 import { checkStatus, labelsError, type Status } from "./run.js";
 import type { RunSummary } from "./summary.js";
+import { refuseOtherUnit } from "./time-units.js";
 
-export type OrderBy = "updatedAt" | "createdAt";
+export type { OrderBy, Position };
 
 export interface Query extends WaitOptions {
   flowName?: string;
@@ -35,12 +36,6 @@ export interface Page {
   cursor?: string;
 }
 
-/** A place in the order of runs. */
-export interface Position {
-  readonly time: number;
-  readonly runId: string;
-}
-
 export interface Selection {
   readonly flowName?: string;
   readonly statuses?: readonly Status[];
@@ -56,6 +51,10 @@ export interface Selection {
   readonly limit: number;
   /** Only runs that are listed after this one. */
   readonly after?: Position;
+  /** The rest of the cursor. */
+  readonly shown?: Shown;
+  /** Only runs whose `updatedAt` puts them ahead of `after`, and is before `until`. For `listRuns` alone. */
+  readonly updated?: { readonly after: Position; readonly until: number };
 }
 
 export const PAGE_SIZE = 50;
@@ -94,8 +93,10 @@ function checkString(what: string, value: unknown): string | undefined {
 }
 
 function checkTime(what: string, value: unknown): number | undefined {
-  if (value === undefined || (typeof value === "number" && !Number.isNaN(value))) return value;
-  throw invalid(what, "a number of milliseconds since 1970", value);
+  if (value === undefined) return undefined;
+  if (typeof value !== "number" || Number.isNaN(value))
+    throw invalid(what, "a number of milliseconds since 1970", value);
+  return refuseOtherUnit(what, value);
 }
 
 function checkLabels(labels: Record<string, string> | undefined): Selection["labels"] {
@@ -126,8 +127,7 @@ export function checkQuery(query: Query, defaultLimit: number): Selection {
     until: checkTime("until", query.until) ?? Infinity,
     orderBy,
     limit: limit || Infinity,
-    after:
-      cursor === undefined || cursor === null ? undefined : decodeCursor(cursor, orderName(orderBy, order === "asc")),
+    ...(cursor !== undefined && cursor !== null && decodeCursor({ orderBy, ascending: order === "asc" }, cursor)),
   };
 }
 
@@ -138,22 +138,12 @@ function checkSubstatuses(given: Query["substatus"]): Substatus[] | undefined {
   return all;
 }
 
-const orderName = (orderBy: OrderBy, ascending?: boolean): string => (ascending ? `${orderBy}, oldest first` : orderBy);
-
-function decodeCursor(cursor: unknown, orderBy: string): Position {
-  const parsed = typeof cursor === "string" ? parseJson(Buffer.from(cursor, "base64url")) : undefined;
-  const [order, time, runId] = parsed?.ok && Array.isArray(parsed.value) ? parsed.value : [];
-  if (order === orderBy && isFiniteNumber(time) && typeof runId === "string") return { time, runId };
-  throw invalid("cursor", `one that a listing by ${orderBy} returned`, cursor);
-}
-
 /** Makes a page from up to `limit + 1` runs. The extra one only shows that there is more. */
 export function pageOf(found: RunSummary[], { limit, orderBy, ascending }: Selection): Page {
   if (found.length <= limit) return { runs: found };
   const last = found[limit - 1] as RunSummary;
-  // Spelled out, since `JSON.stringify` of the whole would be a tenth of a page's cost.
-  const position = `["${orderName(orderBy, ascending)}",${last[orderBy]},${JSON.stringify(last.runId)}]`;
-  return { runs: found.slice(0, limit), cursor: Buffer.from(position).toString("base64url") };
+  const after = { time: last[orderBy], runId: last.runId };
+  return { runs: found.slice(0, limit), cursor: encodeCursor({ orderBy, ascending }, { after }) };
 }
 
 /** Whether a run passes the filters. The cursor and the limit play no part. */

@@ -1,5 +1,5 @@
 // Times that an import gave in another unit. They are stored as they are, but retention must not take them for 1970.
-import { quote } from "../errors.js";
+import { invalid, quote } from "../errors.js";
 import type { Warn } from "../problems.js";
 
 /** As seconds this is 1973. Anything smaller may be meant as it is, as in a test. */
@@ -19,12 +19,22 @@ export function inMilliseconds(time: number, now: number): number {
   return time;
 }
 
+/** For a bound of a query. A number such as 1e15, which in microseconds is long ago, stands for "no bound". */
+export function refuseOtherUnit(what: string, time: number): number {
+  const now = Date.now();
+  const meant = inMilliseconds(time, now);
+  if (meant === time || meant < now - 20 * YEAR_MS) return time;
+  throw invalid(what, `milliseconds since 1970, and not ${unitOf(time, meant)}`, time);
+}
+
+const unitOf = (time: number, meant: number): string => (meant > time ? "seconds" : "microseconds or nanoseconds");
+
 export function warnOfTimeUnit(run: { runId: string; createdAt?: unknown; updatedAt?: unknown }, warn: Warn): void {
   const now = Date.now();
   for (const field of ["updatedAt", "createdAt"] as const) {
     const time = run[field];
     if (typeof time !== "number" || !(Math.abs(inMilliseconds(time, now) - time) > 0)) continue;
-    const unit = inMilliseconds(time, now) > time ? "seconds" : "microseconds or nanoseconds";
+    const unit = unitOf(time, inMilliseconds(time, now));
     const message = `the ${field} of the run ${quote(run.runId)}, ${time}, seems to be in ${unit}; give milliseconds`;
     warn({ code: "TIME_UNIT", message, runId: run.runId });
     return;

@@ -1,10 +1,11 @@
 // The operations that only read.
 
 import type { RunId, WaitOptions } from "../../core/index.js";
-import { type Page, pageOf, type Selection } from "../../core/runs/query.js";
+import { mergePage, selectMoved, wasUpdated } from "../../core/runs/paging.js";
+import type { Page, Selection } from "../../core/runs/query.js";
 import type { CheckedRun } from "../../core/runs/run.js";
 import { type RunSummary, summaryOf, summaryOfRun } from "../../core/runs/summary.js";
-import { inOrder, type RunUsage } from "../../core/runs/usage.js";
+import { MetricSums, type RunUsage, selectMetered } from "../../core/runs/usage.js";
 import type { Entry } from "../index/entry.js";
 import { visitAll } from "../names.js";
 import { measureRuns } from "../retention/sizes.js";
@@ -22,7 +23,11 @@ export function* getSummary(store: Store, id: RunId): Op<RunSummary | undefined>
 }
 
 export function* listRuns(store: Store, selection: Selection, wait: WaitOptions): Op<Page> {
-  return pageOf((yield* store.index.select(selection, selection.limit + 1, wait)).map(summaryOf), selection);
+  const found = (yield* store.index.select(selection, selection.limit + 1, wait)).map(summaryOf);
+  const others = selectMoved(selection, found);
+  if (!others) return mergePage(selection, found);
+  const moved = (yield* store.index.select(others, Infinity, wait)).filter((run) => wasUpdated(run, others));
+  return mergePage(selection, found, moved.slice(0, others.limit).map(summaryOf));
 }
 
 export function* snapshotRuns(store: Store, selection: Selection, wait: WaitOptions): Op<readonly Entry[]> {
@@ -36,25 +41,17 @@ export function* countRuns(store: Store, selection: Selection, wait: WaitOptions
 export function* getUsage(store: Store, selection: Selection, wait: WaitOptions): Op<RunUsage[]> {
   const runs = yield* store.index.select(selection, Infinity, wait);
   const { sizes, unmeasured } = yield* measureRuns(store, runs, false, wait.signal);
-  const groups = new Map<string, RunUsage & { sums: Map<string, number> }>();
-  yield* visitAll(runs.entries(), ([slot, { runId, flowName, status, metrics }]) => {
+  const groups = new Map<string, RunUsage>();
+  yield* visitAll(runs.entries(), ([slot, { runId, flowName, status }]) => {
     const key = JSON.stringify([flowName, status]);
-    const group: RunUsage & { sums: Map<string, number> } = groups.get(key) ?? {
-      flowName,
-      status,
-      runs: 0,
-      bytes: 0,
-      sums: new Map(),
-    };
+    const group: RunUsage = groups.get(key) ?? { flowName, status, runs: 0, bytes: 0 };
     group.runs++;
     if (unmeasured.has(runId)) group.unmeasured = (group.unmeasured ?? 0) + 1;
     group.bytes += sizes[slot] ?? 0;
-    for (const [name, amount] of Object.entries(metrics ?? {}))
-      group.sums.set(name, (group.sums.get(name) ?? 0) + amount);
     groups.set(key, group);
   });
-  const usage = [...groups.values()].map(({ sums, ...rest }) =>
-    sums.size > 0 ? { ...rest, metrics: Object.fromEntries(sums) } : rest,
-  );
-  return inOrder(usage);
+  const metered = selectMetered(selection);
+  const sums = new MetricSums(selection);
+  yield* visitAll(metered ? yield* store.index.select(metered, Infinity, wait) : runs, (run) => sums.add(run));
+  return sums.into([...groups.values()]);
 }
