@@ -21,6 +21,23 @@ const FEATURES = [
   "interop",
 ];
 
+const POSTGRES = [
+  "connection",
+  "rows",
+  "dead-owners",
+  "routines",
+  "migrations",
+  "store",
+  "runs",
+  "blobs",
+  "outputs",
+  "events",
+  "changes",
+  "claims",
+  "queue",
+  "retention",
+];
+
 /** A file imports only from its own row and the rows above it. It belongs to the longest name that leads to it. */
 const LAYERS = [
   ["core"],
@@ -44,6 +61,7 @@ const LAYERS = [
   ["file/drivers"],
   ["file"],
   ["taskflow"],
+  ...POSTGRES.map((part) => [`postgres/${part}`]),
   ["postgres"],
   ["index"],
   ["admin"],
@@ -52,7 +70,6 @@ const LAYERS = [
 /** These import from outside themselves only what is named here. */
 const NARROWER = {
   "file/drivers": /^(core|os|file\/sys)\//,
-  postgres: /^(core|api|os)\//,
   langgraph: /^(index|core\/async\/(clock|keyed-mutex))$/,
   admin: /^index$/,
   cli: /^(((taskflow|postgres)\/)?index|admin\/.*)$/,
@@ -137,7 +154,8 @@ test("a folder imports only from the rows above it", () => {
     const target = folderOf(imported);
     if (target === folder) return false;
     // The simulator cannot answer what is asked of `os` directly.
-    if (target === "os" && !["file/drivers", "taskflow", "postgres"].includes(folder)) return true;
+    if (target === "os" && !/^(file\/drivers|taskflow|postgres)/.test(folder)) return true;
+    if (folder.startsWith("postgres") && !/^(core|api|os|postgres)/.test(target)) return true;
     if (DOORS.includes(target) && nameOf(imported) !== `${target}/index`) return true;
     return !(NARROWER[folder]?.test(nameOf(imported)) ?? rowOf(target) <= rowOf(folder));
   });
@@ -165,7 +183,7 @@ test("no files import each other in a circle, not even for types", () => {
 test("`runstore/postgres` loads nothing of the file back end", async () => {
   const options = { bundle: true, write: false, metafile: true, platform: "node", packages: "external", format: "esm" };
   const { metafile } = await build({ ...options, entryPoints: [path.join(SRC, "postgres", "index.ts")] });
-  const folders = Object.keys(metafile.inputs).map((file) => folderOf(path.resolve(file)));
+  const folders = Object.keys(metafile.inputs).map((file) => folderOf(path.resolve(file)).split("/")[0]);
   expect(new Set(folders)).toEqual(new Set(["core", "api", "copy", "os", "postgres"]));
 });
 

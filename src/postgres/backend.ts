@@ -1,32 +1,36 @@
 // The PostgreSQL back end.
+
 import type { AsyncBackend } from "../api/backend.js";
 import { every } from "../core/async/clock.js";
 import { PROBE_MS } from "../core/index.js";
-import { getCancelRequest, requestCancel } from "./claims/cancel.js";
-import { claimRun, getOwner } from "./claims/claims.js";
-import { recoverRuns } from "./claims/recover.js";
+import { saveRun, updateRun } from "./changes/save.js";
+import { claimRun, getOwner } from "./claims/claim-run.js";
 import { appendEvents, appendEventsAfter, dropEvents, readEvents } from "./events.js";
-import { readMessages, sendMessage } from "./messages.js";
 import { deleteOutput, listOutputs, openOutput, outputKey, pollOutput, withOutput } from "./outputs/outputs.js";
 import { OutputWriter } from "./outputs/writer.js";
 import { cancelRun } from "./queue/cancel-run.js";
-import { Dispatcher } from "./queue/claim-next.js";
+import { claimNext } from "./queue/claim-next.js";
 import { enqueue } from "./queue/enqueue.js";
+import { recoverRuns } from "./queue/recover.js";
+import { Rescuer } from "./queue/rescuer.js";
+import { sendMessage } from "./queue/send-message.js";
 import { getRetention, setRetention } from "./retention/config.js";
 import { deleteRun } from "./retention/delete.js";
 import { prune } from "./retention/sweep.js";
+import { getCancelRequest, requestCancel } from "./runs/cancel-requests.js";
 import { SnapshotFeed } from "./runs/feed.js";
+import { readMessages } from "./runs/inbox.js";
 import { getLargestRuns } from "./runs/largest.js";
 import { countRuns, getUsage, listRuns, snapshotRuns } from "./runs/list.js";
-import { getSummary, loadIfStopped, saveRun, updateRun } from "./runs/runs.js";
+import { getSummary, loadIfStopped, readRun } from "./runs/read.js";
 import { RowSearch } from "./runs/search.js";
-import { readRun, type Store } from "./store.js";
+import type { Store } from "./store/store.js";
 import { postgresTransfer } from "./transfer.js";
 import { verify } from "./verify.js";
 
 export function postgresBackend(store: Store): AsyncBackend {
-  const { db, notifications, leases, maintenance } = store;
-  const dispatcher = new Dispatcher(store);
+  const { db, notifications, leases, sweeper } = store;
+  const rescuer = new Rescuer(store);
   const bind =
     <A extends unknown[], T>(operation: (store: Store, ...args: A) => T) =>
     (...args: A) =>
@@ -51,7 +55,7 @@ export function postgresBackend(store: Store): AsyncBackend {
     },
     claimRun: bind(claimRun),
     enqueue: bind(enqueue),
-    claimNext: (request, wait) => dispatcher.next(request, wait),
+    claimNext: (request, wait) => claimNext(store, rescuer, request, wait),
     cancelRun: bind(cancelRun),
     getCancelRequest: bind(getCancelRequest),
     sendMessage: bind(sendMessage),
@@ -87,7 +91,7 @@ export function postgresBackend(store: Store): AsyncBackend {
         if (heard === undefined || isOfRun || (heard === "output" && about === key)) notify();
       });
       // Nobody announces a death.
-      const probe = () => dispatcher.owners?.hasOneDied() && notify();
+      const probe = () => rescuer.owners?.hasOneDied() && notify();
       const stopProbing = kind === "queue" ? every(PROBE_MS, probe) : undefined;
       return {
         close() {
@@ -97,7 +101,7 @@ export function postgresBackend(store: Store): AsyncBackend {
       };
     },
     async close() {
-      await maintenance.close();
+      await sweeper.close();
       const releases = await Promise.allSettled([...leases.holders].map((holder) => holder.release({})));
       await Promise.all([leases.close(), notifications.close()]);
       await db.source.close();

@@ -2,7 +2,7 @@ import { type RunId, runNotFound, type WaitOptions } from "../core/index.js";
 import type { EventReader } from "../core/trace/reader.js";
 import { type Condition, checkCondition, headerOf, lastCursorOf, planDrop } from "../core/trace/trace.js";
 import { type Blob, Blobs } from "./blobs.js";
-import { type Store, withRunLocked } from "./store.js";
+import { type Store, withRunLocked } from "./store/store.js";
 
 export async function appendEvents(store: Store, id: RunId, take: () => Buffer, options: WaitOptions) {
   await withTrace(store, id, options, (blobs, trace) => append(blobs, trace, take()));

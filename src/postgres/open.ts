@@ -6,13 +6,14 @@ import { nodeCrypto } from "../core/data/hash.js";
 import { checkOptions, checkSettings, invalid, MAX_TIMER_MS, SETTINGS, type WaitOptions } from "../core/index.js";
 import type { Run } from "../core/runs/run.js";
 import { postgresBackend } from "./backend.js";
-import { LeaseKeeper } from "./claims/lease-keeper.js";
-import { Database } from "./connection/database.js";
-import { Notifications } from "./connection/notifications.js";
 import { type PostgresPool, Source } from "./connection/pool.js";
 import { checkSchemaName } from "./connection/sql-text.js";
-import { BackgroundSweeper } from "./runs/maintenance.js";
-import type { Store } from "./store.js";
+import { doFollowUps } from "./queue/follow-ups.js";
+import { Sweeper } from "./retention/sweeper.js";
+import { Database } from "./store/database.js";
+import { LeaseKeeper } from "./store/lease-keeper.js";
+import { Notifications } from "./store/notifications.js";
+import type { Store } from "./store/store.js";
 
 /** `signal` and `timeoutMs` are for the opening alone. */
 export interface PostgresStoreOptions extends StoreOptions, WaitOptions {
@@ -42,13 +43,15 @@ async function open(urlOrPool: unknown, options: PostgresStoreOptions): Promise<
     throw error;
   }
   const notifications = new Notifications(db);
-  return {
+  const store: Store = {
     key: nodeCrypto().randomUUID(),
     db,
     notifications,
     leases: new LeaseKeeper(db, notifications),
-    maintenance: new BackgroundSweeper(),
+    followUp: (followUps) => doFollowUps(store, followUps),
+    sweeper: new Sweeper(),
   };
+  return store;
 }
 
 /** Opens a store that many machines can share. Closing it ends the connections that it made, but not a caller's pool. */

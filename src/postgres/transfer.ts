@@ -1,13 +1,14 @@
 // The PostgreSQL back end's part in copying and moving runs.
+
 import type { Removable, Transfer } from "../api/transfer.js";
 import { type RunId, runNotFound, type WaitOptions } from "../core/index.js";
 import { changedSincePlan, noSuchRun, type Removal } from "../core/retention/refusals.js";
 import type { Sql } from "./connection/connection.js";
-import type { Database } from "./connection/database.js";
 import { restartEvents } from "./events.js";
-import { changeMessages, readMessages } from "./messages.js";
 import { announceRemoval, removeRuns, whyEachKept } from "./retention/delete.js";
-import { type Store, withRunLocked } from "./store.js";
+import { changeMessages, readMessages } from "./runs/inbox.js";
+import type { Database } from "./store/database.js";
+import { type Store, withRunLocked } from "./store/store.js";
 
 /** Every write to a run sets `changed`, and every write to a blob its size or its count of cuts. A message has a new number. */
 async function stampIn(db: Database, sql: Sql, id: RunId): Promise<string> {
@@ -16,7 +17,7 @@ async function stampIn(db: Database, sql: Sql, id: RunId): Promise<string> {
     FROM ${schema}.messages WHERE messages.run_id = runs.run_id)`;
   const rows = await sql(
     `SELECT changed, (SELECT md5(string_agg(concat_ws(' ', blob, kind, size, cuts), ',' ORDER BY blob))
-       FROM ${schema}.blobs WHERE blobs.run_id = runs.run_id), ${(await db.has(2, sql)) ? messages : "NULL"}
+       FROM ${schema}.blobs WHERE blobs.run_id = runs.run_id), ${messages}
      FROM ${schema}.runs WHERE run_id = $1`,
     [id],
   );

@@ -1,20 +1,68 @@
 // Checking a store. A crash leaves nothing half written here, so damage comes from a row that was edited by hand.
 
-import { isStoreError, MIB, type Problem, quote, type RunId, RunStoreError, type WaitOptions } from "../core/index.js";
-import { keyHashOf } from "../core/queue/requests.js";
-import { isRunUnderWay, stateOf } from "../core/queue/state.js";
+import { isDeepStrictEqual } from "node:util";
+import { isStoreError, type Problem, quote, type RunId, RunStoreError, type WaitOptions } from "../core/index.js";
 import { type CheckedRun, normalizeOptionalFields } from "../core/runs/run.js";
+import { summaryOfRun } from "../core/runs/summary.js";
 import type { Finding, VerifyOptions, VerifyResult } from "../core/verify.js";
-import { probeOwners } from "./claims/dead-owners.js";
-import { recover } from "./claims/recover.js";
-import type { Row, Sql } from "./connection/connection.js";
+import { relist } from "./changes/write.js";
+import type { Sql } from "./connection/connection.js";
+import { probeOwners } from "./dead-owners.js";
+import { recover } from "./queue/recover.js";
 import { getRetention } from "./retention/config.js";
 import { clearLeftovers } from "./retention/sweep.js";
-import { columnKey, decodeRun, listedColumns, queueColumns, type RunRow, runColumns } from "./runs/rows.js";
-import { readRun, type Store, withRunLocked } from "./store.js";
+import {
+  batchesOfRuns,
+  decodeRun,
+  decodeSummary,
+  listingOf,
+  placeOf,
+  RUN_COLUMN_COUNT,
+  type RunRow,
+  SUMMARY_COLUMNS,
+  type SummaryRow,
+} from "./rows.js";
+import { readRun } from "./runs/read.js";
+import type { Database } from "./store/database.js";
+import { type Store, withRunLocked } from "./store/store.js";
 
-const BATCH_RUNS = 1024;
-const BATCH_BYTES = 16 * MIB;
+/** For a select from `runs`: all that indexes a run, as JSON. A store that is yet to be migrated has other tables. */
+function indexedAs({ schema, isOld }: Database): string {
+  const rowOf = (table: string) =>
+    `(SELECT to_jsonb(own) FROM ${schema}.${table} AS own WHERE own.run_id = runs.run_id)`;
+  const listing = "SELECT flow, grp, status, substatus, parent, labels, attempt, metrics";
+  return isOld
+    ? "NULL"
+    : `json_build_array((SELECT to_json(listing) FROM (${listing}) listing), ${["queue", "lines", "keys"].map(rowOf)})`;
+}
+
+/** Whether a row has these values, apart from the ignored ones. Missing and null are the same. */
+function agrees(wanted: object | undefined, row: Record<string, unknown> | null, ignored: readonly string[]): boolean {
+  if (!wanted || !row) return !wanted && !row;
+  return Object.entries(wanted).every(
+    ([name, value]) => ignored.includes(name) || isDeepStrictEqual(value ?? null, row[name]),
+  );
+}
+
+async function isIndexedRight(run: CheckedRun, summary: SummaryRow, isKeyTaken: (key: string) => Promise<boolean>) {
+  const indexed = summary.at(-1);
+  const [listed, wanted] = [decodeSummary(summary), summaryOfRun(run)];
+  // Earlier versions did not list the group.
+  if (!indexed) return isDeepStrictEqual({ ...listed, group: "" }, { ...wanted, group: "" });
+  if (!isDeepStrictEqual(listed, wanted)) return false;
+  const [listing, queueRow, lineRow, keyRow] = JSON.parse(indexed);
+  const { queue, line, key } = placeOf(run);
+  // A run that was handed out keeps the place that it had, and time or its line moves any other from state to state.
+  const isPlaced =
+    queue?.state === "running"
+      ? queueRow?.state === "running" && queueRow.grp === queue.grp
+      : agrees(queue, queueRow, ["state"]) && queueRow?.state !== "running";
+  // A copy does not take the key from a run that has it.
+  const hasKey = keyRow ? keyRow.key === key : key === undefined || (await isKeyTaken(key));
+  return (
+    isPlaced && hasKey && agrees(line, lineRow, []) && agrees(listingOf(run), listing, ["summary", "last_consumed"])
+  );
+}
 
 class Audit {
   readonly problems: Finding[] = [];
@@ -46,24 +94,20 @@ class Audit {
     const { schema } = this;
     const { onProgress } = this.options;
     const total = onProgress ? Number((await this.rows(`SELECT count(*) FROM ${schema}.runs`))[0]?.[0]) : 0;
-    const batch = `SELECT ${runColumns(schema)}, run_id, flow, status, parent, to_json(labels), summary
-      FROM (SELECT *, sum(octet_length(body)) OVER (ORDER BY run_id) - octet_length(body) AS bytes_before
-        FROM ${schema}.runs WHERE run_id > $1 ORDER BY run_id LIMIT ${BATCH_RUNS}) runs
-      WHERE bytes_before < ${BATCH_BYTES} ORDER BY run_id`;
+    const columns = `${SUMMARY_COLUMNS}, ${indexedAs(this.store.db)}`;
     let done = 0;
-    for (let rows = await this.rows<RunRow>(batch, [""]); rows.length > 0; ) {
+    for await (const rows of batchesOfRuns(this.rows, schema, columns)) {
       for (const row of rows) {
         await this.checkRun(row);
         onProgress?.({ done: ++done, total: Math.max(done, total) });
       }
-      rows = await this.rows<RunRow>(batch, [rows.at(-1)?.[4]]);
     }
   }
 
   async checkLeases(): Promise<void> {
     const { schema } = this;
     const { db } = this.store;
-    const { isHeld } = await db.read(this.wait, (sql) => probeOwners(db, sql));
+    const { isHeld } = await db.read(this.wait, (sql) => probeOwners(schema, sql));
     const lapsed = await this.rows<[RunId, string]>(
       `SELECT run_id, status FROM ${schema}.leases JOIN ${schema}.runs USING (run_id) WHERE NOT ${isHeld} ORDER BY run_id`,
     );
@@ -77,25 +121,6 @@ class Audit {
         await this.report({ code: "STALE_CLAIM", message, runId }, () => recover(this.store, runId, this.wait));
       }
     }
-  }
-
-  /** The rows of `queue` and `keys` that the run calls for, against those that are there. */
-  private async checkQueue(run: CheckedRun): Promise<void> {
-    const { store, schema } = this;
-    if (!(await store.db.read(this.wait, (sql) => store.db.has(2, sql)))) return;
-    const stale = `SELECT FROM (VALUES ($1, $2, $3, $4, $5, $6::float8[], $7::boolean)) wanted (id, flow, key, grp, state, turn, children)
-      LEFT JOIN ${schema}.queue ON run_id = id
-      WHERE (key IS NOT NULL AND NOT EXISTS (SELECT FROM ${schema}.keys WHERE keys.key = wanted.key))
-        OR (queue.grp, queue.turn, waits_for_children, queue.state = 'running')
-          IS DISTINCT FROM (wanted.grp, wanted.turn, children, wanted.state = 'running')`;
-    const valuesOf = (run: CheckedRun): unknown[] => [run.runId, columnKey(run.flowName), ...queueColumns(run)];
-    const isStale = async (sql: Sql, run?: CheckedRun) => run && (await sql(stale, valuesOf(run))).length > 0;
-    const { runId } = run;
-    if (!(await store.db.read(this.wait, (sql) => isStale(sql, run)))) return;
-    // The run may have moved on since its batch was read.
-    if (!(await store.db.snapshot(this.wait, async (sql) => isStale(sql, await readRun(store.db, sql, runId))))) return;
-    const message = `the queue has the run ${quote(runId)} otherwise than its body says; a repair corrects the queue`;
-    await this.report({ code: "INDEX_STALE", message, runId }, () => this.relist(runId));
   }
 
   async checkBlobs(): Promise<void> {
@@ -117,33 +142,25 @@ class Audit {
   }
 
   private async checkRun(row: RunRow): Promise<void> {
-    const [id, flow, status, parent, labels, summary] = row.slice(4);
-    const runId = id as RunId;
+    const summary = row.slice(RUN_COLUMN_COUNT) as unknown as SummaryRow;
+    const runId = summary[0] as RunId;
     try {
       const run = decodeRun(runId, row);
       normalizeOptionalFields(run);
-      if (stateOf(run).queue && (isRunUnderWay(run) || keyHashOf(run))) await this.checkQueue(run);
-      const stored = [id, flow, status, parent, JSON.parse(labels ?? "null"), summary];
-      if (JSON.stringify(stored) === JSON.stringify(listedColumns(run))) return;
+      const keys = `SELECT FROM ${this.schema}.keys WHERE key = $1`;
+      if (await isIndexedRight(run, summary, async (key) => (await this.rows(keys, [key])).length > 0)) return;
     } catch (error) {
       if (!(error instanceof RunStoreError)) throw error;
       return this.report({ code: "DAMAGED_RUN", message: `${error.message}; correct its body, or delete it`, runId });
     }
-    const message = `the run ${quote(runId)} is listed otherwise than its body says; a repair corrects the listing`;
-    await this.report({ code: "INDEX_STALE", message, runId }, () => this.relist(runId));
-  }
-
-  private async relist(id: RunId): Promise<void> {
-    const { store, schema } = this;
-    await withRunLocked(store, id, this.wait, async (sql) => {
-      const run = await readRun(store.db, sql, id);
-      const text = `UPDATE ${schema}.runs SET flow = $2, status = $3, parent = $4, labels = $5, summary = $6,
-        changed = pg_current_xact_id() WHERE run_id = $1`;
-      if (!run) return;
-      await sql(text, listedColumns(run));
-      if (store.db.version >= 2)
-        await store.db.callIn(sql, "index_run", [id, columnKey(run.flowName), ...queueColumns(run)]);
-    });
+    const { store } = this;
+    const repair = () =>
+      withRunLocked(store, runId, this.wait, async (sql) => {
+        const run = await readRun(store.db, sql, runId);
+        if (run) await relist(store.db, sql, run);
+      });
+    const message = `the run ${quote(runId)} is listed or queued otherwise than its body says; a repair corrects that`;
+    await this.report({ code: "INDEX_STALE", message, runId }, repair);
   }
 
   private async report(problem: Problem, repair?: () => Promise<unknown>): Promise<void> {
@@ -159,13 +176,11 @@ class Audit {
     }
   }
 
-  private rows<T extends Row>(text: string, values?: unknown[]): Promise<T[]> {
-    return this.store.db.read(this.wait, (sql) => sql<T>(text, values));
-  }
+  private readonly rows: Sql = (text, values) => this.store.db.read(this.wait, (sql) => sql(text, values));
 }
 
 export async function verify(store: Store, options: VerifyOptions): Promise<VerifyResult> {
-  if (options.repair) store.db.checkWritable();
+  if (options.repair) await store.db.makeWritable(options);
   const audit = new Audit(store, options);
   if (await audit.checkSettings()) {
     await audit.checkRuns();

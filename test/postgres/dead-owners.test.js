@@ -1,8 +1,8 @@
 // An owner that dies on this machine is known at once. Every lease here would last an hour.
 import pg from "pg";
-import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
 import { aRun } from "../support/kit.js";
-import { newSchema, PG_URL, postgresStore, restoreFixture, sql } from "../support/postgres.js";
+import { newSchema, PG_URL, postgresStore, sql } from "../support/postgres.js";
 import { startWorker } from "../support/worker.js";
 
 const ENTRY = new URL("../../dist/postgres.js", import.meta.url).href;
@@ -93,24 +93,6 @@ describe.skipIf(!PG_URL || process.platform !== "linux")("an owner on this machi
     expect((await store.loadRun("job")).error).toContain("has ended");
   });
 
-  test("is known by its lease alone in a store of the first release, until that moves to version 2", async () => {
-    const before = await withOwner({ schema: await restoreFixture("schema-1") });
-    await before.owner.kill();
-    expect((await before.store.getOwner("job")).alive).toBe(true);
-
-    const after = await withOwner({ schema: await restoreFixture("schema-1"), queued: true });
-    await after.owner.kill();
-    expect((await after.store.getOwner("job")).alive).toBe(false);
-  });
-
-  test("is known at once by a store that was open when another moved to version 2", async () => {
-    const schema = await restoreFixture("schema-1");
-    const early = await postgresStore(schema);
-    const { owner } = await withOwner({ schema, queued: true });
-    await owner.kill();
-    expect((await early.claimNext()).run.runId).toBe("job");
-  });
-
   test("that a rival evicts first does not fail a write", async () => {
     const { store, owner } = await withOwner();
     await owner.kill();
@@ -123,20 +105,7 @@ describe.skipIf(!PG_URL || process.platform !== "linux")("an owner on this machi
       if (++connections === 2) await store.recoverRuns();
       return connect();
     };
-    expect(await slow.updateRun("job", (run) => ({ ...run, seen: true }))).toMatchObject({ status: "failed" });
+    expect(await slow.saveRun(aRun("job"))).toMatchObject({ status: "completed" });
+    expect(connections).toBeGreaterThan(1);
   });
-});
-
-test.skipIf(!PG_URL)("a migration that waits for a backup lets the owners renew their leases", async () => {
-  const store = await postgresStore(await restoreFixture("schema-1"));
-  const backup = new pg.Client(PG_URL);
-  await backup.connect();
-  onTestFinished(() => backup.end());
-  await backup.query(`BEGIN; LOCK ${store.schema}.leases, ${store.schema}.cancels IN ACCESS SHARE MODE`);
-  const enqueuing = store.enqueue({ runId: "job", flowName: "flow" });
-  const waiting = "SELECT FROM pg_stat_activity WHERE wait_event IN ('PgSleep', 'relation') AND strpos(query, $1) > 0";
-  await vi.waitFor(async () => expect(await sql(waiting, [store.schema])).not.toEqual([]), { timeout: 20_000 });
-  await sql(`SET lock_timeout = 5000; UPDATE ${store.schema}.leases SET expires_at = expires_at`);
-  await backup.query("COMMIT");
-  expect((await enqueuing).created).toBe(true);
 });

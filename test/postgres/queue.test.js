@@ -41,7 +41,7 @@ describe.skipIf(!PG_URL)("the queue on PostgreSQL", () => {
     const store = await postgresStore();
     await store.enqueue(job("held"), { runAt: Date.now() + 1e7 });
     await store.enqueue(job("free"));
-    await sql(`UPDATE ${store.schema}.queue SET turn[2] = 1 WHERE run_id = 'held'`);
+    await sql(`UPDATE ${store.schema}.queue SET due_at = 1 WHERE run_id = 'held'`);
     const resume = await stallAfter(`SELECT FROM ${store.schema}.queue WHERE run_id = 'held' FOR UPDATE`);
     expect((await store.claimNext()).run.runId).toBe("free");
     expect(await store.claimNext()).toBeUndefined();

@@ -48,7 +48,9 @@ describe.skipIf(!PG_URL)("on the server", () => {
     const store = await postgresStore();
     const live = await store.claimRun("job", CREATE);
     await expire(store);
-    const taker = await session(`BEGIN; SELECT ${store.schema}.lock_run('job'), ${store.schema}.admit('job', NULL)`);
+    const taker = await session(
+      `BEGIN; SELECT ${store.schema}.lock_run('job'); UPDATE ${store.schema}.leases SET fence = NULL`,
+    );
     const refused = failureOf(() => live.checkpoint({ n: 1 }));
     const blocked = () => sql("SELECT FROM pg_stat_activity WHERE $1 = ANY (pg_blocking_pids(pid))", [taker.processID]);
     await vi.waitFor(async () => expect(await blocked()).toHaveLength(1), 30_000);

@@ -225,14 +225,6 @@ export function withState<T extends object>(run: T, changes: StoreData = NONE): 
   return next as T;
 }
 
-/** A process of format 1 would damage all but the mark that recovery leaves. */
-export function needsFormat2(run: object): boolean {
-  return (
-    STATE_KEY in run &&
-    Object.entries(stateOf(run)).some(([field, value]) => field !== "substatus" || (value && value !== "crashed"))
-  );
-}
-
 /** Whether the run will go on without anyone asking. No policy removes such a run, or any of its descendants. */
 export const isUnderWay = (run: { status?: unknown; substatus?: Substatus }): boolean =>
   run.status === "running" || run.substatus === "queued" || run.substatus === "waiting";

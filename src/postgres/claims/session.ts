@@ -2,21 +2,24 @@
 // the lease's under the run's lock, in the statement that writes.
 
 import type { Session } from "../../api/backend.js";
+import { monotonic } from "../../core/async/clock.js";
 import { ClaimedRun } from "../../core/claims/claimed-run.js";
 import { cancelled, claimLost, isStoreError, type RunId, type WaitOptions } from "../../core/index.js";
-import type { StoredMessage } from "../../core/queue/messages.js";
-import { type MessageMarks, stateOf } from "../../core/queue/state.js";
-import { type Ending, servesCancel, stopped } from "../../core/queue/transitions.js";
+import { onStop } from "../../core/queue/decisions.js";
+import type { Asking, Decision, Facts } from "../../core/queue/facts.js";
+import { type MessagePositions, stateOf } from "../../core/queue/state.js";
+import type { Ending } from "../../core/queue/transitions.js";
 import { CLAIMED_RUN, STORED_RUN } from "../../core/runs/encode.js";
 import type { Patch } from "../../core/runs/patch.js";
 import type { CheckedRun } from "../../core/runs/run.js";
-import type { Sql } from "../connection/connection.js";
-import { nextMessage } from "../messages.js";
-import { afterRunWrite } from "../queue/follow-up.js";
-import { type EncodedRow, encodeRow, listedColumns, markColumns } from "../runs/rows.js";
-import { inTurn, readRun, type Store, type Written, writeRun } from "../store.js";
-import { readCancel, reasonOf } from "./cancel.js";
-import type { LeaseHolder } from "./lease-keeper.js";
+import { withoutFacts } from "../changes/facts.js";
+import { afterCommit, type Changed, commit } from "../changes/transition.js";
+import { type Written, writeRun } from "../changes/write.js";
+import { type EncodedRow, encodeRow, listingOf, positionsColumn } from "../rows.js";
+import { nextMessage } from "../runs/inbox.js";
+import type { WriteOptions } from "../store/database.js";
+import type { LeaseHolder } from "../store/lease-keeper.js";
+import { inCallOrder, type Store } from "../store/store.js";
 
 export class PostgresSession implements Session<"async">, LeaseHolder {
   readonly id: RunId;
@@ -25,6 +28,8 @@ export class PostgresSession implements Session<"async">, LeaseHolder {
   private patchesBytes = 0;
   /** The write that gives the lease up is under way, so its absence is no loss. */
   private ending = false;
+  /** The server's clock less our monotonic one. */
+  private readonly clockOffset: number;
 
   constructor(
     private readonly store: Store,
@@ -33,55 +38,56 @@ export class PostgresSession implements Session<"async">, LeaseHolder {
     public renewedAt: number,
   ) {
     this.id = run.runId;
+    this.clockOffset = run.updatedAt - monotonic();
     this.claimed = new ClaimedRun(run);
     this.claimed.written(run, fileBytes);
     this.unregister = store.leases.register(this);
   }
 
   async checkpoint(patches: readonly Patch[], wait: WaitOptions): Promise<void> {
-    await this.write(wait, async (left): Promise<unknown> => {
+    const { claimed, store, id } = this;
+    const folded = await this.write(wait, async (left) => {
       const lines = patches.map(({ text }) => text).join("\n");
       const bytes = this.patchesBytes + Buffer.byteLength(lines);
-      const { db } = this.store;
-      const relisted = this.claimed.relisted(patches);
-      // Version 1 cannot change a listing along with a patch. A fold raises the version if the run needs that.
-      if (!this.claimed.mayAppend(patches, bytes) || (relisted && db.version < 2)) return this.fold(patches, left);
-      const listing = relisted ? [...listedColumns(relisted).slice(4), ...markColumns(relisted)] : [];
-      const time = await db.call(left, "add_patches", [this.id, this.fence, lines, ...listing]);
-      this.claimed.appended(patches, Number(time));
+      if (!claimed.mayAppend(patches, bytes)) return this.writeWhole(patches, left);
+      const relisted = claimed.relisted(patches);
+      const listing = relisted && listingOf(relisted);
+      const consumed = relisted && positionsColumn(stateOf(relisted).consumed);
+      const time = await store.db.call(left, "append_patches", [id, this.fence, lines, listing, consumed]);
+      claimed.appended(patches, Number(time));
       this.patchesBytes = bytes;
-      return time;
+      return undefined;
     });
-    this.store.notifications.announce("run", this.id);
+    // The same commit has removed the messages that the positions cover.
+    claimed.positionsInInbox = claimed.positionsToMove ?? claimed.positionsInInbox;
+    if (folded) await afterCommit(store, id, folded, {});
+    else store.notifications.announce("run", id);
   }
 
   async finish(patches: readonly Patch[], wait: WaitOptions, ending: Ending): Promise<CheckedRun> {
-    const written = await this.write(wait, async (left) => {
+    const changed = await this.write(wait, async (left) => {
       this.ending = true;
       try {
-        const last = await this.fold(patches, left, ending);
+        const last = await this.writeWhole(patches, left, ending);
         this.end("released");
         return last;
       } finally {
         this.ending = false;
       }
     });
-    await afterRunWrite(this.store, written);
+    await afterCommit(this.store, this.id, changed, { retention: true });
     return this.claimed.run;
   }
 
-  nextMessage(name: string, marks: MessageMarks | undefined, wait: WaitOptions): Promise<StoredMessage | undefined> {
+  nextMessage(name: string, positions: MessagePositions | undefined, wait: WaitOptions) {
     const { db } = this.store;
-    return db.read(wait, (sql) => nextMessage(db, sql, this.id, name, marks));
+    return db.read(wait, (sql) => nextMessage(sql, db.schema, this.id, [name], positions));
   }
 
   /** If that cannot be written, the lease runs out. */
-  async release(
-    wait: WaitOptions,
-    ending: Ending = { sawCancel: this.claimed.controller.signal.aborted },
-  ): Promise<void> {
+  async release(wait: WaitOptions, ending?: Ending): Promise<void> {
     try {
-      if (!this.claimed.ended) await this.finish([], wait, ending);
+      if (!this.claimed.ended) await this.finish([], wait, this.claimed.releasing(ending?.sawCancel));
     } catch (error) {
       if (!this.claimed.ended) throw error;
     } finally {
@@ -89,8 +95,8 @@ export class PostgresSession implements Session<"async">, LeaseHolder {
     }
   }
 
-  cancel(reason: string | null): void {
-    this.claimed.controller.abort(cancelled(this.id, reasonOf(reason)));
+  cancel(reason: string | undefined): void {
+    this.claimed.controller.abort(cancelled(this.id, reason));
   }
 
   lose(): void {
@@ -101,7 +107,7 @@ export class PostgresSession implements Session<"async">, LeaseHolder {
 
   private async write<T>(wait: WaitOptions, work: (left: WaitOptions) => Promise<T>): Promise<T> {
     try {
-      return await inTurn(this.store, this.id, wait, (left) => {
+      return await inCallOrder(this.store, this.id, wait, (left) => {
         this.claimed.checkOpen();
         return work(left);
       });
@@ -113,32 +119,37 @@ export class PostgresSession implements Session<"async">, LeaseHolder {
     }
   }
 
-  private async fold(patches: readonly Patch[], left: WaitOptions, ending?: Ending): Promise<Written> {
+  /** Without `ending` the claim goes on. */
+  private async writeWhole(patches: readonly Patch[], wait: WaitOptions, ending?: Ending): Promise<Changed> {
     const { claimed, store, id, fence } = this;
-    const { db } = store;
-    let bytes = 0;
-    const save = (run: CheckedRun, via: Sql | WaitOptions, serves?: boolean): Promise<Written> => {
-      const row = encodeRow(run, ending ? STORED_RUN : CLAIMED_RUN);
-      bytes = row.fileBytes;
-      return writeRun(db, via, row, { fence, keepLease: !ending, servesCancel: serves });
+    const known = claimed.unsure ? undefined : claimed.run;
+    const terms = ending ? STORED_RUN : CLAIMED_RUN;
+    const beforeWrite = () => ending && claimed.letGo();
+
+    function* decide(stored: CheckedRun | undefined, facts: Facts): Asking<Decision> {
+      const run = claimed.folded(patches, stored);
+      return ending ? yield* onStop(run, facts, ending) : { run, keepsClaim: true };
+    }
+    const shortcut = async (left: WriteOptions): Promise<Written | undefined> => {
+      const outcome = known && withoutFacts(decide, known, Math.floor(monotonic() + this.clockOffset));
+      if (!outcome?.run) return undefined;
+      const row = encodeRow(outcome.run, terms);
+      beforeWrite();
+      return writeRun(store.db, left, row, outcome, { fence });
     };
-    // How the run stops depends on its requests and messages, which are written under the same lock.
-    const saveLocked = async (sql: Sql): Promise<Written> => {
-      await db.callIn(sql, "lock_run", [id]);
-      const run = claimed.unsure ? claimed.folded(patches, await readRun(db, sql, id)) : next;
-      if (!ending) return save(run, sql);
-      const cancel = await readCancel(db, sql, id);
-      const name = ending.suspend?.message;
-      const hasMessage =
-        name !== undefined && (await nextMessage(db, sql, id, name, stateOf(run).consumed)) !== undefined;
-      return save(stopped(run, ending, { now: Date.now(), cancel, hasMessage }), sql, servesCancel(ending, cancel));
-    };
-    const next = claimed.folded(patches);
-    const isPlain = !claimed.unsure && (!ending || (next.status === "completed" && !ending.requeue && !ending.suspend));
-    const written = await (isPlain ? save(next, left) : db.transaction(left, saveLocked));
-    claimed.written(written.run, bytes);
+    const changed = await commit(store, id, decide, {
+      ...wait,
+      shortcut,
+      fence,
+      known,
+      terms,
+      beforeWrite,
+      keepUpdatedAt: false,
+    });
+    const { run, fileBytes } = (changed.written as Written).row;
+    claimed.written(run, fileBytes);
     this.patchesBytes = 0;
-    return written;
+    return changed;
   }
 
   private end(how: "released" | "lost"): void {

@@ -13,7 +13,7 @@ export class RetryableError {
 }
 
 /** The SQLSTATEs that our own routines raise. Their messages are ready for the caller. */
-export const RAISED = { RUN_CLAIMED: "RS001", RUN_EXISTS: "RS002", CLAIM_LOST: "RS003" } as const;
+export const RAISED = { CLAIM_LOST: "RS003", FORMAT_TOO_NEW: "RS004" } as const;
 
 const CODES: readonly (readonly [RegExp, ErrorCode])[] = [
   [/^(28...|42501)$/, "PERMISSION_DENIED"],

@@ -23,11 +23,23 @@ export const IS_UNEXPIRED = "(fence IS NOT NULL AND expires_at > clock_timestamp
 
 export const expiryIn = (parameter: string): string => `clock_timestamp() + ${parameter} * interval '1 millisecond'`;
 
+/** Joins an owner's record. Machines that were restored from one snapshot of memory differ only in their addresses. */
+export const WITH_ADDRESS = "jsonb_build_object('address', inet_client_addr())";
+
 /** For a row of `runs`. */
 export const IS_UNFINISHED = "status IN ('running', 'paused', 'blocked')";
 
-/** Selects the ids of a run and of its ancestors. */
-export const lineOf = (schema: string, id: string): string => `WITH RECURSIVE line (member) AS (
-  SELECT ${id}::text COLLATE "C"
-  UNION SELECT (SELECT parent FROM ${schema}.runs WHERE run_id = member) FROM line WHERE member IS NOT NULL)
-  SELECT member FROM line`;
+export const QUEUE_ORDER = "priority DESC, due_at, queued_at, serial, run_id";
+
+/** Selects the root and the reason of each cancelled tree that takes a run in. While there is none, it reads no run. */
+export const treesAbove = (schema: string, id: string): string => `SELECT run_id, reason FROM ${schema}.trees
+  WHERE EXISTS (SELECT FROM ${schema}.trees) AND run_id = ANY (ARRAY(WITH RECURSIVE ancestors (member) AS (
+    SELECT ${id}::text COLLATE "C"
+    UNION SELECT (SELECT parent FROM ${schema}.runs WHERE run_id = member) FROM ancestors WHERE member IS NOT NULL)
+    SELECT member FROM ancestors))`;
+
+/** Records a follow-up for each run that waits for its children and each cancelled tree, whether it needs one or not. */
+export const allFollowUps = (schema: string): string => `INSERT INTO ${schema}.follow_ups (kind, run_id)
+  SELECT 'review', run_id FROM ${schema}.queue WHERE waits_for_children
+  UNION ALL SELECT 'cancel tree', run_id FROM ${schema}.trees
+  EXCEPT SELECT kind, run_id FROM ${schema}.follow_ups`;

@@ -12,8 +12,8 @@ import { parseLimits } from "../../core/outputs/truncate.js";
 import type { Removal } from "../../core/retention/refusals.js";
 import { type Blob, Blobs } from "../blobs.js";
 import type { Sql } from "../connection/connection.js";
-import { type Store, withRunLocked } from "../store.js";
-import { Notes } from "./notes.js";
+import { type Store, withRunLocked } from "../store/store.js";
+import { readNotes } from "./notes.js";
 
 /** A stream holds no connection, so only what is read when it opens is safe from the output being replaced. */
 const READ_AHEAD_BYTES = DEFAULT_OUTPUT_LIMITS.maxOutputBytes;
@@ -58,8 +58,8 @@ export async function openOutput(
 
 export function pollOutput<T>(store: Store, id: RunId, name: OutputName, read: CutReader<T>, wait: WaitOptions) {
   return withOutput(store, id, name, wait, async (blobs, output, sql) => {
-    const notes = await Notes.read(sql, store.db.schema, id);
-    return blobs.readWith(output, read(output.size, parseLimits(notes.get("limits"))));
+    const notes = await readNotes(sql, store.db.schema, id);
+    return blobs.readWith(output, read(output.size, parseLimits(notes.limits)));
   });
 }
 

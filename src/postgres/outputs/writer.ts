@@ -3,7 +3,7 @@
 
 import type { Upload } from "../../api/backend.js";
 import { after, type Cancel } from "../../core/async/clock.js";
-import { isRunId, quote, type RunId, RunStoreError, refreshIntervalMs, type WaitOptions } from "../../core/index.js";
+import { quote, type RunId, RunStoreError, refreshIntervalMs, type WaitOptions } from "../../core/index.js";
 import {
   type AppendPart,
   type OutputName,
@@ -17,8 +17,8 @@ import { type Blob, Blobs } from "../blobs.js";
 import type { Sql } from "../connection/connection.js";
 import { succeeds } from "../connection/failure.js";
 import { expiryIn } from "../connection/sql-text.js";
-import { type Store, withRunLocked } from "../store.js";
-import { Notes } from "./notes.js";
+import { type Store, withRunLocked } from "../store/store.js";
+import { readNotes, writeNotes } from "./notes.js";
 import { outputKey } from "./outputs.js";
 
 interface Held {
@@ -26,9 +26,6 @@ interface Held {
   readonly blobs: Blobs;
   readonly output: Blob | undefined;
 }
-
-/** Earlier versions count a note as an output. By default they refuse more than this many in any case. */
-const FEW_OUTPUTS = 128;
 
 export class OutputWriter implements Upload {
   private readonly table: string;
@@ -122,21 +119,21 @@ export class OutputWriter implements Upload {
   /** Throws unless there is room, and brings the run's notes up to date. */
   private async admit({ sql, blobs }: Held, resize: Resize, isCut: boolean): Promise<void> {
     const { schema, settings } = this.store.db;
-    const notes = await Notes.read(sql, schema, this.id);
-    const limits = isCut ? withLimit(parseLimits(notes.get("limits")), settings.outputs.maxOutputBytes) : undefined;
-    if (limits !== undefined) await notes.set("limits", limits);
-    if (!grows(resize)) return;
-    const stored = notes.get("tally");
-    const tally =
-      raise(parseTally(stored), resize, settings.outputs) ?? recount(await this.usage(blobs), resize, settings.outputs);
-    if (stored !== undefined || tally.count > FEW_OUTPUTS) await notes.set("tally", formatTally(tally));
+    let notes = await readNotes(sql, schema, this.id);
+    const limits = isCut ? withLimit(parseLimits(notes.limits), settings.outputs.maxOutputBytes) : undefined;
+    if (limits === undefined && !grows(resize)) return;
+    if (grows(resize)) {
+      const raised = raise(parseTally(notes.tally), resize, settings.outputs);
+      notes = { ...notes, tally: formatTally(raised ?? recount(await this.usage(blobs), resize, settings.outputs)) };
+    }
+    await writeNotes(sql, schema, this.id, { ...notes, limits: limits ?? notes.limits });
   }
 
   private async usage(blobs: Blobs): Promise<OutputUsage> {
     const all = (await blobs.list(["output", "upload"])).map((blob) => ({ ...blob, bytes: blob.size }));
     return {
       outputs: all.filter(({ kind }) => kind === "output"),
-      pending: all.filter(({ kind, blob, name }) => kind === "upload" && blob !== this.upload && isRunId(name)),
+      pending: all.filter(({ kind, blob }) => kind === "upload" && blob !== this.upload),
     };
   }
 

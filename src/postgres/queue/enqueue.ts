@@ -1,64 +1,53 @@
 // Putting a run into the queue is one write of the run, under the lock of its key if it has one.
 
 import { hashOfText } from "../../core/data/hash.js";
-import { isStoreError, type RunId, type WaitOptions } from "../../core/index.js";
+import type { RunId, WaitOptions } from "../../core/index.js";
+import { onEnqueue } from "../../core/queue/decisions.js";
+import type { Asking, Decide, Decision } from "../../core/queue/facts.js";
 import type { Enqueued, EnqueueRequest } from "../../core/queue/requests.js";
-import { enqueued } from "../../core/queue/transitions.js";
 import { CLAIMED_RUN } from "../../core/runs/encode.js";
 import type { CheckedRun } from "../../core/runs/run.js";
-import { clearEarlierCancel } from "../claims/cancel.js";
+import { ask, type LockedFacts, withoutFacts } from "../changes/facts.js";
+import { transition } from "../changes/transition.js";
+import { type Written, writeRun } from "../changes/write.js";
 import type { Sql } from "../connection/connection.js";
-import type { Database } from "../connection/database.js";
-import { encodeRow } from "../runs/rows.js";
-import { hasLivingOwner, inTurn, readRun, type Store, type Written, writeRun } from "../store.js";
-import { afterRunWrite } from "./follow-up.js";
+import { literal } from "../connection/sql-text.js";
+import { encodeRow } from "../rows.js";
+import { readRun } from "../runs/read.js";
+import type { Database, WriteOptions } from "../store/database.js";
+import type { Store } from "../store/store.js";
 
 export async function enqueue(store: Store, request: EnqueueRequest, wait: WaitOptions): Promise<Enqueued> {
+  const { db } = store;
   // Taken before any waiting, so that calls in flight together keep their order.
-  const now = Date.now();
-  const { runId } = request.create.run;
-  const { written, ...result } = await inTurn(store, runId, wait, async (left) => {
-    const created = request.terms.key === undefined ? await createAtOnce(store.db, request, now, left) : undefined;
-    return created ?? store.db.transaction(left, (sql) => enqueueLocked(store.db, sql, request, now));
-  });
-  if (written) await afterRunWrite(store, written);
-  return result;
-}
+  const at = Date.now();
+  const { create, terms, condition } = request;
+  const { inheritCreatedAt } = create;
+  let holder: CheckedRun | undefined;
 
-type Outcome = Enqueued & { written?: Written };
-
-/** The usual case takes one round trip. Undefined if the run exists. */
-async function createAtOnce(db: Database, request: EnqueueRequest, now: number, wait: WaitOptions) {
-  const row = encodeRow(enqueued(undefined, request, now) as CheckedRun, CLAIMED_RUN);
-  try {
-    const written = await writeRun(db, wait, row, {
-      ifAbsent: true,
-      inheritCreatedAt: request.create.inheritCreatedAt,
-    });
-    return { run: written.run, created: true, written };
-  } catch (error) {
-    if (isStoreError(error, "RUN_EXISTS")) return undefined;
-    throw error;
+  const decideNew: Decide = (stored, facts) => onEnqueue(stored, facts, request, at);
+  async function shortcut(left: WriteOptions): Promise<Written | undefined> {
+    const outcome = condition || terms.key !== undefined ? undefined : withoutFacts(decideNew, undefined, at);
+    if (!outcome?.run) return undefined;
+    return writeRun(db, left, encodeRow(outcome.run, CLAIMED_RUN), outcome, { onlyIf: "absent", inheritCreatedAt });
   }
+  function* decide(stored: CheckedRun | undefined, facts: LockedFacts): Asking<Decision> {
+    holder =
+      terms.key === undefined ? undefined : yield* ask(lockEnqueueKey(db, facts.sql, create.run.flowName, terms.key));
+    return holder ? {} : yield* decideNew(stored, facts);
+  }
+  const change = { shortcut, terms: CLAIMED_RUN, inheritCreatedAt, retention: true };
+  const { stored, written } = await transition(store, create.run.runId, decide, { ...wait, ...change });
+  return { run: (written?.row.run ?? holder ?? stored) as CheckedRun, created: written !== undefined && !stored };
 }
 
-async function enqueueLocked(db: Database, sql: Sql, request: EnqueueRequest, now: number): Promise<Outcome> {
+/** Gives the run that has the key. */
+async function lockEnqueueKey(db: Database, sql: Sql, flowName: string, key: string): Promise<CheckedRun | undefined> {
   const { schema } = db;
-  const { runId, flowName } = request.create.run;
-  if (request.terms.key !== undefined) {
-    db.require(2);
-    const hash = hashOfText(flowName, request.terms.key);
-    await sql("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", [`${schema} key ${hash}`]);
-    const [holder] = await sql<[RunId]>(`SELECT run_id FROM ${schema}.keys WHERE key = $1`, [hash]);
-    const run = holder && (await readRun(db, sql, holder[0]));
-    if (run) return { run, created: false };
-  }
-  await db.callIn(sql, "lock_run", [runId]);
-  const stored = await readRun(db, sql, runId);
-  const run = enqueued(stored, request, now);
-  if (stored && (!run || (await hasLivingOwner(db, sql, runId)))) return { run: stored, created: false };
-  if (stored) await clearEarlierCancel(db, sql, stored);
-  const terms = { inheritCreatedAt: !stored && request.create.inheritCreatedAt };
-  const written = await writeRun(db, sql, encodeRow(run as CheckedRun, CLAIMED_RUN), terms);
-  return { run: written.run, created: !stored, written };
+  const hash = literal(hashOfText(flowName, key));
+  const [holder] = await sql<
+    [RunId]
+  >(`SELECT pg_advisory_xact_lock(hashtextextended(${literal(`${schema} key `)} || ${hash}, 0));
+    SELECT run_id FROM ${schema}.keys WHERE key = ${hash}`);
+  return holder && readRun(db, sql, holder[0]);
 }

@@ -5,13 +5,13 @@ import { isUnderWay } from "../../core/queue/state.js";
 import { inCancelledTree, MAX_ANCESTORS, neededBy, type Refusal } from "../../core/retention/refusals.js";
 import type { RunSummary } from "../../core/runs/summary.js";
 import type { Sql } from "../connection/connection.js";
-import type { Database } from "../connection/database.js";
-import { decodeSummary, SUMMARY_COLUMNS, type SummaryRow } from "../runs/rows.js";
+import { decodeSummary, SUMMARY_COLUMNS, type SummaryRow } from "../rows.js";
+import type { Database } from "../store/database.js";
 
 /** Maps each descendant of a run that is under way to that run. */
 export async function neededRuns(sql: Sql, schema: string): Promise<Map<string, string>> {
   const unended = await sql<SummaryRow>(
-    `SELECT ${SUMMARY_COLUMNS} FROM ${schema}.runs parents WHERE status IN ('running', 'paused', 'blocked')
+    `SELECT ${SUMMARY_COLUMNS} FROM ${schema}.runs AS parents WHERE status IN ('running', 'paused', 'blocked')
      AND EXISTS (SELECT FROM ${schema}.runs WHERE parent = parents.run_id)`,
   );
   const roots = unended.flatMap((row) => (isUnderWay(decodeSummary(row)) ? row[0] : []));
@@ -33,8 +33,7 @@ type Link = readonly [id: RunId, ancestor: unknown];
 export async function whyNeeded(db: Database, sql: Sql, parents: readonly Link[]): Promise<Map<RunId, Refusal>> {
   const { schema } = db;
   const refusals = new Map<RunId, Refusal>();
-  const hasTrees = parents.length > 0 && db.version >= 2;
-  const roots = new Set(hasTrees ? (await sql(`SELECT run_id FROM ${schema}.trees`)).flat() : []);
+  const roots = new Set(parents.length > 0 ? (await sql(`SELECT run_id FROM ${schema}.trees`)).flat() : []);
   for (const [id] of parents) if (roots.has(id)) refusals.set(id, inCancelledTree(id));
   for (let [links, level] = [parents, 0]; level < MAX_ANCESTORS; level++) {
     const ids = links.map(([, ancestor]) => ancestor).filter(isRunId);

@@ -2,8 +2,8 @@
 
 import { messageOf, RunStoreError, type WaitOptions } from "../../core/index.js";
 import { checkRetention, type Retention } from "../../core/retention/policy.js";
-import type { Database } from "../connection/database.js";
-import type { Store } from "../store.js";
+import type { Database } from "../store/database.js";
+import type { Store } from "../store/store.js";
 
 export async function getRetention(db: Database, options: WaitOptions): Promise<Retention | undefined> {
   const [[text] = []] = await db.read(options, (sql) => sql(`SELECT retention FROM ${db.schema}.runstore`));
@@ -15,10 +15,10 @@ export async function getRetention(db: Database, options: WaitOptions): Promise<
   }
 }
 
-export async function setRetention({ db, maintenance }: Store, policy: Retention, options: WaitOptions): Promise<void> {
+export async function setRetention({ db, sweeper }: Store, policy: Retention, options: WaitOptions): Promise<void> {
   const text = JSON.stringify(policy);
   await db.transaction(options, (sql) =>
     sql(`UPDATE ${db.schema}.runstore SET retention = $1, swept_at = NULL`, [text]),
   );
-  maintenance.reset();
+  sweeper.reset();
 }

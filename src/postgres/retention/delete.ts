@@ -12,12 +12,11 @@ import {
   refusal,
 } from "../../core/retention/refusals.js";
 import { withOptionalFields } from "../../core/runs/summary.js";
-import { probeOwners } from "../claims/dead-owners.js";
 import type { Sql } from "../connection/connection.js";
-import type { Database } from "../connection/database.js";
-import { succeeds } from "../connection/failure.js";
-import { finishQueueWork } from "../queue/follow-up.js";
-import { type Store, withRunLocked } from "../store.js";
+import { IS_UNFINISHED } from "../connection/sql-text.js";
+import { probeOwners } from "../dead-owners.js";
+import type { Database } from "../store/database.js";
+import { type FollowUp, type Store, withRunLocked } from "../store/store.js";
 import { whyNeeded } from "./ancestors.js";
 
 export interface Target {
@@ -52,7 +51,7 @@ export async function whyEachKept(db: Database, sql: Sql, targets: readonly Targ
   const { schema } = db;
   const ids = targets.map(({ runId }) => runId);
   if (locking) await sql(`SELECT FROM ${schema}.leases WHERE run_id = ANY ($1) FOR UPDATE`, [ids]);
-  const { isHeld } = await probeOwners(db, sql, ids);
+  const { isHeld } = await probeOwners(schema, sql, ids);
   const rows = await sql<State>(
     `SELECT run_id, status, summary, changed, pid, host, ${isHeld}, fence
      FROM ${schema}.runs LEFT JOIN ${schema}.leases USING (run_id) WHERE run_id = ANY ($1)`,
@@ -65,18 +64,30 @@ export async function whyEachKept(db: Database, sql: Sql, targets: readonly Targ
   return targets.map((target) => whyKept(target, states.get(target.runId)) ?? needed.get(target.runId));
 }
 
-export async function removeRuns(sql: Sql, schema: string, ids: readonly RunId[]): Promise<void> {
-  await sql(
-    `WITH gone AS (DELETE FROM ${schema}.runs WHERE run_id = ANY ($1) RETURNING run_id),
-       served AS (DELETE FROM ${schema}.cancels WHERE run_id = ANY ($1))
-     INSERT INTO ${schema}.removals (run_id) SELECT run_id FROM gone`,
+/** A run that had not ended may have been the head of its line, or the last child that its parent waited for. */
+export async function removeRuns(sql: Sql, schema: string, ids: readonly RunId[]): Promise<FollowUp[]> {
+  const lines = await sql(
+    `SELECT DISTINCT exclusive FROM ${schema}.lines WHERE run_id = ANY ($1) AND NOT is_over ORDER BY 1`,
     [ids],
   );
+  const followUps = await sql<FollowUp>(
+    `WITH gone AS (DELETE FROM ${schema}.runs WHERE run_id = ANY ($1) RETURNING run_id, parent, status),
+       served AS (DELETE FROM ${schema}.cancels WHERE run_id = ANY ($1) RETURNING tree),
+       noted AS (INSERT INTO ${schema}.removals (run_id) SELECT run_id FROM gone)
+     INSERT INTO ${schema}.follow_ups (kind, run_id)
+       SELECT 'review', parent FROM gone WHERE parent IS NOT NULL AND ${IS_UNFINISHED}
+       UNION SELECT 'cancel tree', tree FROM served WHERE tree IS NOT NULL
+     RETURNING number, kind, run_id`,
+    [ids],
+  );
+  for (const line of lines) await sql(`SELECT ${schema}.advance_line($1)`, line);
+  return followUps;
 }
 
 export function announceRemoval({ notifications }: Store, id: RunId): void {
   notifications.announce("run", id);
   notifications.announce("events", id);
+  notifications.announce("queue", "");
 }
 
 export async function deleteRun(store: Store, id: RunId, options: DeleteOptions): Promise<Removal> {
@@ -86,13 +97,14 @@ export async function deleteRun(store: Store, id: RunId, options: DeleteOptions)
     const [kept] = await db.read(options, (sql) => whyEachKept(db, sql, targets, false));
     return kept ?? { removed: true };
   }
+  let followUps: FollowUp[] = [];
   const kept = await withRunLocked(store, id, options, async (sql) => {
     const [reason] = await whyEachKept(db, sql, targets, true);
-    if (!reason) await removeRuns(sql, db.schema, [id]);
+    if (!reason) followUps = await removeRuns(sql, db.schema, [id]);
     return reason;
   });
-  if (!kept) announceRemoval(store, id);
-  // It may have been the last child that its parent waited for.
-  if (!kept && db.version >= 2) await succeeds(finishQueueWork(store, options));
-  return kept ?? { removed: true };
+  if (kept) return kept;
+  announceRemoval(store, id);
+  await store.followUp(followUps);
+  return { removed: true };
 }

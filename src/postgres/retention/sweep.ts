@@ -15,14 +15,14 @@ import { PrunePlan } from "../../core/retention/prune-plan.js";
 import { type Refusal, refusal } from "../../core/retention/refusals.js";
 import { EVERY_RUN } from "../../core/runs/query.js";
 import { secondsRange } from "../../core/runs/time-units.js";
-import { probeOwners } from "../claims/dead-owners.js";
 import type { Sql } from "../connection/connection.js";
-import type { Database } from "../connection/database.js";
-import { NOW } from "../connection/sql-text.js";
+import { allFollowUps, NOW } from "../connection/sql-text.js";
+import { probeOwners } from "../dead-owners.js";
+import { bytesOfRun, decodeSummary, SUMMARY_COLUMNS, type SummaryRow } from "../rows.js";
 import { REMOVALS_KEPT_MS } from "../runs/feed.js";
-import { eachBatch } from "../runs/list.js";
-import { bytesOfRun, decodeSummary, SUMMARY_COLUMNS, type SummaryRow } from "../runs/rows.js";
-import type { Store } from "../store.js";
+import { BATCH_ROWS, eachBatch } from "../runs/list.js";
+import type { Database } from "../store/database.js";
+import type { Store } from "../store/store.js";
 import { neededRuns } from "./ancestors.js";
 import { getRetention } from "./config.js";
 import { announceRemoval, removeRuns, type Target, whyEachKept } from "./delete.js";
@@ -35,13 +35,15 @@ type Listed = Target & Candidate;
 export interface SweepOptions extends PruneOptions {
   /** The run whose write began this pass. It stays. */
   saving?: RunId;
-  /** Awaited before each batch. */
-  pace?: () => Promise<void>;
+  /** Called if the plan takes more than one batch of summaries. */
+  onLongPlan?: () => void;
+  betweenBatches?: () => Promise<void>;
 }
 
 export class Sweep {
   private readonly result: PruneResult = { removed: [], kept: [] };
   private readonly schema: string;
+  private hasActed = false;
   private readonly wait: WaitOptions;
 
   constructor(
@@ -67,18 +69,18 @@ export class Sweep {
     const { policy, schema, store, options, result } = this;
     return store.db.snapshot(this.wait, async (sql) => {
       const now = await serverTime(sql);
-      await store.db.has(2, sql);
       const report = { ...options, result, warn: store.db.settings.warn };
       const plan = new PrunePlan<Listed>(policy, now, await neededRuns(sql, schema), report);
-      const { isHeld } = await probeOwners(store.db, sql);
+      const { isHeld } = await probeOwners(schema, sql);
       const leased = new Set((await sql(`SELECT run_id FROM ${schema}.leases WHERE ${isHeld}`)).flat());
-      const columns = `, changed, ${policy.maxBytes ? bytesOfRun(store.db) : 0}`;
+      const columns = `, changed, ${policy.maxBytes ? bytesOfRun(store.db.schema) : 0}`;
       const seconds = secondsRange(now);
       for (const range of [seconds, { since: seconds.until }, { until: seconds.since }]) {
         await eachBatch(sql, schema, { ...EVERY_RUN, ...range }, columns, (rows) => {
+          if (rows.length === BATCH_ROWS) options.onLongPlan?.();
           for (const row of rows) {
-            const run = { ...decodeSummary(row), runId: row[0] as RunId, planned: row[5] as string };
-            plan.add(run, Number(row[6]), leased.has(run.runId));
+            const run = { ...decodeSummary(row), runId: row[0] as RunId, planned: row[6] as string };
+            plan.add(run, Number(row[7]), leased.has(run.runId));
           }
         });
       }
@@ -119,7 +121,7 @@ export class Sweep {
       );
       return rows
         .filter((row) => row[0] !== this.options.saving && outputsHaveExpired(policy, decodeSummary(row), now))
-        .map((row) => ({ runId: row[0] as RunId, planned: row[5] as string }));
+        .map((row) => ({ runId: row[0] as RunId, planned: row[6] as string }));
     });
     const text = `DELETE FROM ${schema}.blobs WHERE run_id = ANY ($1) AND kind = 'output'`;
     for (let start = 0; start < targets.length; start += BATCH_RUNS) {
@@ -130,7 +132,7 @@ export class Sweep {
   /** Calls `remove` for those targets that may still go, and says why the others stay. It waits for no run's lock. */
   private async act(targets: readonly Target[], remove: (sql: Sql, ids: RunId[]) => Promise<unknown>) {
     const { db } = this.store;
-    const { dryRun, pace } = this.options;
+    const { dryRun, betweenBatches } = this.options;
     const ids = targets.map(({ runId }) => runId);
     const body = async (sql: Sql): Promise<Map<RunId, Refusal | undefined>> => {
       const lock = `SELECT run_id FROM ${db.schema}.runs WHERE run_id = ANY ($1) FOR UPDATE SKIP LOCKED`;
@@ -141,7 +143,8 @@ export class Sweep {
       if (!dryRun) await remove(sql, doomed);
       return refusals;
     };
-    await pace?.();
+    if (this.hasActed) await betweenBatches?.();
+    this.hasActed = true;
     return dryRun ? db.read(this.wait, body) : db.transaction(this.wait, body);
   }
 }
@@ -166,11 +169,13 @@ export async function clearLeftovers(db: Database, options: WaitOptions): Promis
   const conditions = {
     blobs: "expires_at < now()",
     cancels: `${olderThan("requested_at", CANCEL_GRACE_MS)} AND ${unclaimed}`,
+    hand_outs: `expires_at < ${NOW}`,
     removals: olderThan("removed_at", REMOVALS_KEPT_MS),
     receipts: olderThan("signed_at", RECEIPTS_KEPT_MS),
   };
   const statements = Object.entries(conditions).map(
     ([table, spent]) => `DELETE FROM ${schema}.${table} WHERE ${spent}`,
   );
-  await db.transaction(options, (sql) => sql(statements.join("; ")));
+  // A follow-up that failed on a damaged run, or that an edit by hand left out, gets another chance.
+  await db.transaction(options, (sql) => sql([...statements, allFollowUps(schema)].join("; ")));
 }

@@ -10,9 +10,9 @@ import { ChangeTracker } from "../../core/runs/change-tracker.js";
 import type { RunChange, Selection } from "../../core/runs/query.js";
 import type { RunSummary } from "../../core/runs/summary.js";
 import type { Sql } from "../connection/connection.js";
-import type { Database } from "../connection/database.js";
+import { decodeSummary, SUMMARY_COLUMNS, type SummaryRow } from "../rows.js";
+import type { Database } from "../store/database.js";
 import { eachBatch } from "./list.js";
-import { decodeSummary, SUMMARY_COLUMNS, type SummaryRow } from "./rows.js";
 
 /** How long a deletion is kept on record. A watcher that was away for half of it compares everything instead. */
 export const REMOVALS_KEPT_MS = 3_600_000;
@@ -27,7 +27,7 @@ const EPOCH = `concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()),
 type Version = RunSummary & { readonly changed: unknown };
 
 /** The rows here are a summary and then `changed`. */
-const versionOf = (row: SummaryRow): Version => Object.assign(decodeSummary(row), { changed: row[5] });
+const versionOf = (row: SummaryRow): Version => Object.assign(decodeSummary(row), { changed: row[6] });
 
 interface Mark {
   /** As the server spells it: the oldest transaction, the first that had not begun, and those under way. */

@@ -2,22 +2,19 @@
 
 import { parseRecord } from "../../core/data/json.js";
 import type { WaitOptions } from "../../core/index.js";
-import { SUBSTATUSES, type Substatus } from "../../core/queue/state.js";
+import { SUBSTATUSES } from "../../core/queue/state.js";
 import { type Page, pageOf, type Selection } from "../../core/runs/query.js";
 import type { Status } from "../../core/runs/run.js";
 import type { RunSummary } from "../../core/runs/summary.js";
 import { inOrder, type RunUsage } from "../../core/runs/usage.js";
 import type { Sql } from "../connection/connection.js";
-import type { Store } from "../store.js";
-import { bytesOfRun, columnKey, decodeSummary, labelKey, SUMMARY_COLUMNS, type SummaryRow } from "./rows.js";
+import { bytesOfRun, columnKey, decodeSummary, labelKey, SUMMARY_COLUMNS, type SummaryRow } from "../rows.js";
+import type { Store } from "../store/store.js";
 
 /** How many rows of a long listing come in one answer. */
-const BATCH_ROWS = 4096;
+export const BATCH_ROWS = 4096;
 /** A label that at least one in this many recent runs has is found sooner by going through them in order. */
 const COMMON_LABEL_SPACING = 200;
-
-/** A whole summary is not given to the server's JSON parser, which refuses NUL and lone surrogates. Metrics have neither. */
-const METRICS_OF_SUMMARY = `substring(summary FROM '"metrics":([{].*[}])[}]$')::json`;
 
 const timeColumn = ({ orderBy }: Selection): string => (orderBy === "updatedAt" ? "updated_at" : "created_at");
 
@@ -38,10 +35,7 @@ export function conditionsOf(selection: Selection, values: unknown[]): string[] 
   const shared = parts.join(" AND ");
   if ((substatuses ?? statuses)?.length === 0) return [`${shared} AND false`];
   if (substatuses) {
-    const start = (substatus: Substatus): string => bind(JSON.stringify({ substatus }).slice(0, -1));
-    return substatuses.map(
-      (one) => `${shared} AND status = ${bind(SUBSTATUSES[one])} AND starts_with(summary, ${start(one)})`,
-    );
+    return substatuses.map((one) => `${shared} AND status = ${bind(SUBSTATUSES[one])} AND substatus = ${bind(one)}`);
   }
   return statuses?.map((status) => `${shared} AND status = ${bind(status)}`) ?? [shared];
 }
@@ -132,17 +126,13 @@ export async function getUsage({ db }: Store, selection: Selection, wait: WaitOp
   const conditions = conditionsOf(selection, values);
   const runs = `${db.schema}.runs WHERE (${conditions.join(") OR (")})`;
   // The column `flow` may hold a hash, so the name comes from any one summary.
-  const text = () => `WITH amounts AS (
+  const text = `WITH amounts AS (
       SELECT flow, status, key, sum(value::numeric) AS amount
-      FROM (SELECT flow, status, summary FROM ${runs}) selected, json_each_text(${METRICS_OF_SUMMARY})
-      WHERE strpos(summary, '"metrics":{') > 0 GROUP BY flow, status, key)
-    SELECT min(summary COLLATE "C"), status, count(*), sum(${bytesOfRun(db)}),
+      FROM (SELECT flow, status, metrics FROM ${runs}) selected, jsonb_each(metrics) GROUP BY flow, status, key)
+    SELECT min(summary COLLATE "C"), status, count(*), sum(${bytesOfRun(db.schema)}),
       (SELECT json_object_agg(key, amount) FROM amounts WHERE amounts.flow = runs.flow AND amounts.status = runs.status)
     FROM ${runs} GROUP BY flow, status`;
-  const rows = await db.read(wait, async (sql) => {
-    await db.has(2, sql);
-    return sql<[string, Status, string, string, string | null]>(text(), values);
-  });
+  const rows = await db.read(wait, (sql) => sql<[string, Status, string, string, string | null]>(text, values));
   const usage = rows.map(([summary, status, count, bytes, metrics]): RunUsage => {
     const flowName = String(parseRecord(summary)?.flowName ?? "");
     return {

@@ -4,9 +4,10 @@ import { isStoreError, KIB, type RunId, type WaitOptions } from "../../core/inde
 import type { Selection } from "../../core/runs/query.js";
 import type { Search, SearchHit } from "../../core/runs/search.js";
 import type { RunSummary } from "../../core/runs/summary.js";
-import { readRun, type Store } from "../store.js";
+import { decodeRun, type RunRow } from "../rows.js";
+import type { Store } from "../store/store.js";
 import { snapshotRuns } from "./list.js";
-import { decodeRun, type RunRow } from "./rows.js";
+import { readRun } from "./read.js";
 
 const BATCH_RUNS = 256;
 /** A larger run is fetched by itself, so that a batch stays small. */
@@ -44,7 +45,8 @@ export class RowSearch {
     const { db } = this.store;
     const anchors = this.search.anchors();
     const hasAnchor = anchors.map((_, slot) => `strpos(lower(body COLLATE "C"), $${slot + 2}) > 0`);
-    const isPatched = `EXISTS (SELECT FROM ${db.schema}.patches WHERE patches.run_id = runs.run_id)`;
+    const isPatched = `(handed_out_at IS NOT NULL
+      OR EXISTS (SELECT FROM ${db.schema}.patches WHERE patches.run_id = runs.run_id))`;
     const text = `SELECT run_id, created_at, updated_at,
         CASE WHEN octet_length(body) <= ${MAX_BATCHED_BYTES} AND NOT ${isPatched} THEN body END
       FROM ${db.schema}.runs WHERE run_id = ANY ($1) AND (${hasAnchor.join(" OR ")} OR ${isPatched})`;
@@ -52,7 +54,10 @@ export class RowSearch {
       sql<[string, string, string, string | null]>(text, [ids, ...anchors]),
     );
     return new Map(
-      rows.map(([id, created, updated, body]) => [id, body === null ? undefined : [created, updated, body, null]]),
+      rows.map(([id, created, updated, body]) => [
+        id,
+        body === null ? undefined : [created, updated, body, null, null],
+      ]),
     );
   }
 

@@ -1,9 +1,9 @@
-// The tables. JSON is kept as text, because `jsonb` refuses NUL and lone surrogates and reorders keys. Ids are compared
+// The first tables. JSON is kept as text, because `jsonb` refuses NUL and lone surrogates and reorders keys. Ids are compared
 // as bytes, so that the order of runs is the file store's under any collation. Times are `numeric`, which holds any
 // JavaScript number exactly.
 import { literal } from "../connection/sql-text.js";
 
-export function tables(schema: string): string {
+export function version1(schema: string): string {
   const id = 'text COLLATE "C"';
   const ofRun = `${id} NOT NULL REFERENCES ${schema}.runs ON DELETE CASCADE`;
   // Several times faster than the default, but not in every build.

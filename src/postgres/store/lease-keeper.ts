@@ -2,23 +2,25 @@
 // store's leases in one statement, and looking for cancel requests. It runs only while there is a claim or a watch.
 
 import { after, type Cancel, monotonic } from "../../core/async/clock.js";
+import type { ClaimedRun } from "../../core/claims/claimed-run.js";
 import { POLL_MS, type RunId, refreshIntervalMs, type WaitOptions } from "../../core/index.js";
 import { Connection, type Sql } from "../connection/connection.js";
-import type { Database } from "../connection/database.js";
 import { succeeds } from "../connection/failure.js";
-import type { Listener, Notifications } from "../connection/notifications.js";
 import type { Client, Pool } from "../connection/pool.js";
 import { expiryIn } from "../connection/sql-text.js";
+import { reasonOf } from "../rows.js";
+import type { Database } from "./database.js";
+import type { Listener, Notifications } from "./notifications.js";
 
 const MIN_ANSWER_MS = 1000;
 
 export interface LeaseHolder {
   readonly id: RunId;
   readonly fence: string;
+  readonly claimed: ClaimedRun;
   /** By our monotonic clock, and no later than the moment from which the server counts the lease. */
   renewedAt: number;
-  /** `reason` is JSON, unless someone has inserted the request by hand. */
-  cancel(reason: string | null): void;
+  cancel(reason: string | undefined): void;
   lose(): void;
   release(wait: WaitOptions): Promise<void>;
 }
@@ -88,9 +90,18 @@ export class LeaseKeeper {
       });
       return succeeds(work);
     };
+    // An owner that is cut off stops before another process may take its run, however long this round takes.
+    const deadlines = [...this.holders].map((holder) => {
+      const { renewedAt } = holder;
+      const leftMs = renewedAt + settings.leaseMs - this.renewEveryMs / 4 - monotonic();
+      const check = () => holder.renewedAt === renewedAt && holder.lose();
+      // A thread that was blocked for longer gets this round to find out whether it still has the run.
+      return leftMs > 0 ? after(leftMs, check, { keepsAlive: false }) : undefined;
+    });
     // The server may have no room for one more connection.
-    if ((await visit(source.side)) || (this.holders.size > 0 && (await visit(source.pool)))) return;
-    // An owner that is cut off stops before another process may take its run.
+    const wasReached = (await visit(source.side)) || (this.holders.size > 0 && (await visit(source.pool)));
+    for (const cancel of deadlines) cancel?.();
+    if (wasReached) return;
     const safeSince = monotonic() - (settings.leaseMs - this.renewEveryMs);
     for (const holder of this.holders) if (holder.renewedAt < safeSince) holder.lose();
   }
@@ -130,7 +141,7 @@ export class LeaseKeeper {
     for (const holder of holders) {
       const lease = held.get(holder.fence);
       if (!lease) holder.lose();
-      else if (lease.requestedAt !== null) holder.cancel(lease.reason);
+      else if (lease.requestedAt !== null) holder.cancel(reasonOf(lease.reason));
     }
   }
 }

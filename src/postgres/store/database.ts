@@ -4,13 +4,13 @@ import { monotonic } from "../../core/async/clock.js";
 import { sleep } from "../../core/async/sleep.js";
 import { isStoreError, quote, RunStoreError } from "../../core/errors.js";
 import { LEASE_MS, LOCK_TIMEOUT_MS, MAX_TIMER_MS, type Settings, type WaitOptions } from "../../core/index.js";
-import { declaring } from "../migrations/2-writers.js";
+import { type CommitToken, CommitTokens } from "../connection/commit-tokens.js";
+import { Connection, type Row, type Sql } from "../connection/connection.js";
+import { RetryableError } from "../connection/failure.js";
+import type { Source } from "../connection/pool.js";
+import { identifier } from "../connection/sql-text.js";
 import { inspect, MIGRATIONS, migrate, type SchemaState } from "../migrations/migrate.js";
-import { type CommitToken, CommitTokens } from "./commit-tokens.js";
-import { Connection, type Sql } from "./connection.js";
-import { RetryableError } from "./failure.js";
-import type { Source } from "./pool.js";
-import { identifier } from "./sql-text.js";
+import { readingOldVersion } from "../migrations/old-versions.js";
 
 /** A time limit is for waiting, so the server gets this much longer to do the work or to say that the time is up. */
 const GRACE_MS = 1000;
@@ -34,10 +34,6 @@ interface Attempt {
   readonly deadline: number;
 }
 
-class NeedsVersion {
-  constructor(readonly version: number) {}
-}
-
 export class Database {
   /** Quoted for use in a statement. */
   readonly schema: string;
@@ -58,73 +54,44 @@ export class Database {
     if (this.source.listenOn) {
       await this.withRetries(options, ({ connection }) => connection.use(this.source.side, (sql) => sql("SELECT")));
     }
-    this.found = await this.withRetries(options, ({ connection, lockMs }) =>
-      connection.use(this.source.pool, async (sql) => {
-        const found = await inspect(sql, this.schemaName);
-        if (found.version === undefined && this.settings.mustExist) {
-          throw new RunStoreError(
-            "STORE_NOT_FOUND",
-            `the database has no store in the schema ${quote(this.schemaName)}`,
-          );
-        }
-        if (found.version !== undefined || this.settings.readOnly) return found;
-        return this.migrateOn(connection, lockMs, 1);
-      }),
+    this.found = await this.withRetries(options, ({ connection }) =>
+      connection.use(this.source.pool, (sql) => inspect(sql, this.schemaName)),
     );
+    const exists = this.found.version !== undefined;
+    if (!exists && this.settings.mustExist) {
+      throw new RunStoreError("STORE_NOT_FOUND", `the database has no store in the schema ${quote(this.schemaName)}`);
+    }
+    if (this.settings.readOnly || !this.isOld) return;
+    // An old store that cannot be migrated now can still be read. Each write tries again, and says what is in the way.
+    await this.makeWritable(options).catch((error) => {
+      if (!exists || !isStoreError(error, "PERMISSION_DENIED", "UPGRADE_BLOCKED", "READ_ONLY")) throw error;
+    });
   }
 
-  /** Call before using what a version added. A store keeps an old version until then, so older processes can share it. */
-  async upgrade(version: number, options: WaitOptions): Promise<void> {
+  /** Whether the store has yet to be made or migrated, as far as this process has seen. */
+  get isOld(): boolean {
+    return (this.found?.version ?? 0) < MIGRATIONS.length;
+  }
+
+  /** Throws unless this process may write. The only place where a store is made or migrated. */
+  async makeWritable(options: WaitOptions): Promise<void> {
     this.checkWritable();
-    if (this.version >= version) return;
+    if (!this.isOld) return;
     try {
       this.found = await this.withRetries(options, ({ connection, lockMs }) =>
-        connection.use(this.source.pool, () => this.migrateOn(connection, lockMs, version)),
+        connection.use(this.source.pool, async (sql) => {
+          await connection.transact(`${BEGIN}; SET LOCAL lock_timeout = ${lockMs}`, () =>
+            migrate(sql, this.schemaName),
+          );
+          return inspect(sql, this.schemaName);
+        }),
       );
     } catch (cause) {
-      if (!isStoreError(cause, "PERMISSION_DENIED")) throw cause;
-      const message = `this call needs version ${version} of the schema ${quote(this.schemaName)}, and only the owner of its tables can migrate it; ${cause.message}`;
+      if (!isStoreError(cause, "PERMISSION_DENIED") || this.found?.version === undefined) throw cause;
+      const need = `the schema ${quote(this.schemaName)} must be migrated from version ${this.found.version}`;
+      const message = `${need}; open the store once as the role that owns its tables (${cause.message})`;
       throw new RunStoreError("PERMISSION_DENIED", message, { cause });
     }
-  }
-
-  /** `upgrade` for the body of a transaction, which is then undone and run again. */
-  require(version: number): void {
-    if (this.version < version) throw new NeedsVersion(version);
-  }
-
-  /** For a read: whether the tables of this version are there. */
-  async has(version: number, sql: Sql): Promise<boolean> {
-    if (this.version < version) this.noteVersion((await sql(`SELECT version FROM ${this.schema}.runstore`))[0]?.[0]);
-    return this.version >= version;
-  }
-
-  /** As it was at the last write. */
-  get version(): number {
-    return this.found?.version ?? 0;
-  }
-
-  get recordsProcesses(): boolean {
-    return this.version >= 2 || this.found?.recordsProcesses === true;
-  }
-
-  private async migrateOn(connection: Connection, lockMs: number, version: number): Promise<SchemaState> {
-    const { sql } = connection;
-    await connection.transact(`${BEGIN}; SET LOCAL lock_timeout = ${lockMs}`, () =>
-      migrate(sql, this.schemaName, version),
-    );
-    return inspect(sql, this.schemaName);
-  }
-
-  /** Takes the version that a write has read, and throws if it is too new. */
-  private checkVersion(version: string | null | undefined): void {
-    this.noteVersion(version);
-    this.checkWritable();
-  }
-
-  /** Answers can arrive out of order, and a version never falls. */
-  private noteVersion(version: string | null | undefined): void {
-    if (this.found && Number(version) > this.version) this.found = { ...this.found, version: Number(version) };
   }
 
   /** `body` may be run again. Each of its statements sees the store as it then is. */
@@ -132,8 +99,13 @@ export class Database {
     return this.withRetries(options, ({ connection }) =>
       connection.use(this.source.pool, async (sql) => {
         await this.tokens.settleUnknown(sql);
-        if (this.found?.version === undefined) this.found = await inspect(sql, this.schemaName);
-        return this.found.version === undefined ? body(noRows) : body(sql, connection);
+        if (!this.isOld) return body(sql, connection);
+        const found = await inspect(sql, this.schemaName);
+        // Another call may have migrated the store meanwhile.
+        if (this.isOld) this.found = found;
+        const version = this.found?.version;
+        if (version === undefined) return body(noRows);
+        return body(this.isOld ? readingOldVersion(sql, this.schema, version) : sql, connection);
       }),
     );
   }
@@ -150,49 +122,35 @@ export class Database {
     });
   }
 
-  /** `body` is run again only if its earlier run has had no effect. */
-  async transaction<T>(options: WriteOptions, body: (sql: Sql) => Promise<T>): Promise<T> {
-    try {
-      return await this.transact(options, body);
-    } catch (error) {
-      if (!(error instanceof NeedsVersion)) throw error;
-      await this.upgrade(error.version, options);
-      return this.transaction(options, body);
-    }
-  }
-
-  private async transact<T>(options: WriteOptions, body: (sql: Sql) => Promise<T>): Promise<T> {
+  /**
+   * `body` is run again only if its earlier run has had no effect. The statements in `first` go to the server together
+   * with the BEGIN, and `body` gets the rows of the last.
+   */
+  async transaction<T>(options: WriteOptions, body: (sql: Sql, rows: Row[]) => Promise<T>, first = ""): Promise<T> {
     const { schema } = this;
-    const durable = options.durable ?? this.settings.durable;
     let result: T | undefined;
-    await this.write(options, ({ connection, lockMs }, token) =>
-      connection.transact(
-        `${BEGIN}; SELECT ${schema}.begin_write(${declaring(lockMs)}, ${durable}); SELECT version FROM ${schema}.runstore`,
-        async (rows) => {
-          this.checkVersion(rows[0]?.[0]);
-          result = await body(connection.sql);
-          token.sent = true;
-          await connection.sql(`SELECT ${schema}.sign('${token.writer}', ${token.number}, ''); COMMIT`);
-          return "";
-        },
-      ),
+    await this.write(options, (connection, start, token) =>
+      connection.transact(`${BEGIN}; SELECT ${start}; ${first}`, async (rows) => {
+        result = await body(connection.sql, rows);
+        token.sent = true;
+        await connection.sql(`SELECT ${schema}.sign('${token.writer}', ${token.number}, ''); COMMIT`);
+        return "";
+      }),
     );
     return result as T;
   }
 
-  /** Calls one of the schema's routines as a transaction of its own, in one round trip, and gives its answer. */
-  call(options: WaitOptions, routine: string, values: readonly unknown[]): Promise<string> {
+  /**
+   * Calls one of the schema's routines as a transaction of its own, in one round trip, and gives its answer. If that
+   * was lost on the way, it gives only the answer's first line.
+   */
+  call(options: WriteOptions, routine: string, values: readonly unknown[]): Promise<string> {
     // The routines count on seeing what was committed while they waited for a lock.
     if (!this.found?.readsCommitted) return this.transaction(options, (sql) => this.callIn(sql, routine, values));
-    const { schema } = this;
-    const work = `${schema}.sign($1, $2, ${this.callOf(routine, values, 5)})`;
-    const text = `SELECT CASE WHEN version <= ${MIGRATIONS.length} THEN ${work} END, version
-      FROM ${schema}.begin_write(${declaring("$3")}, $4), ${schema}.runstore`;
-    return this.write(options, async ({ connection, lockMs }, token) => {
+    return this.write(options, async (connection, start, token) => {
+      const text = `SELECT ${this.schema}.sign($1, $2, ${this.callOf(routine, values, 3)}) FROM ${start}`;
       token.sent = true;
-      const rows = await connection.sql(text, [token.writer, token.number, lockMs, this.settings.durable, ...values]);
-      this.checkVersion(rows[0]?.[1]);
-      return rows[0]?.[0] as string;
+      return (await connection.sql(text, [token.writer, token.number, ...values]))[0]?.[0] as string;
     });
   }
 
@@ -207,7 +165,7 @@ export class Database {
   }
 
   tooNew(): RunStoreError | undefined {
-    const { version } = this;
+    const version = this.found?.version ?? 0;
     if (version <= MIGRATIONS.length) return undefined;
     const message = `the schema ${quote(this.schemaName)} has version ${version}, and this runstore writes version ${MIGRATIONS.length}; upgrade runstore`;
     return new RunStoreError("FORMAT_TOO_NEW", message);
@@ -217,18 +175,21 @@ export class Database {
     return `${this.schema}.${routine}(${values.map((_, slot) => `$${first + slot}`).join(", ")})`;
   }
 
-  private write(
-    options: WaitOptions,
-    send: (attempt: Attempt, token: CommitToken) => Promise<string>,
+  /** `send` gets the call with which its transaction must start. */
+  private async write(
+    options: WriteOptions,
+    send: (connection: Connection, start: string, token: CommitToken) => Promise<string>,
   ): Promise<string> {
-    this.checkWritable();
+    await this.makeWritable(options);
     const { tokens } = this;
+    const { durable = this.settings.durable } = options;
     return this.withRetries(options, async (attempt) => {
+      const start = `${this.schema}.start_write(${MIGRATIONS.length}, ${attempt.lockMs}, ${durable})`;
       const token = tokens.take();
       try {
         const answer = await attempt.connection.use(this.source.pool, async (sql) => {
           await tokens.settleUnknown(sql);
-          return send(attempt, token);
+          return send(attempt.connection, start, token);
         });
         tokens.giveBack(token);
         return answer;

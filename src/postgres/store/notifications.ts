@@ -5,8 +5,8 @@
 
 import { after, type Cancel } from "../../core/async/clock.js";
 import { digest } from "../../core/data/hash.js";
+import { succeeds } from "../connection/failure.js";
 import type { Database } from "./database.js";
-import { succeeds } from "./failure.js";
 
 export type Topic = "run" | "events" | "output" | "cancel" | "queue" | "messages";
 

@@ -1,21 +1,7 @@
-// The tables of the queue. `queue` and `keys` only index what the runs say, and `save_run` keeps them in step.
-import { IS_UNFINISHED, literal } from "../connection/sql-text.js";
-import { addProcessColumn } from "./process-column.js";
+// The tables of the queue and of messages. `queue` and `keys` only index what the runs say.
+import { IS_UNFINISHED } from "../connection/sql-text.js";
 
-/** Waiting in line for these locks, as behind a backup, would hold up every owner's renewal until its lease ran out. */
-const lockWithoutQueueing = (tables: string): string => `
-  DECLARE deadline timestamptz := clock_timestamp() + current_setting('lock_timeout')::interval;
-  BEGIN LOOP
-    BEGIN
-      LOCK TABLE ${tables} NOWAIT;
-      RETURN;
-    EXCEPTION WHEN lock_not_available THEN
-      IF clock_timestamp() > deadline THEN RAISE; END IF;
-    END;
-    PERFORM pg_sleep(0.01);
-  END LOOP; END`;
-
-export function queueTables(schema: string): string {
+export function version2(schema: string): string {
   const text = 'text COLLATE "C"';
   const ofRun = `${text} NOT NULL REFERENCES ${schema}.runs ON DELETE CASCADE`;
   return `
@@ -38,8 +24,7 @@ export function queueTables(schema: string): string {
 
     CREATE TABLE ${schema}.keys (run_id ${ofRun} PRIMARY KEY, key ${text} NOT NULL UNIQUE);
     CREATE TABLE ${schema}.trees (run_id ${ofRun} PRIMARY KEY, reason text);
-    DO ${literal(lockWithoutQueueing(`${schema}.leases, ${schema}.cancels`))};
-    ${addProcessColumn(schema)}
+    ALTER TABLE ${schema}.leases ADD IF NOT EXISTS process jsonb;
     ALTER TABLE ${schema}.cancels ADD final boolean NOT NULL DEFAULT false;
 
     -- A message that has been consumed stays only if it has a key, and then without its payload.

@@ -1,0 +1,57 @@
+// Keeping the tables that index the queue in step with a run: `keys`, `lines` and `queue`.
+//
+// The runs with one exclusive key form a line, and only the one at its head can be due. The others are `held`, so a claim
+// never looks at them. Whoever changes a line holds its advisory lock, and lets the new head go.
+import { literal } from "../connection/sql-text.js";
+import { fieldsOf, routine } from "./define.js";
+
+/** The columns that `placeOf` fills. */
+const QUEUE = [
+  ...["flow", "grp", "group_name", "state", "priority", "due_at", "queued_at", "serial"],
+  ...["deadline", "follows_parent", "waits_for_children", "awaited", "not_before"],
+];
+
+export const placeRoutines = (schema: string): string[] => [
+  routine(
+    schema,
+    "lock_line(name text) RETURNS void",
+    `BEGIN PERFORM pg_advisory_xact_lock(hashtextextended(${literal(`${schema} line `)} || name, 0)); END`,
+  ),
+  // Gives the run at the head.
+  routine(
+    schema,
+    "advance_line(name text) RETURNS text",
+    `DECLARE head text; BEGIN
+      PERFORM ${schema}.lock_line(name);
+      SELECT run_id INTO head FROM ${schema}.lines WHERE exclusive = name AND NOT is_over
+        ORDER BY holds_key DESC, ticket, run_id LIMIT 1;
+      UPDATE ${schema}.queue SET state = CASE WHEN due_at <= queued_at THEN 'due' ELSE 'later' END
+        WHERE run_id = head AND state = 'held';
+      RETURN head;
+    END`,
+  ),
+  routine(
+    schema,
+    "place_run(id text, place jsonb, hash bigint) RETURNS void",
+    `DECLARE
+      placed ${schema}.queue := jsonb_populate_record(NULL::${schema}.queue, place -> 'queue');
+      new_key text := place ->> 'key'; new_line text := place -> 'line' ->> 'exclusive'; old_line text;
+    BEGIN
+      -- A run that arrives with its key, as a copy does, does not take the key from a run that has it.
+      DELETE FROM ${schema}.keys WHERE run_id = id AND key IS DISTINCT FROM new_key;
+      IF new_key IS NOT NULL THEN INSERT INTO ${schema}.keys VALUES (id, new_key) ON CONFLICT DO NOTHING; END IF;
+
+      DELETE FROM ${schema}.lines WHERE run_id = id RETURNING exclusive INTO old_line;
+      IF old_line <> coalesce(new_line, '') THEN PERFORM ${schema}.advance_line(old_line); END IF;
+      IF new_line IS NOT NULL THEN
+        INSERT INTO ${schema}.lines SELECT * FROM jsonb_populate_record(NULL::${schema}.lines, place -> 'line');
+        IF ${schema}.advance_line(new_line) <> id AND placed.state <> 'running' THEN placed.state := 'held'; END IF;
+      END IF;
+
+      IF placed.state IS NULL THEN DELETE FROM ${schema}.queue WHERE run_id = id; RETURN; END IF;
+      IF NOT place @> '{"isPlain": true}' THEN hash := NULL; END IF;
+      INSERT INTO ${schema}.queue (run_id, plain_hash, ${QUEUE}) VALUES (id, hash, ${fieldsOf("placed", QUEUE)})
+        ON CONFLICT (run_id) DO UPDATE SET (plain_hash, ${QUEUE}) = (hash, ${fieldsOf("placed", QUEUE)});
+    END`,
+  ),
+];
