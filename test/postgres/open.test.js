@@ -107,7 +107,7 @@ describe.skipIf(!PG_URL)("opening a store", () => {
       ["PERMISSION_DENIED", urlWith({ username: SECRET, password: SECRET })],
       ["PERMISSION_DENIED", urlWith({ username: SECRET, search: `password=${SECRET}` })],
       ["UNAVAILABLE", urlWith({ password: SECRET }, proxy.url)],
-      ["UNAVAILABLE", urlWith({ password: `${SECRET}%ff` })],
+      ["INVALID_ARGUMENT", urlWith({ password: `${SECRET}%ff` })],
       ["INVALID_ARGUMENT", urlWith({ pathname: uniqueName() })],
     ];
     for (const [code, url] of failures) {

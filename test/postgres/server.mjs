@@ -11,7 +11,7 @@ import pg from "pg";
 
 const DEBIAN_RELEASES = "/usr/lib/postgresql";
 
-function findPrograms() {
+export function findPrograms() {
   const releases = fs.existsSync(DEBIAN_RELEASES) ? fs.readdirSync(DEBIAN_RELEASES).sort((a, b) => b - a) : [];
   const folders = [
     ...process.env.PATH.split(path.delimiter),
@@ -99,7 +99,7 @@ export async function startServer(settings = {}) {
     await remove();
     throw error;
   }
-  return { url, start, crash, remove };
+  return { url, port, data, start, crash, remove };
 }
 
 /**

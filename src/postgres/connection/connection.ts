@@ -2,7 +2,7 @@
 
 import { whenAborted } from "../../core/async/abort.js";
 import { after, nextTurn } from "../../core/async/clock.js";
-import { aborted, checkNotAborted, RunStoreError } from "../../core/index.js";
+import { aborted, checkNotAborted, isStoreError, RunStoreError } from "../../core/index.js";
 import { RetryableError, translate } from "./failure.js";
 import type { Client, Pool, Source } from "./pool.js";
 
@@ -21,6 +21,10 @@ export interface ConnectionOptions {
 const asItIs = (text: string): string => text;
 const RAW = { getTypeParser: () => asItIs };
 const ignore = (): void => undefined;
+
+/** The server's refusal has its SQLSTATE in the cause. That of a store opened with `readOnly` has no cause. */
+const isReadOnlySession = (error: unknown): error is RunStoreError =>
+  isStoreError(error, "READ_ONLY") && error.cause !== undefined;
 
 export class Connection {
   client?: Client;
@@ -49,11 +53,18 @@ export class Connection {
     // A query cannot ask for text if its client is set to binary.
     const { binary } = client;
     client.binary = false;
+    let isReadOnly = false;
     try {
       return await body(this.sql);
+    } catch (error) {
+      if (!isReadOnlySession(error)) throw error;
+      // After a failover this session may stay read-only for good, while a new one reaches the primary.
+      isReadOnly = true;
+      this.source.noteReadOnly(pool);
+      throw new RetryableError("busy", error);
     } finally {
       client.binary = binary;
-      client.release(this.broken);
+      client.release(this.broken || isReadOnly);
       client.off("error", ignore);
     }
   }
@@ -103,6 +114,8 @@ export class Connection {
           resolve(value);
         },
         (thrown) => {
+          // A login that our own checks refuse.
+          if (thrown instanceof RunStoreError) return fail(thrown, false);
           const error = translate(thrown, this.source.secrets, this.client !== undefined);
           const broken = error instanceof RetryableError && error.kind !== "busy";
           if (broken && waiting) this.source.losses++;
