@@ -1,9 +1,19 @@
 // The rules by which a person changes one run, through the command or the dashboard.
+//
+// A run that filters chose is judged again under its lock, since it may have changed since it was listed.
 
-import type { CancelResult, Removal, Run, RunStore, RunSummary } from "../index.js";
-import { dataOf } from "./condition.js";
+import {
+  type CancelResult,
+  type KeepReason,
+  type Removal,
+  type Run,
+  type RunStore,
+  RunStoreError,
+  type RunSummary,
+} from "../index.js";
+import { dataOf, isInQueue } from "./condition.js";
 import { hasCode, messageOf } from "./errors.js";
-import type { Selection } from "./selection.js";
+import { REFINED, type Selection } from "./selection.js";
 
 export interface ActionOptions {
   /** The filters that chose the run. Absent if it was named by its id. */
@@ -13,7 +23,56 @@ export interface ActionOptions {
   readonly signal?: AbortSignal;
 }
 
-function whyNotRetried({ status, substatus }: RunSummary): string | undefined {
+const NO_LONGER_MATCHES = "it no longer matches the filters";
+
+/** What filters see of a run. */
+function summarise(run: Run): RunSummary {
+  const { runId, flowName, status, createdAt, updatedAt, parentRunId, labels } = run;
+  const { substatus, runAt } = dataOf(run);
+  const summary = {
+    runId,
+    flowName,
+    status,
+    createdAt,
+    updatedAt,
+    parentRunId: parentRunId ?? undefined,
+    labels: labels ?? undefined,
+  };
+  return substatus && REFINED[substatus] === status ? { ...summary, substatus, runAt } : summary;
+}
+
+const isStillChosen = (run: Run, { selection }: ActionOptions): boolean => selection?.matches(summarise(run)) ?? true;
+
+export const hasEnded = ({ status }: RunSummary): boolean => status === "completed" || status === "failed";
+
+const wasStopped = ({ substatus }: RunSummary): boolean => substatus === "cancelled" || substatus === "expired";
+
+/** The nearest ancestor that passes the test. A chain of parents can be a circle. */
+async function findAncestor(store: RunStore, run: RunSummary, test: (ancestor: RunSummary) => boolean) {
+  const seen = new Set([run.runId]);
+  for (let id = run.parentRunId; id !== undefined && !seen.has(id); ) {
+    seen.add(id);
+    const ancestor = await store.getSummary(id).catch((error) => {
+      // Any text may stand in `parentRunId`.
+      if (!hasCode(error, "INVALID_ARGUMENT")) throw error;
+    });
+    if (ancestor && test(ancestor)) return ancestor;
+    id = ancestor?.parentRunId;
+  }
+  return undefined;
+}
+
+/** A cancel, a deadline and a delay are someone's decisions. Filters undo one only if they name its substatus. */
+export function isSparedByRetry(run: RunSummary, selection: Selection): boolean {
+  const { substatus } = run;
+  return substatus !== undefined && (wasStopped(run) || substatus === "queued") && !selection.names(substatus);
+}
+
+/** Why a retry leaves the run alone, as far as its summary tells. */
+export function whyNotRetried(run: RunSummary, { selection }: ActionOptions = {}): string | undefined {
+  const { status, substatus } = run;
+  if (selection && !selection.matches(run)) return NO_LONGER_MATCHES;
+  if (selection && isSparedByRetry(run, selection)) return `it is ${substatus}`;
   if (status === "completed") return "it is completed";
   if (status === "running") return "it is running; if nobody drives it, see runstore recover";
   return substatus === "waiting"
@@ -21,29 +80,34 @@ function whyNotRetried({ status, substatus }: RunSummary): string | undefined {
     : undefined;
 }
 
-async function queueAgain(
-  store: RunStore,
-  runId: string,
-  { dryRun, signal }: ActionOptions,
-): Promise<string | undefined> {
+/** Enqueueing leaves a queued run as it is, so this edits the time at which it is due. */
+async function endDelay(store: RunStore, runId: string, options: ActionOptions): Promise<void> {
+  function dueNow(run: Run): Run {
+    const summary = summarise(run);
+    const refusal =
+      summary.substatus === "queued" ? whyNotRetried(summary, options) : `it has just become ${run.status}`;
+    if (refusal) throw new RunStoreError("CONDITION_FAILED", refusal);
+    return { ...run, $runstore: { ...dataOf(run), runAt: Math.min(summary.runAt ?? Infinity, Date.now()) } } as Run;
+  }
+  await store.updateRun(runId, dueNow, { signal: options.signal });
+}
+
+async function queueAgain(store: RunStore, runId: string, options: ActionOptions): Promise<string | undefined> {
+  const { selection, dryRun, signal } = options;
   const run = await store.getSummary(runId);
   if (!run) return "it has just been removed";
-  const refusal = whyNotRetried(run);
-  if (refusal || dryRun) return refusal;
-  if (run.substatus !== "queued") {
-    const { run: after } = await store.enqueue({ runId, flowName: run.flowName }, { signal });
-    return dataOf(after).substatus === "queued" ? undefined : `it has just become ${after.status}`;
+  const refusal = whyNotRetried(run, options);
+  if (refusal) return refusal;
+  // A child that failed before its tree was cancelled is not marked as cancelled itself.
+  const ancestor = selection && !wasStopped(run) ? await findAncestor(store, run, wasStopped) : undefined;
+  if (ancestor) return `it descends from ${ancestor.runId}, which is ${ancestor.substatus}`;
+  if (dryRun) return undefined;
+  if (run.substatus === "queued") {
+    if ((run.runAt ?? 0) > Date.now()) await endDelay(store, runId, options);
+    return undefined;
   }
-  // Enqueueing leaves a queued run as it is. A claim that is given back at once ends its delay, and uses up no attempt.
-  if ((run.runAt ?? 0) > Date.now()) {
-    let error: string | undefined;
-    function isQueued(stored: Run): boolean {
-      error = stored.error;
-      return stored.status === "paused" && dataOf(stored).substatus === "queued";
-    }
-    await (await store.claimRun(runId, { if: isQueued, signal })).requeue({ patch: { error } });
-  }
-  return undefined;
+  const { run: after } = await store.enqueue({ runId, flowName: run.flowName }, { signal });
+  return dataOf(after).substatus === "queued" ? undefined : `it has just become ${after.status}`;
 }
 
 /** Queues a stopped run again, or ends a queued run's delay. Returns why the run stays as it is, if it does. */
@@ -67,8 +131,6 @@ export async function retryRun(store: RunStore, runId: string, options: ActionOp
   }
 }
 
-export const hasEnded = ({ status }: RunSummary): boolean => status === "completed" || status === "failed";
-
 export interface Cancellation extends CancelResult {
   /** Only a request was left. The run ends when its program sees it. */
   readonly onlyAsked?: true;
@@ -78,24 +140,56 @@ export interface Cancellation extends CancelResult {
 export async function cancelRun(
   store: RunStore,
   run: RunSummary,
-  { reason, tree, force, signal }: ActionOptions & { reason?: string; tree?: boolean },
+  options: ActionOptions & { reason?: string; tree?: boolean },
 ): Promise<Cancellation> {
-  if (hasEnded(run) && !tree) return { cancelled: [], requested: [] };
-  if (run.attempt !== undefined || tree || force) return store.cancelRun(run.runId, { reason, tree, signal });
+  const { reason, tree, force, signal } = options;
+  const nothing = { cancelled: [], requested: [] };
+  if (hasEnded(run) && !tree) return nothing;
+  try {
+    if (run.attempt !== undefined || tree || force) {
+      return await store.cancelRun(run.runId, { reason, tree, signal });
+    }
+  } catch (error) {
+    if (hasCode(error, "CONDITION_FAILED")) return nothing;
+    throw error;
+  }
+  const stored = await store.loadRun(run.runId, { signal });
+  if (!stored || !isStillChosen(stored, options)) return nothing;
   await store.requestCancel(run.runId, reason, { signal });
   return { cancelled: [], requested: [run.runId], onlyAsked: true };
 }
 
-export async function removeRun(
-  store: RunStore,
-  runId: string,
-  { force, dryRun, signal }: ActionOptions,
-): Promise<Removal> {
+/** Work that is yet to be done goes only if it was asked for: by its id, by its substatus, or by force. */
+export function isSparedByRemoval(run: RunSummary, { selection, force }: ActionOptions): boolean {
+  return selection !== undefined && !force && isInQueue(run) && !selection.names(run.substatus as "queued" | "waiting");
+}
+
+const kept = (reason: KeepReason, detail: string): Removal => ({ removed: false, reason, detail });
+
+export interface RemovalOptions extends ActionOptions {
+  /** For a dry run: the runs that it has counted as removed. */
+  readonly gone?: ReadonlySet<string>;
+}
+
+async function removeChosen(store: RunStore, runId: string, options: RemovalOptions): Promise<Removal> {
+  const { selection, force, dryRun, signal, gone } = options;
+  const run = await store.getSummary(runId);
+  if (!run) return kept("missing", "it has just been removed");
+  if (!selection?.matches(run)) return kept("changed", NO_LONGER_MATCHES);
+  if (isSparedByRemoval(run, options)) return kept("running", `it is ${run.substatus}`);
+  // Without its failed child, a parent would take its children for a success.
+  const ancestor = await findAncestor(store, run, (each) => !hasEnded(each) && !gone?.has(each.runId));
+  if (ancestor) return kept("in-use", `it descends from ${ancestor.runId}, which has not ended`);
+  return store.deleteRun(runId, { force, dryRun, signal });
+}
+
+export async function removeRun(store: RunStore, runId: string, options: RemovalOptions): Promise<Removal> {
+  const { selection, force, dryRun, signal } = options;
   try {
-    return await store.deleteRun(runId, { force, dryRun, signal });
+    return await (selection ? removeChosen(store, runId, options) : store.deleteRun(runId, { force, dryRun, signal }));
   } catch (error) {
-    if (!hasCode(error, "LOCK_TIMEOUT", "UNSAFE_PATH")) throw error;
-    return { removed: false, reason: error.code === "LOCK_TIMEOUT" ? "locked" : "unknown", detail: messageOf(error) };
+    if (!hasCode(error, "LOCK_TIMEOUT", "UNSAFE_PATH", "RUN_DAMAGED")) throw error;
+    return kept(error.code === "LOCK_TIMEOUT" ? "locked" : "unknown", messageOf(error));
   }
 }
 
@@ -115,15 +209,19 @@ export async function setPin(
   store: RunStore,
   runId: string,
   pinned: boolean,
-  { dryRun, signal }: ActionOptions,
+  options: ActionOptions,
 ): Promise<PinResult> {
+  const { dryRun, signal } = options;
+  function change(run: Run): Run {
+    if (!isStillChosen(run, options)) throw new RunStoreError("CONDITION_FAILED", NO_LONGER_MATCHES);
+    return withPin(run, pinned);
+  }
   try {
     const changed = Boolean((await store.loadRun(runId))?.pinned) !== pinned;
-    if (changed && !dryRun)
-      await store.updateRun(runId, (run) => withPin(run, pinned), { keepUpdatedAt: true, signal });
+    if (changed && !dryRun) await store.updateRun(runId, change, { keepUpdatedAt: true, signal });
     return { runId, pinned, changed };
   } catch (error) {
-    if (!hasCode(error, "RUN_CLAIMED", "RUN_DAMAGED", "RUN_NOT_FOUND", "LOCK_TIMEOUT")) throw error;
+    if (!hasCode(error, "RUN_CLAIMED", "RUN_DAMAGED", "RUN_NOT_FOUND", "LOCK_TIMEOUT", "CONDITION_FAILED")) throw error;
     return { runId, pinned: !pinned, changed: false, error: messageOf(error) };
   }
 }

@@ -43,6 +43,31 @@ export class Selection {
     return this.states?.some((state) => state === status || state === substatus) ?? true;
   }
 
+  /** Whether the statuses name this one itself, and not only the status that it refines. */
+  names(substatus: Substatus): boolean {
+    return this.states?.includes(substatus) ?? false;
+  }
+
+  /** Whether a run meets every filter. `has` is enough for one that `superset` has selected. */
+  matches(run: RunSummary): boolean {
+    const {
+      flowName,
+      parentRunId,
+      labels = {},
+      since = -Infinity,
+      until = Infinity,
+      orderBy = "updatedAt",
+    } = this.base;
+    return (
+      this.has(run) &&
+      (flowName === undefined || run.flowName === flowName) &&
+      (parentRunId === undefined || (run.parentRunId ?? null) === parentRunId) &&
+      Object.entries(labels).every(([key, value]) => run.labels?.[key] === value) &&
+      run[orderBy] >= since &&
+      run[orderBy] < until
+    );
+  }
+
   withAnyParent(): Selection {
     return new Selection(this.store, { ...this.base, parentRunId: undefined }, this.states);
   }

@@ -8,8 +8,16 @@ export function refuse(...sentences: string[]): never {
   throw new InvalidArgumentError(sentences.join(" "));
 }
 
-/** Also turns the full-width digits and odd spaces of an input method or a pasted date into plain ones. */
-export const tidy = (text: string): string => text.normalize("NFKC").trim().toLowerCase().replace(/\s+/g, " ");
+/** Also turns full-width characters and odd spaces into plain ones. Normalising all of it would read 10² as 102. */
+export const tidy = (text: string): string =>
+  text
+    .replace(/[\uff01-\uff5e]/g, (wide) => wide.normalize("NFKC"))
+    .trim()
+    .toLowerCase()
+    .replace(/\s+/g, " ");
+
+/** The parser of an option that may be repeated. Any other option is refused a second value. */
+export const collect = (text: string, earlier: string[] = []): string[] => [...earlier, text];
 
 const NO_LIMIT = /^(0|none|off|all|never|unlimited)$/;
 const NUMBER = String.raw`(\d+(?:\.\d+)?|\.\d+)`;
@@ -18,7 +26,9 @@ const NUMBER = String.raw`(\d+(?:\.\d+)?|\.\d+)`;
 export const orNoLimit =
   (parse: (text: string) => number) =>
   (text: string): number =>
-    NO_LIMIT.test(tidy(text)) ? 0 : parse(text);
+    NO_LIMIT.test(tidy(text))
+      ? 0
+      : parse(text) || refuse("Zero would mean no limit: write none, or an amount above zero.");
 
 export function parseCount(typed: string): number {
   const text = tidy(typed);
@@ -26,13 +36,15 @@ export function parseCount(typed: string): number {
   return Number.isSafeInteger(value) ? value : refuse("Give a whole number, such as 20.");
 }
 
-function checkNoComma(text: string): void {
+function checkSeparators(text: string): void {
   if (/\d,\d/.test(text)) refuse("A comma could mark decimals or thousands: write 1.5 or 1500.");
+  if (/(?<![\d.])[1-9]\d{0,2}\.\d\d0(?!\d)/.test(text))
+    refuse("The point could mark decimals or thousands: write 1.5 or 1500.");
 }
 
 export function parseSize(typed: string): number {
   const text = tidy(typed);
-  checkNoComma(text);
+  checkSeparators(text);
   if (/^[\d.]+$/.test(text)) refuse(`It has no unit: write ${text}MB or ${text}GB, or ${text}B for bytes.`);
   const [, amount, prefix, binary] = new RegExp(`^${NUMBER} ?(?:([kmgtp])(i)?b?|b|bytes?)$`).exec(text) ?? [];
   const bytes = Math.ceil(Number(amount) * (binary ? 1024 : 1000) ** (prefix ? "kmgtp".indexOf(prefix) + 1 : 0));
@@ -50,28 +62,40 @@ const TIME_UNITS: [RegExp, number][] = [
   [/^(y|yrs?|years?)$/, 365 * DAY],
 ];
 
+const refuseBareM = (amount: string): never =>
+  refuse(`"m" could be minutes or months: write ${amount}min or ${amount}mo.`);
+
 /** In milliseconds, or undefined if the text is something else. */
-export function durationIn(text: string): number | undefined {
+export function durationIn(typed: string): number | undefined {
+  const text = tidy(typed).replace(/ ago$/, "");
   if (/^\d{1,4}(\.\d+)?$/.test(text)) refuse(`It has no unit: write ${text}s, ${text}min, ${text}h or ${text}d.`);
-  const part = new RegExp(`${NUMBER} ?([a-z]+) ?`, "gy");
-  let total = 0;
-  let end = 0;
-  for (const [whole, amount, unit = ""] of text.matchAll(part)) {
-    total += Number(amount) * (TIME_UNITS.find(([names]) => names.test(unit))?.[1] ?? Number.NaN);
-    end += whole.length;
+  if (/^\d+,\d+ ?[a-z]+$/.test(text)) checkSeparators(text);
+  const matches = [...text.matchAll(new RegExp(`${NUMBER} ?([a-z]+) ?`, "gy"))];
+  const parts = matches.map(([, amount = "", unit = ""]) => ({
+    amount,
+    unit,
+    ms: TIME_UNITS.find(([names]) => names.test(unit))?.[1] ?? Number.NaN,
+  }));
+  const total = parts.reduce((sum, { amount, ms }) => sum + Number(amount) * ms, 0);
+  if (parts.length === 0 || matches.map(([whole]) => whole).join("") !== text || !Number.isFinite(total))
+    return undefined;
+  checkSeparators(text);
+  for (const [slot, { amount, unit }] of parts.entries()) {
+    // Months are as likely in 1y6m, in 6m2d, and in 6M.
+    const isBesideLongUnit = parts.some(({ ms }, other) => ms > (other < slot ? DAY : MINUTE));
+    if (unit === "m" && (isBesideLongUnit || (parts.length === 1 && /\d ?M/.test(typed)))) refuseBareM(amount);
   }
-  return end > 0 && end === text.length && Number.isFinite(total) ? total : undefined;
+  if (new Set(parts.map(({ ms }) => ms)).size < parts.length) refuse("It has one unit twice.");
+  return total;
 }
 
-export function parseDuration(typed: string): number {
-  checkNoComma(typed);
-  return durationIn(tidy(typed)) ?? refuse("Give a length of time, such as 90s, 2h or 7d.");
-}
+export const parseDuration = (typed: string): number =>
+  durationIn(typed) ?? refuse("Give a length of time, such as 90s, 2h or 7d.");
 
-/** For what decides a deletion. Someone who types 6m may mean half a year, and would lose all but six minutes. */
+/** For what decides a change. Someone who types 6m may mean half a year, and would lose all but six minutes. */
 export function withoutBareM(typed: string): string {
   const [, amount] = new RegExp(`^${NUMBER} ?m( ago)?$`).exec(tidy(typed)) ?? [];
-  return amount ? refuse(`"m" could be minutes or months: write ${amount}min or ${amount}mo.`) : typed;
+  return amount ? refuseBareM(amount) : typed;
 }
 
 /** The parser adds to the words of an earlier use of the option. */

@@ -15,6 +15,7 @@ export const EXIT = {
 
 const EXIT_BY_CODE: Partial<Record<ErrorCode, number>> = {
   ABORTED: EXIT.interrupted,
+  CONDITION_FAILED: EXIT.no,
   INVALID_ARGUMENT: EXIT.usage,
   OUTPUT_NOT_FOUND: EXIT.notFound,
   RETENTION_CONFLICT: EXIT.usage,

@@ -4,9 +4,10 @@ import { timestamp } from "../admin/format.js";
 import { Selection, type State } from "../admin/selection.js";
 import type { RunStore } from "../index.js";
 import { parseLabel, parseStates, withoutBareM } from "./amounts.js";
+import type { Caution } from "./command.js";
 import { parseTime } from "./dates.js";
 import { misuse } from "./failure.js";
-import { findId } from "./find.js";
+import { findId, findTarget } from "./find.js";
 import { interruption } from "./terminal.js";
 import { didYouMean } from "./text.js";
 
@@ -20,9 +21,9 @@ export interface Filters {
   until?: number;
 }
 
-export function addFilters(command: Command, { deletes = false } = {}): Command {
-  const time = (text: string): number => parseTime(deletes ? withoutBareM(text) : text, Date.now());
-  const states = "running, completed, failed, paused, blocked, queued, waiting, cancelled and crashed";
+export function addFilters(command: Command, { changes = false } = {}): Command {
+  const time = (text: string): number => parseTime(changes ? withoutBareM(text) : text, Date.now());
+  const states = "running, completed, failed, paused, blocked, queued, waiting, cancelled, expired and crashed";
   return command
     .option("--flow <name>", "only runs of this flow")
     .option("-s, --status <list>", `only these of ${states}`, parseStates)
@@ -36,21 +37,24 @@ export function addFilters(command: Command, { deletes = false } = {}): Command 
 export const hasFilters = ({ flow, status, label, parent, since, until }: Filters): boolean =>
   [flow, status, label, parent, since, until].some((filter) => filter !== undefined);
 
+type Finder = (store: RunStore, typed: string) => Promise<string>;
+
 /** The children of a run can outlive it. */
-async function findParent(store: RunStore, typed: string): Promise<string> {
+async function findParent(store: RunStore, typed: string, find: Finder): Promise<string> {
   const { runs } = await store.listRuns({ parentRunId: typed, limit: 1, signal: interruption.signal });
-  return runs.length > 0 ? typed : findId(store, typed);
+  return runs.length > 0 ? typed : find(store, typed);
 }
 
-export async function select(
+async function select(
   store: RunStore,
   { flow, status, label, parent, since, until }: Filters,
+  find: Finder,
 ): Promise<Selection> {
   if (since !== undefined && until !== undefined && since > until) {
     throw misuse(`--since (${timestamp(since)}) is later than --until (${timestamp(until)}), so no run can match`);
   }
   const parentRunId =
-    typeof parent === "string" ? await findParent(store, parent) : parent === false ? null : undefined;
+    typeof parent === "string" ? await findParent(store, parent, find) : parent === false ? null : undefined;
   return new Selection(
     store,
     { flowName: flow, labels: label, parentRunId, since, until, signal: interruption.signal },
@@ -67,11 +71,15 @@ async function otherFlows(store: RunStore, flow: string | undefined): Promise<st
   return [...flows];
 }
 
+/** For a command that changes the runs. */
+export const selectTargets = (store: RunStore, options: Filters & Caution): Promise<Selection> =>
+  select(store, options, (_, typed) => findTarget(store, typed, options));
+
 /** For a command that only looks: a flow is also found in another letter case or Unicode form, if only one is. */
 export async function selectLeniently(store: RunStore, filters: Filters): Promise<Selection> {
   const fold = (name = ""): string => name.normalize("NFC").toLowerCase();
   const alike = (await otherFlows(store, filters.flow)).filter((name) => fold(name) === fold(filters.flow));
-  return select(store, alike.length === 1 ? { ...filters, flow: alike[0] } : filters);
+  return select(store, alike.length === 1 ? { ...filters, flow: alike[0] } : filters, findId);
 }
 
 export async function whyNoRuns(store: RunStore, storeName: string, filters: Filters, { superset }: Selection) {

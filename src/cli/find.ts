@@ -3,9 +3,10 @@
 import { hasCode } from "../admin/errors.js";
 import { count } from "../admin/format.js";
 import type { Run, RunStore, RunSummary } from "../index.js";
+import type { Caution } from "./command.js";
 import { Failure, misuse } from "./failure.js";
 import { withProgress } from "./progress.js";
-import { interruption } from "./terminal.js";
+import { ask, canAsk, interruption } from "./terminal.js";
 import { json } from "./text.js";
 
 const MAX_CANDIDATES = 10;
@@ -21,35 +22,58 @@ export async function exists(store: RunStore, runId: string): Promise<boolean> {
   }
 }
 
-/** A whole id wins. Otherwise it takes any part of one, in any letter case, that only one run has. */
+/** The ids that have this text in any letter case, and the one that it stands for if that is clear. */
+async function idsWith(store: RunStore, part: string): Promise<{ all: string[]; unique?: string }> {
+  const lower = part.toLowerCase();
+  const all: string[] = [];
+  await withProgress("Looking for the run", async () => {
+    for await (const { runId } of store.scanRuns({ orderBy: "createdAt", signal: interruption.signal })) {
+      if (runId.toLowerCase().includes(lower)) all.push(runId);
+    }
+  });
+  const whole = all.filter((runId) => runId.length === part.length);
+  const exact = all.filter((runId) => runId.includes(part));
+  return { all, unique: [whole, all, exact].find((ids) => ids.length === 1)?.[0] };
+}
+
+function candidates(ids: readonly string[]): string[] {
+  const more = ids.length > MAX_CANDIDATES ? [`and ${count(ids.length - MAX_CANDIDATES)} more`] : [];
+  return [...ids.slice(0, MAX_CANDIDATES), ...more].map((line) => `  ${line}`);
+}
+
+/** For a command that only looks. A whole id wins, and otherwise any part of one that only one run has. */
 export async function findId(store: RunStore, typed: string): Promise<string> {
   const part = typed.trim();
   if (part === "") throw misuse("the run's id is empty");
   if (await exists(store, part)) return part;
-  const lower = part.toLowerCase();
-  const found = { whole: [] as string[], exact: [] as string[], loose: [] as string[] };
-  await withProgress("Looking for the run", async () => {
-    for await (const { runId } of store.scanRuns({ orderBy: "createdAt", signal: interruption.signal })) {
-      if (!runId.toLowerCase().includes(lower)) continue;
-      found.loose.push(runId);
-      if (runId.length === part.length) found.whole.push(runId);
-      if (runId.includes(part)) found.exact.push(runId);
-    }
-  });
-  const unique = [found.whole, found.loose, found.exact].find((ids) => ids.length === 1)?.[0];
+  const { all, unique } = await idsWith(store, part);
   if (unique !== undefined) return unique;
-  const { loose } = found;
-  if (loose.length === 0)
-    throw new Failure("RUN_NOT_FOUND", `no run has ${json(part)} in its id`, ["See: runstore ls"]);
-  const more = loose.length > MAX_CANDIDATES ? [`and ${count(loose.length - MAX_CANDIDATES)} more`] : [];
-  const list = [...loose.slice(0, MAX_CANDIDATES), ...more].map((line) => `  ${line}`);
-  throw misuse(`${json(part)} is ambiguous: ${count(loose.length)} runs have it in their id`, ...list);
+  if (all.length === 0) throw new Failure("RUN_NOT_FOUND", `no run has ${json(part)} in its id`, ["See: runstore ls"]);
+  throw misuse(`${json(part)} is ambiguous: ${count(all.length)} runs have it in their id`, ...candidates(all));
+}
+
+/**
+ * For a command that changes something. Once "job-1" is gone it is a part of "job-10", so a part of an id counts only
+ * if a person confirms which run it is.
+ */
+export async function findTarget(store: RunStore, typed: string, { yes, dryRun }: Caution = {}): Promise<string> {
+  const part = typed.trim();
+  if (dryRun || part === "") return findId(store, part);
+  if (await exists(store, part)) return part;
+  if (yes || !canAsk()) {
+    const { all } = await idsWith(store, part);
+    const hints = all.length > 0 ? ["A change needs the whole id. These have it as a part:", ...candidates(all)] : [];
+    throw new Failure("RUN_NOT_FOUND", `there is no run ${json(part)}`, hints);
+  }
+  const runId = await findId(store, part);
+  if (await ask(`No run has the id ${json(part)}. Go ahead with ${runId}?`)) return runId;
+  throw new Failure("CONDITION_FAILED", "nothing was changed");
 }
 
 /** All are found before any is acted on, so that a slip in the last leaves the first alone. */
-export async function findIds(store: RunStore, typed: readonly string[]): Promise<string[]> {
+export async function findTargets(store: RunStore, typed: readonly string[], caution?: Caution): Promise<string[]> {
   const ids = new Set<string>();
-  for (const part of typed) ids.add(await findId(store, part));
+  for (const part of typed) ids.add(await findTarget(store, part, caution));
   return [...ids];
 }
 
@@ -60,7 +84,11 @@ export async function findRun(store: RunStore, typed = ""): Promise<Run> {
 }
 
 export async function findSummary(store: RunStore, typed = ""): Promise<RunSummary> {
-  const runId = await findId(store, typed);
+  return summaryOf(store, await findId(store, typed));
+}
+
+/** Of a run that has been found. */
+export async function summaryOf(store: RunStore, runId: string): Promise<RunSummary> {
   return (await store.getSummary(runId)) ?? justRemoved(runId);
 }
 

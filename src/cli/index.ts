@@ -4,9 +4,10 @@ import { constants } from "node:os";
 import { CommanderError } from "commander";
 import { messageOf } from "../admin/errors.js";
 import { RunStoreError } from "../index.js";
+import { foldCase } from "./arguments.js";
 import { EXIT, exitCodeOf, Failure, misuse } from "./failure.js";
 import { hidePasswords } from "./passwords.js";
-import { buildProgram, foldCase } from "./program.js";
+import { buildProgram } from "./program.js";
 import { interruption, note, noteJson } from "./terminal.js";
 
 function report(error: unknown, asJson: boolean): void {
@@ -33,11 +34,11 @@ process.stdout.on("error", (error: NodeJS.ErrnoException) => {
 process.stderr.on("error", () => undefined);
 
 const program = buildProgram();
-const args = foldCase(process.argv.slice(2));
+const args = process.argv.slice(2);
 try {
-  await program.parseAsync(args, { from: "user" });
+  await program.parseAsync(foldCase(program, args), { from: "user" });
 } catch (error) {
-  const asJson = args.includes("--json");
+  const asJson = args.some((arg) => arg.toLowerCase() === "--json");
   if (!(error instanceof CommanderError)) {
     if (!interruption.signal.aborted && (error as NodeJS.ErrnoException).syscall !== "write") report(error, asJson);
   } else if (error.code === "commander.help" && error.exitCode !== 0) process.exitCode = EXIT.usage;

@@ -1,4 +1,5 @@
 import { Command, Option } from "commander";
+import { refuseRepeats } from "./arguments.js";
 import { examples } from "./command.js";
 import { addCancel } from "./commands/cancel.js";
 import { addCat } from "./commands/cat.js";
@@ -51,9 +52,10 @@ export function buildProgram(): Command {
     program.commandsGroup(heading);
     for (const add of adders) add(program);
   }
+  refuseRepeats(program);
   const help = examples([
     ["ls --status failed --since 2h", "what went wrong lately"],
-    ["show 266b86", "any unique part of an id will do"],
+    ["show 266b86", "to look at a run, any unique part of its id will do"],
     ["prune --help", "more about one command"],
   ]);
   return program.helpCommand(true).addHelpText("after", `${help}\n${EXIT_CODES}`);
@@ -61,22 +63,3 @@ export function buildProgram(): Command {
 
 const termOf = (command: Command): string =>
   `${command.name()} ${command.usage().replace("[options]", "").trim()}`.trim();
-
-const TAKES_VALUE = /^--(dir|url|schema)$/;
-
-/** Lowers the case of the command's name and of long options' names, and of nothing else. */
-export function foldCase(args: readonly string[]): string[] {
-  const folded: string[] = [];
-  let command: string | undefined;
-  for (const arg of args) {
-    const last = folded.at(-1) ?? "";
-    if (folded.includes("--") || TAKES_VALUE.test(last)) folded.push(arg);
-    else if (arg.startsWith("-")) folded.push(arg.replace(/^--[\w-]+/, (name) => name.toLowerCase()));
-    else if (command !== undefined && command !== "help") folded.push(arg);
-    else {
-      command = arg.toLowerCase();
-      folded.push(command);
-    }
-  }
-  return folded;
-}

@@ -79,17 +79,22 @@ export function noteJson(value: object): void {
 
 export const canAsk = (): boolean => stdin.isTTY === true && stderr.isTTY === true;
 
-/** `action` completes the sentence "This would ...". */
-export async function confirm(action: string): Promise<boolean> {
-  if (!canAsk()) throw misuse(`this would ${action}`, "Add --yes to go ahead, or --dry-run to see what it would do.");
+/** Only if `canAsk()`. */
+export async function ask(question: string): Promise<boolean> {
   setStatusLine("");
   const reader = createInterface({ input: stdin, terminal: false, signal: interruption.signal });
-  stderr.write(`This will ${safe(hidePasswords(action))}. Go ahead? [y/N] `);
+  stderr.write(`${safe(hidePasswords(question))} [y/N] `);
   const { value: answer } = await reader[Symbol.asyncIterator]().next();
   reader.close();
   if (answer === undefined) stderr.write("\n");
   interruption.signal.throwIfAborted();
-  const agreed = /^\s*y(es)?\s*$/i.test(answer ?? "");
+  return /^\s*y(es)?\s*$/i.test(answer ?? "");
+}
+
+/** `action` completes the sentence "This would ...". */
+export async function confirm(action: string): Promise<boolean> {
+  if (!canAsk()) throw misuse(`this would ${action}`, "Add --yes to go ahead, or --dry-run to see what it would do.");
+  const agreed = await ask(`This will ${action}. Go ahead?`);
   if (!agreed) note("Nothing was changed.");
   return agreed;
 }

@@ -4,7 +4,7 @@ import type { Command } from "commander";
 import { hasCode } from "../admin/errors.js";
 import { plural } from "../admin/format.js";
 import type { LeftOut, RunStore } from "../index.js";
-import { Failure } from "./failure.js";
+import { Failure, misuse } from "./failure.js";
 import { describePolicy } from "./limits.js";
 import { databaseAt, folderAt, isUrl, type Place } from "./place.js";
 import { paint } from "./terminal.js";
@@ -16,6 +16,12 @@ export const placeAt = (text: string, schema: string | undefined): Place =>
 export interface TargetOptions {
   toSchema?: string;
   allowRetention?: boolean;
+}
+
+export function targetAt(text: string, { schema, toSchema }: TargetOptions & { schema?: string }): Place {
+  if (toSchema !== undefined && !isUrl(text))
+    throw misuse("--to-schema belongs to a database, and the target is a folder");
+  return placeAt(text, toSchema ?? schema);
 }
 
 export function addTargetOptions(command: Command): Command {

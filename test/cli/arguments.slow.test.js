@@ -1,7 +1,9 @@
 import fc from "fast-check";
-import { afterAll, beforeAll, expect, test, vi } from "vitest";
+import { afterAll, beforeAll, expect, onTestFinished, test, vi } from "vitest";
 import { duration, size, timestamp } from "../../src/admin/format.js";
+import { parsePayload } from "../../src/admin/payload.js";
 import {
+  orNoLimit,
   parseCount,
   parseDuration,
   parseLabel,
@@ -65,6 +67,22 @@ test.each([
   ["2026-03-14 25:00", "no such time"],
   ["2026-03-14 09:00 CST", "time zone"],
   ["Sat Mar 14 12:30:00 IST 2026", "time zone"],
+  ["2026-03-14 09:30 (JST)", "time zone"],
+  ["2026-03-14 09:30+25:00", "no such time zone"],
+  ["2026-03-14T09:30Z+01:00", "no such time zone"],
+  ["Monday 09:00", "such as 2026-03-16"],
+  ["Friday 14 Mar 2026", "is a saturday"],
+  ["month 09:00", "Give a time ago"],
+  ["2026-03-1 09:305", "Give a time ago"],
+  ["09:30-10:00", "a range"],
+  ["20266-03-14", "the year 20266"],
+  ["2026031409", "in 2034"],
+  ["1y6m", "minutes or months"],
+  ["6m2d", "minutes or months"],
+  ["6M", "minutes or months"],
+  ["2h 2h", "twice"],
+  ["1,5h", "comma"],
+  ["500y", "before 1970"],
   ["7", "no unit"],
   ["2026", "a year or an amount"],
   ["job 7", "Give a time ago"],
@@ -72,6 +90,30 @@ test.each([
   ["", "Give a time ago"],
 ])("the time %j is refused with its cause", (text, cause) => {
   expect(() => parseTime(text, NOW)).toThrow(cause);
+});
+
+test("a day and a fraction are those of the time that was typed", () => {
+  const early = Date.parse("2026-03-20T02:00+09:00");
+  expect(parseTime("yesterday 09:00 UTC", early)).toBe(Date.parse("2026-03-18T09:00Z"));
+  expect(parseTime("2026-03-14T12:30:00.1235Z", NOW)).toBe(Date.parse("2026-03-14T12:30:00.123Z") + 0.5);
+});
+
+test("a local time that a change of the clocks skipped or repeated is refused", () => {
+  vi.stubEnv("TZ", "Europe/Berlin");
+  onTestFinished(() => void vi.stubEnv("TZ", "Asia/Tokyo"));
+  expect(() => parseTime("2026-03-29 02:30", NOW)).toThrow("skipped");
+  expect(() => parseTime("2025-10-26 02:30", NOW)).toThrow("repeated");
+  expect(parseTime("2026-03-29 03:30", NOW)).toBe(Date.parse("2026-03-29T03:30+02:00"));
+});
+
+test("a payload is read as JSON reads it, if that loses nothing", () => {
+  const fits = (value) => typeof value !== "number" || Math.abs(value) < 2 ** 53 || Math.abs(value) >= 1e21;
+  const check = (value) => {
+    const text = JSON.stringify(value, (_, field) => (fits(field) ? field : 0), 1);
+    expect(parsePayload(text)).toEqual(JSON.parse(text));
+  };
+  fc.assert(fc.property(fc.jsonValue(), check), cases(300));
+  expect(parsePayload('[{"a":{"a":1},"b":"a"},{"a":1.50},0.10000000000000001,0e5]')).toHaveLength(4);
 });
 
 test("a time that the command prints can be typed back", () => {
@@ -96,6 +138,14 @@ test.each([
   [parseSize, "1,500GB", "comma"],
   [parseSize, "-1GB", "Give a size"],
   [parseCount, "1.000", "whole number"],
+  [parseSize, "1.500MB", "decimals or thousands"],
+  [orNoLimit(parseSize), "0GB", "no limit"],
+  [parsePayload, '{"ok":true,"\\u006fk":false}', "twice"],
+  [parsePayload, '{"id":12345678901234567890}', "exactly"],
+  [parsePayload, "[1e999]", "exactly"],
+  [parsePayload, "1e-999", "exactly"],
+  [parsePayload, "0.12345678901234567890123", "exactly"],
+  [parseCount, "10²", "whole number"],
   [parseCount, "1e3", "whole number"],
   [parseDuration, "30", "no unit"],
   [withoutBareM, "6M", "minutes or months"],

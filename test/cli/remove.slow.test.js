@@ -20,7 +20,7 @@ test("unpin leaves the run as it was before the pin", async () => {
   expect(await store.loadRun("job")).toEqual(aRun("job", { updatedAt: 5 }));
 });
 
-test.each(["rm a-1 a-2", "rm 2", "rm --flow flow", "prune --max-keep 1", "policy --max-keep 1", "rm a-1 absent --yes"])(
+test.each(["rm a-1 a-2", "rm --flow flow", "prune --max-keep 1", "policy --max-keep 1", "rm a-1 absent --yes"])(
   "`%s` changes nothing where it cannot ask",
   async (line) => {
     const { store, run, ids } = await aProject("a-1", "a-2");

@@ -76,12 +76,12 @@ test("copy refuses a missing source, and a target that holds other files", async
 test("copy takes ids or filters, and moves or overwrites when it is told to", async () => {
   const { top, store, run, json, ids } = await aProject("job-266b86", "job-gamma", aRun("bad", { status: "failed" }));
   const backup = await asyncStore(path.join(top, "backup"));
-  expect(await json("copy .. ../backup 266b86")).toMatchObject({ copied: 1 });
+  expect(await json("copy .. ../backup job-266b86")).toMatchObject({ copied: 1 });
   expect(await json("copy ../backup --status failed,queued --move")).toMatchObject({ moved: ["bad"] });
   expect([await ids(), await backup.countRuns()]).toEqual([["job-266b86", "job-gamma"], 2]);
   await store.saveRun(aRun("job-266b86", { spoilt: true }));
-  expect((await run("copy ../backup .. 266b86")).stdout).toMatch(/without --overwrite.*: job-266b86\n/);
-  await run("copy ../backup .. 266b86 --overwrite");
+  expect((await run("copy ../backup .. job-266b86")).stdout).toMatch(/without --overwrite.*: job-266b86\n/);
+  await run("copy ../backup .. job-266b86 --overwrite");
   expect(await store.loadRun("job-266b86")).toEqual(await backup.loadRun("job-266b86"));
   expect(await run("copy ../backup 266b86")).toMatchObject({ code: 2, stderr: expect.stringContaining("--id 266b86") });
   expect((await run("copy ../backup --id bad --flow flow")).code).toBe(2);

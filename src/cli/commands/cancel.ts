@@ -3,7 +3,7 @@ import { cancelRun, hasEnded } from "../../admin/actions.js";
 import { whyStuck } from "../../admin/condition.js";
 import type { CancelResult, RunSummary } from "../../index.js";
 import { addCommand, type Context, onStore } from "../command.js";
-import { findSummary } from "../find.js";
+import { findTarget, summaryOf } from "../find.js";
 import { withProgress } from "../progress.js";
 import { nameRuns } from "../removals.js";
 import { print, printJson } from "../terminal.js";
@@ -50,7 +50,7 @@ async function describeRequest({ store, options }: Context<Options>, run: RunSum
 async function cancel(context: Context<Options>): Promise<void> {
   const { store, options, args, signal } = context;
   const { reason, tree, force } = options;
-  const run = await findSummary(store, args[0]);
+  const run = await summaryOf(store, await findTarget(store, args[0] ?? ""));
   const { runId, status } = run;
   const result = await withProgress("Cancelling", () => cancelRun(store, run, { reason, tree, force, signal }));
   if (result.onlyAsked) return describeRequest(context, run);
@@ -64,7 +64,7 @@ export function addCancel(program: Command): void {
   addCommand(program, "cancel <id>", "end a queued or waiting run, or ask a running one to stop", [
     ['cancel 266b86 --reason "wrong branch"', "the owner gets the reason"],
     ["cancel 266b86 --tree", "also its children, and theirs"],
-    ["cancel 266b86 && runstore wait 266b86", "also wait until it has stopped"],
+    ["cancel deploy-41 && runstore wait deploy-41", "also wait until it has stopped"],
   ])
     .option("-r, --reason <text>", "why")
     .option("--tree", "also all its descendants; those without a living owner end at once")

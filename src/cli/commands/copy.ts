@@ -2,16 +2,17 @@ import { isDeepStrictEqual } from "node:util";
 import type { Command } from "commander";
 import { count, plural } from "../../admin/format.js";
 import { type CopyOptions, type CopyResult, copyRuns, type RunStore } from "../../index.js";
+import { collect } from "../amounts.js";
 import { addCommand, type Globals } from "../command.js";
 import { EXIT, misuse } from "../failure.js";
-import { addFilters, type Filters, hasFilters, select } from "../filters.js";
-import { exists, findIds } from "../find.js";
+import { addFilters, type Filters, hasFilters, selectTargets } from "../filters.js";
+import { exists, findTargets } from "../find.js";
 import { choosePlace, type Place, withStore } from "../place.js";
 import { withProgress } from "../progress.js";
 import { nameRuns } from "../removals.js";
 import { interruption, note, paint, print, printJson } from "../terminal.js";
 import { json, safe } from "../text.js";
-import { addTargetOptions, describeLeftOut, explained, placeAt, type TargetOptions } from "../transfers.js";
+import { addTargetOptions, describeLeftOut, explained, placeAt, type TargetOptions, targetAt } from "../transfers.js";
 
 interface Options extends Globals, Filters, TargetOptions {
   id?: string[];
@@ -27,13 +28,15 @@ interface Order {
 
 /** The source is the first of two or more arguments, unless an option names it. */
 function orderOf(args: readonly string[], options: Options): Order {
-  const { dir, url, schema, toSchema = schema } = options;
+  const { dir, url, schema } = options;
   const source = args.length > 1 && (dir ?? url) === undefined ? args[0] : undefined;
   const [target = "", ...rest] = args.slice(source === undefined ? 0 : 1);
   if (source === undefined && rest.some((text) => /[/\\]/.test(text)))
     throw misuse("give the source once: by --dir or --url, or as <from>");
-  const to = placeAt(target, toSchema);
+  const to = targetAt(target, options);
   const from = source === undefined ? choosePlace("url" in to && !url ? { dir } : options) : placeAt(source, schema);
+  if (schema !== undefined && "dir" in from && "dir" in to)
+    throw misuse("--schema belongs to a database, and both are folders");
   if (isDeepStrictEqual(from, to)) throw misuse("the source and the target are the same store");
   const ids = [...rest, ...(options.id ?? [])];
   if (ids.length > 0 && hasFilters(options)) throw misuse("give either ids or filters such as --flow");
@@ -63,8 +66,8 @@ async function refuseIdAsTarget(source: RunStore, [first, target]: readonly stri
 }
 
 async function choose(source: RunStore, ids: readonly string[], options: Options): Promise<CopyOptions> {
-  if (ids.length > 0) return { runIds: await findIds(source, ids) };
-  const selection = await select(source, options);
+  if (ids.length > 0) return { runIds: await findTargets(source, ids) };
+  const selection = await selectTargets(source, options);
   if (selection.queries.length === 1) return { query: selection.superset };
   return { runIds: (await selection.list(0)).runs.map(({ runId }) => runId) };
 }
@@ -122,8 +125,8 @@ export function addCopy(program: Command): void {
       ["copy /archive --flow nightly --until 30d --move", "move some runs away"],
     ],
   ).usage("[options] [from] <to> [id...]");
-  addTargetOptions(addFilters(command, { deletes: true }))
-    .option("--id <id>", "only this run; may be repeated", (id, earlier: string[] = []) => [...earlier, id])
+  addTargetOptions(addFilters(command, { changes: true }))
+    .option("--id <id>", "only this run; may be repeated", collect)
     .option("--move", "remove each run from the source once it has arrived whole")
     .option("--overwrite", "replace the target's run even if it is later")
     .action(copy);

@@ -9,7 +9,7 @@ import { misuse } from "../failure.js";
 import { addFilters, type Filters, selectLeniently, whyNoRuns } from "../filters.js";
 import { listRows, runTable, type View } from "../listing.js";
 import { withProgress } from "../progress.js";
-import { canDrawOnStdout, note, paint, print, printJson, printJsonArray, write } from "../terminal.js";
+import { canDrawOnStdout, note, noteJson, paint, print, printJson, printJsonArray, write } from "../terminal.js";
 import { safe } from "../text.js";
 
 interface Options extends Filters, View {
@@ -87,12 +87,14 @@ async function ls(context: Context<Options>): Promise<void> {
   const { rows, hasMore } = await withProgress("Listing", () =>
     listRows(store, selection, { tree, stuck, condensed }, limit),
   );
+  const isCut = hasMore && options.limit === undefined;
+  const onlyFirst = `These are the ${tree ? "first" : "newest"} ${limit}. For more, use --limit <n> or --limit all.`;
+  if (options.json && isCut) noteJson({ warning: { code: "MORE_RUNS", message: onlyFirst } });
   if (options.json)
     return printJsonArray(rows.map(({ run, depth }) => (tree ? { ...(run as Condition), depth } : run)));
   if (rows.length === 0) return note(stuck ? NONE_STUCK : await whyNoRuns(store, place.name, options, selection));
   await print(await runTable(rows));
-  if (hasMore && options.limit === undefined)
-    note(`These are the ${tree ? "first" : "newest"} ${limit}. For more, use --limit <n> or --limit all.`);
+  if (isCut) note(onlyFirst);
   const marks = new Set(rows.map(({ run }) => typeof run !== "string" && run.stuck));
   if (marks.has("owner dead"))
     note("A run whose owner is dead goes on when a worker takes it, or after: runstore recover");

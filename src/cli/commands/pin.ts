@@ -2,7 +2,7 @@ import type { Command } from "commander";
 import { type PinResult, setPin } from "../../admin/actions.js";
 import { addCommand, type Caution, onStore, unlessDry } from "../command.js";
 import { EXIT } from "../failure.js";
-import { findIds } from "../find.js";
+import { findTargets } from "../find.js";
 import { print, printJsonArray } from "../terminal.js";
 import { safe } from "../text.js";
 
@@ -10,7 +10,7 @@ function action(verb: "pin" | "unpin") {
   return onStore<Caution>(unlessDry, async (context) => {
     const { store, options, args, signal } = context;
     const results: PinResult[] = [];
-    for (const runId of await findIds(store, args)) {
+    for (const runId of await findTargets(store, args, options)) {
       results.push(await setPin(store, runId, verb === "pin", { dryRun: options.dryRun, signal }));
     }
     if (results.some(({ error }) => error)) process.exitCode = EXIT.no;

@@ -7,7 +7,7 @@ import { type Place, withStore } from "../place.js";
 import { withProgress } from "../progress.js";
 import { nameRuns, printRemovals } from "../removals.js";
 import { canAsk, confirm, note, print } from "../terminal.js";
-import { addTargetOptions, describeLeftOut, explained, placeAt, type TargetOptions } from "../transfers.js";
+import { addTargetOptions, describeLeftOut, explained, type TargetOptions, targetAt } from "../transfers.js";
 
 interface Options extends Limits, Caution, TargetOptions {
   archive?: string;
@@ -35,9 +35,14 @@ export async function lossesUnder(context: Context<object>, policy: Retention, a
 }
 
 async function prune(context: Context<Options>): Promise<void> {
-  const { archive, schema, toSchema = schema, allowRetention, dryRun, json } = context.options;
+  const { archive, toSchema, allowRetention, dryRun, json } = context.options;
+  if (archive === undefined && (toSchema !== undefined || allowRetention)) {
+    throw misuse(
+      `${allowRetention ? "--allow-retention" : "--to-schema"} needs --archive, without which runs are deleted`,
+    );
+  }
   if (archive === undefined) return pruneTo(context);
-  const to = placeAt(archive, toSchema);
+  const to = targetAt(archive, context.options);
   await withStore(to, dryRun ? "await" : "create", json, async (store) => {
     try {
       await pruneTo(context, to, { archive: store, allowRetention });
@@ -54,6 +59,9 @@ async function pruneTo(context: Context<Options>, to?: Place, archiving?: Archiv
   // A limit that is given stands alone, but what the stored policy spares is still spared.
   const { minKeep, statuses } = stored;
   const policy = hasLimits(given) ? { minKeep, statuses, ...given } : { ...stored, ...given };
+  if (given.minKeep && (policy.maxKeep || policy.maxBytes) && !policy.maxAgeDays) {
+    throw misuse("--min-keep spares runs only from --max-age, and no age applies here");
+  }
   if (hasLimits(policy) && !options.yes && !options.dryRun) {
     // Also when nothing is due, or a script without --yes would work until the day that it matters.
     if (!canAsk()) throw misuse("prune removes runs, and there is no terminal to ask on", "Add --yes, or --dry-run.");

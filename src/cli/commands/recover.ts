@@ -1,5 +1,5 @@
 import { type Command, Option } from "commander";
-import { orNoLimit, parseDuration, withoutBareM } from "../amounts.js";
+import { parseDuration, withoutBareM } from "../amounts.js";
 import { addCommand, type Caution, type Context, onStore, unlessDry } from "../command.js";
 import { unownedRuns } from "../owners.js";
 import { withProgress } from "../progress.js";
@@ -39,7 +39,7 @@ async function recover({ store, options, signal }: Context<Options>): Promise<vo
 
 export function addRecover(program: Command): void {
   const olderThan = new Option("--older-than <age>", "how long those must have gone unsaved (default: 1h)")
-    .argParser(orNoLimit((text) => parseDuration(withoutBareM(text))))
+    .argParser((text) => (text === "0" ? 0 : parseDuration(withoutBareM(text))))
     .implies({ unowned: true });
   addCommand(program, "recover", "fail the running runs whose owners are dead, or queue them again", [
     ["recover --dry-run", "which runs those are"],

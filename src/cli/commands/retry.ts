@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { retryRun } from "../../admin/actions.js";
+import { isSparedByRetry, retryRun } from "../../admin/actions.js";
 import { addCommand, type Caution, type Context, onStore, unlessDry } from "../command.js";
 import { EXIT } from "../failure.js";
 import { addFilters, type Filters } from "../filters.js";
@@ -15,13 +15,14 @@ type Options = Filters & Caution;
 async function retry(context: Context<Options>): Promise<void> {
   const { store, options, args, signal } = context;
   const question = (ids: readonly string[]) => (args.length > 0 ? undefined : `queue ${nameRuns(ids)} again`);
-  const ids = await chooseTargets(context, { command: "retry", question });
-  if (!ids) return;
+  const targets = await chooseTargets(context, { command: "retry", question, isSpared: isSparedByRetry });
+  if (!targets) return;
+  const { ids, selection, spared } = targets;
   const queued = [] as string[];
   const kept = [] as { runId: string; detail: string }[];
   await withProgress("Queueing", async (onProgress) => {
     for (const runId of ids) {
-      const detail = await retryRun(store, runId, { dryRun: options.dryRun, signal });
+      const detail = await retryRun(store, runId, { selection, dryRun: options.dryRun, signal });
       if (detail === undefined) queued.push(runId);
       else kept.push({ runId, detail });
       onProgress?.({ done: queued.length + kept.length, total: ids.length });
@@ -29,6 +30,9 @@ async function retry(context: Context<Options>): Promise<void> {
   });
   const { dryRun = false } = options;
   if (kept.length > 0 && !dryRun) process.exitCode = EXIT.no;
+  for (const { runId, substatus } of spared) {
+    kept.push({ runId, detail: `it is ${substatus}; to retry it, give its id or --status ${substatus}` });
+  }
   if (options.json) return printJson({ queued, kept, dryRun });
   const rows = [
     ...queued.map((runId): Cell[] => [[dryRun ? "would queue" : "queued", "green"], runId]),
@@ -42,7 +46,7 @@ export function addRetry(program: Command): void {
     ["retry 266b86", "it keeps its checkpoints, and has all its attempts again"],
     ["retry --status crashed --since 1h", "what an outage took"],
   ]);
-  addFilters(command)
+  addFilters(command, { changes: true })
     .option("--dry-run", "only show what would be queued")
     .option("-y, --yes", "do not ask first")
     .action(onStore(unlessDry, retry));

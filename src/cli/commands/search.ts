@@ -7,7 +7,7 @@ import { EXIT } from "../failure.js";
 import { addFilters, type Filters, hasFilters, selectLeniently } from "../filters.js";
 import { stateCell } from "../format.js";
 import { withProgress } from "../progress.js";
-import { columns, note, paint, print, printJsonArray } from "../terminal.js";
+import { columns, note, noteJson, paint, print, printJsonArray } from "../terminal.js";
 import { brief, json, safe } from "../text.js";
 
 interface Options extends Filters {
@@ -29,6 +29,7 @@ async function search({ store, options, args }: Context<Options>): Promise<void>
   const text = args.join(" ");
   const limit = (options.limit ?? DEFAULT_LIMIT) || Infinity;
   const selection = await selectLeniently(store, options);
+  const onlyFirst = `These are the newest ${limit}. For more, use --limit <n> or --limit all.`;
   let count = 0;
   async function* hits(): AsyncGenerator<SearchHit> {
     for await (const hit of store.searchRuns(text, selection.superset)) {
@@ -38,7 +39,12 @@ async function search({ store, options, args }: Context<Options>): Promise<void>
     }
     if (count === 0) process.exitCode = EXIT.no;
   }
-  if (options.json) return printJsonArray(hits());
+  if (options.json) {
+    await printJsonArray(hits());
+    if (count === limit && options.limit === undefined)
+      noteJson({ warning: { code: "MORE_RUNS", message: onlyFirst } });
+    return;
+  }
   await withProgress("Searching", async () => {
     for await (const hit of hits()) await print(describe(hit, text));
   });
@@ -46,8 +52,7 @@ async function search({ store, options, args }: Context<Options>): Promise<void>
     note(
       `No ${hasFilters(options) ? "matching " : ""}run has ${json(text)} in a value. Outputs and events are not searched.`,
     );
-  if (count === limit && options.limit === undefined)
-    note(`These are the newest ${limit}. For more, use --limit <n> or --limit all.`);
+  if (count === limit && options.limit === undefined) note(onlyFirst);
 }
 
 export function addSearch(program: Command): void {

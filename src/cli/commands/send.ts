@@ -2,10 +2,11 @@ import { addAbortSignal } from "node:stream";
 import type { Command } from "commander";
 import { dataOf } from "../../admin/condition.js";
 import { messageOf } from "../../admin/errors.js";
+import { parsePayload } from "../../admin/payload.js";
 import { addCommand, type Context, onStore } from "../command.js";
 import { awaited } from "../condition.js";
 import { Failure, misuse } from "../failure.js";
-import { findRun, findSummary } from "../find.js";
+import { findTarget, summaryOf } from "../find.js";
 import { note, print, printJson } from "../terminal.js";
 import { json, safe } from "../text.js";
 
@@ -31,24 +32,21 @@ async function readInput(signal: AbortSignal): Promise<string> {
   }
 }
 
-function parsePayload(text: string): unknown {
+function payloadOf(text: string): unknown {
   try {
-    return JSON.parse(text);
+    return parsePayload(text);
   } catch (error) {
-    const hint = /^\s*[[{]/.test(text)
-      ? `Put double quotes around keys and texts, and single ones around the whole: '{"by": "me"}'`
-      : `A text needs quotes of its own: '"yes"'`;
-    throw misuse(`the payload is not JSON: ${messageOf(error)}`, hint);
+    throw misuse(messageOf(error), `In a shell, put single quotes around the whole: '{"by": "me"}' or '"yes"'`);
   }
 }
 
 async function send({ store, options, args, signal }: Context<{ key?: string }>): Promise<void> {
-  const [typed, name = "", text] = args;
-  const payload = text === undefined ? undefined : parsePayload(text === "-" ? await readInput(signal) : text);
-  const before = await findRun(store, typed);
-  const { runId } = before;
+  const [typed = "", name = "", text] = args;
+  const payload = text === undefined ? undefined : payloadOf(text === "-" ? await readInput(signal) : text);
+  const runId = await findTarget(store, typed);
+  const before = await store.loadRun(runId);
   await store.sendMessage(runId, name, payload, { key: options.key, signal });
-  const { status, substatus } = await findSummary(store, runId);
+  const { status, substatus } = await summaryOf(store, runId);
   if (options.json) return printJson({ runId, name, status, substatus });
   await print([`Sent ${json(name)} to ${runId}, which is ${safe(substatus ?? status)}.`]);
   const { waitingFor } = dataOf(before);
@@ -61,7 +59,7 @@ export function addSend(program: Command): void {
   addCommand(program, "send <id> <name> [json]", "send a message to a run, and wake it if it waits for that", [
     ["send 266b86 approval", "the payload is null"],
     [`send 266b86 approval '{"ok": true}' --key pr-41`, "sending this again changes nothing"],
-    ["send 266b86 review - < review.json", "the payload from stdin"],
+    ["send deploy-41 review - < review.json", "the payload from stdin"],
   ])
     .option("--key <text>", "store only the first message with this name and key")
     .action(onStore("change", send));

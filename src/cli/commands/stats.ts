@@ -1,6 +1,7 @@
 import type { Command } from "commander";
-import { orNoLimit, parseCount, refuse, tidy } from "../amounts.js";
+import { collect, orNoLimit, parseCount, refuse, tidy } from "../amounts.js";
 import { addCommand, type Context, onStore } from "../command.js";
+import { misuse } from "../failure.js";
 import { addFilters, selectLeniently, whyNoRuns } from "../filters.js";
 import { withProgress } from "../progress.js";
 import { byDay } from "../stats/by-day.js";
@@ -18,6 +19,7 @@ function parseGrouping(typed: string): string {
 
 async function stats(context: Context<StatsOptions>): Promise<void> {
   const { store, place, options } = context;
+  if (options.by === "flow" && options.limit !== undefined) throw misuse("--limit needs --by day or --by run");
   const selection = await selectLeniently(store, options);
   const report = await withProgress("Measuring", () => REPORTS[options.by](context, selection));
   if (options.json) return printJson(report.data);
@@ -35,10 +37,7 @@ export function addStats(program: Command): void {
   ]);
   addFilters(command)
     .option("--by <what>", "flow, day or run", parseGrouping, "flow")
-    .option("-m, --metric <name>", "only this metric; may be repeated", (name, earlier: string[] = []) => [
-      ...earlier,
-      name,
-    ])
+    .option("-m, --metric <name>", "only this metric; may be repeated", collect)
     .option("-n, --limit <n>", "at most this many days or runs, or all", orNoLimit(parseCount))
     .action(onStore("look", stats));
 }
