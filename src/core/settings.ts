@@ -4,6 +4,7 @@ import { LEASE_MS, LOCK_TIMEOUT_MS } from "./limits.js";
 import { checkAmount, checkFlag, checkKeys, guardWarnings } from "./options.js";
 import { checkOutputLimits, type OutputLimits, type OutputOptions } from "./outputs/rules.js";
 import type { Warn } from "./problems.js";
+import { warnUnlessRoutine } from "./warn.js";
 
 export const SETTINGS = ["durability", "readOnly", "mustExist", "onWarning", "locks", "outputs", "io"];
 
@@ -29,7 +30,7 @@ interface Given {
 }
 
 export function checkSettings(given: Given): Settings {
-  const { durability = "power", readOnly, mustExist, onWarning, locks = {}, outputs } = given;
+  const { durability = "power", readOnly, mustExist, onWarning = warnUnlessRoutine, locks = {}, outputs } = given;
   if (durability !== "power" && durability !== "process") throw invalid("durability", "power or process", durability);
   if (given.io !== undefined && given.io !== "auto" && given.io !== "pool")
     throw invalid("io", "auto or pool", given.io);

@@ -1,10 +1,10 @@
 // What the drop-in's calls share: how they run, wait and fail.
 
 import { LEASE_MS, publicError, quote, RunStoreError } from "../core/index.js";
+import { warn } from "../core/warn.js";
 import { runSync } from "../file/drivers/sync.js";
 import type { LockWait } from "../file/lock/index.js";
 import type { Op } from "../file/sys/index.js";
-import { warn } from "./warn.js";
 
 /** Taskflow's time limit. Its calls block the host, so they give up before a lease has run out. */
 export const WAIT: LockWait = { timeoutMs: 10_000, leaseMs: LEASE_MS, warn };

@@ -2,9 +2,9 @@
 
 import { FLAT, isStoreError } from "../core/index.js";
 import { checkRetention, type Retention } from "../core/retention/policy.js";
+import { warn } from "../core/warn.js";
 import type { Entry } from "../file/index/entry.js";
 import type { PolicyChoice } from "../file/store.js";
-import { warn } from "./warn.js";
 
 export const DEFAULT_KEPT_RUNS = 100;
 export const DEFAULT_RUN_AGE_DAYS = 30;

@@ -2,6 +2,7 @@ import { isRecord } from "../core/data/json.js";
 import { invalid, isRunId, quote, RUN_ID_RULE } from "../core/index.js";
 import { TASKFLOW_RUN } from "../core/runs/encode.js";
 import { type CheckedRun, copyOfRun, errorField } from "../core/runs/run.js";
+import { warn } from "../core/warn.js";
 import { describeDamage, findAndReport } from "../file/runs/read.js";
 import { saveRun as saveToStore } from "../file/runs/save.js";
 import { isFault, type Op, sys } from "../file/sys/index.js";
@@ -11,7 +12,6 @@ import { asJson, listWholeRuns } from "./list.js";
 import { type CleanupOptions, chooseRetention } from "./retention.js";
 import { storeFor } from "./stores.js";
 import type { LoadResult, RunIndexEntry, RunState } from "./types.js";
-import { warn } from "./warn.js";
 
 /** Saves a copy with `updatedAt` set to now, and applies retention if it is due. An invalid id saves nothing and emits a warning. */
 export function saveRun(state: RunState, cleanup?: CleanupOptions): void {

@@ -1,6 +1,7 @@
 // Taskflow's calls name a folder and not a store, so what a store has read of its index is kept here between them.
 
 import type { Warn } from "../core/index.js";
+import { warn } from "../core/warn.js";
 import { createStore } from "../file/create.js";
 import { noteSyncStore } from "../file/drivers/sync.js";
 import { runsFolder } from "../file/interop/index.js";
@@ -8,7 +9,6 @@ import { Mirror } from "../file/maintenance/mirror.js";
 import type { Store } from "../file/store.js";
 import type { Op } from "../file/sys/index.js";
 import { isDurable, WAIT } from "./call.js";
-import { warn } from "./warn.js";
 
 /** A host works in a few projects at a time. One that is dropped only has to read its index again. */
 const MAX_STORES = 16;

@@ -50,12 +50,13 @@ describe.each(BACKENDS)("$name", ({ open }) => {
     expect((await store.loadRun("job"))?.phases?.up).toBeUndefined();
   });
 
-  test("a patch, its phases and its labels are refused unless their content is their fields", async () => {
+  test("a patch, its phases, its labels and its additions are refused unless their content is their fields", async () => {
     const live = await WRITES.claimRun(await open(), {});
     for (const value of [Promise.resolve({ step: 1 }), new Set(["a"]), new Map([["a", "b"]]), Uint8Array.of(1)]) {
       for (const patch of [value, { phases: value }, { labels: value }]) {
         expect(await codeOf(() => live.checkpoint(patch))).toBe("INVALID_ARGUMENT");
       }
+      expect(await codeOf(() => live.checkpoint({}, { add: value }))).toBe("INVALID_ARGUMENT");
     }
   });
 

@@ -109,6 +109,8 @@ test.each([
   ["({ toJSON: () => new Set([1]) })", [1], new Set([1])],
   ["Object.assign(new Map([[1, 2]]), { toJSON: () => 'own' })", "own", "own"],
   ["new (class extends Date { toJSON() { return 'own' } })(0)", "own", "own"],
+  ["new (class {})()", {}, {}],
+  ["({ constructor: undefined })", {}, {}],
   ["new (class { field = 1n })()", { field: "1" }, { field: 1n }],
 ])("%s is stored as %j, whichever realm made it", (source, json, back) => {
   for (const made of [vm.runInThisContext(source), vm.runInNewContext(source)]) {
@@ -123,6 +125,7 @@ test.each([
   ["new WeakMap()", "a WeakMap"],
   ["new ArrayBuffer(4)", "an ArrayBuffer"],
   ["new Float32Array(4)", "a Float32Array"],
+  ["new (class Money { #cents = 5; get cents() { return this.#cents } })()", "a Money"],
   ["[1].values()", "an Array Iterator"],
 ])("%s is refused with its path, whichever realm made it", (source, kind) => {
   for (const made of [vm.runInThisContext(source), vm.runInNewContext(source)]) {

@@ -100,8 +100,7 @@ export class Walk {
     for (const name in value) {
       if (isOwn.call(value, name)) count += this.field(fields, name, this.visit(value[name], name, depth + 1), depth);
     }
-    // An iterator passes for a plain object before Node 22, and so does a collection with private fields.
-    if (count === 0 && this.keepsTypes && Symbol.iterator in value) this.refuse(kindOf(value), key, depth);
+    if (count === 0 && this.keepsTypes && hasPrivateContent(value)) this.refuse(classOf(value), key, depth);
     return this.leave(fields, count, depth);
   }
 
@@ -293,3 +292,12 @@ function hidesContent(value: object): boolean {
   if (types.isMap(value) || types.isSet(value) || types.isPromise(value) || types.isRegExp(value)) return true;
   return !("length" in value) && Object.keys(value).length === 0;
 }
+
+/** For an object with no fields. An iterator, or an instance that has getters, keeps its content where JSON cannot see. */
+function hasPrivateContent(value: object): boolean {
+  if (Symbol.iterator in value) return true;
+  const members = isPlain(value) ? {} : Object.getOwnPropertyDescriptors(Object.getPrototypeOf(value) ?? {});
+  return Object.entries(members).some(([name, { get }]) => get && name !== "__proto__");
+}
+
+const classOf = (value: object): string => (kindOf(value) === "Object" && value.constructor?.name) || kindOf(value);

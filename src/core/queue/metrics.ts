@@ -1,5 +1,4 @@
-import { types } from "node:util";
-import { isFiniteNumber, isRecord } from "../data/json.js";
+import { isFields, isFiniteNumber } from "../data/json.js";
 import { invalid, overLimit } from "../errors.js";
 import { MAX_METRICS, METRIC_NAME, type Metrics, mergeNumbers } from "./state.js";
 
@@ -11,7 +10,7 @@ export interface MetricOptions {
 /** Returns a copy without the amounts that are undefined, or undefined if there are none. */
 export function checkAddition(add: unknown): Metrics | undefined {
   if (add === undefined) return undefined;
-  if (!isRecord(add) || types.isMap(add)) throw invalid("add", "a plain object of numbers", add);
+  if (!isFields(add)) throw invalid("add", "a plain object of numbers", add);
   const amounts = Object.entries(add).filter(([, amount]) => amount !== undefined);
   for (const [name, amount] of amounts) {
     if (!METRIC_NAME.test(name)) throw invalid("a metric's name", "1 to 64 characters, none of them a control", name);

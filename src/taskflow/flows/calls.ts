@@ -1,12 +1,12 @@
 import { join } from "node:path";
 import { invalid } from "../../core/index.js";
+import { warn } from "../../core/warn.js";
 import { replaceOwned } from "../../file/drivers/owned-file.js";
 import { findFlowsFolder, flowsFolder } from "../../file/interop/index.js";
 import { type Op, sys } from "../../file/sys/index.js";
 import { call, isDurable, WAIT } from "../call.js";
 import type { LoadResult, Loose, SavedFlow } from "../types.js";
 import { describeLoadFailure } from "../utilities.js";
-import { warn } from "../warn.js";
 import * as drafts from "./define-file.js";
 import * as find from "./find.js";
 import { type FlowFolder, type Scope, sidecarNextTo } from "./names.js";

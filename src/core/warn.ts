@@ -1,7 +1,8 @@
-// Hosts poll every second, so one broken file would fill a terminal if each call reported it.
+// Problems as process warnings. Programs poll, so one broken file would fill a terminal if each call reported it.
 
-import { monotonic } from "../core/async/clock.js";
-import { escapeControls } from "../core/index.js";
+import { monotonic } from "./async/clock.js";
+import { escapeControls } from "./errors.js";
+import type { ProblemCode, Warn } from "./problems.js";
 
 const QUIET_MS = 60 * 60 * 1000;
 /** Bounds both the memory and the output. Forgetting old warnings instead would let a long cycle of them repeat. */
@@ -23,3 +24,15 @@ export function warn({ code, message, path }: { code: string; message: string; p
   const detail = given.size === MAX_WARNINGS ? "Further warnings are left out for up to an hour." : undefined;
   process.emitWarning(escapeControls(message), { type: "RunStoreWarning", code, detail });
 }
+
+/** After these, nothing is lost and no answer is incomplete. */
+const ROUTINE: readonly ProblemCode[] = [
+  "INDEX_NOT_WRITTEN",
+  "LEFTOVER",
+  "LOCK_STOLEN",
+  "RUN_REMOVED",
+  "UNFINISHED_DELETION",
+];
+
+/** The default for `onWarning`. */
+export const warnUnlessRoutine: Warn = (problem) => (ROUTINE.includes(problem.code) ? undefined : warn(problem));

@@ -1,6 +1,6 @@
 import { expect, test, vi } from "vitest";
 import { monotonic } from "../../src/core/async/clock.js";
-import { warn } from "../../src/taskflow/warn.js";
+import { warn } from "../../src/core/warn.js";
 import { aProject } from "../support/project.js";
 
 vi.mock("../../src/core/async/clock.js", { spy: true });
