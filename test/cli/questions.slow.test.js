@@ -122,7 +122,7 @@ test("cat --follow waits for an output, says what was cut, and ends with the run
   await store.appendOutput("job", "log", "two\n");
   await live.finish("failed");
   expect(await result).toMatchObject({ code: 0, stdout: "one\ntwo\n" });
-  await store.writeOutput("job", "long", Buffer.alloc(9_000_000, "x"));
+  await store.appendOutput("job", "long", Buffer.alloc(9_000_000, "x"));
   expect((await run("cat job long -f")).stderr).toMatch(/^\[[\d,]+ bytes were cut from long/);
   expect((await run("cat job absent -f")).code).toBe(5);
 });
