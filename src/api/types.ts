@@ -83,7 +83,7 @@ export interface RunStore<R extends Run = Run, E extends object = object, M exte
   /** Reads, changes and writes under one lock. `change` is called again if it moves the run to another flow. */
   updateRun(runId: string, change: (run: R) => R, options?: UpdateOptions): Promise<R>;
   /** Removes a run with all that belongs to it, or says why it stays. */
-  deleteRun(runId: string, options?: DeleteOptions): Promise<Removal>;
+  deleteRun(runId: string, options?: DeleteOptions<R>): Promise<Removal>;
   /** Undefined if there is no such run. */
   getSummary(runId: string, options?: WaitOptions): Promise<RunSummary | undefined>;
   /** A page of summaries, newest first. */

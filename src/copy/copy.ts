@@ -4,6 +4,7 @@
 // 2. If all runs are selected, have the source check itself, since a damaged run is in no listing.
 // 3. Copy again what was saved since the start. A move does not: a run that has changed stays where it is in use.
 // 4. Copy the runs that wait for their children, youngest first. Ahead of its children, one would be woken too soon.
+//    A move goes the other way, and leaves children to the end: a parent that has not ended keeps them in the source.
 
 import type { AnyMessages } from "../api/payloads.js";
 import type { RunStore } from "../api/types.js";
@@ -44,6 +45,8 @@ class Copy {
   private readonly isMove: boolean;
   /** For step 4, with their times of creation. */
   private readonly parents = new Map<RunId, { createdAt: number; isRepeat: boolean }>();
+  /** For step 4 of a move, with their parents. */
+  private readonly children = new Map<RunId, string>();
   private done = 0;
   private total = 0;
 
@@ -62,7 +65,19 @@ class Copy {
     await (runIds ? this.copyNamed(new Set(runIds.map(checkRunId))) : this.copyListed());
     const parents = [...this.parents].sort(([, a], [, b]) => b.createdAt - a.createdAt);
     for (const [id, { isRepeat }] of parents) await this.visit(id, isRepeat, true);
+    await this.moveChildren();
     return this.report.result(this.isMove);
+  }
+
+  /** One generation at a time. Runs whose parents form a circle come last. */
+  private async moveChildren(): Promise<void> {
+    const byParent = new Map<string, RunId[]>();
+    for (const [id, parent] of this.children) if (!byParent.get(parent)?.push(id)) byParent.set(parent, [id]);
+    const takeChildren = (parent: string): RunId[] => byParent.get(parent)?.splice(0) ?? [];
+    let generation = [...byParent.keys()].filter((id) => !this.children.has(id as RunId)).flatMap(takeChildren);
+    for (; generation.length > 0; generation = generation.flatMap(takeChildren))
+      await forEachLimit(generation, LANES, (id) => this.visit(id, false, true));
+    await forEachLimit([...byParent.values()].flat(), LANES, (id) => this.visit(id, false, true));
   }
 
   private async copyNamed(ids: ReadonlySet<RunId>): Promise<void> {
@@ -108,15 +123,18 @@ class Copy {
   }
 
   private async visit(id: RunId, isRepeat: boolean, isLast = false): Promise<Outcome> {
-    const { route, selection, parents } = this;
+    const { route, selection, parents, children } = this;
+    const isPostponed = (): boolean => !isLast && (parents.has(id) || children.has(id));
     const isWanted = (run: Run): boolean => {
       if (!matches(summaryOfRun(run), selection)) return false;
-      if (isLast || this.isMove || !waitsForChildren(run)) return true;
-      if (!parents.has(id)) parents.set(id, { createdAt: run.createdAt, isRepeat });
-      return false;
+      if (isLast) return true;
+      if (this.isMove && typeof run.parentRunId === "string") children.set(id, run.parentRunId);
+      if (!this.isMove && waitsForChildren(run) && !parents.has(id))
+        parents.set(id, { createdAt: run.createdAt, isRepeat });
+      return !isPostponed();
     };
     const outcome = await (this.isMove ? moveRun(route, id, "run", isWanted) : copyRun(route, id, { isWanted }));
-    if (parents.has(id) && !isLast) return outcome;
+    if (isPostponed()) return outcome;
     this.report.add(id, outcome, isRepeat);
     if (!isRepeat) this.options.onProgress?.({ done: ++this.done, total: Math.max(this.done, this.total) });
     return outcome;

@@ -2,10 +2,10 @@
 
 import { transferOf } from "../api/transfer.js";
 import { isRunId, quote, type RunId } from "../core/index.js";
-import { isRunUnderWay, isUnderWay, stateOf, withState } from "../core/queue/state.js";
+import { isRunUnderWay, stateOf, withState } from "../core/queue/state.js";
 import { cancelledRun } from "../core/queue/transitions.js";
 import { MAX_ANCESTORS, type Refusal, refusal } from "../core/retention/refusals.js";
-import type { CheckedRun, Run } from "../core/runs/run.js";
+import { type CheckedRun, hasRunEnded, type Run } from "../core/runs/run.js";
 import type { Route } from "./route.js";
 
 const isLive = (run: Run): boolean => stateOf(run).queue !== undefined && isRunUnderWay(run);
@@ -39,7 +39,7 @@ export async function whyBound({ from, wait }: Route, run: Run): Promise<Refusal
   if (folder) return refusal("in-use", stays(`it needs its folder ${quote(folder.path)}`));
   for (let [id, depth] = [run.parentRunId, 0]; isRunId(id) && depth < MAX_ANCESTORS; depth++) {
     const ancestor = await from.getSummary(id, wait);
-    if (ancestor && isUnderWay(ancestor)) {
+    if (ancestor && !hasRunEnded(ancestor.status)) {
       return refusal("in-use", stays(`it descends from the run ${quote(id)}, which has not ended`));
     }
     id = ancestor?.parentRunId;

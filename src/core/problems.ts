@@ -22,6 +22,7 @@ export type ProblemCode =
   | "SET_ASIDE"
   | "STALE_CLAIM"
   | "STALE_LOCK"
+  | "STORE_NOT_PRIVATE"
   | "STRAY_FILE"
   | "TIME_UNIT"
   | "TORN_EVENT"

@@ -2,8 +2,9 @@
 
 import { dirname, sep } from "node:path";
 import { FLAT, type FlowDir, isFlowDir, RunStoreError, type WaitOptions } from "../core/index.js";
+import { createRoot } from "./create-root.js";
 import { type FormatState, isFormatCurrent, upgradeFormat } from "./format.js";
-import { cacheStat, ensureFolder, isUnchanged, makeFolders, type StatCache, syncFolder } from "./fs/index.js";
+import { cacheStat, ensureFolder, isUnchanged, type StatCache, syncFolder } from "./fs/index.js";
 import { ignoreInGit } from "./gitignore.js";
 import type { KnownRuns } from "./known-runs.js";
 import { META_FOLDER, metaPath } from "./layout.js";
@@ -12,6 +13,8 @@ import { ABSENT, type Op, type Stat, sys, tolerate } from "./sys/index.js";
 
 export interface Context extends FormatState {
   readonly known: KnownRuns;
+  /** Set for the drop-in's stores, whose run files people commit. */
+  readonly isTaskflows?: boolean;
   listing?: RootListing;
   /** The inode of each folder in `.runstore` whose name is known to be durable. */
   readonly syncedFolders: Map<string, number>;
@@ -81,8 +84,10 @@ export function* prepareToWrite(store: Context, beforeMaking?: () => Op<void>): 
     if (beforeMaking) yield* beforeMaking();
     store.ancestorsSynced = false;
     store.syncedFolders.clear();
-    yield* makeFolders(store.root);
-    if (!listing.exists) yield* listRoot(store);
+    if (!listing.exists) {
+      yield* createRoot(store);
+      yield* listRoot(store);
+    }
     yield* ensureFolder(metaPath(store));
     listing = yield* listRoot(store);
   }

@@ -19,6 +19,7 @@ export function createStore(
     known: new KnownRuns(),
     syncedFolders: new Map(),
     syncedTraces: new Map(),
+    isTaskflows: mirror !== undefined,
     writers: 0,
     hasWritten: false,
   };

@@ -1,8 +1,9 @@
-// Keeping all but run files, traces and the policy out of `git add -A`. Each file ignores itself, so a store in a clean
-// checkout leaves it clean. None is ever rewritten: its owner may have edited it.
+// What git sees of a store. A folder that `openStore` creates is ignored whole, since a stash or a checkout would put
+// runs back into earlier states. In any other, git sees run files, traces and the policy, which some people commit.
+// Each `.gitignore` ignores itself, so a clean checkout stays clean. None is ever rewritten: its owner may have edited it.
 
 import { KIB } from "../core/index.js";
-import { createFile, readFile, removeFile } from "./fs/index.js";
+import { createFile, readFile, removeFile, replaceFile } from "./fs/index.js";
 import { metaPath, pathOf, type Root } from "./layout.js";
 import { faultOf, type Op, sys, tolerate } from "./sys/index.js";
 
@@ -27,9 +28,16 @@ const IN_ROOT = [
 ];
 const IN_WORKSPACES = [`/${NAME}`, "/*/"];
 
+const contentOf = (patterns: readonly string[]): Buffer =>
+  Buffer.from(["# Written by runstore, which keeps any changes that you make.", ...patterns, ""].join("\n"));
+
 function create(path: string, patterns: readonly string[]): Op<void> {
-  const text = ["# Written by runstore, which keeps any changes that you make.", ...patterns, ""].join("\n");
-  return tolerate("EEXIST", createFile(path, Buffer.from(text)));
+  return tolerate("EEXIST", createFile(path, contentOf(patterns)));
+}
+
+/** It replaces the file of a process that found the new folder first. */
+export function ignoreWholeStore(store: Root): Op<void> {
+  return replaceFile(pathOf(store, [NAME]), contentOf(["*"]));
 }
 
 /** A crash leaves an empty file, which is removed here. */
@@ -55,7 +63,8 @@ export function* ignoreInGit(store: Root): Op<boolean> {
 export function* ignoreWorkspaces(store: Root): Op<void> {
   if ((yield* sys.lstat(pathOf(store, ["ws"])))?.kind !== "folder") return;
   const inRoot = yield* readFile(pathOf(store, [NAME]), 64 * KIB);
-  if (typeof inRoot !== "string" && inRoot.bytes.includes(`\n${WORKSPACES_PATTERN}\n`)) return;
+  if (typeof inRoot !== "string" && ["*", WORKSPACES_PATTERN].some((line) => inRoot.bytes.includes(`\n${line}\n`)))
+    return;
   const path = pathOf(store, ["ws", NAME]);
   if (!(yield* isWritten(path))) yield* create(path, IN_WORKSPACES);
 }

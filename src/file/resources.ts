@@ -33,6 +33,7 @@ const TABLE = {
   scratch: { folder: "scratch", suffix: "", kind: "folder", sized: true },
   tracked: { folder: "tracked", suffix: ".json", kind: "sidecar" },
   spaces: { folder: "spaces", suffix: ".json", kind: "sidecar" },
+  absence: { folder: "absent", suffix: "", kind: "file" },
 } satisfies Record<string, Resource>;
 
 export type ResourceName = keyof typeof TABLE;

@@ -1,8 +1,9 @@
-import type { RunId } from "../core/index.js";
+import type { FlowDir, RunId } from "../core/index.js";
 import type { Retention } from "../core/retention/policy.js";
 import type { Context } from "./context.js";
 import type { Entry } from "./index/entry.js";
 import type { RunIndex } from "./index/run-index.js";
+import type { HeldLock } from "./lock/index.js";
 import type { Op } from "./sys/index.js";
 
 export interface SweepPolicy extends Retention {
@@ -19,8 +20,23 @@ export interface WriteReport {
   readonly journalBytes: number;
 }
 
-/** What follows an operation, once its locks are released. No method throws a fault. See maintenance/. */
+/** A run's id, with its lock held. */
+export interface LockedId {
+  readonly store: Store;
+  readonly id: RunId;
+  readonly idLock: HeldLock;
+}
+
+/** The work around an operation, which the folder `maintenance` does. */
 export interface Maintenance {
+  /**
+   * Finishes a deletion of the run that was cut short. If the run is about to be created in `createdIn`, it also clears
+   * whatever else an earlier run of that id has left. The caller empties `trash` once it holds no lock.
+   */
+  clearRemains(held: LockedId, trash: string[], createdIn?: FlowDir): Op<void>;
+
+  // These follow an operation, once its locks are released, and throw no fault.
+
   /** `retention` is false for no sweep. */
   afterWrite(id: RunId, written: WriteReport, retention?: PolicyChoice | false): Op<void>;
   afterRemovals(removed: readonly RunId[]): Op<void>;

@@ -1,10 +1,11 @@
 // Which runs a policy removes, whatever stores them.
 
+import { checkConditionOption } from "../claims/rules.js";
 import { isFiniteNumber, isRecord } from "../data/json.js";
 import { invalid, quote, RunStoreError } from "../errors.js";
 import type { LeftOut } from "../left-out.js";
 import { checkFlag, checkFunction, checkKeys, checkOptions, checkWait, type WaitOptions, waitOf } from "../options.js";
-import { checkStatus, type Status } from "../runs/run.js";
+import { checkStatus, type Run, type Status } from "../runs/run.js";
 import type { RunSummary } from "../runs/summary.js";
 import { inMilliseconds } from "../runs/time-units.js";
 import { type KeepReason, protectionOf } from "./refusals.js";
@@ -25,9 +26,16 @@ export interface Retention {
   outputMaxAgeDays?: number;
 }
 
-export interface DeleteOptions extends WaitOptions {
-  /** Also deletes a pinned run, a running one without a living owner, and uncommitted work in its worktrees. */
+export interface DeleteOptions<R extends Run = Run> extends WaitOptions {
+  /**
+   * Also deletes a pinned run, a running one without a living owner, one that links an unfinished run to its tree, and
+   * uncommitted work in its worktrees.
+   */
   force?: boolean;
+  /** Sees the stored run under its lock. Unless it returns true, the call fails with CONDITION_FAILED. */
+  if?(run: R): boolean;
+  /** Keeps a descendant of a run that has not ended, as a policy does, even with `force`. For runs chosen by a filter. */
+  keepIfNeeded?: boolean;
   /** Only says whether the run would be removed. Works on a read-only store. */
   dryRun?: boolean;
 }
@@ -117,8 +125,14 @@ export function checkPruneOptions(options: PruneOptions): PruneOptions {
 }
 
 export function checkDeleteOptions(options: DeleteOptions): DeleteOptions {
-  const wait = checkWait(options, ["force", "dryRun"]);
-  return { ...wait, dryRun: checkFlag("dryRun", options.dryRun), force: checkFlag("force", options.force) };
+  const wait = checkWait(options, ["force", "if", "keepIfNeeded", "dryRun"]);
+  return {
+    ...wait,
+    force: checkFlag("force", options.force),
+    if: checkConditionOption(options.if) as DeleteOptions["if"],
+    keepIfNeeded: checkFlag("keepIfNeeded", options.keepIfNeeded),
+    dryRun: checkFlag("dryRun", options.dryRun),
+  };
 }
 
 export function removesRuns({ maxKeep, maxAgeDays, maxBytes }: Retention): boolean {

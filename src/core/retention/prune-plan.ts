@@ -55,7 +55,7 @@ export class PrunePlan<T extends Candidate & { readonly runId: string }> {
   private hasWarned = false;
   private progress?: Progress;
 
-  /** `needed` maps each descendant of a run that is under way to that run. */
+  /** `needed` maps each run that an unfinished one needs to that run. See `neededBy`. */
   constructor(
     private readonly policy: Retention,
     private readonly now: number,
@@ -143,8 +143,8 @@ export class PrunePlan<T extends Candidate & { readonly runId: string }> {
   private place(run: T, bytes: number, doubtful: boolean): void {
     const { policy, budget } = this;
     const isCovered = covers(policy, run.status);
-    const ancestor = this.needed.get(run.runId);
-    const keep = protectionOf(run) ?? (ancestor === undefined ? undefined : neededBy(ancestor));
+    const relative = this.needed.get(run.runId);
+    const keep = protectionOf(run) ?? (relative === undefined ? undefined : neededBy(relative));
     if (keep || !isCovered) budget.fixedBytes += bytes;
     if (!isCovered && run.status !== "running") return;
     const byRank = limitByRank(policy, keep ? this.places : this.places++, this.now - this.timeOf(run));

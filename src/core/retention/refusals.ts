@@ -48,8 +48,12 @@ export function protectionOf(run: Lineage, byPolicy = true): Refusal | undefined
 /** How far up a deletion looks once more. The plan has looked all the way, and a chain of parents can be a circle. */
 export const MAX_ANCESTORS = 64;
 
-export const neededBy = (ancestor: string): Refusal =>
-  refusal("in-use", `it descends from the run ${quote(ancestor)}, which has not ended`);
+/**
+ * A run that has not ended needs all its descendants, whose outcomes it may yet read. It also needs its ancestors below
+ * the root, through which a cancel of the tree reaches it.
+ */
+export const neededBy = (relative: string): Refusal =>
+  refusal("in-use", `it is in the tree of the run ${quote(relative)}, which has not ended`);
 
 /** Without its members, a cancellation would not find the children that the tree's last owners still make. */
 export const inCancelledTree = (root: string): Refusal =>

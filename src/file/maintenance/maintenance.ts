@@ -1,6 +1,6 @@
-// The work that follows an operation: compacting the index, and sweeping. None of it can fail the operation.
+// The work around an operation: clearing what an earlier run of its id has left, compacting the index, and sweeping.
 
-import { isStoreError, KIB, type RunId } from "../../core/index.js";
+import { type FlowDir, isStoreError, KIB, type RunId } from "../../core/index.js";
 import { hasRunEnded } from "../../core/runs/run.js";
 import { isVisitor, listRoot, lockWait } from "../context.js";
 import { isFormatCurrent } from "../format.js";
@@ -9,10 +9,13 @@ import type { Entry } from "../index/entry.js";
 import { journalPath } from "../index/journal.js";
 import { readManifest } from "../index/manifest.js";
 import { RunIndex } from "../index/run-index.js";
-import { indexPath } from "../layout.js";
+import { indexPath, traceSegments } from "../layout.js";
 import { isBusy } from "../lock/index.js";
 import { keepReserve } from "../reserve.js";
-import type { Maintenance, PolicyChoice, Store, WriteReport } from "../store.js";
+import { finishDeletion } from "../retention/finish-deletion.js";
+import { removeInheritance } from "../retention/orphans.js";
+import { DeleteContext } from "../retention/remove-resources.js";
+import type { LockedId, Maintenance, PolicyChoice, Store, WriteReport } from "../store.js";
 import { failedWith, faultOf, type Op, sys, tolerate, UNREADABLE } from "../sys/index.js";
 import { releaseAfterEnd } from "../workspaces/scratch.js";
 import type { Mirror } from "./mirror.js";
@@ -44,6 +47,14 @@ export class FileMaintenance implements Maintenance {
   ) {
     this.scheduler = new Scheduler(store);
     this.sweeper = new Sweeper(store, (removed) => this.noteRemovals(removed));
+  }
+
+  *clearRemains(held: LockedId, trash: string[], createdIn?: FlowDir): Op<void> {
+    const deleting = new DeleteContext(false, undefined, trash);
+    yield* finishDeletion(held, deleting);
+    if (createdIn === undefined) return;
+    // Taskflow's engine starts a trace before it first saves the run.
+    yield* removeInheritance(held, deleting, this.mirror ? undefined : traceSegments(createdIn, held.id));
   }
 
   *afterWrite(id: RunId, { entry, journalBytes }: WriteReport, retention?: PolicyChoice | false): Op<void> {

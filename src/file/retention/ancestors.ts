@@ -1,8 +1,7 @@
-// The descendants of a run that is under way stay. A pass learns of them from the index, and then from the run files.
-// So does a whole tree while it is being cancelled.
+// The runs that an unfinished run needs: see `neededBy`. A sweep learns of them from the index, and reads each run's
+// ancestors again before it deletes. A whole tree also stays while it is being cancelled.
 
 import { isRunId, type RunId } from "../../core/index.js";
-import { isUnderWay } from "../../core/queue/state.js";
 import {
   damagedAncestor,
   inCancelledTree,
@@ -12,33 +11,61 @@ import {
   neededBy,
   type Refusal,
 } from "../../core/retention/refusals.js";
+import { EVERY_RUN } from "../../core/runs/query.js";
+import { hasRunEnded } from "../../core/runs/run.js";
 import type { Context } from "../context.js";
 import type { Entry } from "../index/entry.js";
 import { filesOf } from "../index/reread.js";
 import { visitAll } from "../names.js";
 import { resourcePath } from "../resources.js";
-import { locate } from "../runs/locate.js";
+import { hasRunFile, locate } from "../runs/locate.js";
 import { findRun } from "../runs/read.js";
+import type { Store } from "../store.js";
 import { type Op, sys } from "../sys/index.js";
 
-/** Maps each descendant of a run that is under way to that run. */
+/** Maps each run that an unfinished run needs to that run. */
 export function* neededAmong(runs: readonly Entry[]): Op<Map<string, string>> {
   const children = new Map<string, string[]>();
-  const needed = new Map<string, string>();
-  const roots: string[] = [];
-  yield* visitAll(runs, (run) => {
-    if (isUnderWay(run)) roots.push(run.runId);
-    if (run.parentRunId === undefined) return;
-    if (!children.get(run.parentRunId)?.push(run.runId)) children.set(run.parentRunId, [run.runId]);
+  const parents = new Map<string, string>();
+  const unfinished: string[] = [];
+  yield* visitAll(runs, ({ runId, parentRunId, status }) => {
+    if (!hasRunEnded(status)) unfinished.push(runId);
+    if (parentRunId === undefined) return;
+    parents.set(runId, parentRunId);
+    if (!children.get(parentRunId)?.push(runId)) children.set(parentRunId, [runId]);
   });
-  const adopt = (parent: string, root: string): void => {
-    for (const child of children.get(parent) ?? []) needed.set(child, root);
+  const storedParents = new Set<string>();
+  yield* visitAll(runs, ({ runId }) => children.has(runId) && storedParents.add(runId));
+
+  const needed = new Map<string, string>();
+  const addChildren = (parent: string, by: string): void => {
+    for (const child of children.get(parent) ?? []) needed.set(child, by);
     children.delete(parent);
   };
-  yield* visitAll(roots, (root) => adopt(root, root));
+  yield* visitAll(unfinished, (id) => addChildren(id, id));
   // A Map's iterator also visits what is added meanwhile.
-  yield* visitAll(needed, ([id, root]) => adopt(id, root));
+  yield* visitAll(needed, ([id, by]) => addChildren(id, by));
+
+  const isInTheMiddle = (id?: string): id is string => id !== undefined && storedParents.has(parents.get(id) ?? "");
+  yield* visitAll(unfinished, (by) => {
+    for (let id = parents.get(by); isInTheMiddle(id) && !needed.has(id); id = parents.get(id)) needed.set(id, by);
+  });
   return needed;
+}
+
+/** The same for one run, by the index: whether it links an unfinished descendant to a stored parent. */
+export function* whyLinkNeeded(store: Store, id: RunId, { parentRunId }: Lineage): Op<Refusal | undefined> {
+  if (!isRunId(parentRunId) || !(yield* hasRunFile(store, parentRunId))) return undefined;
+  return yield* store.index.listing({}, function* ({ table }) {
+    const tree = new Set([id]);
+    for (const member of tree) {
+      for (const child of yield* table.select({ ...EVERY_RUN, parentRunId: member }, Infinity)) {
+        if (!hasRunEnded(child.status)) return neededBy(child.runId);
+        tree.add(child.runId);
+      }
+    }
+    return undefined;
+  });
 }
 
 function* whileCancelled(store: Context, root: RunId): Op<Refusal | undefined> {
@@ -62,7 +89,7 @@ export class Ancestors {
         summary = lineageOf(reading.run);
         if (!reading.log) this.known.set(id, { files, summary });
       }
-      if (isUnderWay(summary)) return neededBy(id);
+      if (!hasRunEnded(summary.status)) return neededBy(id);
       cancelled = yield* whileCancelled(store, id);
       id = summary.parentRunId;
     }

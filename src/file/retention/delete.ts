@@ -1,16 +1,19 @@
 // Deleting a run, under its id's lock and its run locks:
 //
-// 1. Read it again. Keep it if it is not what was planned, is protected, or has a living owner. A policy also keeps
-//    it if an ancestor is under way, or its tree is being cancelled.
+// 1. Read it again. Keep it if it is not what was planned, is protected, has a living owner, or is needed by a run of
+//    its tree that has not ended.
 // 2. Snapshot its folders, and keep it if a process uses one.
 // 3. Write a tombstone, and announce the deletion in the journal.
 // 4. Remove its older copies, and then rename its file into the lock's bin. This is the commit.
-// 5. Check each snapshot again, move all that belonged to the run into the trash, and remove the tombstone.
+// 5. Check each snapshot again, move all that belonged to the run into the trash, and remove its key and tombstone.
 //
 // The trash is emptied with no lock held. A crash before the commit leaves the run whole, with a tombstone that means
 // nothing. One after it leaves a tombstone without a run, and step 5 to the next holder of the id's lock.
 
+import { type Condition, checkCondition } from "../../core/claims/rules.js";
 import { quote, type RunId } from "../../core/index.js";
+import { keyHashOf } from "../../core/queue/requests.js";
+import type { DeleteOptions } from "../../core/retention/policy.js";
 import {
   changedSincePlan,
   lineageOf,
@@ -20,6 +23,7 @@ import {
   type Removal,
   refusal,
 } from "../../core/retention/refusals.js";
+import type { CheckedRun } from "../../core/runs/run.js";
 import { claimOn } from "../claims/claim-file.js";
 import { readLog } from "../claims/log.js";
 import { discard, syncFolder } from "../fs/index.js";
@@ -35,14 +39,14 @@ import { type Damaged, describeDamage, type Found, readBest, readCopy } from "..
 import { admitWriter } from "../runs/write.js";
 import type { Store } from "../store.js";
 import { faultOf, type Op } from "../sys/index.js";
+import { whyLinkNeeded } from "./ancestors.js";
 import { clearDeleted } from "./finish-deletion.js";
 import { type DeleteContext, inspectFolders, tryRenames } from "./remove-resources.js";
 import { tombstonePath, writeTombstone } from "./tombstone.js";
 
-export interface DeleteRequest {
+export interface DeleteRequest extends Pick<DeleteOptions, "force" | "if" | "keepIfNeeded"> {
   /** The run as a policy selected it. Missing when a caller names the run. */
   readonly planned?: Entry;
-  readonly force?: boolean;
   /** A move plans its deletions as a policy does, but the queue goes on in its target. */
   readonly takesQueued?: boolean;
   /** One more reason to keep the run, asked for under its locks before anything is changed. */
@@ -70,8 +74,9 @@ export function* canDelete(
   store: Store,
   id: RunId,
   { ancestors }: DeleteContext,
-  { planned, force, takesQueued }: DeleteRequest,
+  request: DeleteRequest,
 ): Op<Deletable | { refusal: Refusal }> {
+  const { planned, force, takesQueued, keepIfNeeded } = request;
   const claim = yield* claimOn(store, id);
   if (claim && !claim.verdict.ownerIsGone) {
     return {
@@ -91,9 +96,12 @@ export function* canDelete(
     if (other.state === "found") target.older.push(other);
     if (other.state === "damaged" && other.otherId?.toLowerCase() !== id.toLowerCase()) target.damaged.push(other);
   }
-  if (target.damaged[0] && !force) return { refusal: refusal("damaged", describeDamage(target.damaged[0])) };
+  // A condition cannot be shown to hold for a run that cannot be read.
+  if (target.damaged[0] && (!force || (request.if && !current)))
+    return { refusal: refusal("damaged", describeDamage(target.damaged[0])) };
   if (!current) return target;
 
+  checkCondition(request.if as Condition | undefined, current.run as CheckedRun);
   const lineage = lineageOf(current.run);
   const pid = workerOf(current.run);
   if (pid !== undefined && (yield* writerLives(pid, current))) {
@@ -106,7 +114,9 @@ export function* canDelete(
     : protectionOf(abandoned ? { pinned: lineage.pinned } : lineage, planned !== undefined && !takesQueued);
   if (protection) return { refusal: protection };
   if (planned && !isAsPlanned(current, planned)) return { refusal: changedSincePlan() };
-  const needed = planned && (yield* ancestors.whyNeeded(store, id, lineage));
+  let needed = planned || keepIfNeeded ? yield* ancestors.whyNeeded(store, id, lineage) : undefined;
+  // A plan has looked at the descendants already.
+  if (!planned && (!force || keepIfNeeded)) needed ??= yield* whyLinkNeeded(store, id, lineage);
   return needed ? { refusal: needed } : target;
 }
 
@@ -119,7 +129,7 @@ export function* dryRunDelete(store: Store, id: RunId, deleting: DeleteContext, 
   );
 }
 
-/** `held` must be exclusive. The caller empties `pass.trash`. */
+/** `held` must be exclusive. The caller empties `deleting.trash`. */
 export function* deleteLocked(held: ExclusiveRun, deleting: DeleteContext, request: DeleteRequest): Op<Removal> {
   const { store, id } = held;
   let target = yield* canDelete(store, id, deleting, request);
@@ -146,16 +156,15 @@ export function* deleteLocked(held: ExclusiveRun, deleting: DeleteContext, reque
 
   const cwd = current?.run.cwd;
   const dirs = [...new Set([...older, ...(current ? [current] : held.copies)].map(({ dir }) => dir))];
-  const tombstone = { dirs, cwd: typeof cwd === "string" ? cwd : undefined };
+  const tombstone = { dirs, cwd: typeof cwd === "string" ? cwd : undefined, key: current && keyHashOf(current.run) };
   yield* writeTombstone(store, id, held.idLock, tombstone);
   if (!(yield* removeCopies(held, target))) {
     yield* discard(tombstonePath(store, id));
     return changedSincePlan();
   }
-  if (current) deleting.deleted.push(current.run);
   const fault = yield* faultOf(clearDeleted(held, deleting, tombstone, seen));
   if (fault) {
-    const message = `the run ${quote(id)} is deleted, but the next pass must clear what it had: ${fault.message}`;
+    const message = `the run ${quote(id)} is deleted, but the next sweep must clear what it had: ${fault.message}`;
     store.warn({ code: "UNFINISHED_DELETION", message, path: fault.path, runId: id });
   }
   return { removed: true };

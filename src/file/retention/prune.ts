@@ -16,14 +16,14 @@ import { runSteps } from "./sweep/steps.js";
 import { Sweep } from "./sweep/sweep.js";
 
 export function* deleteRun(store: Store, id: RunId, options: DeleteOptions, request?: DeleteRequest): Op<Removal> {
-  const { force, dryRun, signal, timeoutMs = store.timeoutMs } = options;
+  const { dryRun, signal, timeoutMs = store.timeoutMs } = options;
 
   // A store that does not exist must not be created for the attempt.
   if (!store.readOnly && !(yield* listRoot(store)).hasMeta && !(yield* hasRunFile(store, id))) return noSuchRun(id);
   const sweep = new Sweep(store, { dryRun, signal, timeoutMs });
   const before = yield* findRun(store, id);
   const parentRunId = before.state === "found" ? lineageOf(before.run).parentRunId : undefined;
-  const removal = yield* sweep.deleteRun(id, { ...request, force });
+  const removal = yield* sweep.deleteRun(id, { ...options, ...request });
   if (!removal.removed || dryRun) return removal;
   yield* sweep.removeEmptyFolders();
   yield* store.maintenance.afterRemovals([id]);

@@ -3,7 +3,6 @@
 import { dirname, sep } from "node:path";
 import { FLAT, isStoreError, quote, type RunId } from "../../core/index.js";
 import { type Refusal, refusal } from "../../core/retention/refusals.js";
-import type { StoredRun } from "../../core/runs/run.js";
 import { type Context, ensureMetaFolder, listRoot } from "../context.js";
 import { inside, newTempPath, removeFile, rename, syncFolder } from "../fs/index.js";
 import { contextSegments, removeControlRecords } from "../interop/index.js";
@@ -41,16 +40,14 @@ export const folderSegments = (id: RunId): PathSegments[] => [
 
 /** What the deletions of one pass share. */
 export class DeleteContext implements RetryOptions {
-  /** The runs that have gone, until what follows from that outside their locks is done. */
-  readonly deleted: StoredRun[] = [];
   readonly processes = new ProcessSnapshot();
   readonly ancestors = new Ancestors();
-  /** The items to remove from the trash once no lock is held. */
-  readonly trash: string[] = [];
 
   constructor(
     readonly retry = false,
     readonly signal?: AbortSignal,
+    /** The items to remove from the trash once no lock is held. */
+    readonly trash: string[] = [],
   ) {}
 }
 

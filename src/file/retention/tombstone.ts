@@ -12,6 +12,8 @@ import { type Op, sys } from "../sys/index.js";
 export interface Tombstone {
   readonly dirs: readonly FlowDir[];
   readonly cwd?: string;
+  /** The hash of its key in the queue. */
+  readonly key?: string;
 }
 
 export const tombstonePath = (at: Root, id: RunId): string => metaPath(at, `id.${keyOf(id)}.tombstone`);
@@ -33,7 +35,8 @@ export function* readTombstone(store: Context, id: RunId): Op<Tombstone | undefi
   if ((yield* sys.lstat(path))?.kind !== "file") return undefined;
   const content = yield* readFile(path, MIB);
   if (content === "missing") return undefined;
-  const { dirs, cwd } = (typeof content === "string" ? undefined : parseRecord(content.bytes)) ?? {};
+  const { dirs, cwd, key } = (typeof content === "string" ? undefined : parseRecord(content.bytes)) ?? {};
   const isDir = (dir: unknown): dir is FlowDir => typeof dir === "string" && (dir === FLAT || isFlowDir(dir));
-  return { dirs: Array.isArray(dirs) ? dirs.filter(isDir) : [], cwd: typeof cwd === "string" ? cwd : undefined };
+  const text = (value: unknown) => (typeof value === "string" ? value : undefined);
+  return { dirs: Array.isArray(dirs) ? dirs.filter(isDir) : [], cwd: text(cwd), key: text(key) };
 }

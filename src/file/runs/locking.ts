@@ -9,8 +9,6 @@ import { listRoot, lockWait, prepareToWrite, type RootListing } from "../context
 import { ensureFolder } from "../fs/index.js";
 import { flowPath, idLockPath, runLockPath, runPath, traceLockPath } from "../layout.js";
 import { type HeldLock, type HoldOptions, type LockWait, takeLock } from "../lock/index.js";
-import { finishDeletion } from "../retention/finish-deletion.js";
-import { DeleteContext } from "../retention/remove-resources.js";
 import type { Store } from "../store.js";
 import { type Op, sys } from "../sys/index.js";
 import { emptyTrash } from "../trash.js";
@@ -86,26 +84,19 @@ function* lockRun<T>(store: Store, id: RunId, intent: Intent, take: Take, body: 
   } finally {
     yield* inPlace.releaseRunLocks();
   }
-  const deleting = new DeleteContext();
+  const trash: string[] = [];
   try {
-    return yield* lockExclusively(store, id, intent.target, take, (held) => afterDeletion(held, deleting, body));
+    return yield* lockExclusively(store, id, intent.target, take, function* (held) {
+      yield* store.maintenance.clearRemains(held, trash, held.copies.length === 0 ? held.target?.dir : undefined);
+      return yield* body(held);
+    });
   } finally {
-    yield* emptyTrash(store, deleting.trash);
+    yield* emptyTrash(store, trash);
   }
 }
 
 function* requireCopy(store: Store, id: RunId): Op<void> {
   if ((yield* locate(store, id)).copies.length === 0) throw runNotFound(id);
-}
-
-/** A new run must inherit nothing from one with the same id whose deletion was cut short. */
-export function* afterDeletion<T>(
-  held: ExclusiveRun,
-  deleting: DeleteContext,
-  body: (held: ExclusiveRun) => Op<T>,
-): Op<T> {
-  yield* finishDeletion(held, deleting);
-  return yield* body(held);
 }
 
 function* lockExclusively<T>(

@@ -16,7 +16,7 @@ import { type Op, type Stat, sys } from "../sys/index.js";
 type Version = readonly [path: string, stat: Stat];
 
 /** No copy carries scratch, and any pass may release it. */
-const CARRIED = resourcesWhere((resource) => resource !== RESOURCES.scratch);
+const CARRIED = resourcesWhere((resource) => resource !== RESOURCES.scratch && resource !== RESOURCES.absence);
 
 function* versionsOf(paths: readonly string[]): Op<Version[]> {
   return (yield* sys.lstatAll(paths)).flatMap((stat, slot): Version[] => (stat ? [[paths[slot] as string, stat]] : []));

@@ -1,6 +1,8 @@
 // Locks and the journal need renames, links and appends that are atomic, and every process to see them at once.
 
 import { quote } from "../../core/index.js";
+import { type Context, listRoot } from "../context.js";
+import { OTHERS_ALL } from "../create-root.js";
 import { fileSystemAt } from "../fs/index.js";
 import { type Op, sys } from "../sys/index.js";
 import type { Audit } from "./audit.js";
@@ -25,9 +27,19 @@ function* whyUnsuitable(realPath: string): Op<string | undefined> {
 }
 
 export function* checkFileSystem(audit: Audit): Op<void> {
+  yield* warnIfOpen(audit.sweep.store);
   const path = audit.store.root;
   const where = yield* whyUnsuitable(yield* sys.realpath(path));
   if (where === undefined) return;
   const message = `the store ${quote(path)} lies ${where}; move it to a plain local disk`;
   audit.report({ code: "UNSUITABLE_FILE_SYSTEM", message, path });
+}
+
+/** Only a warning: the store is sound, and its owner may want it open. */
+function* warnIfOpen(store: Context): Op<void> {
+  const { root: path } = store;
+  const mode = (yield* listRoot(store)).stat?.mode ?? 0;
+  if ((mode & OTHERS_ALL) === 0 || (yield* sys.self()).platform === "win32") return;
+  const message = `the store ${quote(path)} is open to other users of this machine, who can read its runs; chmod o-rwx closes it`;
+  store.warn({ code: "STORE_NOT_PRIVATE", message, path });
 }

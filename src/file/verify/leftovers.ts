@@ -8,7 +8,8 @@ import { META_FOLDER, metaPath, type PathSegments, pathOf, runPath, traceSegment
 import { metaNames, metaSubfolders, visitAll } from "../names.js";
 import { RESOURCES, resourcePath, resourceSegments, runsWith } from "../resources.js";
 import { checkTransient, findTransients, isLock } from "../retention/leftovers.js";
-import { addSuspect, clearOrphansOf, findSuspects, orphansAmong, type Suspects } from "../retention/sweep/orphans.js";
+import { addSuspect, findSuspects, orphansAmong, type Suspects } from "../retention/orphans.js";
+import { clearOrphansOf } from "../retention/sweep/orphans.js";
 import { listsRemoved } from "../retention/sweep/steps.js";
 import { readTombstone, runIdOfTombstone, tombstonePath } from "../retention/tombstone.js";
 import { type Op, sys } from "../sys/index.js";
@@ -79,13 +80,18 @@ export function* checkOrphans(audit: Audit): Op<void> {
     if (!orphans) return;
     const gone = `belongs to the run ${quote(runId)}, which is gone`;
     const due = [...orphans.files, ...orphans.sidecars, ...orphans.folders.map(({ segments }) => segments)];
-    for (const segments of due) {
+    // The record of the absence goes with the rest, and is worth a finding only by itself.
+    const notable = due.length === 1 ? due : due.filter(([, folder]) => folder !== RESOURCES.absence.folder);
+    for (const segments of notable) {
       const path = pathOf(store, segments);
       function* mend(): Op<boolean> {
         if (yield* sys.lstat(path)) yield* clearOrphansOf(sweep, runId, found);
         return !(yield* sys.lstat(path));
       }
-      audit.report({ code: "ORPHAN", message: `${quote(path)} ${gone}; a repair removes it`, path, runId }, mend);
+      audit.report(
+        { code: "ORPHAN", message: `${quote(path)} ${gone}; put its file back, or a repair removes this`, path, runId },
+        mend,
+      );
     }
     if (!orphans.refusal) return;
     const path = pathOf(store, found.find(([top]) => top === WORKSPACES) ?? (found[0] as PathSegments));

@@ -28,7 +28,7 @@ export function* removeExpiredRuns(sweep: Sweep): Op<void> {
     : [];
   const now = yield* sys.now();
   const report = { ...settings, result: sweep.result, warn: store.warn };
-  const plan = new PrunePlan<Entry>(policy, now, yield* neededAmong(runs), report);
+  const plan = new PrunePlan<Entry>(policy, now, yield* neededAmong(runs.concat(sweep.pending)), report);
   for (const inSeconds of [true, false]) {
     yield* visitAll(runs.entries(), ([slot, run]) => {
       if (inMilliseconds(run.updatedAt, now) > run.updatedAt !== inSeconds || policy.spares?.(run)) return;

@@ -2,7 +2,6 @@
 
 import { checkNotAborted } from "../../../core/errors.js";
 import { FLAT, type FlowDir, type RunId } from "../../../core/index.js";
-import { keyHashOf } from "../../../core/queue/requests.js";
 import { covers, DEFAULT_MIN_KEEP, type Progress, type PruneResult } from "../../../core/retention/policy.js";
 import { limitByRank } from "../../../core/retention/prune-plan.js";
 import { protectionOf, type Removal } from "../../../core/retention/refusals.js";
@@ -10,14 +9,14 @@ import { EVERY_RUN } from "../../../core/runs/query.js";
 import { tryCompact } from "../../index/compact.js";
 import { describes, type Entry } from "../../index/entry.js";
 import { RunIndex } from "../../index/run-index.js";
+import type { View } from "../../index/view.js";
 import { CONTEXTS } from "../../interop/index.js";
 import { flowPath, runPath } from "../../layout.js";
 import { isBusy } from "../../lock/index.js";
 import { visitAll } from "../../names.js";
-import { clearKey } from "../../queue/keys.js";
 import { withReserve } from "../../reserve.js";
 import type { ExclusiveRun, Relock } from "../../runs/locked-run.js";
-import { afterDeletion, withIdLocked } from "../../runs/locking.js";
+import { withIdLocked } from "../../runs/locking.js";
 import type { Store, SweepPolicy } from "../../store.js";
 
 import { type Fault, faultOf, type Op, sys, tolerate } from "../../sys/index.js";
@@ -54,6 +53,8 @@ export class Sweep extends DeleteContext {
   deletionsLeft = Infinity;
   /** Set once there was more to delete than the budget allowed. */
   ranOut = false;
+  /** The runs that `runs` leaves out. They may still need others. */
+  pending: readonly Entry[] = [];
   private listed?: Entry[];
 
   constructor(
@@ -81,7 +82,11 @@ export class Sweep extends DeleteContext {
 
   /** Runs `body` under all of a run's locks, once no deletion of the run is half done. */
   locked<T>(id: RunId, body: (held: ExclusiveRun) => Op<T | Relock>): Op<T> {
-    return this.withLocks(id, (held) => afterDeletion(held, this, body));
+    const finish = (held: ExclusiveRun) => finishDeletion(held, this);
+    return this.withLocks(id, function* (held) {
+      yield* finish(held);
+      return yield* body(held);
+    });
   }
 
   finishDeletion(id: RunId): Op<void> {
@@ -101,16 +106,10 @@ export class Sweep extends DeleteContext {
 
   *deleteRun(id: RunId, request: DeleteRequest): Op<Removal> {
     if (this.settings.dryRun) return yield* dryRunDelete(this.store, id, this, request);
-    const removal = yield* this.locked(id, (held) => {
+    return yield* this.locked(id, (held) => {
       for (const { dir } of held.copies) this.thinned.add(dir);
       return deleteLocked(held, this, request);
     });
-    // A key's lock comes before any run's.
-    for (const run of this.deleted.splice(0)) {
-      const hash = keyHashOf(run);
-      if (hash) yield* this.tidy(withReserve(this.store, clearKey(this.store, hash, { timeoutMs: 0 })), id);
-    }
-    return removal;
   }
 
   /** For work on one thing, whose failure must not stop the work on others. Returns the fault, if there was one. */
@@ -133,11 +132,7 @@ export class Sweep extends DeleteContext {
     const { store, policy, signal } = this;
     // An index of its own, so that no listing waits for it, and a process that only saves keeps no entries.
     const index = new RunIndex(store);
-    const list = () =>
-      index.current({ signal }, function* ({ table, pending }) {
-        const entries = yield* table.select(EVERY_RUN, Infinity);
-        return pending.size === 0 ? entries : entries.filter(({ runId }) => !pending.has(runId));
-      });
+    const list = () => index.current({ signal }, (view) => this.settledAmong(view));
     // Each run is read again before it goes, so an automatic sweep need only prove that the runs that outrank it exist.
     const indexed = this.inSave && !policy.maxBytes ? yield* list() : undefined;
     if (indexed && (yield* areReal(store, yield* newestKept(indexed, policy)))) this.listed = indexed;
@@ -147,6 +142,12 @@ export class Sweep extends DeleteContext {
     }
     if (index.isUnsaved && !this.settings.dryRun) yield* faultOf(tryCompact(store, index));
     return this.listed;
+  }
+
+  private *settledAmong({ table, pending }: View): Op<Entry[]> {
+    this.pending = [...pending.keys()].flatMap((id) => table.entries.get(id) ?? []);
+    const entries = yield* table.select(EVERY_RUN, Infinity);
+    return pending.size === 0 ? entries : entries.filter(({ runId }) => !pending.has(runId));
   }
 
   /** Folders that others are about to fill are made again by them. */
