@@ -40,9 +40,11 @@ export async function bareSql(schema) {
   const changed = "updated_at = $1, changed = pg_current_xact_id()";
   const add = `WITH run AS (INSERT INTO ${schema}.runs (run_id, flow, status, created_at, updated_at, changed, summary, body)
       VALUES ($2, 'job', 'paused', $1, $1, pg_current_xact_id(), '{}', $3))
-    INSERT INTO ${schema}.queue VALUES ($2, 'job', 'job', 'due', ARRAY[0, $1, $1, 0], false)`;
+    INSERT INTO ${schema}.queue (run_id, flow, grp, state, priority, due_at, queued_at, serial, waits_for_children)
+      VALUES ($2, 'job', 'job', 'due', 0, $1, $1, 0, false)`;
   const claim = `WITH next AS (UPDATE ${schema}.queue SET state = 'running' WHERE run_id = (
-        SELECT run_id FROM ${schema}.queue WHERE state = 'due' ORDER BY turn, run_id LIMIT 1 FOR UPDATE SKIP LOCKED)
+        SELECT run_id FROM ${schema}.queue WHERE state = 'due'
+        ORDER BY priority DESC, due_at, queued_at, serial, run_id LIMIT 1 FOR UPDATE SKIP LOCKED)
       RETURNING run_id),
     lease AS (INSERT INTO ${schema}.leases SELECT run_id, nextval('${schema}.fences'), 0, '', $1, now() + '30 s' FROM next
       RETURNING run_id, fence)

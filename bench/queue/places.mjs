@@ -32,11 +32,12 @@ export async function multiply(place, { runId, flowName }, count) {
     await store.close();
     return settle(place);
   }
-  const each = `generate_series(0, ${count - 1}) n WHERE run_id = '${runId}'`;
-  await onServer(`
-    INSERT INTO ${place}.runs SELECT run_id || '-' || n, flow, status, parent, labels, created_at, updated_at, changed,
-      summary, replace(body, '"${runId}"', '"${runId}-' || n || '"') FROM ${place}.runs, ${each};
-    INSERT INTO ${place}.queue SELECT run_id || '-' || n, flow, grp, state, turn, waits_for_children
-      FROM ${place}.queue, ${each};
-    ANALYZE ${place}.runs, ${place}.queue`);
+  const id = `'${runId}-' || n`;
+  const body = `(SELECT replace(body, '"${runId}"', '"' || ${id} || '"') FROM ${place}.runs WHERE run_id = '${runId}')`;
+  const copies = (table, changes) => `INSERT INTO ${place}.${table}
+    SELECT copy.* FROM ${place}.${table} AS model, generate_series(0, ${count - 1}) n,
+      jsonb_populate_record(model, jsonb_build_object('run_id', ${id} ${changes})) copy WHERE model.run_id = '${runId}'`;
+  await onServer(`${copies("runs", `, 'body', ${body}`)}; ${copies("lines", "")};
+    ${copies("queue", `, 'plain_hash', CASE WHEN model.plain_hash IS NOT NULL THEN hashtextextended(${body}, 0) END`)};
+    ANALYZE ${place}.runs, ${place}.queue, ${place}.lines`);
 }

@@ -200,7 +200,7 @@ async function peers() {
       report.timed(
         `${work}, "${durability}"`,
         await race(contenders, { rounds: 1000 }),
-        isFiles ? {} : { "bare SQL": 1.5 },
+        isFiles ? {} : { "bare SQL": 1.5, ...(work !== "Enqueue" && { "pg-boss": 1.2 }) },
       );
     }
   }

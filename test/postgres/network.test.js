@@ -38,7 +38,7 @@ describe.skipIf(!PG_URL)("over a network that fails", () => {
     expect(await direct.loadRun("job")).toEqual(live.run);
     const finished = await despiteFault(() => live.finish("completed"));
     expect(await direct.loadRun("job")).toEqual({ ...finished, n: 1, phases: { a: 1 } });
-    expect(live.signal.aborted).toBe(false);
+    expect(live.signal.reason.code).toBe("CLOSED");
     expect(await direct.listOutputs("job")).toEqual([{ name: "log", bytes: 4 }]);
     expect(await collect(direct.readEvents("job"))).toHaveLength(1);
     expect(await despiteFaultInTransaction(() => store.deleteRun("job"))).toEqual({ removed: true });
