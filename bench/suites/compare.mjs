@@ -1,17 +1,14 @@
 // This checkout against the last release, over the main work on files and PostgreSQL. Under three minutes.
 // --against takes a commit, or the folder of a built checkout.
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
 import fs from "node:fs";
 import path from "node:path";
-import { fileURLToPath, pathToFileURL } from "node:url";
 import pg from "pg";
+import { CHECKOUT, checkoutOf, importBuild, RELEASE_0_2_0 } from "../lib/builds.mjs";
 import { aPhase, aRun, idOf, scattered } from "../lib/data.mjs";
 import { race, settle } from "../lib/measure.mjs";
 import { showTime } from "../lib/report.mjs";
 
-const CHECKOUT = fileURLToPath(new URL("../..", import.meta.url));
-const RELEASE_0_2_0 = "6e4d9ac";
 const MAX_RATIO = 1.1;
 const JOB = { flowName: "job", prompt: "Review the change, and say what a maintainer would ask for. ".repeat(8) };
 
@@ -74,22 +71,6 @@ const WORKS = {
     };
   },
 };
-
-/** A commit is built with this checkout's dependencies. */
-function checkoutOf(against, root) {
-  if (fs.existsSync(path.join(against, "dist"))) return path.resolve(against);
-  const dir = fs.mkdtempSync(path.join(root, "checkout-"));
-  execFileSync("git", ["archive", "--output", `${dir}.tar`, against], { cwd: CHECKOUT });
-  execFileSync("tar", ["-xf", `${dir}.tar`], { cwd: dir });
-  fs.symlinkSync(path.join(CHECKOUT, "node_modules"), path.join(dir, "node_modules"), "junction");
-  execFileSync(process.execPath, ["scripts/bundle.mjs"], { cwd: dir });
-  return dir;
-}
-
-async function importBuild(checkout) {
-  const entry = (name) => import(pathToFileURL(path.join(checkout, "dist", name)));
-  return { ...(await entry("index.js")), ...(await entry("postgres.js")) };
-}
 
 function onFiles(opener, durability) {
   return (build, { root }) => {
