@@ -81,7 +81,7 @@ export class OutputWriter implements Upload {
         throw new RunStoreError("LOCK_LOST", message);
       }
       const resize = { name: this.name, from: upload.size, to: resultOf(edit).bytes, isUpload: true };
-      await this.admit(held, resize, edit.truncated);
+      await this.admit(held, resize, false);
       await blobs.edit(upload, edit);
       if (!last) return;
       if (output) await sql(`DELETE FROM ${this.table} WHERE blob = $1`, [output.blob]);

@@ -3,10 +3,11 @@
 import { parseRecord } from "../../core/data/json.js";
 import type { WaitOptions } from "../../core/index.js";
 import { SUBSTATUSES } from "../../core/queue/state.js";
-import { type Page, pageOf, type Selection } from "../../core/runs/query.js";
+import { mergePage, selectMoved } from "../../core/runs/paging.js";
+import type { Page, Selection } from "../../core/runs/query.js";
 import type { Status } from "../../core/runs/run.js";
 import type { RunSummary } from "../../core/runs/summary.js";
-import { inOrder, type RunUsage } from "../../core/runs/usage.js";
+import { inOrder, MetricSums, type RunUsage, selectMetered } from "../../core/runs/usage.js";
 import type { Sql } from "../connection/connection.js";
 import { bytesOfRun, columnKey, decodeSummary, labelKey, SUMMARY_COLUMNS, type SummaryRow } from "../rows.js";
 import type { Store } from "../store/store.js";
@@ -20,7 +21,7 @@ const timeColumn = ({ orderBy }: Selection): string => (orderBy === "updatedAt" 
 
 /** One condition for each status. Adds their parameters to `values`. */
 export function conditionsOf(selection: Selection, values: unknown[]): string[] {
-  const { flowName, parentRunId, labels, since, until, after, statuses, substatuses, ascending } = selection;
+  const { flowName, parentRunId, labels, since, until, after, statuses, substatuses, ascending, updated } = selection;
   const time = timeColumn(selection);
   const bind = (value: unknown): string => `$${values.push(value)}`;
   const parts = ["true"];
@@ -32,6 +33,10 @@ export function conditionsOf(selection: Selection, values: unknown[]): string[] 
   if (until !== Infinity) parts.push(`${time} < ${bind(until)}`);
   if (after)
     parts.push(`(${time}, run_id) ${ascending ? ">" : "<"} (${bind(after.time)}, ${bind(columnKey(after.runId))})`);
+  if (updated) {
+    parts.push(`(updated_at, run_id) > (${bind(updated.after.time)}, ${bind(columnKey(updated.after.runId))})`);
+    if (updated.until !== Infinity) parts.push(`updated_at < ${bind(updated.until)}`);
+  }
   const shared = parts.join(" AND ");
   if ((substatuses ?? statuses)?.length === 0) return [`${shared} AND false`];
   if (substatuses) {
@@ -85,15 +90,20 @@ async function amongNewest(sql: Sql, schema: string, selection: Selection, limit
   return rows.length === limit ? rows : undefined;
 }
 
-export async function listRuns({ db }: Store, selection: Selection, wait: WaitOptions): Promise<Page> {
-  const limit = selection.limit + 1;
+export async function listRuns(store: Store, selection: Selection, wait: WaitOptions): Promise<Page> {
+  const found = await firstRuns(store, selection, selection.limit + 1, wait);
+  const others = selectMoved(selection, found);
+  return mergePage(selection, found, others && (await firstRuns(store, others, others.limit, wait)));
+}
+
+async function firstRuns({ db }: Store, selection: Selection, limit: number, wait: WaitOptions): Promise<RunSummary[]> {
   const values: unknown[] = [];
   const text = selectText(db.schema, selection, limit, values, "");
   const mayBeCommon = selection.labels.length > 0 && limit < Infinity;
   const rows = await db.read(wait, async (sql) => {
     return (mayBeCommon && (await amongNewest(sql, db.schema, selection, limit))) || sql<SummaryRow>(text, values);
   });
-  return pageOf(rows.map(decodeSummary), selection);
+  return rows.map(decodeSummary);
 }
 
 /** The runs wait here, packed: a connection that was held for the caller's loop could be the one that its body needs. */
@@ -121,7 +131,22 @@ export async function countRuns({ db }: Store, selection: Selection, wait: WaitO
   return Number((await db.read(wait, (sql) => sql(text, values)))[0]?.[0] ?? 0);
 }
 
-export async function getUsage({ db }: Store, selection: Selection, wait: WaitOptions): Promise<RunUsage[]> {
+export async function getUsage(store: Store, selection: Selection, wait: WaitOptions): Promise<RunUsage[]> {
+  const usage = await usageOfWholeRuns(store, selection, wait);
+  const metered = selectMetered(selection);
+  if (!metered) return usage;
+  const { db } = store;
+  const sums = await db.snapshot(wait, async (sql) => {
+    const summed = new MetricSums(selection);
+    await eachBatch(sql, db.schema, metered, "", (rows) => {
+      for (const row of rows) summed.add(decodeSummary(row));
+    });
+    return summed;
+  });
+  return sums.into(usage);
+}
+
+async function usageOfWholeRuns({ db }: Store, selection: Selection, wait: WaitOptions): Promise<RunUsage[]> {
   const values: unknown[] = [];
   const conditions = conditionsOf(selection, values);
   const runs = `${db.schema}.runs WHERE (${conditions.join(") OR (")})`;
