@@ -2,11 +2,12 @@
 
 import fs from "node:fs";
 import os from "node:os";
-import { realNow } from "../core/async/clock.js";
+import { monotonic, realNow } from "../core/async/clock.js";
 import { errnoOf, isAbsence } from "./errno.js";
 
 /** The unit of start times in /proc, which the kernel fixes for user space. */
 const TICK_MS = 10;
+const SECOND_MS = 1000;
 /** The kernel adds a time namespace's offset in unsigned nanoseconds, so a start before its zero wraps by this much. */
 const WRAP_TICKS = Math.round(2 ** 64 / (TICK_MS * 1e6));
 
@@ -59,8 +60,26 @@ export function parseProcStat(text: string): ProcStat {
   return { zombie, parent: Number(fields[1]), group: Number(fields[2]), start };
 }
 
+let ownStart: number | undefined;
+
+/**
+ * When the clock of start times began, on the wall clock as it is set now. In an LXC container the uptime counts from
+ * the container's start, while start times stay the machine's. That shows: this process then seems to be from the future.
+ */
+function bootedAt(): number {
+  const now = realNow();
+  const uptimeMs = os.uptime() * 1000;
+  ownStart ??= readProc(() => Number(parseProcStat(fs.readFileSync("/proc/self/stat", "utf8")).start));
+  // Too low by any time that the machine slept, or that this process ran another program before Node.
+  const leastUptimeMs = ownStart === undefined ? 0 : (ownStart + ownClockShift()) * TICK_MS + monotonic();
+  if (leastUptimeMs < uptimeMs + SECOND_MS) return now - uptimeMs;
+  const [, seconds] = /^btime (\d+)/m.exec(readProc(() => fs.readFileSync("/proc/stat", "utf8")) ?? "") ?? [];
+  // The kernel cuts its boot time to whole seconds.
+  return Math.min(now - leastUptimeMs, (Number(seconds ?? Infinity) + 1) * SECOND_MS);
+}
+
 /** Gives the function that turns a `start` into a time on the wall clock as it is set now. */
 export function startTimes(): (start: string) => number {
-  const zero = realNow() - os.uptime() * 1000;
+  const zero = bootedAt();
   return (start) => zero + (Number(start) + ownClockShift()) * TICK_MS;
 }
