@@ -3,7 +3,7 @@ import { homedir } from "node:os";
 import { basename, join, resolve } from "node:path";
 import { hasCode } from "../admin/errors.js";
 import type { Problem, RunStore, StoreOptions } from "../index.js";
-import { findProjectFlowsDir } from "../taskflow/index.js";
+import { detachedControlDir, findProjectFlowsDir } from "../taskflow/index.js";
 import { Failure, misuse } from "./failure.js";
 import { openFolder } from "./folder.js";
 import { hidePasswords } from "./passwords.js";
@@ -39,6 +39,9 @@ export function databaseAt(typed: string, schema = process.env.RUNSTORE_SCHEMA |
   return { url, schema, name: hidePasswords(url) + (schema === undefined ? "" : ` (schema ${schema})`) };
 }
 
+/** A control folder is named after a real path, so this sees through links. */
+const isSameFolder = (a: string, b: string): boolean => detachedControlDir(a) === detachedControlDir(b);
+
 /** Takes a project, its `.pi` or its `.pi/taskflows` for the runs folder inside. */
 export function folderAt(typed: string): Place {
   if (typed === "") throw misuse("the store's folder is empty text");
@@ -52,7 +55,7 @@ export function folderAt(typed: string): Place {
   // No shell expands the tilde in --dir=~/project.
   const dir = resolve(typed.replace(/^~(?=$|[/\\])/, () => homedir()));
   const flows = findProjectFlowsDir(dir);
-  const inside = [join(dir, ".pi", "taskflows"), join(dir, "taskflows"), dir].includes(flows ?? "");
+  const inside = flows && [join(flows, "..", ".."), join(flows, ".."), flows].some((each) => isSameFolder(each, dir));
   const runs = flows && inside && basename(dir) !== "runs" ? join(flows, "runs") : dir;
   return { dir: runs, name: runs, inProject: runs !== dir };
 }

@@ -6,6 +6,7 @@ export {
   getFlowDiagnosed,
   listFlows,
   readDefineFile,
+  readDefineFileWithSource,
   readMeta,
   readMetaNextTo,
   saveFlow,
@@ -30,6 +31,7 @@ export {
   saveRun,
 } from "./runs.js";
 export type {
+  LoadedDefineFile,
   LoadResult,
   PhaseState,
   PhaseStatus,

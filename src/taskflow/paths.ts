@@ -4,7 +4,7 @@ import { agentDir, setAgentDir as chooseAgentDir } from "../file/drivers/identit
 import { checkCwd, controlFolder, findFlowsFolder, flowsFolder, runsFolder } from "../file/interop/index.js";
 import { call } from "./call.js";
 
-/** `.pi/taskflows` in the nearest folder at or above `cwd` that has `.pi`. With `create`, never null. Makes no folder. */
+/** `.pi/taskflows` in the project that `cwd` belongs to. With `create`, never null. Makes no folder. */
 export function findProjectFlowsDir(cwd: string, create = false): string | null {
   return call("findProjectFlowsDir", create ? flowsFolder(cwd) : findFlowsFolder(cwd)) ?? null;
 }

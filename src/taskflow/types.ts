@@ -1,5 +1,7 @@
 // biome-ignore-all lint/suspicious/noExplicitAny: taskflow uses these types bare, with fields that only it knows.
 
+import type { FolderIdentity } from "../file/interop/index.js";
+
 export type PhaseStatus = "pending" | "running" | "done" | "failed" | "skipped";
 
 export interface PhaseState {
@@ -56,6 +58,15 @@ export interface SavedFlow {
   scope: "project" | "user";
   filePath: string;
   def: any;
+  /** Of the folder that `filePath` is in. */
+  sourceDirIdentity: FolderIdentity;
+}
+
+export interface LoadedDefineFile {
+  value: unknown;
+  /** The real path. */
+  filePath: string;
+  sourceDirIdentity: FolderIdentity;
 }
 
 /** A file that is there but cannot be read is `unparseable`, with the system's error in `detail`. */

@@ -2,7 +2,16 @@ import { dirname, resolve } from "node:path";
 import { types } from "node:util";
 import { digest } from "../core/data/hash.js";
 import { checkFunction, checkPath, invalid, isRunId } from "../core/index.js";
-import { makeFolders, permissionsOf, replaceFile } from "../file/fs/index.js";
+import {
+  fillFile,
+  makeFolders,
+  newTempPath,
+  permissionsOf,
+  rename,
+  replaceFile,
+  syncName,
+  type WriteOptions,
+} from "../file/fs/index.js";
 import { type HeldLock, takeLock } from "../file/lock/index.js";
 import { type Op, sys } from "../file/sys/index.js";
 import { holdDuring } from "../file/with-lock.js";
@@ -21,18 +30,42 @@ function* take(lockPath: string, fn: unknown, timeoutMs: number): Op<HeldLock> {
   return yield* takeLock(resolve(checkPath("the lock's path", lockPath)), { ...WAIT, timeoutMs });
 }
 
-/** Replaces the file in one step, keeping its mode. A link at that name is replaced, not followed. */
-export function writeFileAtomic(filePath: string, text: string): void {
-  call("writeFileAtomic", replace(filePath, text));
+/**
+ * Replaces the file in one step, keeping its mode. A link at that name is replaced, not followed. `guard` is called
+ * around each step that changes a folder, and stops the write by throwing.
+ */
+export function writeFileAtomic(filePath: string, text: string, guard?: () => void): void {
+  call("writeFileAtomic", replace(filePath, text, guard));
 }
 
-function* replace(filePath: string, text: unknown): Op<void> {
+function* replace(filePath: string, text: unknown, guard: (() => void) | undefined): Op<void> {
   const path = resolve(checkPath("the file's path", filePath));
   const data = typeof text === "string" ? Buffer.from(text) : text;
   if (!types.isUint8Array(data)) throw invalid("the text", "a string", text);
+  if (guard !== undefined) checkFunction("guard", guard);
+  guard?.();
   const old = yield* sys.lstat(path);
   if (!old) yield* makeFolders(dirname(path));
-  yield* replaceFile(path, data, { durable: isDurable(), permissions: permissionsOf(old) });
+  const options = { durable: isDurable(), permissions: permissionsOf(old) };
+  yield* guard ? replaceGuarded(path, data, options, guard) : replaceFile(path, data, options);
+}
+
+/** A failure leaves the temp file: the guard may have found that its path now leads into another folder. */
+function* replaceGuarded(path: string, data: Uint8Array, options: WriteOptions, guard: () => void): Op<void> {
+  // Taskflow's guards are called both after the folder is made and before the temp file is opened.
+  guard();
+  const temp = yield* newTempPath(path);
+  guard();
+  const file = yield* sys.open(temp, "create", options.permissions);
+  try {
+    guard();
+    yield* fillFile(file, data, options);
+  } finally {
+    yield* sys.close(file);
+  }
+  guard();
+  yield* rename(temp, path);
+  if (options.durable) yield* syncName(path);
 }
 
 /** 1 to 160 characters from `A-Za-z0-9._-`, without `..`. */

@@ -56,7 +56,7 @@ describe.skipIf(!PG_URL)("opening a store", () => {
     const stores = await Promise.all(Array.from({ length: 12 }, () => postgresStore(schema)));
     await Promise.all(stores.map((store, n) => store.saveRun(aRun(`r${n}`))));
     expect(await stores[0].countRuns()).toBe(12);
-    expect(await sql(`SELECT version FROM ${schema}.runstore`)).toEqual([{ version: 1 }]);
+    expect(await sql(`SELECT version FROM ${schema}.runstore`)).toEqual([{ version: 3 }]);
   });
 
   test.each([`a"b'c\\d`, "$$; DROP TABLE x; --", "$1 $& %s", "Mixed.Case é😀\n"])(
@@ -84,7 +84,7 @@ describe.skipIf(!PG_URL)("opening a store", () => {
   test("a store of a newer version can be read but not written", async () => {
     const first = await postgresStore();
     await first.saveRun(aRun("job"));
-    await sql(`UPDATE ${first.schema}.runstore SET version = 3`);
+    await sql(`UPDATE ${first.schema}.runstore SET version = 4`);
     const store = await postgresStore(first.schema);
     expect(await store.countRuns()).toBe(1);
     expect((await failureOf(() => store.saveRun(aRun("job")))).code).toBe("FORMAT_TOO_NEW");

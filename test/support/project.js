@@ -45,6 +45,12 @@ export function aProject() {
   };
 }
 
+/** What taskflow calls a `sourceDirIdentity`. */
+export function identityOf(canonicalPath) {
+  const { dev, ino } = fs.statSync(canonicalPath, { bigint: true });
+  return { canonicalPath, device: String(dev), inode: String(ino) };
+}
+
 function vacate(at) {
   fs.rmSync(at, { recursive: true, force: true });
   fs.mkdirSync(path.dirname(at), { recursive: true });

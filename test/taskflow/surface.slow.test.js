@@ -12,9 +12,11 @@ const VALUES = words(`
   validateRunId newRunId saveRun loadRun loadRunDiagnosed listRuns extractIndexEntry
   DEFAULT_KEPT_RUNS DEFAULT_RUN_AGE_DAYS
   withLock writeFileAtomic hashInput probeProcess isProcessAlive describeLoadFailure
-  saveFlow saveFlowWithMeta listFlows getFlow getFlowDiagnosed readDefineFile
+  saveFlow saveFlowWithMeta listFlows getFlow getFlowDiagnosed readDefineFile readDefineFileWithSource
   sidecarPathFor readMeta readMetaNextTo bumpReuseInSidecar`);
-const TYPES = words("RunState PhaseState PhaseStatus RunIndexEntry SavedFlow LoadResult ProcessLiveness");
+const TYPES = words(
+  "RunState PhaseState PhaseStatus RunIndexEntry SavedFlow LoadResult LoadedDefineFile ProcessLiveness",
+);
 
 test("the built drop-in exports taskflow's functions and constants, and no others", async () => {
   expect(Object.keys(await import(DROP_IN)).sort()).toEqual(VALUES.toSorted());
@@ -34,7 +36,7 @@ test("its types compile as taskflow uses them, and none is exported that could c
   expect(exported.map((symbol) => symbol.name).sort()).toEqual([...VALUES, ...TYPES].sort());
 });
 
-test("only the drop-in loads the library that hooks signals", () => {
+test("only the drop-in loads the library that patches `process`", () => {
   const built = fs.readdirSync(here("../../dist")).filter((file) => file.endsWith(".js"));
   const loads = (file) => fs.readFileSync(here(`../../dist/${file}`), "utf8").includes('"write-file-atomic"');
   expect(built.filter(loads)).toEqual(["taskflow.js"]);

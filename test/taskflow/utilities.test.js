@@ -103,3 +103,27 @@ test("a load failure is described in taskflow's words", () => {
   expect(described("missing")).toBe("Flow not found: p");
   expect(described("unparseable")).toBe("Flow could not be parsed — d (p)");
 });
+
+describe("writeFileAtomic's guard", () => {
+  test("it is called around the making of the folder and of the temp file, and before the rename", () => {
+    const file = aProject().outside("new", "file");
+    const folder = path.dirname(file);
+    const seen = [];
+    const sizes = () => fs.readdirSync(folder).map((name) => fs.statSync(path.join(folder, name)).size);
+    store.writeFileAtomic(file, "text", () => seen.push(fs.existsSync(folder) && sizes()));
+    expect(seen).toEqual([false, [], [], [0], [4]]);
+    expect([fs.readdirSync(folder), fs.readFileSync(file, "utf8")]).toEqual([["file"], "text"]);
+  });
+
+  test.each([1, 2, 3, 4, 5])("its throw at call %d passes on, and nothing is replaced or removed", (failAt) => {
+    const file = put(aProject().outside("file"), "old");
+    const refusal = new Error("the folder has moved");
+    let calls = 0;
+    const guard = () => {
+      if (++calls === failAt) throw refusal;
+    };
+    expect(() => store.writeFileAtomic(file, "new", guard)).toThrow(refusal);
+    expect([calls, fs.readFileSync(file, "utf8")]).toEqual([failAt, "old"]);
+    expect(fs.readdirSync(path.dirname(file))).toHaveLength(failAt > 3 ? 2 : 1);
+  });
+});

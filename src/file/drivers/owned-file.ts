@@ -1,5 +1,5 @@
 // Replaces a file that a person owns, keeping its mode and owner. It is not one of the system calls, because
-// write-file-atomic hooks signals while it runs: only an entry point that saves flows may load it.
+// write-file-atomic patches `process` while it runs: only an entry point that saves flows may load it.
 
 import fs from "node:fs";
 import writeFileAtomic from "write-file-atomic";
@@ -10,7 +10,10 @@ const OWNER_WRITES = 0o200;
 
 export function replaceOwned(path: string, data: Uint8Array): void {
   // The library puts back these two as they were when it was loaded, which would undo a host's later patches.
-  const { emit, reallyExit } = process as NodeJS.Process & { reallyExit?: unknown };
+  const { emit, reallyExit, on } = process as NodeJS.Process & { reallyExit?: unknown };
+  // It would also listen for signals during the call. Node drops a signal whose listener is gone before the event loop
+  // runs, so a SIGTERM would be lost.
+  process.on = () => process;
   try {
     writeFileAtomic.sync(path, Buffer.from(data.buffer, data.byteOffset, data.length), {
       // The library ignores a short write, and would publish a truncated file on a full disk. This write throws.
@@ -24,6 +27,6 @@ export function replaceOwned(path: string, data: Uint8Array): void {
     const code = errnoOf(error);
     throw code === undefined ? error : new SysError(code, "write", path, error);
   } finally {
-    Object.assign(process, { emit, reallyExit });
+    Object.assign(process, { emit, reallyExit, on });
   }
 }

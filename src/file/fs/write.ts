@@ -51,7 +51,7 @@ export function createFile(path: string, data: Uint8Array, options: WriteOptions
   return createWith(path, (file) => fillFile(file, data, options), options.permissions);
 }
 
-function* fillFile(file: File, data: Uint8Array, { durable, permissions }: WriteOptions): Op<void> {
+export function* fillFile(file: File, data: Uint8Array, { durable, permissions }: WriteOptions): Op<void> {
   if (permissions !== undefined) yield* tolerate(["EPERM", "ENOTSUP"], sys.fchmod(file, permissions));
   yield* writeAll(file, data);
   if (durable) yield* sys.fsync(file);

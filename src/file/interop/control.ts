@@ -8,25 +8,15 @@ import type { Context } from "../context.js";
 import { makeFolders, removeFile, replaceFile } from "../fs/index.js";
 import { assertHeld, type LockHandle } from "../lock/index.js";
 import { hasRunFile } from "../runs/locate.js";
-import { type Folder, faultOf, type Op, OUT_OF_REACH, type Stat, sys, tolerate } from "../sys/index.js";
+import { faultOf, type Op, OUT_OF_REACH, sys, tolerate } from "../sys/index.js";
+import { folderIdentity } from "./folder-identity.js";
 import { runsFolder } from "./project.js";
 
 /** Taskflow's `detachedControlDir`. */
 export function* controlFolder(cwd: string): Op<string> {
-  const real = yield* tolerate(OUT_OF_REACH, sys.realpath(resolve(cwd)));
-  const folder = real === undefined ? undefined : yield* tolerate(OUT_OF_REACH, identify(real));
-  const key = folder ? digest(real as string, folder.dev, folder.ino) : digest(resolve(cwd));
+  const folder = yield* tolerate(OUT_OF_REACH, folderIdentity(resolve(cwd)));
+  const key = folder ? digest(folder.canonicalPath, folder.device, folder.inode) : digest(resolve(cwd));
   return resolve(yield* sys.agentDir(), "taskflow-control", key);
-}
-
-/** Opens the folder only for numbers that `lstat` has rounded: opening needs a descriptor, and the right to read. */
-function* identify(path: string): Op<Stat | Folder | undefined> {
-  const stat = yield* sys.lstat(path);
-  if (stat?.kind !== "folder") return undefined;
-  if (Number.isSafeInteger(stat.dev) && Number.isSafeInteger(stat.ino)) return stat;
-  const folder = yield* sys.openFolder(path);
-  yield* sys.closeFolder(folder);
-  return folder;
 }
 
 /** A run file can name any `cwd`. It is believed only if it leads to this store, so it cannot aim at another's records. */

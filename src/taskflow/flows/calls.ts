@@ -1,16 +1,15 @@
-import { join } from "node:path";
+import { isAbsolute, join, resolve } from "node:path";
 import { invalid } from "../../core/index.js";
 import { warn } from "../../core/warn.js";
 import { replaceOwned } from "../../file/drivers/owned-file.js";
-import { findFlowsFolder, flowsFolder } from "../../file/interop/index.js";
+import { findFlowsFolder, flowsFolder, realPathOf } from "../../file/interop/index.js";
 import { type Op, sys } from "../../file/sys/index.js";
 import { call, isDurable, WAIT } from "../call.js";
-import type { LoadResult, Loose, SavedFlow } from "../types.js";
-import { describeLoadFailure } from "../utilities.js";
+import type { LoadedDefineFile, LoadResult, Loose, SavedFlow } from "../types.js";
 import * as drafts from "./define-file.js";
 import * as find from "./find.js";
 import { type FlowFolder, type Scope, sidecarNextTo } from "./names.js";
-import { type LoadFailure, missing } from "./read.js";
+import { missing, unparseable } from "./read.js";
 import * as save from "./save.js";
 import { countReuse, readSidecar, readSidecarNextTo, sidecarFor } from "./sidecar.js";
 
@@ -18,13 +17,14 @@ type Definition = { name: string; [key: string]: Loose };
 
 const writing = (): save.Writing => ({ wait: WAIT, durable: isDurable(), replaceOwned });
 
-const reporting = (what: string) => (failure: LoadFailure) =>
-  warn({ code: "DAMAGED_FLOW", message: describeLoadFailure(failure, what), path: failure.path });
-const skipped = reporting("A saved flow");
+/** Hosts resolve a flow's scripts against its `filePath`, and expect a real one. */
+function* folderAt(scope: Scope, path: string): Op<FlowFolder> {
+  return { scope, path: yield* realPathOf(resolve(path)) };
+}
 
 function* folderOf(cwd: string, scope: Scope): Op<FlowFolder> {
-  if (scope === "project") return { scope, path: yield* flowsFolder(cwd) };
-  if (scope === "user") return { scope, path: join(yield* sys.agentDir(), "taskflows") };
+  if (scope === "project") return yield* folderAt(scope, yield* flowsFolder(cwd));
+  if (scope === "user") return yield* folderAt(scope, join(yield* sys.agentDir(), "taskflows"));
   throw invalid("scope", '"project" or "user"', scope);
 }
 
@@ -32,14 +32,14 @@ function* folderOf(cwd: string, scope: Scope): Op<FlowFolder> {
 function* foldersFor(cwd: string): Op<FlowFolder[]> {
   const project = yield* findFlowsFolder(cwd);
   const user = yield* folderOf(cwd, "user");
-  return project === undefined ? [user] : [{ scope: "project", path: project }, user];
+  return project === undefined ? [user] : [yield* folderAt("project", project), user];
 }
 
 function saveIn(operation: string, cwd: string, scope: Scope, def: unknown, meta?: { value: unknown }): string {
   return call(operation, save.saveFlow(call(operation, folderOf(cwd, scope)), def, writing(), meta));
 }
 
-/** If another flow has the file that the name leads to, this one gets a file of its own. */
+/** A known flow is rewritten where it lies. If another flow has the file that a new name leads to, it gets its own. */
 export function saveFlow(cwd: string, def: Definition, scope: SavedFlow["scope"] = "project"): { filePath: string } {
   return { filePath: saveIn("saveFlow", cwd, scope, def) };
 }
@@ -56,7 +56,7 @@ export function saveFlowWithMeta(
 
 /** By name, with a project's flow hiding the user's. A broken file is passed over with a warning. */
 export function listFlows(cwd: string): SavedFlow[] {
-  return call("listFlows", find.listFlows(call("listFlows", foldersFor(cwd)), skipped));
+  return call("listFlows", find.listFlows(call("listFlows", foldersFor(cwd)), warn));
 }
 
 /** A name comes from a model's tool call and may be anything. What is not a string names no flow. */
@@ -67,14 +67,14 @@ function lookUp<T>(
   search: (folders: FlowFolder[], name: string, skipped: find.Skipped) => Op<T>,
 ): T {
   const folders = typeof name === "string" ? call(operation, foldersFor(cwd)) : [];
-  return call(operation, search(folders, String(name), skipped));
+  return call(operation, search(folders, String(name), warn));
 }
 
 export function getFlow(cwd: string, name: string): SavedFlow | null {
   return lookUp("getFlow", cwd, name, find.findFlow) ?? null;
 }
 
-/** Unlike `getFlow`, a broken file in the project is reported even if the user has a flow of that name. */
+/** Unlike `getFlow`, a broken top-level file in the project is reported even if the user has a flow of that name. */
 export function getFlowDiagnosed(cwd: string, name: string): LoadResult<SavedFlow> {
   return lookUp("getFlowDiagnosed", cwd, name, find.diagnoseFlow);
 }
@@ -96,6 +96,18 @@ export function readDefineFile(path: string): LoadResult<Loose> {
   return readPath("readDefineFile", path, drafts.readDefineFile);
 }
 
+/** Like `readDefineFile`, but refuses a link. With allowed folders, the path must be real and inside one of them. */
+export function readDefineFileWithSource(
+  filePath: string,
+  allowedRootReal: string | readonly string[] = [],
+): LoadResult<LoadedDefineFile> {
+  const roots = [allowedRootReal].flat();
+  if (!roots.every((root) => typeof root === "string" && isAbsolute(root))) {
+    return unparseable(String(filePath), "an allowed folder must be an absolute path");
+  }
+  return readPath("readDefineFileWithSource", filePath, (path) => drafts.readWithSource(path, roots));
+}
+
 function readPath<T>(operation: string, path: unknown, read: (path: string) => Op<LoadResult<T>>): LoadResult<T> {
   if (typeof path !== "string" || path.includes("\0")) return missing(String(path), "it is not a path");
   return call(operation, read(path));
@@ -104,5 +116,5 @@ function readPath<T>(operation: string, path: unknown, read: (path: string) => O
 /** Returns the new `reuseCount`, or null if there is no such flow. */
 export function bumpReuseInSidecar(cwd: string, name: string): number | null {
   const flow = lookUp("bumpReuseInSidecar", cwd, name, find.findFlow);
-  return flow ? call("bumpReuseInSidecar", countReuse(flow, writing(), reporting("A sidecar"))) : null;
+  return flow ? call("bumpReuseInSidecar", countReuse(flow, writing(), warn)) : null;
 }

@@ -1,20 +1,58 @@
 // A define file is a draft of a flow: plain JSON, or any text with the JSON in a code fence.
 
+import { basename, dirname, join, resolve } from "node:path";
+import { isDeepStrictEqual } from "node:util";
 import { decode, parseJson } from "../../core/data/json.js";
 import { NOT_UTF8 } from "../../core/data/jsonc.js";
-import { escapeControls, MAX_JSONC_DEPTH, messageOf } from "../../core/index.js";
-import type { Op } from "../../file/sys/index.js";
-import { diagnosed, type Loaded, readBytes, unparseable } from "./read.js";
+import { escapeControls, MAX_FLOW_BYTES, MAX_JSONC_DEPTH, messageOf } from "../../core/index.js";
+import { isSameVersion, readFile } from "../../file/fs/index.js";
+import { folderIdentity, isInside, isSamePath } from "../../file/interop/index.js";
+import { type Op, SysError, sys } from "../../file/sys/index.js";
+import type { LoadedDefineFile } from "../types.js";
+import { diagnosed, failureOf, type Loaded, missing, readBytes, unparseable } from "./read.js";
 
 /** Each fence that fails to parse costs an exception, and a file within the size limit could hold a million. */
 const MAX_FENCES = 10_000;
 
 export function* readDefineFile(path: string): Op<Loaded<unknown>> {
   const bytes = yield* diagnosed(path, readBytes(path));
-  if (!bytes.ok) return bytes;
+  return bytes.ok ? parseDefineFile(path, bytes.value) : bytes;
+}
+
+/** For a host that will run scripts from the file's folder, and so must know which folder that was. */
+export function* readWithSource(path: string, roots: readonly string[]): Op<Loaded<LoadedDefineFile>> {
+  try {
+    return yield* readUnchanged(path, roots);
+  } catch (error) {
+    if (!(error instanceof SysError)) throw error;
+    return ["ENOENT", "EACCES"].includes(error.code) ? missing(path, error.message) : unparseable(path, error.message);
+  }
+}
+
+function* readUnchanged(path: string, roots: readonly string[]): Op<Loaded<LoadedDefineFile>> {
+  const written = resolve(path);
+  const folder = yield* folderIdentity(dirname(written));
+  if (!folder) return unparseable(path, "ENOTDIR: it is not in a folder");
+  const filePath = join(folder.canonicalPath, basename(written));
+  if (roots.length > 0 && !(isSamePath(written, filePath) && roots.some((root) => isInside(root, filePath)))) {
+    return unparseable(path, "it is not a real path inside an allowed folder");
+  }
+  const content = yield* readFile(filePath, MAX_FLOW_BYTES);
+  if (content === "not-a-file") return unparseable(path, "it is a link, or not a regular file");
+  if (typeof content === "string") return failureOf(path, content);
+
+  const isSameFile = isSameVersion(content.stat, yield* sys.lstat(filePath));
+  if (!isSameFile || !isDeepStrictEqual(folder, yield* folderIdentity(dirname(written)))) {
+    return unparseable(path, "the file or its folder changed while it was read");
+  }
+  const parsed = parseDefineFile(path, content.bytes);
+  return parsed.ok ? { ok: true, value: { value: parsed.value, filePath, sourceDirIdentity: folder } } : parsed;
+}
+
+function parseDefineFile(path: string, bytes: Uint8Array): Loaded<unknown> {
   let text: string;
   try {
-    text = decode(bytes.value).trim();
+    text = decode(bytes).trim();
   } catch {
     return unparseable(path, NOT_UTF8);
   }

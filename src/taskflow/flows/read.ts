@@ -24,13 +24,16 @@ export function unparseable(path: string, detail: string): LoadFailure {
 
 export const TOO_LARGE = `larger than the limit of ${MAX_FLOW_BYTES / MIB} MiB`;
 
+export function failureOf(path: string, content: NoContent): LoadFailure {
+  if (content === "missing") return missing(path, "ENOENT: no such file");
+  if (content === "not-a-file") return unparseable(path, "it is not a regular file, nor a link to one");
+  return unparseable(path, `LIMIT_EXCEEDED: the file is ${TOO_LARGE}`);
+}
+
 /** Throws if the file is there but cannot be read. */
 export function* readBytes(path: string): Op<Loaded<Buffer>> {
   const content = yield* readThroughLink(path);
-  if (content === "missing") return missing(path, "ENOENT: no such file");
-  if (content === "not-a-file") return unparseable(path, "it is not a regular file, nor a link to one");
-  if (content === "too-large") return unparseable(path, `LIMIT_EXCEEDED: the file is ${TOO_LARGE}`);
-  return { ok: true, value: content.bytes };
+  return typeof content === "string" ? failureOf(path, content) : { ok: true, value: content.bytes };
 }
 
 function* readThroughLink(path: string): Op<Content | NoContent> {

@@ -1,8 +1,9 @@
 // Saving a definition, with or without its sidecar:
 //
 // 1. Encode both, so that a refusal comes before anything is touched.
-// 2. Take `<file>.lock` for taskflow's file of that name, and choose a file that is not another flow's.
-// 3. If the choice is another file, take its lock too.
+// 2. If the flow lies in a file of another name or folder, take that `<file>.lock`, and check that it still does.
+// 3. Otherwise take the lock of taskflow's file for that name, and choose a file that is not another flow's. If the choice
+//    is another file, take its lock too.
 // 4. Replace the definition by a rename. This is the commit.
 // 5. Replace the sidecar in the same way.
 //
@@ -14,6 +15,7 @@ import { onWindows, permissionsOf, replaceFile, syncName } from "../../file/fs/i
 import { assertHeld, commit, type LockHandle, type LockWait, underLock } from "../../file/lock/index.js";
 import { ABSENT, type Op, type Stat, sys, tolerate } from "../../file/sys/index.js";
 import { encodeObject } from "./encode.js";
+import { findFlow, readFlow } from "./find.js";
 import { checkFlowName, type FlowFolder, flowPaths, isFlowName, shareFile, sidecarNextTo } from "./names.js";
 import { parseObject, readBytes } from "./read.js";
 
@@ -27,7 +29,8 @@ export interface Writing {
 /** `meta` is wrapped, so that a sidecar of `undefined` is an error and not a save without one. */
 export function* saveFlow(folder: FlowFolder, def: unknown, writing: Writing, meta?: { value: unknown }): Op<string> {
   const name = checkFlowName((def as { name?: unknown } | undefined)?.name);
-  const [first] = flowPaths(folder, name) as [string];
+  const homes = flowPaths(folder, name);
+  const first = homes[0] as string;
   const bytes = encodeObject("the flow", def, first);
   const metaBytes = meta && encodeObject("the sidecar", meta.value, sidecarNextTo(first));
 
@@ -51,6 +54,15 @@ export function* saveFlow(folder: FlowFolder, def: unknown, writing: Writing, me
     return path;
   }
 
+  // A listing warns of the files that are passed over here.
+  const known = (yield* findFlow([folder], name, () => undefined))?.filePath;
+  if (known !== undefined && !homes.includes(known)) {
+    const written = yield* underLock(`${known}.lock`, writing.wait, function* (lock) {
+      const now = yield* readFlow(known, folder.scope);
+      return now.ok && now.value.name === name ? yield* write(lock, known) : undefined;
+    });
+    if (written !== undefined) return written;
+  }
   return yield* underLock(`${first}.lock`, writing.wait, function* (lock) {
     const path = yield* chooseFile(folder, name);
     return yield* path === first

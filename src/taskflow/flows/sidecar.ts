@@ -4,8 +4,9 @@ import { quote } from "../../core/index.js";
 import { rename } from "../../file/fs/index.js";
 import { underLock } from "../../file/lock/index.js";
 import { isFault, type Op, sys } from "../../file/sys/index.js";
+import type { SavedFlow } from "../types.js";
 import { encodeObject } from "./encode.js";
-import { type Flow, findFlow, type Skipped } from "./find.js";
+import { damaged, findFlow, type Skipped } from "./find.js";
 import { type FlowFolder, flowPaths, sidecarNextTo } from "./names.js";
 import { diagnosed, type Loaded, missing, readObject } from "./read.js";
 import { chooseFile, statReplaceable, type Writing, writeSidecar } from "./save.js";
@@ -17,7 +18,7 @@ export function readSidecarNextTo(flowFile: string): Op<Loaded<Sidecar>> {
   return diagnosed(path, readObject(path));
 }
 
-/** Beside the file that a save would write. If that cannot be told, beside the one that no other name leads to. */
+/** Beside the top-level file that a save of a new flow would write. If that cannot be told, beside the one that no other name leads to. */
 export function* sidecarFor(folder: FlowFolder, name: string): Op<string> {
   try {
     return sidecarNextTo(yield* chooseFile(folder, name));
@@ -43,7 +44,7 @@ export function* readSidecar(folders: readonly FlowFolder[], name: string, skipp
 const isThere = (read: Loaded<unknown>): boolean => read.ok || read.reason !== "missing";
 
 /** Returns the new count. A damaged sidecar is kept under another name, and counting starts again. */
-export function countReuse({ filePath }: Flow, writing: Writing, skipped: Skipped): Op<number> {
+export function countReuse({ filePath }: SavedFlow, writing: Writing, skipped: Skipped): Op<number> {
   const path = sidecarNextTo(filePath);
   return underLock(`${filePath}.lock`, writing.wait, function* (lock) {
     yield* statReplaceable(path);
@@ -51,7 +52,7 @@ export function countReuse({ filePath }: Flow, writing: Writing, skipped: Skippe
     if (!read.ok && read.reason === "unparseable") {
       const keptAs = `${path}.${(yield* sys.random()).slice(0, 8)}.bad`;
       yield* rename(path, keptAs);
-      skipped({ ...read, detail: `${read.detail}; it is kept as ${quote(keptAs)}` });
+      skipped(damaged("A sidecar", { ...read, detail: `${read.detail}; it is kept as ${quote(keptAs)}` }));
     }
     const now = yield* sys.now();
     const before = read.ok ? read.value : newSidecar(now);

@@ -2,7 +2,16 @@ import fs from "node:fs";
 import { describe, expect, test } from "vitest";
 import { getFlow, getFlowDiagnosed, listFlows, saveFlow } from "../../../src/taskflow/index.js";
 import { put } from "../../support/kit.js";
-import { aFlow, aProject, failing, IS_POSIX, NOT_FILES, putLink, unprivileged } from "../../support/project.js";
+import {
+  aFlow,
+  aProject,
+  failing,
+  IS_POSIX,
+  identityOf,
+  NOT_FILES,
+  putLink,
+  unprivileged,
+} from "../../support/project.js";
 
 const names = (cwd) => listFlows(cwd).map((flow) => flow.name);
 
@@ -14,15 +23,16 @@ test("flows are listed by name, a project's over the user's, without sidecars or
   for (const name of ["Zed", "both", "alpha"]) put(inUserFlows(`${name}.json`), aFlow(name, "user"));
 
   expect(listFlows(cwd).map(({ name, scope }) => `${name} ${scope}`)).toEqual([
+    "Zed user",
     "alpha user",
     "both project",
-    "Zed user",
   ]);
   expect(getFlow(cwd, "both")).toStrictEqual({
     name: "both",
     scope: "project",
     filePath,
     def: aFlow("both", "project"),
+    sourceDirIdentity: identityOf(inFlows()),
   });
   expect(getFlowDiagnosed(cwd, "alpha").value.scope).toBe("user");
   expect(getFlowDiagnosed(cwd, "both.meta").reason).toBe("missing");

@@ -183,10 +183,17 @@ describe.runIf(IS_POSIX)("on a POSIX file system", () => {
     const { cwd, inFlows } = aProject();
     saveFlow(cwd, aFlow("a"));
     const body = `
-      process.on("SIGXFSZ", () => {});
       try { store.saveFlow(input, { name: "a", text: "x".repeat(100_000) }); } catch (error) { return error.code; }`;
     expect(elsewhere(body, cwd, { ulimit: "-f 16" }).value).toBe("DISK_FULL");
     expect([getFlow(cwd, "a").def, fs.readdirSync(inFlows())]).toEqual([aFlow("a"), ["a.json"]]);
+  });
+
+  test("a SIGTERM during a save is not lost", () => {
+    const body = `
+      const { writeFileSync } = fs;
+      fs.writeFileSync = (...args) => (process.kill(process.pid, "SIGTERM"), writeFileSync(...args));
+      return store.saveFlow(input, { name: "a" });`;
+    expect(elsewhere(body, aProject().cwd).signal).toBe("SIGTERM");
   });
 
   test.each([0o600, 0o444])("a save keeps the mode %d of a flow and its sidecar", (mode) => {
