@@ -30,6 +30,7 @@ const ROUTINE: readonly ProblemCode[] = [
   "INDEX_NOT_WRITTEN",
   "LEFTOVER",
   "LOCK_STOLEN",
+  "STORE_NOT_PRIVATE",
   "RUN_REMOVED",
   "UNFINISHED_DELETION",
 ];

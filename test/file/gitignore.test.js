@@ -14,12 +14,49 @@ function staged(repo) {
   return git(repo, "ls-files", "runs").split("\n").filter(Boolean);
 }
 
+/** A store in a folder that was there before. */
 async function storeIn(repo) {
   ownAgentDir();
+  fs.mkdirSync(path.join(repo, "runs"), { recursive: true });
   return asyncStore(path.join(repo, "runs"));
 }
 
-test("git stages run files, traces and the policy, and a clone of them is a store", async () => {
+test("git sees nothing of a folder that the store has created", async () => {
+  const repo = newRepository();
+  const store = await asyncStore(path.join(repo, "runs"));
+  await store.setRetention({ maxKeep: 10 });
+  await store.enqueue({ runId: "job", flowName: "flow" });
+  await store.appendEvents("job", [{}]);
+  expect([staged(repo), git(repo, "status", "--porcelain")]).toEqual([[], ""]);
+  git(repo, "clean", "-fdq");
+  expect(idsOf(await store.listRuns())).toEqual(["job"]);
+});
+
+test("a new folder that cannot be ignored is not left behind for git to see", () => {
+  const repo = newRepository();
+  const store = syncStore(path.join(repo, "runs"));
+  const mend = failing("openSync", "ENOSPC", /\.gitignore/);
+  expect(() => store.saveRun(aRun("job"))).toThrow(expect.objectContaining({ code: "DISK_FULL" }));
+  mend();
+  store.saveRun(aRun("job"));
+  expect(staged(repo)).toEqual([]);
+});
+
+test.for([
+  ["async", "*"],
+  ["drop-in", "/index.json"],
+])("of two rivals, the one that creates the folder decides what git sees: %s", ([kind, pattern]) =>
+  simulate({}, (world) => {
+    const [creator, rival] = [client(world, kind), client(world)];
+    const saving = creator.process.start(saveRun(creator.store, aRun("a")));
+    saving.runUntil(() => world.disk.find(ROOT) !== undefined);
+    rival.process.run(saveRun(rival.store, aRun("b")));
+    expect(saving.finish().state).toBe("done");
+    expect(world.disk.text(`${ROOT}/.gitignore`).split("\n")).toContain(pattern);
+  }),
+);
+
+test("in an existing folder git stages run files, traces and the policy, and a clone of them is a store", async () => {
   const repo = newRepository();
   const store = await storeIn(repo);
   await store.setRetention({ maxKeep: 10 });
@@ -77,6 +114,7 @@ test("a .gitignore of the user's is left alone, and workspaces stay out all the 
 
 test("a .gitignore that cannot be written fails no save, and comes back after `git clean`", () => {
   const repo = newRepository();
+  fs.mkdirSync(path.join(repo, "runs"));
   const store = syncStore(path.join(repo, "runs"));
   const mend = failing("openSync", "ENOSPC", /\.gitignore$/);
   store.saveRun(aRun("job"));

@@ -116,13 +116,15 @@ test("a locked run is kept and holds up no other, and an abort stops a prune", a
   expect([(await failureOf(stopped)).code, await storedIds(store)]).toEqual(["ABORTED", ["d1", "d2", "d3"]]);
 });
 
-test("a prune clears our artifacts of a run that is gone, and leaves what taskflow may yet use", async () => {
+test("a prune clears our artifacts of a run that stays gone, and leaves what taskflow may yet use", async () => {
   const agent = ownAgentDir();
   const [store, repo] = [syncStore(), newRepository()];
   await furnish(store, "gone");
   store.workspaceDir("gone", "tree", { worktreeOf: repo });
   fs.rmSync(store.at("flow", "gone.json"));
   const theirs = put(store.at("ws", "unsaved", "phase", "file"), "x");
+  store.prune();
+  fs.utimesSync(store.at(".runstore", "absent", "gone"), 0, 0);
   store.prune();
   expect(tracesOf(store, "gone")).toEqual(["ctx/gone", "ctx/gone/tree.json", "flow/gone.trace.jsonl"]);
   expect([worktreesOf(repo), agent.records(), fs.existsSync(theirs)]).toEqual([[], [], true]);
