@@ -17,7 +17,7 @@ async function pageThrough(store, query, between = () => undefined) {
     seen.push(...idsOf(page));
     cursor = page.cursor;
     if (!cursor) return seen;
-    expect(cursor.length).toBeLessThan(1300);
+    expect(cursor.length).toBeLessThan(700);
     await between(page, number);
   }
 }

@@ -24,3 +24,10 @@ export function checksumHex(data: string | Uint8Array): string {
 
 /** Safe in any name. JSON's escapes keep lone surrogates apart. */
 export const hashOfText = (...texts: string[]): string => digest(JSON.stringify(texts)).slice(0, 32);
+
+/** FNV-1a. For a short text it takes a fraction of the time that calling `checksum` does. */
+export function quickHash(text: string): number {
+  let hash = 0x811c9dc5 | 0;
+  for (let at = 0; at < text.length; at++) hash = Math.imul(hash ^ text.charCodeAt(at), 0x01000193);
+  return hash;
+}

@@ -13,12 +13,12 @@
 //
 // In the other orders, a write never moves a run to where the cursor has been.
 
-import { checksumHex } from "../data/hash.js";
+import { quickHash } from "../data/hash.js";
 import { encodeCursor, type OrderBy, type Position, type Shown } from "./cursor.js";
 import type { Page, Selection } from "./query.js";
 import type { RunSummary } from "./summary.js";
 
-/** Keeps a cursor to about a kilobyte, so that it fits into a URL. */
+/** Keeps a cursor short enough for a URL. */
 const MAX_SHOWN_RUNS = 100;
 
 const positionOf = (run: RunSummary, orderBy: OrderBy): Position => ({ time: run[orderBy], runId: run.runId });
@@ -61,16 +61,17 @@ export function mergePage(selection: Selection, found: RunSummary[], moved: read
 function notYetShown(moved: readonly RunSummary[], found: readonly RunSummary[], shown?: Shown): Set<RunSummary> {
   if (moved.length === 0) return new Set();
   const ids = new Set(found.map(({ runId }) => runId));
-  return new Set(moved.filter(({ runId }) => !ids.has(runId) && !shown?.runs.includes(checksumHex(runId))));
+  return new Set(moved.filter(({ runId }) => !ids.has(runId) && !shown?.runs.includes(quickHash(runId))));
 }
 
 function remember(earlier: Shown | undefined, page: RunSummary[], moved: readonly RunSummary[], after: Position) {
-  const isToCome = (run: RunSummary): boolean => isNewer(after, positionOf(run, "createdAt"));
-  const passed = new Set(moved.filter((run) => !isToCome(run)).map(({ runId }) => checksumHex(runId)));
-  const runs = earlier?.runs.filter((checksum) => !passed.has(checksum)) ?? [];
+  const isToCome = (run: RunSummary): boolean => isNewer(after, { time: run.createdAt, runId: run.runId });
+  const passed = new Set(moved.filter((run) => !isToCome(run)).map(({ runId }) => quickHash(runId)));
+  const runs = earlier?.runs.filter((hash) => !passed.has(hash)) ?? [];
   let horizon = earlier?.horizon;
-  for (const run of page.filter(isToCome)) {
-    if (runs.length < MAX_SHOWN_RUNS) runs.push(checksumHex(run.runId));
+  for (const run of page) {
+    if (!isToCome(run)) continue;
+    if (runs.length < MAX_SHOWN_RUNS) runs.push(quickHash(run.runId));
     else horizon ??= positionOf(run, "updatedAt");
   }
   return runs.length > 0 || horizon ? { runs, horizon } : undefined;
