@@ -2,6 +2,7 @@
 import fs from "node:fs";
 import path from "node:path";
 import { build } from "esbuild";
+import { bundlePage } from "./bundle-page.mjs";
 
 const manifest = JSON.parse(fs.readFileSync("package.json", "utf8"));
 
@@ -34,7 +35,13 @@ function builtEntry({ resolveDir, path: name }) {
 
 fs.rmSync("dist", { recursive: true, force: true });
 // The main file of jsonc-parser breaks when a host bundles it. "imports" in package.json gives bundlers its ES modules.
-await build({ ...shared, entryPoints, splitting: true, plugins: [renaming(/^jsonc-parser$/, () => "#jsonc-parser")] });
+await build({
+  ...shared,
+  entryPoints,
+  splitting: true,
+  define: await bundlePage(),
+  plugins: [renaming(/^jsonc-parser$/, () => "#jsonc-parser")],
+});
 
 // The command imports the built entry points, as any user does, so it adds nothing to what they load.
 await build({

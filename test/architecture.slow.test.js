@@ -65,6 +65,7 @@ const LAYERS = [
   ["postgres"],
   ["index"],
   ["admin"],
+  ["dashboard"],
   ["cli", "langgraph"],
 ];
 /** These import from outside themselves only what is named here. */
@@ -72,7 +73,8 @@ const NARROWER = {
   "file/drivers": /^(core|os|file\/sys)\//,
   langgraph: /^(index|core\/async\/(clock|keyed-mutex))$/,
   admin: /^index$/,
-  cli: /^(((taskflow|postgres)\/)?index|admin\/.*)$/,
+  dashboard: /^(index|admin\/.*|core\/async\/(clock|sleep))$/,
+  cli: /^(((taskflow|postgres|dashboard)\/)?index|admin\/.*)$/,
 };
 /** The folders that others enter by their `index.ts` alone. */
 const DOORS = ["file/sys", "file/fs", "file/lock", "file/interop"];

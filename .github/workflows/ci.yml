@@ -49,5 +49,8 @@ jobs:
       - run: npm ci
       - run: npm run lint
       - run: npm run typecheck
+      - run: npm run test:browser
+        env:
+          CHROMIUM: /usr/bin/google-chrome
       - run: sudo apt-get update && sudo apt-get install --yes postgresql pgbouncer
       - run: npm run test:postgres

@@ -17,13 +17,14 @@ import { addSearch } from "./commands/search.js";
 import { addSend } from "./commands/send.js";
 import { addShow } from "./commands/show.js";
 import { addStats } from "./commands/stats.js";
+import { addUi } from "./commands/ui.js";
 import { addWait } from "./commands/wait.js";
 
 /** The bundler fills it in from package.json. */
 declare const RUNSTORE_VERSION: string;
 
 const GROUPS = {
-  "Look:": [addLs, addShow, addSearch, addCat, addEvents, addStats],
+  "Look:": [addLs, addShow, addSearch, addCat, addEvents, addStats, addUi],
   "Live runs:": [addWait, addSend, addRetry, addCancel, addRecover],
   "Keep and remove:": [addPins, addRm, addPolicy, addPrune],
   "Upkeep:": [addDoctor, addCopy],

@@ -117,13 +117,21 @@ for (const [way, source] of [
       assert.match(command("ls", "--dir", "required-runs"), /required +completed/);
     });
 
-    test("the library loads none of the command's dependencies", () => {
+    test("the dashboard works from the command, and under a prefix in Express", () => {
+      for (const name of ["preact", "playwright-core"]) assert.equal(fs.existsSync(installed(name)), false);
+      install(project, asInDevelopment("express"));
+      assert.equal(node(project, "dashboard.mjs"), "shown\n");
+    });
+
+    test("the library loads nothing of the dashboard, and none of the command's dependencies", () => {
       const stdin = {
         contents: 'export * from "runstore"; export * as t from "runstore/taskflow";',
         resolveDir: project,
       };
       const { metafile } = buildSync({ stdin, bundle: true, platform: "node", write: false, metafile: true });
-      const loaded = Object.keys(metafile.inputs).filter((name) => /commander|string-width|\/pg\/|cli\.js/.test(name));
+      const loaded = Object.keys(metafile.inputs).filter((name) =>
+        /commander|string-width|\/pg\/|(cli|dashboard)\.js/.test(name),
+      );
       assert.deepEqual(loaded, []);
     });
 

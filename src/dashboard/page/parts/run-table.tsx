@@ -1,0 +1,127 @@
+// Runs as rows.
+
+import type { Row } from "../../api/runs.js";
+import { withoutEscapes } from "../ansi.js";
+import { href, runHref } from "../route.js";
+import { Icon } from "./icon.js";
+import { Status, StatusIcon, stateOf } from "./status.js";
+import { Elapsed, When } from "./time.js";
+
+export const awaitedBy = ({ messages, awaitsChildren }: Row): string =>
+  [...messages.map((name) => `“${name}”`), ...(awaitsChildren ? ["its children"] : [])].join(" or ");
+
+/** Nothing for a run that has not started. */
+export function Took({ run }: { run: Row }) {
+  const { status, substatus, stuck, createdAt, updatedAt } = run;
+  const goesOn = (status === "running" && !stuck) || substatus === "waiting";
+  return substatus === "queued" ? null : <Elapsed start={createdAt} end={goesOn ? undefined : updatedAt} />;
+}
+
+export function Labels({ labels = {} }: { labels?: Record<string, string> }) {
+  return (
+    <>
+      {Object.entries(labels).map(([key, value]) => (
+        <a key={key} class="tag" href={href("runs", { label: `${key}=${value}` })}>
+          {key}={value}
+        </a>
+      ))}
+    </>
+  );
+}
+
+/** What someone who scans a list wants to know, the most pressing first. */
+function Remark({ run }: { run: Row }) {
+  const { match, stuck, runAt, attempt = 1, error, substatus } = run;
+  if (match) {
+    return (
+      <>
+        <code>{match.path}</code> {match.excerpt}
+      </>
+    );
+  }
+  const awaited = awaitedBy(run);
+  // The status has said so.
+  const cause = substatus === "cancelled" ? error?.replace(/^cancelled(: |$)/, "") : error;
+  return (
+    <>
+      {stuck && <strong class="bad">{stuck}</strong>}
+      {awaited && <span>for {awaited}</span>}
+      {runAt !== undefined && (
+        <span>
+          {awaited ? "ends" : "due"} <When time={runAt} />
+        </span>
+      )}
+      {attempt > 1 && <span>attempt {attempt}</span>}
+      {cause && <span title={withoutEscapes(cause)}>{withoutEscapes(cause)}</span>}
+    </>
+  );
+}
+
+export function RunTable({ rows }: { rows: readonly Row[] }) {
+  return (
+    <table class="runs">
+      <thead>
+        <tr>
+          <th class="state">Status</th>
+          <th class="id">Run</th>
+          <th class="flow">Flow</th>
+          <th>Details</th>
+          <th class="number took">Took</th>
+          <th class="number updated">Updated</th>
+        </tr>
+      </thead>
+      <tbody>
+        {rows.map((run) => (
+          <tr key={run.runId}>
+            <td class="state">
+              <Status state={stateOf(run)} />
+            </td>
+            <td class="id">
+              <a class="whole-row" data-row href={runHref(run.runId)} title={run.runId}>
+                {run.runId}
+              </a>
+              {run.pinned && (
+                <span class="mark" role="img" aria-label="pinned">
+                  <Icon name="pin" />
+                </span>
+              )}
+            </td>
+            <td class="flow">
+              <a href={href("runs", { flow: run.flowName })}>{run.flowName}</a>
+            </td>
+            <td class="remark">
+              <Remark run={run} />
+              <Labels labels={run.labels} />
+            </td>
+            <td class="number took">
+              <Took run={run} />
+            </td>
+            <td class="number updated">
+              <When time={run.updatedAt} />
+            </td>
+          </tr>
+        ))}
+      </tbody>
+    </table>
+  );
+}
+
+/** For half the page's width. */
+export function RunList({ rows }: { rows: readonly Row[] }) {
+  return (
+    <ul class="list">
+      {rows.map((run) => (
+        <li key={run.runId}>
+          <StatusIcon state={run.stuck ? "stuck" : stateOf(run)} />
+          <a class="whole-row id" data-row href={runHref(run.runId)}>
+            {run.runId}
+          </a>
+          <span class="remark">
+            <Remark run={run} />
+          </span>
+          <When time={run.updatedAt} />
+        </li>
+      ))}
+    </ul>
+  );
+}

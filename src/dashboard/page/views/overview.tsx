@@ -1,0 +1,266 @@
+// The first view: what is going on now, what needs a look, and what has been done.
+
+import { amount, count, decimalsFor, plural } from "../../../admin/format.js";
+import type { Sum } from "../../api/overview.js";
+import type { Read } from "../client.js";
+import { type Reading, useRead } from "../live.js";
+import { Card, Choices } from "../parts/card.js";
+import { Chart } from "../parts/chart.js";
+import { Icon } from "../parts/icon.js";
+import { RunList } from "../parts/run-table.js";
+import { Empty, Loaded, sentence } from "../parts/states.js";
+import { lookOf } from "../parts/status.js";
+import { edgesOf, PERIODS, type Period, periodFor } from "../periods.js";
+import { go, href, hrefWith, type Params } from "../route.js";
+
+type Data = Read<"overview">;
+
+const LISTED_RUNS = 5;
+const MAX_METRIC_COLUMNS = 3;
+/** The states that `status=failed` selects. */
+const FAILED = ["failed", "crashed", "expired", "cancelled"];
+
+const runsIn = ({ counts }: Sum, ...states: string[]): number =>
+  states.reduce((sum, state) => sum + (counts[state] ?? 0), 0);
+const metricOf = ({ metrics }: Sum, wanted: string): number | undefined =>
+  metrics.find(([name]) => name === wanted)?.[1];
+const metricNames = ({ metrics }: Sum): string[] => metrics.map(([name]) => name).sort();
+
+function Tile({ state, value, note, filter }: { state: string; value: string; note: string; filter?: Params }) {
+  const [tone, icon] = lookOf(state);
+  return (
+    <a
+      class={`tile ${value === "0" || value === "…" ? "idle none" : tone}`}
+      href={href("runs", { status: state, ...filter })}
+    >
+      <span>
+        <Icon name={icon} /> {sentence(state)}
+      </span>
+      <strong>{value}</strong>
+      <small>{note}</small>
+    </a>
+  );
+}
+
+function Tiles({ data, stuck, period }: { data: Data; stuck: Reading<Read<"runs">>; period: Period }) {
+  const { now } = data;
+  const since = data.bars[0]?.since;
+  const stuckRuns = stuck.data ? `${stuck.data.rows.length}${stuck.data.cursor ? "+" : ""}` : "…";
+  const cancelled = runsIn(data.period, "cancelled");
+  // Runs outside the queue, such as taskflow's and LangGraph's, are paused or blocked instead of queued or waiting.
+  const [paused, blocked] = [runsIn(now, "paused"), runsIn(now, "blocked")];
+  return (
+    <div class="tiles">
+      <Tile state="running" value={count(runsIn(now, "running"))} note="now" />
+      {paused > 0 ? (
+        <Tile
+          state="paused"
+          value={count(runsIn(now, "paused", "queued"))}
+          note={`${count(runsIn(now, "queued"))} of them queued`}
+        />
+      ) : (
+        <Tile state="queued" value={count(runsIn(now, "queued"))} note="for a worker" />
+      )}
+      {blocked > 0 ? (
+        <Tile
+          state="blocked"
+          value={count(runsIn(now, "blocked", "waiting"))}
+          note={`${count(runsIn(now, "waiting"))} of them waiting`}
+        />
+      ) : (
+        <Tile state="waiting" value={count(runsIn(now, "waiting"))} note="for messages or children" />
+      )}
+      <Tile state="stuck" value={stuckRuns} note="overdue or without owner" />
+      <Tile
+        state="failed"
+        value={count(runsIn(data.period, ...FAILED))}
+        note={cancelled > 0 ? `${count(cancelled)} of them cancelled` : `in ${period.title}`}
+        filter={{ since }}
+      />
+      <Tile
+        state="completed"
+        value={count(runsIn(data.period, "completed"))}
+        note={`in ${period.title}`}
+        filter={{ since }}
+      />
+    </div>
+  );
+}
+
+function Charts({ data, period, chosen }: { data: Data; period: Period; chosen: string | null }) {
+  const labels = new Intl.DateTimeFormat("en", period.labels);
+  const barsOf = (valuesOf: (sum: Sum) => number[]) =>
+    data.bars.map((bar, slot) => ({
+      label: labels.format(bar.since),
+      href: href("runs", { since: bar.since, until: data.bars[slot + 1]?.since }),
+      values: valuesOf(bar),
+    }));
+  const series = [
+    { name: "completed", tone: "good" },
+    { name: "failed", tone: "bad" },
+    { name: "cancelled", tone: "idle" },
+  ] as const;
+  const legend = series.map(({ name, tone }) => (
+    <span key={name} class="legend">
+      <span class={`dot ${tone}`} /> {name}
+    </span>
+  ));
+  const names = metricNames(data.period);
+  const metric = names.find((name) => name === chosen) ?? names.find((name) => /cost|usd|eur/i.test(name)) ?? names[0];
+  const picker = (
+    <select
+      aria-label="Metric"
+      value={metric}
+      onChange={(event) => go(hrefWith({ metric: event.currentTarget.value }))}
+    >
+      {names.map((name) => (
+        <option key={name} value={name}>
+          {name}
+        </option>
+      ))}
+    </select>
+  );
+  return (
+    <div class="columns">
+      <Card title="Finished runs" tools={legend}>
+        <Chart
+          series={series}
+          format={count}
+          bars={barsOf((sum) => [
+            runsIn(sum, "completed"),
+            runsIn(sum, "failed", "crashed", "expired"),
+            runsIn(sum, "cancelled"),
+          ])}
+        />
+      </Card>
+      {metric !== undefined && (
+        <Card title={`${amount(metricOf(data.period, metric) ?? 0)} ${metric}`} tools={names.length > 1 && picker}>
+          <Chart
+            series={[{ name: metric, tone: "accent" }]}
+            format={amount}
+            bars={barsOf((sum) => [metricOf(sum, metric) ?? 0])}
+          />
+        </Card>
+      )}
+    </div>
+  );
+}
+
+function Flows({ data }: { data: Data }) {
+  const since = data.bars[0]?.since;
+  const metrics = metricNames(data.period)
+    .slice(0, MAX_METRIC_COLUMNS)
+    .map((name) => ({ name, decimals: decimalsFor(data.flows.map(({ period }) => metricOf(period, name) ?? 0)) }));
+  const cell = (runs: number, filter: Params) => (
+    <td class="number">{runs > 0 ? <a href={href("runs", filter)}>{count(runs)}</a> : <span class="faint">–</span>}</td>
+  );
+  return (
+    <Card title="Flows">
+      <div class="scrolls">
+        <table>
+          <thead>
+            <tr>
+              <th>Flow</th>
+              {["Running", "Queued", "Waiting", "Failed", "Completed"].map((title) => (
+                <th key={title} class="number">
+                  {title}
+                </th>
+              ))}
+              {metrics.map(({ name }) => (
+                <th key={name} class="number">
+                  {name}
+                </th>
+              ))}
+            </tr>
+          </thead>
+          <tbody>
+            {data.flows.map(({ name: flow, now, period }) => (
+              <tr key={flow}>
+                <td class="name">
+                  <a data-row href={href("runs", { flow })}>
+                    {flow || "(no name)"}
+                  </a>
+                </td>
+                {cell(runsIn(now, "running"), { flow, status: "running" })}
+                {cell(runsIn(now, "queued"), { flow, status: "queued" })}
+                {cell(runsIn(now, "waiting"), { flow, status: "waiting" })}
+                {cell(runsIn(period, ...FAILED), { flow, status: "failed", since })}
+                {cell(runsIn(period, "completed"), { flow, status: "completed", since })}
+                {metrics.map(({ name, decimals }) => {
+                  const sum = metricOf(period, name);
+                  return (
+                    <td key={name} class="number">
+                      {sum === undefined ? <span class="faint">–</span> : amount(sum, decimals)}
+                    </td>
+                  );
+                })}
+              </tr>
+            ))}
+          </tbody>
+        </table>
+      </div>
+      {data.moreFlows > 0 && <p class="note">{plural(data.moreFlows, "smaller flow")} not shown</p>}
+    </Card>
+  );
+}
+
+function Attention({ title, reading, filter }: { title: string; reading: Reading<Read<"runs">>; filter: Params }) {
+  if (!reading.error && !reading.data?.rows.length) return null;
+  return (
+    <Card title={title} tools={<a href={href("runs", filter)}>Show all</a>}>
+      <Loaded reading={reading}>{({ rows }) => <RunList rows={rows.slice(0, LISTED_RUNS)} />}</Loaded>
+    </Card>
+  );
+}
+
+function Figures({ period, params }: { period: Period; params: URLSearchParams }) {
+  const edges = edgesOf(period, Date.now());
+  const failures = { status: "failed", since: edges[0] };
+  const overview = useRead("overview", { edge: edges });
+  const stuck = useRead("runs", { status: "stuck" });
+  const failed = useRead("runs", { ...failures, limit: LISTED_RUNS });
+  return (
+    <>
+      <div class="heading">
+        <h1>Overview</h1>
+        <Choices
+          label="Period"
+          items={PERIODS.map(({ name }) => ({
+            title: name,
+            href: hrefWith({ period: name }),
+            isOn: name === period.name,
+          }))}
+        />
+      </div>
+      <Loaded reading={overview}>
+        {(data) => (
+          <>
+            <Tiles data={data} stuck={stuck} period={period} />
+            <Charts data={data} period={period} chosen={params.get("metric")} />
+            <div class="columns">
+              <Attention title="Stuck" reading={stuck} filter={{ status: "stuck" }} />
+              <Attention title="Latest failures" reading={failed} filter={failures} />
+            </div>
+            {data.flows.length > 0 && <Flows data={data} />}
+          </>
+        )}
+      </Loaded>
+    </>
+  );
+}
+
+export function NoRuns() {
+  return (
+    <Empty title="No runs yet">
+      <p>They appear here as soon as a program stores one:</p>
+      <pre>await store.enqueue({'{ flowName: "hello" }'});</pre>
+    </Empty>
+  );
+}
+
+export function Overview({ about, params }: { about: Read<"about">; params: URLSearchParams }) {
+  const { oldestAt, newestAt } = about;
+  if (oldestAt === undefined || newestAt === undefined) return <NoRuns />;
+  const period = PERIODS.find(({ name }) => name === params.get("period")) ?? periodFor(oldestAt, newestAt, Date.now());
+  return <Figures period={period} params={params} />;
+}

@@ -1,0 +1,77 @@
+// What the store knows of a run.
+
+import type { ComponentChildren } from "preact";
+import { amount, duration, timestamp } from "../../../../admin/format.js";
+import type { RunDetails } from "../../../api/run.js";
+import { Card } from "../../parts/card.js";
+import { Labels, Took } from "../../parts/run-table.js";
+import { When } from "../../parts/time.js";
+import { Coloured } from "../../parts/value.js";
+import { runHref } from "../../route.js";
+
+/** A fact without a value is left out. */
+function FactList({ facts }: { facts: [string, ComponentChildren][] }) {
+  return (
+    <dl class="facts">
+      {facts.map(
+        ([name, value]) =>
+          value && (
+            <div key={name}>
+              <dt>{name}</dt>
+              <dd>{value}</dd>
+            </div>
+          ),
+      )}
+    </dl>
+  );
+}
+
+export function Facts({ run }: { run: RunDetails }) {
+  const { owner, queue, attempt, times = {}, parentRunId, schedule, errors, labels = {}, metrics = {} } = run;
+  const attempts = queue && queue.maxAttempts < Number.MAX_SAFE_INTEGER ? ` of ${queue.maxAttempts}` : "";
+  const spent = Object.entries(times).map(([state, ms]) => `${duration(ms)} ${state}`);
+  const facts = {
+    Created: timestamp(run.createdAt),
+    Updated: <When time={run.updatedAt} />,
+    Took: run.substatus !== "queued" && <Took run={run} />,
+    Spent: spent.join("\n"),
+    Attempt: attempt !== undefined && `${attempt}${attempts}`,
+    Owner: owner && `pid ${owner.pid}${owner.host ? ` on ${owner.host}` : ""}${owner.alive ? "" : ", gone"}`,
+    Parent: parentRunId && <a href={runHref(parentRunId)}>{parentRunId}</a>,
+    Schedule: schedule?.name,
+    Group: queue?.group,
+    Priority: queue?.priority || undefined,
+    Key: queue?.key,
+    Exclusive: queue?.exclusive,
+    Deadline: queue?.deadline !== undefined && timestamp(queue.deadline),
+    Labels: Object.keys(labels).length > 0 && <Labels labels={labels} />,
+  };
+  return (
+    <aside class="stack">
+      <Card title="Details">
+        <FactList facts={Object.entries(facts)} />
+      </Card>
+      {Object.keys(metrics).length > 0 && (
+        <Card title="Metrics">
+          <FactList facts={Object.entries(metrics).map(([name, sum]) => [name, amount(sum)])} />
+        </Card>
+      )}
+      {errors.length > 0 && (
+        <Card title="Failed attempts">
+          <ul class="attempts">
+            {errors.map(({ attempt, at, message }) => (
+              <li key={`${attempt} ${at}`}>
+                <small>
+                  Attempt {attempt}, <When time={at} />
+                </small>
+                <pre>
+                  <Coloured text={message} />
+                </pre>
+              </li>
+            ))}
+          </ul>
+        </Card>
+      )}
+    </aside>
+  );
+}

@@ -1,0 +1,136 @@
+// A run's events, messages, workspaces and JSON.
+
+import { count } from "../../../../admin/format.js";
+import { download } from "../../client.js";
+import { useRead } from "../../live.js";
+import { Card } from "../../parts/card.js";
+import { Icon } from "../../parts/icon.js";
+import { Empty, Loaded } from "../../parts/states.js";
+import { When } from "../../parts/time.js";
+import { act } from "../../parts/toast.js";
+import { Value } from "../../parts/value.js";
+import { hrefWith } from "../../route.js";
+
+export function Events({ id, params }: { id: string; params: URLSearchParams }) {
+  const before = params.get("before") ?? undefined;
+  return (
+    <Loaded reading={useRead("events", { id, cursor: before })}>
+      {({ items, cursor }) =>
+        items.length === 0 && !before ? (
+          <Empty title="No events">
+            What the run records with <code>appendEvents</code> appears here.
+          </Empty>
+        ) : (
+          <Card title="Events, newest first">
+            <ol class="records events">
+              {items.map((event) => (
+                <li key={event.cursor}>
+                  <Value of={event} />
+                </li>
+              ))}
+            </ol>
+            {(before || cursor) && (
+              <nav class="pager" aria-label="Pages of events">
+                <span />
+                {before && (
+                  <a class="button" href={hrefWith({ before: undefined })}>
+                    Newest
+                  </a>
+                )}
+                {cursor && (
+                  <a class="button" href={hrefWith({ before: cursor })}>
+                    Older
+                  </a>
+                )}
+              </nav>
+            )}
+          </Card>
+        )
+      }
+    </Loaded>
+  );
+}
+
+export function Messages({ id }: { id: string }) {
+  return (
+    <Loaded reading={useRead("messages", { id })}>
+      {({ items, total }) =>
+        total === 0 ? (
+          <Empty title="No unread messages">A message stays here until the run has taken it.</Empty>
+        ) : (
+          <Card title="Unread messages">
+            <ol class="records">
+              {items.map(({ name, sentAt, payload }, slot) => (
+                <li key={slot}>
+                  <p>
+                    <strong>{name}</strong> <When time={sentAt} />
+                  </p>
+                  <Value of={payload} />
+                </li>
+              ))}
+            </ol>
+            {total > items.length && <p class="note">These are the oldest of {count(total)}.</p>}
+          </Card>
+        )
+      }
+    </Loaded>
+  );
+}
+
+export function Workspaces({ id }: { id: string }) {
+  // Reading them asks git about each.
+  return (
+    <Loaded reading={useRead("workspaces", { id }, "once")}>
+      {(workspaces) =>
+        workspaces.length === 0 ? (
+          <Empty title="No workspaces">
+            The folders and git worktrees that the run makes with <code>workspaceDir</code> appear here.
+          </Empty>
+        ) : (
+          <Card title="Workspaces">
+            <ul class="records">
+              {workspaces.map(({ name, path, unsavedWork }) => (
+                <li key={name}>
+                  <p>
+                    <strong>{name}</strong>{" "}
+                    {unsavedWork && (
+                      <span class="status queue">
+                        <Icon name="warning" /> {unsavedWork}
+                      </span>
+                    )}
+                  </p>
+                  <div class="value">
+                    <code>{path}</code>
+                  </div>
+                </li>
+              ))}
+            </ul>
+          </Card>
+        )
+      }
+    </Loaded>
+  );
+}
+
+export function RawJson({ id }: { id: string }) {
+  const save = () => act(() => download("downloadRun", { id }, `${id}.json`).then(() => undefined));
+  return (
+    <Card
+      title="JSON"
+      tools={
+        <button type="button" onClick={save}>
+          <Icon name="download" /> Download
+        </button>
+      }
+    >
+      <Loaded reading={useRead("rawJson", { id })}>
+        {({ text, isCut }) => (
+          <>
+            {isCut && <p class="note">This is only the start. The download has all of it.</p>}
+            <pre class="terminal">{text}</pre>
+          </>
+        )}
+      </Loaded>
+    </Card>
+  );
+}

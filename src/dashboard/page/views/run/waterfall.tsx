@@ -1,0 +1,199 @@
+// A run's steps and their attempts, along the time that they took.
+
+import { useState } from "preact/hooks";
+import { count, duration, timestamp } from "../../../../admin/format.js";
+import type { Step } from "../../../api/steps.js";
+import type { Read } from "../../client.js";
+import { useRead } from "../../live.js";
+import { Card, Choices } from "../../parts/card.js";
+import { Empty, Loaded } from "../../parts/states.js";
+import { lookOf, StatusIcon } from "../../parts/status.js";
+import { When } from "../../parts/time.js";
+import { Coloured, Value } from "../../parts/value.js";
+import { go, hrefWith, runHref } from "../../route.js";
+import { type TimeScale, timeScale } from "../../time-scale.js";
+
+const VIEWS = { all: "All", failed: "With errors", open: "Under way", slowest: "Slowest" };
+/** Fewer steps are taken in at a glance. */
+const MIN_STEPS_TO_FILTER = 16;
+const TICKS = [0, 0.25, 0.5, 0.75, 1];
+
+interface Bar {
+  readonly start: number;
+  readonly end: number;
+  readonly tone: string;
+  /** Nothing was being worked on. */
+  readonly isWait?: boolean;
+}
+
+function barsOf({ start, end = start, status, kind, attempts, attemptAt }: Step): Bar[] {
+  if (end === undefined) return [];
+  const earlier = attempts.flatMap(({ start, end }) =>
+    start === undefined || end === undefined ? [] : [{ start, end, tone: "bad" }],
+  );
+  if (kind === "sleep" || kind === "message") return [{ start: start ?? end, end, tone: "wait", isWait: true }];
+  // A step that waits for its next attempt has no bar for that one yet.
+  if (status === "waiting" && kind === "step") return earlier;
+  return [...earlier, { start: attemptAt ?? start ?? end, end, tone: lookOf(status)[0] }];
+}
+
+function placed({ placeOf }: TimeScale, start: number, end: number) {
+  return { left: `${placeOf(start) * 100}%`, width: `${(placeOf(end) - placeOf(start)) * 100}%` };
+}
+
+function StepDetails({ id, step }: { id: string; step: Step }) {
+  const { name, status, start, until, runId, attempt, attempts } = step;
+  const reading = useRead("step", { id, name });
+  return (
+    <div class="step-details">
+      <p class="faint">
+        <strong>{name}</strong> {status}
+        {start !== undefined && `, started ${timestamp(start, true)}`}
+        {until !== undefined && status === "waiting" && (
+          <>
+            , goes on <When time={until} />
+          </>
+        )}
+        {runId && (
+          <>
+            , as <a href={runHref(runId)}>{runId}</a>
+          </>
+        )}
+      </p>
+      {attempts.length > 0 && (
+        <ul class="attempts">
+          {attempts.map(({ start = 0, end = start, error }, slot) => (
+            <li key={start}>
+              <small>
+                Attempt {Math.max(1, attempt - attempts.length) + slot} failed after {duration(end - start)}
+              </small>
+              <pre>
+                <Coloured text={error ?? ""} />
+              </pre>
+            </li>
+          ))}
+        </ul>
+      )}
+      <Loaded reading={reading}>{(rest) => JSON.stringify(rest.value) !== "{}" && <Value of={rest} />}</Loaded>
+    </div>
+  );
+}
+
+function StepRow({ id, step, scale }: { id: string; step: Step; scale: TimeScale }) {
+  const [isOpen, setOpen] = useState(false);
+  const { name, status, kind, start, end, attempt } = step;
+  const hasLength = start !== undefined && end !== undefined;
+  return (
+    <li>
+      <button type="button" class="step" data-row aria-expanded={isOpen} onClick={() => setOpen(!isOpen)}>
+        <span class="name">
+          <StatusIcon state={status} />
+          <bdi title={name}>{name}</bdi>
+          {kind && kind !== "step" && <small>{kind}</small>}
+          {attempt > 1 && (
+            <small class="bad" title={`attempt ${attempt}`}>
+              ×{attempt}
+            </small>
+          )}
+        </span>
+        <span class="track">
+          {scale.folds.map(([from, to]) => (
+            <span key={from} class="fold" style={placed(scale, from, to)} />
+          ))}
+          {hasLength && attempt > 1 && <span class="thread" style={placed(scale, start, end)} />}
+          {barsOf(step).map((bar, slot) => (
+            <i key={slot} class={bar.isWait ? "wait hollow" : bar.tone} style={placed(scale, bar.start, bar.end)} />
+          ))}
+        </span>
+        <span class="number">{hasLength && duration(end - start)}</span>
+      </button>
+      {isOpen && <StepDetails id={id} step={step} />}
+    </li>
+  );
+}
+
+function Steps({ id, data, skip }: { id: string; data: Read<"steps">; skip: number }) {
+  const { steps, first, span, runFirst, matching, pageSize } = data;
+  if (steps.length === 0) return <Empty icon="search" title="No steps match" />;
+  const work = steps.flatMap(barsOf).filter(({ isWait }) => !isWait);
+  const scale = timeScale(
+    [first, first + span],
+    work.map(({ start, end }) => [start, end]),
+  );
+  const hasTimes = steps.some(({ start, end }) => (start ?? end) !== undefined);
+  return (
+    <>
+      <div class="step axis" aria-hidden="true">
+        <span>{scale.folds.length > 0 && "Shaded waits are drawn short"}</span>
+        <span class="track">
+          {hasTimes &&
+            TICKS.map((place) => (
+              <span key={place} style={{ left: `${place * 100}%` }}>
+                {duration(scale.timeAt(place) - runFirst)}
+              </span>
+            ))}
+        </span>
+      </div>
+      <ol class="steps">
+        {steps.map((step) => (
+          <StepRow key={step.name} id={id} step={step} scale={scale} />
+        ))}
+      </ol>
+      {matching > steps.length && (
+        <nav class="pager" aria-label="Pages of steps">
+          <span>
+            {count(skip + 1)} to {count(skip + steps.length)} of {count(matching)}
+          </span>
+          {skip > 0 && (
+            <a class="button" href={hrefWith({ skip: Math.max(0, skip - pageSize) || undefined })}>
+              Previous
+            </a>
+          )}
+          {skip + pageSize < matching && (
+            <>
+              <a class="button" href={hrefWith({ skip: skip + pageSize })}>
+                Next
+              </a>
+              <a class="button" href={hrefWith({ skip: Math.floor((matching - 1) / pageSize) * pageSize })}>
+                Last
+              </a>
+            </>
+          )}
+        </nav>
+      )}
+    </>
+  );
+}
+
+export function Waterfall({ id, params }: { id: string; params: URLSearchParams }) {
+  const [view, name, skip] = [params.get("steps") ?? "all", params.get("step") ?? "", Number(params.get("skip") ?? 0)];
+  const reading = useRead("steps", { id, view, name, skip });
+  const total = reading.data?.total;
+  const find = (text: string): void => go(hrefWith({ step: text || undefined, skip: undefined }), { replace: true });
+  const views = Object.entries(VIEWS).map(([key, title]) => ({
+    title,
+    href: hrefWith({ steps: key, skip: undefined }),
+    isOn: key === view,
+  }));
+  const tools = (total ?? 0) >= MIN_STEPS_TO_FILTER && (
+    <>
+      <input
+        type="search"
+        aria-label="Find a step"
+        placeholder="Find a step"
+        value={name}
+        onInput={(event) => find(event.currentTarget.value)}
+      />
+      <Choices label="Which steps" items={views} />
+    </>
+  );
+  return (
+    <Card title="Steps" tools={tools}>
+      <Loaded reading={reading}>
+        {(data) =>
+          total === 0 ? <p class="note">This run has recorded no steps.</p> : <Steps id={id} data={data} skip={skip} />
+        }
+      </Loaded>
+    </Card>
+  );
+}

@@ -1,0 +1,4 @@
+// Drives the dashboard in Chromium. Run it with `npm run test:browser`.
+import "./views.mjs";
+import "./actions.mjs";
+import "./guards.mjs";
