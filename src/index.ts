@@ -21,7 +21,9 @@ export type { FollowOutputOptions, OutputChunk } from "./core/outputs/follow.js"
 export type { OutputPage, ReadOutputOptions } from "./core/outputs/paging.js";
 export type { OutputData, OutputInfo, OutputOptions, OutputResult } from "./core/outputs/rules.js";
 export type { Problem, ProblemCode } from "./core/problems.js";
-export type { Message, ReceiveOptions, SendOptions } from "./core/queue/messages.js";
+export type { Explanation, GroupInfo } from "./core/queue/explain.js";
+export type { Limits, LimitsChange, StoredLimits } from "./core/queue/limits.js";
+export type { CheckpointOptions, Message, ReceiveOptions, SendOptions } from "./core/queue/messages.js";
 export type { MetricOptions } from "./core/queue/metrics.js";
 export { type MetricsAddition, metricsOverTime } from "./core/queue/metrics-history.js";
 export type {
@@ -29,9 +31,11 @@ export type {
   CancelResult,
   ClaimNextOptions,
   EnqueueOptions,
+  QueueOptions,
   RequeueOptions,
   SuspendOptions,
 } from "./core/queue/requests.js";
+export type { Schedule, ScheduleOptions } from "./core/queue/schedules.js";
 export type { Metrics, StoreData, Substatus } from "./core/queue/state.js";
 export type { CancelRequest } from "./core/queue/transitions.js";
 export type { DeleteOptions, Progress, PruneOptions, PruneResult, Retention } from "./core/retention/policy.js";

@@ -1,12 +1,12 @@
 // Appends of events that are in flight together share one lock, one write and one sync.
 
-import { MAX_EVENT_BATCH_BYTES, type RunId, type WaitOptions } from "../core/index.js";
+import { FENCE, MAX_EVENT_BATCH_BYTES, type RunId, type WriteOptions } from "../core/index.js";
 import type { AsyncBackend } from "./backend.js";
 
 interface Group {
   readonly parts: Buffer[];
   bytes: number;
-  readonly wait: WaitOptions;
+  readonly wait: WriteOptions;
   readonly done: Promise<void>;
   /** Hands the group to the back end, unless that has happened. Appends can join until it has the run's lock. */
   start(): void;
@@ -18,10 +18,13 @@ export class AppendGroups {
 
   constructor(private readonly backend: AsyncBackend) {}
 
-  add(id: RunId, lines: Buffer, wait: WaitOptions): Promise<void> {
+  add(id: RunId, lines: Buffer, wait: WriteOptions): Promise<void> {
     let group = this.open.get(id);
-    // One caller's signal or time limit must not fail another's append.
-    const waitsAlike = group?.wait.signal === wait.signal && (wait.timeoutMs ?? group?.wait.timeoutMs) === undefined;
+    // One caller's signal, time limit or lost claim must not fail another's append.
+    const waitsAlike =
+      group?.wait.signal === wait.signal &&
+      group?.wait[FENCE] === wait[FENCE] &&
+      (wait.timeoutMs ?? group?.wait.timeoutMs) === undefined;
     if (!group || !waitsAlike || group.bytes + lines.length > MAX_EVENT_BATCH_BYTES) {
       this.seal(id);
       group = this.begin(id, wait);
@@ -38,7 +41,7 @@ export class AppendGroups {
     group?.start();
   }
 
-  private begin(id: RunId, wait: WaitOptions): Group {
+  private begin(id: RunId, wait: WriteOptions): Group {
     const close = (): void => {
       if (this.open.get(id) === group) this.open.delete(id);
     };

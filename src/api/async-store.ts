@@ -52,13 +52,13 @@ export function asyncStore(backend: AsyncBackend, lifetime: Lifetime): RunStore 
     waitForRun: (runId, options = {}) => call("waitForRun", runId, () => waitForRun(backend, lifetime, runId, options)),
     claimRun: (runId, options) =>
       call("claimRun", runId, async () =>
-        liveRun(await openSession<"async">(backend, runId, options), backend, lifetime),
+        liveRun(await openSession<"async">(backend, runId, options), { store, backend, lifetime, call }),
       ),
     // A call that waits gives a run or throws, which the overloads say and this signature cannot.
     claimNext: ((options: ClaimNextOptions = {}) =>
       call("claimNext", undefined, async () => {
         const session = await claimNext(backend, lifetime, options);
-        return session && liveRun(session, backend, lifetime);
+        return session && liveRun(session, { store, backend, lifetime, call });
       })) as RunStore["claimNext"],
     listMessages: (runId, options) =>
       call("listMessages", runId, async () =>

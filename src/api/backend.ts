@@ -3,11 +3,15 @@
 import type { ClaimedRun } from "../core/claims/claimed-run.js";
 import type { ClaimRequest, RecoverRequest, RunOwner } from "../core/claims/rules.js";
 import type { Reads } from "../core/data/range-reads.js";
-import type { RunId, WaitOptions, Warn } from "../core/index.js";
+import type { RunId, WaitOptions, Warn, WriteOptions } from "../core/index.js";
 import type { AppendPart, OutputInfo, OutputLimits, OutputName, OutputResult } from "../core/outputs/rules.js";
 import type { Edit } from "../core/outputs/truncate.js";
+import type { Cancellation } from "../core/queue/decisions.js";
+import type { Explanation, GroupInfo } from "../core/queue/explain.js";
+import type { StoredLimits } from "../core/queue/limits.js";
 import type { NewMessage, StoredMessage } from "../core/queue/messages.js";
-import type { CancelOptions, CancelResult, Enqueued, EnqueueRequest, NextRequest } from "../core/queue/requests.js";
+import type { CancelResult, Enqueued, EnqueueRequest, NextRequest } from "../core/queue/requests.js";
+import type { Schedule, ScheduleChange } from "../core/queue/schedules.js";
 import type { MessageMarks } from "../core/queue/state.js";
 import type { CancelRequest, Ending } from "../core/queue/transitions.js";
 import type { DeleteOptions, PruneOptions, PruneResult, Retention } from "../core/retention/policy.js";
@@ -32,9 +36,14 @@ interface Results<T> {
 export type Mode = keyof Results<unknown>;
 export type Result<M extends Mode, T> = Results<T>[M];
 
+/** Runs one public call: refuses it once the store is closed, and gives its errors their public form. */
+export type Caller<M extends Mode> = <T>(operation: string, runId: unknown, start: () => Result<M, T>) => Result<M, T>;
+
 export interface Backend<M extends Mode> {
   readonly outputLimits: OutputLimits;
   readonly warn: Warn;
+  /** Whether `enqueue`, `enqueueMany` and `sendMessage` take the option `client`. */
+  readonly takesClient?: boolean;
 
   /** Encodes the run before it first waits, so that the caller may go on changing its objects. */
   saveRun(request: SaveRequest, wait: WaitOptions): Result<M, CheckedRun>;
@@ -59,24 +68,41 @@ export interface Backend<M extends Mode> {
   recoverRuns(request: RecoverRequest): Result<M, { recovered: string[] }>;
 
   /** Takes the run's place in the queue before it first waits. */
-  enqueue(request: EnqueueRequest, wait: WaitOptions): Result<M, Enqueued>;
+  enqueue(request: EnqueueRequest, wait: WriteOptions): Result<M, Enqueued>;
+  enqueueMany(requests: readonly EnqueueRequest[], wait: WriteOptions): Result<M, Enqueued[]>;
   /** With no run to hand out, gives the milliseconds after which there may be one although nothing has notified. */
   claimNext(request: NextRequest, wait: WaitOptions): Result<M, Session<M> | number>;
-  cancelRun(id: RunId, options: CancelOptions): Result<M, CancelResult>;
+  cancelRun(id: RunId, cancellation: Cancellation, wait: WaitOptions): Result<M, CancelResult>;
 
-  sendMessage(id: RunId, message: NewMessage, wait: WaitOptions): Result<M, void>;
+  readLimits(wait: WaitOptions): Result<M, StoredLimits>;
+  /** Wakes waiting workers. */
+  changeLimits(change: (stored: StoredLimits) => StoredLimits, wait: WaitOptions): Result<M, void>;
+  getGroups(wait: WaitOptions): Result<M, GroupInfo[]>;
+  explainRun(id: RunId, wait: WaitOptions): Result<M, Explanation>;
+  /** In order of name. The caller may keep them. */
+  readSchedules(wait: WaitOptions): Result<M, Schedule[]>;
+  /** Gives what is stored afterwards, and wakes waiting workers. */
+  changeSchedule(name: string, change: ScheduleChange, wait: WaitOptions): Result<M, Schedule | undefined>;
+
+  sendMessage(id: RunId, message: NewMessage, wait: WriteOptions): Result<M, void>;
   /** The unread messages, and the consumed ones that have a key, oldest first. */
   readMessages(id: RunId, wait: WaitOptions): Result<M, StoredMessage[]>;
 
-  writeOutput(id: RunId, name: OutputName, edit: Edit, wait: WaitOptions): Result<M, OutputResult>;
-  appendOutput(id: RunId, name: OutputName, data: Buffer, part: AppendPart, wait: WaitOptions): Result<M, OutputResult>;
+  writeOutput(id: RunId, name: OutputName, edit: Edit, wait: WriteOptions): Result<M, OutputResult>;
+  appendOutput(
+    id: RunId,
+    name: OutputName,
+    data: Buffer,
+    part: AppendPart,
+    wait: WriteOptions,
+  ): Result<M, OutputResult>;
   /** Runs `read` over one version of the output. */
   readOutput<T>(id: RunId, name: OutputName, read: (size: number) => Reads<T>, wait: WaitOptions): Result<M, T>;
   listOutputs(id: RunId, wait: WaitOptions): Result<M, OutputInfo[]>;
   deleteOutput(id: RunId, name: OutputName, wait: WaitOptions): Result<M, Removal>;
 
   /** Asks for the lines only once it has the run's lock, so that more can join them until then. */
-  appendEvents(id: RunId, lines: () => Buffer, wait: WaitOptions): Result<M, void>;
+  appendEvents(id: RunId, lines: () => Buffer, wait: WriteOptions): Result<M, void>;
   /** Returns the cursor of the last line. */
   appendEventsAfter(id: RunId, condition: Condition, lines: Buffer, wait: WaitOptions): Result<M, string>;
   dropEvents(id: RunId, through: string, wait: WaitOptions): Result<M, void>;
@@ -95,14 +121,20 @@ export interface Backend<M extends Mode> {
 /** A back end's side of a claim. Its writes are called one at a time. */
 export interface Session<M extends Mode> {
   readonly claimed: ClaimedRun;
+  /** Given as the option `FENCE`, it has a write of outputs, events or a child check that this claim still holds. */
+  readonly fence: unknown;
   /** Makes the patches durable together, in order. */
   checkpoint(patches: readonly Patch[], wait: WaitOptions): Result<M, void>;
   /** Stores what `stopped` makes of the run with these patches, and gives up the claim. On failure the claim stays. */
   finish(patches: readonly Patch[], wait: WaitOptions, ending: Ending): Result<M, CheckedRun>;
   /** The same without a patch, but the claim ends even if that cannot be written. */
-  release(wait: WaitOptions, ending?: Ending): Result<M, void>;
-  /** The first message of this name behind the marks. It changes nothing. */
-  nextMessage(name: string, marks: MessageMarks | undefined, wait: WaitOptions): Result<M, StoredMessage | undefined>;
+  release(wait: WaitOptions, sawCancel?: boolean): Result<M, void>;
+  /** The first message of this name behind the positions. It changes nothing. */
+  nextMessage(
+    name: string,
+    consumed: MessageMarks | undefined,
+    wait: WaitOptions,
+  ): Result<M, StoredMessage | undefined>;
   /** Brings the signal up to date, for a thread that blocks and so may never get to its timers. */
   heartbeat?(): Result<M, void>;
 }
@@ -110,7 +142,7 @@ export interface Session<M extends Mode> {
 /** What streams, or waits for another process. */
 export interface AsyncBackend extends Backend<"async"> {
   readonly transfer: Transfer;
-  beginUpload(id: RunId, name: OutputName, wait: WaitOptions): Promise<Upload>;
+  beginUpload(id: RunId, name: OutputName, wait: WriteOptions): Promise<Upload>;
   openOutput(id: RunId, name: OutputName, wait: WaitOptions): Promise<StoredBytes>;
   /** `readOutput` for a follower. */
   pollOutput<T>(id: RunId, name: OutputName, read: CutReader<T>, wait: WaitOptions): Promise<T>;

@@ -23,23 +23,9 @@ import {
 import { type OutputPage, pageReader, type ReadOutputOptions } from "../core/outputs/paging.js";
 import { bytesOf, checkOutputName, type OutputInfo, type OutputResult } from "../core/outputs/rules.js";
 import { addition } from "../core/outputs/truncate.js";
-import {
-  type Message,
-  newMessage,
-  publicMessage,
-  type SendOptions,
-  type StoredMessage,
-} from "../core/queue/messages.js";
+import { type Message, publicMessage, type StoredMessage } from "../core/queue/messages.js";
 import { checkAddition } from "../core/queue/metrics.js";
-import {
-  type CancelOptions,
-  type CancelResult,
-  type ClaimNextOptions,
-  type Enqueued,
-  type EnqueueOptions,
-  enqueueRequest,
-  nextRequest,
-} from "../core/queue/requests.js";
+import { type ClaimNextOptions, nextRequest } from "../core/queue/requests.js";
 import type { CancelRequest } from "../core/queue/transitions.js";
 import {
   checkDeleteOptions,
@@ -59,10 +45,8 @@ import { warnOfTimeUnit } from "../core/runs/time-units.js";
 import type { RunUsage } from "../core/runs/usage.js";
 import { checkCursor } from "../core/trace/trace.js";
 import { checkVerifyOptions, type VerifyOptions, type VerifyResult } from "../core/verify.js";
-import type { Backend, Mode, Result } from "./backend.js";
-
-/** Runs one public call: refuses it once the store is closed, and gives its errors their public form. */
-export type Caller<M extends Mode> = <T>(operation: string, runId: unknown, start: () => Result<M, T>) => Result<M, T>;
+import type { Backend, Caller, Mode, Result } from "./backend.js";
+import { queueMethods } from "./queue-methods.js";
 
 export function sharedMethods<M extends Mode>(backend: Backend<M>, call: Caller<M>) {
   const onRun = <T>(operation: string, runId: unknown, start: (id: RunId) => Result<M, T>) =>
@@ -117,25 +101,7 @@ export function sharedMethods<M extends Mode>(backend: Backend<M>, call: Caller<
         backend.getCancelRequest(id, checkWait(options)),
       ),
 
-    enqueue: (run: unknown, options: EnqueueOptions = {}) =>
-      call<Enqueued>("enqueue", isRecord(run) && run.runId, () => {
-        const wait = checkWait(options, ["key", "runAt", "priority", "group", "maxAttempts"]);
-        return backend.enqueue(enqueueRequest(run, options), wait);
-      }),
-    cancelRun: (runId: string, options: CancelOptions = {}) =>
-      onRun<CancelResult>("cancelRun", runId, (id) => {
-        const wait = checkWait(options, ["reason", "tree"]);
-        return backend.cancelRun(id, {
-          ...wait,
-          reason: checkReason(options.reason),
-          tree: checkFlag("tree", options.tree),
-        });
-      }),
-    sendMessage: (runId: string, name: string, payload?: unknown, options?: SendOptions) =>
-      onRun<void>("sendMessage", runId, (id) => {
-        const wait = checkWait(options, ["key"]);
-        return backend.sendMessage(id, newMessage(name, payload, options?.key), wait);
-      }),
+    ...queueMethods(backend, call),
 
     writeOutput: (runId: string, name: string, data: unknown, options?: WaitOptions) =>
       onRun<OutputResult>("writeOutput", runId, (id) => {

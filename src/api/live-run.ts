@@ -1,96 +1,56 @@
 // The objects that `claimRun` and `claimNext` return.
 
+import { after } from "../core/async/clock.js";
 import { lockKey } from "../core/async/keyed-mutex.js";
-import type { ClaimedRun } from "../core/claims/claimed-run.js";
-import { checkFinalStatus } from "../core/claims/rules.js";
-import { errorText, isError } from "../core/data/error-data.js";
-import { callSync, checkFlag, checkWait, invalid, KIB, publicError, quote, type WaitOptions } from "../core/index.js";
 import {
-  checkMessageName,
-  type Message,
-  publicMessage,
-  type ReceiveOptions,
-  type StoredMessage,
-} from "../core/queue/messages.js";
-import { checkAddition, type MetricOptions } from "../core/queue/metrics.js";
-import { checkTimePoint, type RequeueOptions, type SuspendOptions, wakeConditions } from "../core/queue/requests.js";
-import type { Ending } from "../core/queue/transitions.js";
-import { encodePatch, type Patch } from "../core/runs/patch.js";
+  callSync,
+  checkFlag,
+  checkWait,
+  invalid,
+  MAX_TIMER_MS,
+  publicError,
+  quote,
+  type WaitOptions,
+} from "../core/index.js";
+import { expiry } from "../core/queue/decisions.js";
+import { checkMessageName, type Message, type ReceiveOptions } from "../core/queue/messages.js";
+import type { Patch } from "../core/runs/patch.js";
 import type { AsyncBackend, Session } from "./backend.js";
 import { Batcher } from "./batcher.js";
+import type { sharedMethods } from "./facade.js";
 import type { Lifetime } from "./lifetime.js";
+import { type LastWrite, OwnerWrites } from "./owner-writes.js";
 import { pollUntil } from "./poller.js";
-import type { LiveRun, LiveRunSync } from "./types.js";
+import type { LiveRun, LiveRunSync, RunStore } from "./types.js";
 
-/** One write of an owner, checked and captured at the moment of its call. */
-interface Write {
-  readonly patches: readonly Patch[];
-  readonly wait: WaitOptions;
+/** The store that a run was claimed through. */
+interface Home {
+  readonly store: RunStore;
+  readonly backend: AsyncBackend;
+  readonly lifetime: Lifetime;
+  readonly call: Lifetime["call"];
 }
 
-/** What both kinds of `LiveRun` do before they hand a write to their session. */
-function writesOf(claimed: ClaimedRun) {
-  /** The messages that the owner has been given by now are consumed with it. */
-  function patchOf(given: unknown, options: MetricOptions | undefined): Patch {
-    const patch = encodePatch(given, claimed.fixed);
-    const add = checkAddition(options?.add);
-    return add || claimed.received ? { ...patch, add, consumed: claimed.received } : patch;
-  }
-
-  const ending = (how?: Ending): Ending => ({ ...how, sawCancel: claimed.controller.signal.aborted });
-
-  return {
-    ending,
-    checkpoint: (patch: unknown, options?: WaitOptions & MetricOptions) => ({
-      wait: checkWait(options, ["add"]),
-      patch: patchOf(patch, options),
-    }),
-    finish(status: unknown, patch: unknown = {}, options?: WaitOptions & MetricOptions): Write & { ending: Ending } {
-      const wait = checkWait(options, ["add"]);
-      const patches = [patchOf(patch, options), encodePatch({ status: checkFinalStatus(status) }, claimed.fixed)];
-      return { patches, wait, ending: ending() };
-    },
-    requeue(options: RequeueOptions = {}): Write & { ending: Ending } {
-      const wait = checkWait(options, ["runAt", "error", "patch", "add"]);
-      const error = options.error === undefined || options.error === null ? undefined : textOfError(options.error);
-      const requeue = { runAt: checkTimePoint("runAt", options.runAt), error };
-      return { patches: [patchOf(options.patch ?? {}, options)], wait, ending: ending({ requeue }) };
-    },
-    suspend(options: SuspendOptions = {}): Write & { ending: Ending } {
-      const wait = checkWait(options, ["message", "children", "until", "patch", "add"]);
-      return {
-        patches: [patchOf(options.patch ?? {}, options)],
-        wait,
-        ending: ending({ suspend: wakeConditions(options) }),
-      };
-    },
-    /** Notes that the owner has been given this message. */
-    deliver(message: StoredMessage | undefined): Message | undefined {
-      if (message) claimed.received = { ...claimed.received, [message.name]: message.number };
-      return message && publicMessage(message);
-    },
-  };
+/** Workers that wait for runs see to deadlines, but all may be busy. So an owner cancels its own run when it expires. */
+function watchDeadline({ claimed }: Session<"async">, { backend, call }: Home): void {
+  const deadline = claimed.state.queue?.deadline;
+  if (deadline === undefined || deadline - Date.now() > MAX_TIMER_MS) return;
+  const expire = () => call("cancelRun", claimed.id, () => backend.cancelRun(claimed.id, expiry(deadline), {}));
+  // A failure is left to the workers.
+  claimed.onLetGo = after(Math.max(0, deadline - Date.now()), () => expire().catch(() => undefined), {
+    keepsAlive: false,
+  });
 }
 
-const MAX_ERROR_LENGTH = 16 * KIB;
-
-/** Anything can be thrown, and a retry must not fail for what it was. */
-function textOfError(error: unknown): string {
-  const { inspect } = process.getBuiltinModule("node:util");
-  return (typeof error === "string" ? error : isError(error) ? errorText(error) : inspect(error)).slice(
-    0,
-    MAX_ERROR_LENGTH,
-  );
-}
-
-export function liveRun(session: Session<"async">, backend: AsyncBackend, lifetime: Lifetime): LiveRun {
+export function liveRun(session: Session<"async">, home: Home): LiveRun {
   const { claimed } = session;
-  const { call } = lifetime;
+  const { store, backend, lifetime, call } = home;
   const { signal } = claimed.controller;
-  const writes = writesOf(claimed);
+  const writes = new OwnerWrites(claimed, session.fence);
   const batcher = new Batcher<Patch>((patches, wait) => session.checkpoint(claimed.complete(patches), wait));
+  watchDeadline(session, home);
 
-  const end = (operation: string, prepare: () => Write & { ending: Ending }) =>
+  const end = (operation: string, prepare: () => LastWrite) =>
     call(operation, claimed.id, () => {
       const { patches, wait, ending } = prepare();
       return batcher.after(() => session.finish(claimed.complete(patches), wait, ending), wait);
@@ -99,35 +59,40 @@ export function liveRun(session: Session<"async">, backend: AsyncBackend, lifeti
   // Not a call of the store's, since it must go on working after `close`.
   async function release(options?: WaitOptions): Promise<void> {
     try {
-      const ending = writes.ending();
-      await batcher.after(() => session.release(checkWait(options), ending));
+      const { sawCancel } = claimed;
+      await batcher.after(() => session.release(checkWait(options), sawCancel));
     } catch (error) {
       throw publicError(error, "release", claimed.id);
     }
   }
 
-  /** Calls take turns, so that two of them never get one message. */
-  async function receiveNow(name: string, wait: WaitOptions): Promise<Message | undefined> {
+  /** Calls go one at a time, so that two of them never receive one message. */
+  async function nextNow(how: "receive" | "peek", name: string, wait: WaitOptions): Promise<Message | undefined> {
     const unlock = await lockKey(writes, Infinity);
     try {
       claimed.checkOpen();
-      return writes.deliver(await session.nextMessage(name, claimed.marks, wait));
+      return writes.deliver(how, await session.nextMessage(name, claimed.positions, wait));
     } finally {
       unlock?.();
     }
   }
 
-  async function receive(given: unknown, options?: ReceiveOptions): Promise<Message | undefined> {
+  async function next(how: "receive" | "peek", given: unknown, options?: ReceiveOptions): Promise<Message | undefined> {
     const name = checkMessageName(given);
     const wait = checkWait(options, ["wait"]);
-    if (!checkFlag("wait", options?.wait)) return receiveNow(name, wait);
+    if (!checkFlag("wait", options?.wait)) return nextNow(how, name, wait);
     const waiting = {
       topic: { kind: "messages", id: claimed.id },
       what: `a message ${quote(name)}`,
       stop: signal,
     } as const;
-    return pollUntil(backend, lifetime, wait, waiting, async (left) => (await receiveNow(name, left)) ?? Infinity);
+    return pollUntil(backend, lifetime, wait, waiting, async (left) => (await nextNow(how, name, left)) ?? Infinity);
   }
+
+  // A call that waits gives a message or throws, which the overloads say and this signature cannot.
+  const reader = (how: "receive" | "peek") =>
+    ((name: string, options?: ReceiveOptions) =>
+      call(how, claimed.id, () => next(how, name, options))) as LiveRun["receive"];
 
   return {
     get run() {
@@ -148,9 +113,13 @@ export function liveRun(session: Session<"async">, backend: AsyncBackend, lifeti
     finish: (status, patch, options) => end("finish", () => writes.finish(status, patch, options)),
     requeue: (options) => end("requeue", () => writes.requeue(options)),
     suspend: (options) => end("suspend", () => writes.suspend(options)),
-    // A call that waits gives a message or throws, which the overloads say and this signature cannot.
-    receive: ((name: string, options?: ReceiveOptions) =>
-      call("receive", claimed.id, () => receive(name, options))) as LiveRun["receive"],
+    receive: reader("receive"),
+    peek: reader("peek"),
+    writeOutput: (name, data, options) => store.writeOutput(claimed.id, name, data, writes.fenced(options)),
+    appendOutput: (name, data, options) => store.appendOutput(claimed.id, name, data, writes.fenced(options)),
+    appendEvents: (events, options) => store.appendEvents(claimed.id, events, writes.fenced(options)),
+    enqueue: (run, options) =>
+      call("enqueue", undefined, () => store.enqueue(writes.child(run), writes.fenced(options))),
     release,
     [Symbol.asyncDispose]: () => release(),
   };
@@ -160,14 +129,21 @@ export function refuseWaiting(waits: boolean): void {
   if (waits) throw invalid("wait", "absent, since a synchronous store cannot wait", true);
 }
 
-export function liveRunSync(session: Session<"sync">): LiveRunSync {
+export function liveRunSync(session: Session<"sync">, store: ReturnType<typeof sharedMethods<"sync">>): LiveRunSync {
   const { claimed } = session;
-  const writes = writesOf(claimed);
+  const writes = new OwnerWrites(claimed, session.fence);
   const release = (options?: WaitOptions) => callSync("release", claimed.id, () => session.release(checkWait(options)));
-  const end = (operation: string, prepare: () => Write & { ending: Ending }) =>
+  const end = (operation: string, prepare: () => LastWrite) =>
     callSync(operation, claimed.id, () => {
       const { patches, wait, ending } = prepare();
       return session.finish(claimed.complete(patches), wait, ending);
+    });
+  const reader = (how: "receive" | "peek") => (name: string, options?: ReceiveOptions) =>
+    callSync(how, claimed.id, () => {
+      const wait = checkWait(options, ["wait"]);
+      refuseWaiting(checkFlag("wait", options?.wait));
+      claimed.checkOpen();
+      return writes.deliver(how, session.nextMessage(checkMessageName(name), claimed.positions, wait));
     });
 
   return {
@@ -192,13 +168,13 @@ export function liveRunSync(session: Session<"sync">): LiveRunSync {
     finish: (status, patch, options) => end("finish", () => writes.finish(status, patch, options)),
     requeue: (options) => end("requeue", () => writes.requeue(options)),
     suspend: (options) => end("suspend", () => writes.suspend(options)),
-    receive: (name, options?: ReceiveOptions) =>
-      callSync("receive", claimed.id, () => {
-        const wait = checkWait(options, ["wait"]);
-        refuseWaiting(checkFlag("wait", options?.wait));
-        claimed.checkOpen();
-        return writes.deliver(session.nextMessage(checkMessageName(name), claimed.marks, wait));
-      }),
+    receive: reader("receive"),
+    peek: reader("peek"),
+    writeOutput: (name, data, options) => store.writeOutput(claimed.id, name, data, writes.fenced(options)),
+    appendOutput: (name, data, options) => store.appendOutput(claimed.id, name, data, writes.fenced(options)),
+    appendEvents: (events, options) => store.appendEvents(claimed.id, events, writes.fenced(options)),
+    enqueue: (run, options) =>
+      callSync("enqueue", undefined, () => store.enqueue(writes.child(run), writes.fenced(options))),
     release,
     [Symbol.dispose]: () => release(),
   };

@@ -1,8 +1,7 @@
 import { checkNotAborted, waitOf } from "../core/index.js";
 import { checkQuery, type Query } from "../core/runs/query.js";
 import { Search, type SearchHit } from "../core/runs/search.js";
-import type { Backend, Mode } from "./backend.js";
-import type { Caller } from "./facade.js";
+import type { Backend, Caller, Mode } from "./backend.js";
 
 /** Checks the arguments. The limit counts hits, so it is for the caller to apply. */
 function begin<M extends Mode>(backend: Backend<M>, text: unknown, query: Query) {

@@ -4,8 +4,8 @@ import type { ClaimNextOptions } from "../core/queue/requests.js";
 import type { Query } from "../core/runs/query.js";
 import { summaryOf } from "../core/runs/summary.js";
 import { EventReader, type ReadEventsOptions } from "../core/trace/reader.js";
-import type { Backend } from "./backend.js";
-import { type Caller, checkNextOptions, openSession, sharedMethods, takeSnapshot, unreadAmong } from "./facade.js";
+import type { Backend, Caller } from "./backend.js";
+import { checkNextOptions, openSession, sharedMethods, takeSnapshot, unreadAmong } from "./facade.js";
 import { liveRunSync, refuseWaiting } from "./live-run.js";
 import { searchRunsSync } from "./search.js";
 
@@ -26,8 +26,9 @@ export function syncStore(backend: Backend<"sync">) {
     }
   }
 
+  const shared = sharedMethods<"sync">(backend, call);
   const methods = {
-    ...sharedMethods<"sync">(backend, call),
+    ...shared,
     *scanRuns(query?: Query) {
       for (const run of call("scanRuns", undefined, () => takeSnapshot(backend, query))) yield summaryOf(run);
     },
@@ -41,13 +42,13 @@ export function syncStore(backend: Backend<"sync">) {
       while (!reader.caughtUp);
     },
     claimRun: (runId: string, options?: ClaimOptions) =>
-      call("claimRun", runId, () => liveRunSync(openSession(backend, runId, options))),
+      call("claimRun", runId, () => liveRunSync(openSession(backend, runId, options), shared)),
     claimNext: (options: ClaimNextOptions = {}) =>
       call("claimNext", undefined, () => {
         const { request, wait, waits } = checkNextOptions(options);
         refuseWaiting(waits);
         const next = backend.claimNext(request, wait);
-        return typeof next === "number" ? undefined : liveRunSync(next);
+        return typeof next === "number" ? undefined : liveRunSync(next, shared);
       }),
     listMessages: (runId: string, options?: WaitOptions) =>
       call("listMessages", runId, () => unreadAmong(backend.readMessages(checkRunId(runId), checkWait(options)))),

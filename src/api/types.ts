@@ -4,16 +4,20 @@ import type { Problem, WaitOptions } from "../core/index.js";
 import type { FollowOutputOptions, OutputChunk } from "../core/outputs/follow.js";
 import type { OutputPage, ReadOutputOptions } from "../core/outputs/paging.js";
 import type { OutputData, OutputInfo, OutputOptions, OutputResult } from "../core/outputs/rules.js";
-import type { Message, ReceiveOptions } from "../core/queue/messages.js";
+import type { Explanation, GroupInfo } from "../core/queue/explain.js";
+import type { LimitsChange, StoredLimits } from "../core/queue/limits.js";
+import type { CheckpointOptions, Message, ReceiveOptions } from "../core/queue/messages.js";
 import type { MetricOptions } from "../core/queue/metrics.js";
 import type {
   CancelOptions,
   CancelResult,
   ClaimNextOptions,
   EnqueueOptions,
+  QueueOptions,
   RequeueOptions,
   SuspendOptions,
 } from "../core/queue/requests.js";
+import type { Schedule, ScheduleOptions } from "../core/queue/schedules.js";
 import type { Metrics } from "../core/queue/state.js";
 import type { CancelRequest } from "../core/queue/transitions.js";
 import type { DeleteOptions, PruneOptions, PruneResult, Retention } from "../core/retention/policy.js";
@@ -49,26 +53,36 @@ export interface StoreOptions {
 }
 
 /** The right to write one run. */
-export interface LiveRun<R extends Run = Run, M extends object = AnyMessages> extends AsyncDisposable {
+export interface LiveRun<R extends Run = Run, M extends object = AnyMessages, E extends object = object>
+  extends AsyncDisposable {
   /** The run with every acknowledged checkpoint. */
   readonly run: Readonly<R>;
   /** 1 at first. A crash, or a `requeue` with an error, raises it. */
   readonly attempt: number;
   /** The sums of all acknowledged additions. */
   readonly metrics: Metrics;
-  /** Aborts when a cancel is requested or the claim is lost. Its reason is a `RunStoreError`. */
+  /** Aborts when a cancel is requested, and when the claim ends in any way. Its reason is a `RunStoreError`. */
   readonly signal: AbortSignal;
   /** Stores only the change. Fields replace, `phases` merges by key, and `undefined` removes. */
-  checkpoint(patch: RunPatch<R>, options?: WaitOptions & MetricOptions): Promise<void>;
+  checkpoint(patch: RunPatch<R>, options?: CheckpointOptions<MessageName<M>>): Promise<void>;
   /** Ends the run and the claim. */
   finish(status: Exclude<Status, "running">, patch?: RunPatch<R>, options?: WaitOptions & MetricOptions): Promise<R>;
   /** Ends the claim and queues the run: a retry if there is an error, else a sleep. With no attempt left, the run fails. */
   requeue(options?: RequeueOptions<RunPatch<R>>): Promise<R>;
   /** Ends the claim. The run is queued as soon as one of the conditions holds, even if it holds already. */
   suspend(options: SuspendOptions<RunPatch<R>, MessageName<M>>): Promise<R>;
-  /** The next message of this name. The next checkpoint, `finish`, `requeue` or `suspend` consumes it. */
+  /** The next message of this name. The next checkpoint, `finish`, `requeue` or `suspend` consumes it, unless that reports a failure. */
   receive<N extends MessageName<M>>(name: N, options: ReceiveOptions & { wait: true }): Promise<Message<M[N]>>;
   receive<N extends MessageName<M>>(name: N, options?: ReceiveOptions): Promise<Message<M[N]> | undefined>;
+  /** The same, but the message stays the next until a checkpoint names it in `consume`. */
+  peek<N extends MessageName<M>>(name: N, options: ReceiveOptions & { wait: true }): Promise<Message<M[N]>>;
+  peek<N extends MessageName<M>>(name: N, options?: ReceiveOptions): Promise<Message<M[N]> | undefined>;
+  /** The store's call for this run. Like the next three, it writes nothing once the claim has ended. */
+  writeOutput(name: string, data: OutputData, options?: WaitOptions): Promise<OutputResult>;
+  appendOutput(name: string, data: OutputData, options?: WaitOptions): Promise<OutputResult>;
+  appendEvents(events: readonly E[], options?: WaitOptions): Promise<void>;
+  /** Enqueues a child of this run. */
+  enqueue(run: NewRun<R>, options?: EnqueueOptions<R>): Promise<{ run: R; created: boolean }>;
   /** Ends the claim. An unfinished run goes back into the queue if it came from there, and is paused otherwise. */
   release(options?: WaitOptions): Promise<void>;
 }
@@ -138,7 +152,7 @@ export interface RunStore<R extends Run = Run, E extends object = object, M exte
   readEvents(runId: string, options?: ReadEventsOptions): AsyncIterable<EventRecord<StoredEvent<E>>>;
 
   /** Takes the sole right to write a run, and sets it running. Throws if a living process has it. */
-  claimRun(runId: string, options?: ClaimOptions<R>): Promise<LiveRun<R, M>>;
+  claimRun(runId: string, options?: ClaimOptions<R>): Promise<LiveRun<R, M, E>>;
   /** Who has claimed the run, dead or alive. Undefined if nobody has, or there is no such run. */
   getOwner(runId: string, options?: WaitOptions): Promise<RunOwner | undefined>;
   /** Aborts the owner's `signal`, now or when the run is next claimed. Does nothing to a completed run. */
@@ -146,12 +160,37 @@ export interface RunStore<R extends Run = Run, E extends object = object, M exte
   /** The request that no owner has served yet, if there is one. */
   getCancelRequest(runId: string, options?: WaitOptions): Promise<CancelRequest | undefined>;
   /** Ends the run as cancelled: at once if it has no living owner, and otherwise when its owner stops or dies. */
-  cancelRun(runId: string, options?: CancelOptions): Promise<CancelResult>;
+  cancelRun(runId: string, options?: CancelOptions<R>): Promise<CancelResult>;
   /** Stores a queued run. Given the id of a run that has stopped without completing, queues that one again. */
-  enqueue(run: NewRun<R>, options?: EnqueueOptions): Promise<{ run: R; created: boolean }>;
+  enqueue(run: NewRun<R>, options?: EnqueueOptions<R>): Promise<{ run: R; created: boolean }>;
+  /** Enqueues in this order. On PostgreSQL all or none are stored; on files a crash may leave the first few. */
+  enqueueMany(
+    batch: readonly { run: NewRun<R>; options?: QueueOptions }[],
+    options?: WaitOptions,
+  ): Promise<{ run: R; created: boolean }[]>;
+  /** Changes the limits that bind every worker for a group, or for each group with a prefix such as `tenant:*`. */
+  setLimits(group: string, limits: LimitsChange, options?: WaitOptions): Promise<void>;
+  /** The stored limits, by group or prefix. */
+  getLimits(options?: WaitOptions): Promise<StoredLimits>;
+  /** The groups that have unfinished runs or limits, in order of name. */
+  getGroups(options?: WaitOptions): Promise<GroupInfo[]>;
+  /** Why a run is not running now. */
+  explainRun(runId: string, options?: WaitOptions): Promise<Explanation>;
+  /** Stores a schedule, which workers of its flow then fire. Given `paused` alone, changes only that. */
+  setSchedule(
+    name: string,
+    schedule: ScheduleOptions<R> | { paused: boolean },
+    options?: WaitOptions,
+  ): Promise<Schedule<R>>;
+  /** In order of name. */
+  listSchedules(options?: WaitOptions): Promise<Schedule<R>[]>;
+  /** Enqueues one run of the schedule now. Its id is the result's `lastRunId`. */
+  runSchedule(name: string, options?: WaitOptions): Promise<Schedule<R>>;
+  /** The runs that it has made stay. A schedule that does not exist is no error. */
+  deleteSchedule(name: string, options?: WaitOptions): Promise<void>;
   /** Claims the due run with the highest priority, then the earliest time. That may be a dead worker's. */
-  claimNext(options: ClaimNextOptions & { wait: true }): Promise<LiveRun<R, M>>;
-  claimNext(options?: ClaimNextOptions): Promise<LiveRun<R, M> | undefined>;
+  claimNext(options: ClaimNextOptions & { wait: true }): Promise<LiveRun<R, M, E>>;
+  claimNext(options?: ClaimNextOptions): Promise<LiveRun<R, M, E> | undefined>;
   /** Stores a message for the run's owner, now or later, and wakes the run if it waits for one of that name. */
   sendMessage<N extends MessageName<M>>(runId: string, name: N, ...rest: SendArguments<M, N>): Promise<void>;
   /** The messages that no write has consumed, oldest first. */
@@ -191,11 +230,16 @@ type Synchronous<T> = {
   [K in keyof T]: T[K] extends (...args: infer A) => Promise<infer V> ? (...args: A) => V : T[K];
 };
 
-export interface LiveRunSync<R extends Run = Run, M extends object = AnyMessages>
-  extends Synchronous<Omit<LiveRun<R, M>, "run" | "receive" | typeof Symbol.asyncDispose>>,
+export interface LiveRunSync<R extends Run = Run, M extends object = AnyMessages, E extends object = object>
+  extends Synchronous<
+      Omit<LiveRun<R, M, E>, "run" | "receive" | "peek" | "writeOutput" | "appendOutput" | typeof Symbol.asyncDispose>
+    >,
     Disposable {
   readonly run: Readonly<R>;
   receive<N extends MessageName<M>>(name: N, options?: WaitOptions): Message<M[N]> | undefined;
+  peek<N extends MessageName<M>>(name: N, options?: WaitOptions): Message<M[N]> | undefined;
+  writeOutput(name: string, data: string | Uint8Array, options?: WaitOptions): OutputResult;
+  appendOutput(name: string, data: string | Uint8Array, options?: WaitOptions): OutputResult;
 }
 
 /** What streams or waits for another process, and so has no synchronous form. */
@@ -222,8 +266,8 @@ export interface FileRunStoreSync<R extends Run = Run, E extends object = object
   writeOutput(runId: string, name: string, data: string | Uint8Array, options?: WaitOptions): OutputResult;
   appendOutput(runId: string, name: string, data: string | Uint8Array, options?: WaitOptions): OutputResult;
   readEvents(runId: string, options?: Omit<ReadEventsOptions, "follow">): Iterable<EventRecord<StoredEvent<E>>>;
-  claimRun(runId: string, options?: ClaimOptions<R>): LiveRunSync<R, M>;
-  claimNext(options?: Omit<ClaimNextOptions, "wait">): LiveRunSync<R, M> | undefined;
+  claimRun(runId: string, options?: ClaimOptions<R>): LiveRunSync<R, M, E>;
+  claimNext(options?: Omit<ClaimNextOptions, "wait">): LiveRunSync<R, M, E> | undefined;
   sendMessage<N extends MessageName<M>>(runId: string, name: N, ...rest: SendArguments<M, N>): void;
 }
 

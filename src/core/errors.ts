@@ -31,6 +31,7 @@ export type ErrorCode =
   | "RUN_DAMAGED"
   | "RUN_EXISTS"
   | "RUN_NOT_FOUND"
+  | "SCHEDULE_NOT_FOUND"
   | "STORE_NOT_FOUND"
   | "TIMEOUT"
   | "UNAVAILABLE"

@@ -9,6 +9,17 @@ export interface WaitOptions {
   timeoutMs?: number;
 }
 
+/** The option by which a `LiveRun` passes its claim along with a write. The write fails once that claim has ended. */
+export const FENCE = Symbol.for("runstore.fence");
+
+/** How a back end is to make one write. */
+export interface WriteOptions extends WaitOptions {
+  /** A session's `fence`, which only its own back end understands. */
+  readonly [FENCE]?: unknown;
+  /** On PostgreSQL, the caller's connection, in whose transaction the write is made. */
+  readonly client?: unknown;
+}
+
 /** A misspelt option would otherwise be ignored in silence, and `dryrun` would delete. */
 export function checkKeys(what: string, value: unknown, known: readonly string[]): void {
   if (!isRecord(value)) throw invalid(what, "an object", value);
@@ -56,16 +67,18 @@ export function checkOptions(options: WaitOptions, known: readonly string[] = []
 const NO_OPTIONS: WaitOptions = Object.freeze({});
 
 /** `checkOptions` for a call that is about to start. */
-export function checkWait(options: WaitOptions | undefined, known?: readonly string[]): WaitOptions {
+export function checkWait(options: WaitOptions | undefined, known?: readonly string[]): WriteOptions {
   if (options === undefined) return NO_OPTIONS;
   checkOptions(options, known);
   return waitOf(options);
 }
 
 /** The part of checked options that says how to wait. Throws if the signal has aborted already. */
-export function waitOf({ signal, timeoutMs }: WaitOptions): WaitOptions {
+export function waitOf({ signal, timeoutMs, client, [FENCE]: fence }: WriteOptions): WriteOptions {
   checkNotAborted(signal);
-  return { signal, timeoutMs };
+  return fence === undefined && client === undefined
+    ? { signal, timeoutMs }
+    : { signal, timeoutMs, client, [FENCE]: fence };
 }
 
 export function isThenable(value: unknown): value is PromiseLike<unknown> {

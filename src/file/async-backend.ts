@@ -16,9 +16,12 @@ import { outputPath } from "./outputs/folder.js";
 import { openOutputFile, pollOutput, withOutputLocked } from "./outputs/outputs.js";
 import { advanceUpload, beginUpload, endUpload } from "./outputs/upload.js";
 import { Dispatcher } from "./queue/claim-next.js";
+import { LIMITS } from "./queue/groups.js";
+import { SCHEDULES } from "./queue/schedules.js";
 import { RESOURCES, resourcePath } from "./resources.js";
 import { loadRun } from "./runs/list.js";
 import { locate } from "./runs/locate.js";
+import { SETTINGS_FOLDER, settingPath } from "./settings.js";
 import type { Store } from "./store.js";
 import { type Op, sys } from "./sys/index.js";
 import { fileTransfer } from "./transfer/transfer.js";
@@ -31,7 +34,9 @@ export function asyncFileBackend(store: Store, run: Driver<"async">["run"]): Asy
 
   function* pathsOf(topic: Topic): Op<[folders: string[], files: string[]]> {
     // Every write that can make a run due is announced there.
-    if (topic.kind === "queue") return [[], [journalPath(store), metaPath(store), store.root]];
+    const controls = [settingPath(store, LIMITS), metaPath(store, SETTINGS_FOLDER), metaPath(store, SCHEDULES)];
+    if (topic.kind === "queue")
+      return [[metaPath(store, SCHEDULES)], [journalPath(store), metaPath(store), store.root, ...controls]];
     const { kind, id } = topic;
     if (kind === "messages" && id)
       return [[], [resourcePath(store, "inbox", id), metaPath(store, RESOURCES.inbox.folder)]];
@@ -65,7 +70,7 @@ export function asyncFileBackend(store: Store, run: Driver<"async">["run"]): Asy
       const isWorker = topic.kind === "queue";
       const notifier = new ChangeNotifier(notify, isWorker);
       // If the probe fails, the poll reports why.
-      const probe = () => run(dispatcher.hasOwnerDied()).then((hasDied) => hasDied && notify(), notify);
+      const probe = () => run(dispatcher.rescuer.hasOwnerDied()).then((hasDied) => hasDied && notify(), notify);
       const startProbing = () => (isWorker ? every(PROBE_MS, probe) : undefined);
       let stopProbing = startProbing();
       return {

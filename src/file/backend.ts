@@ -3,26 +3,30 @@ import type { Backend, Mode, Result, Session } from "../api/backend.js";
 import type { ClaimRequest } from "../core/claims/rules.js";
 import type { RunId, WaitOptions } from "../core/index.js";
 import type { NextRequest } from "../core/queue/requests.js";
-import { claimRun, getCancelRequest, requestCancel } from "./claims/claim.js";
-import { getOwner, recoverRuns } from "./claims/recover.js";
-import type { FileSession } from "./claims/session.js";
 import { appendEvents, appendEventsAfter } from "./events/append.js";
 import { dropEvents } from "./events/drop.js";
 import { readEvents } from "./events/read.js";
 import { readMessages, receiveMessage } from "./messages/read.js";
-import { sendMessage } from "./messages/send.js";
 import { appendOutput, deleteOutput, listOutputs, readOutput, writeOutput } from "./outputs/outputs.js";
 import { cancelRun } from "./queue/cancel-run.js";
+import { claimRun, getCancelRequest, requestCancel } from "./queue/claim.js";
 import { Dispatcher } from "./queue/claim-next.js";
-import { enqueue } from "./queue/enqueue.js";
+import { enqueue, enqueueMany } from "./queue/enqueue.js";
+import { changeLimits, getLimits } from "./queue/groups.js";
+import { explainRun, getGroups } from "./queue/inspect.js";
+import { getOwner } from "./queue/recover.js";
+import { recoverRuns } from "./queue/recover-all.js";
+import { changeSchedule, readSchedules } from "./queue/schedules.js";
+import { sendMessage } from "./queue/send.js";
+import type { FileSession } from "./queue/session.js";
 import { withReserve } from "./reserve.js";
 import { resourcePath } from "./resources.js";
 import { getRetention, setRetention } from "./retention/config.js";
 import { deleteRun, prune } from "./retention/prune.js";
 import { getLargestRuns } from "./runs/largest.js";
 import { countRuns, getSummary, getUsage, listRuns, loadRun, snapshotRuns } from "./runs/list.js";
-import { saveRun, updateRun } from "./runs/save.js";
 import { FileSearch } from "./runs/search.js";
+import { saveRun, updateRun } from "./state/save.js";
 import type { Store } from "./store.js";
 import { type Fault, faultOf, type Op } from "./sys/index.js";
 import { verify } from "./verify/verify.js";
@@ -40,7 +44,7 @@ export function fileBackend<M extends Mode>(
   dispatcher = new Dispatcher(store),
 ): Backend<M> {
   const { run } = driver;
-  const sessions = new Set<FileSession>();
+  const { sessions, rescuer } = dispatcher;
   const bind =
     <A extends unknown[], T>(operation: (store: Store, ...args: A) => Op<T>) =>
     (...args: A) =>
@@ -56,17 +60,23 @@ export function fileBackend<M extends Mode>(
   /** Keeps the session in `sessions` while it lasts, and has it look for a cancel as soon as one is written. */
   function register(session: FileSession): Session<M> {
     const stop = driver.watchFile(resourcePath(store, "cancel", session.claimed.id), () => run(session.beat()));
-    sessions.add(session);
+    const { id } = session;
+    // An earlier session of ours for this run has lost its claim, and may not know yet.
+    sessions.get(id)?.claimed.letGo("lost");
+    sessions.set(id, session);
     session.onEnd = () => {
       stop();
-      sessions.delete(session);
+      if (sessions.get(id) === session) sessions.delete(id);
+      // Its claim may have outlived it.
+      if (session.claimed.state.claimed || session.claimed.unsure) rescuer.doubt(id);
     };
     return {
       claimed: session.claimed,
+      fence: session,
       checkpoint: (patches, wait) => run(session.checkpoint(patches, wait)),
       finish: (patches, wait, ending) => run(session.finish(patches, wait, ending)),
-      release: (wait, ending) => run(session.release(wait, ending)),
-      nextMessage: (name, marks) => run(receiveMessage(store, session.claimed.id, name, marks)),
+      release: (wait, sawCancel) => run(session.release(wait, sawCancel)),
+      nextMessage: (name, consumed) => run(receiveMessage(store, id, name, consumed)),
       heartbeat: () => run(session.beat()),
     };
   }
@@ -84,7 +94,7 @@ export function fileBackend<M extends Mode>(
 
   function* close(): Op<void> {
     let first: Fault | undefined;
-    for (const session of [...sessions]) {
+    for (const session of [...sessions.values()]) {
       const fault = yield* faultOf(session.release());
       first ??= fault;
     }
@@ -112,7 +122,14 @@ export function fileBackend<M extends Mode>(
     claimRun: (id, request, wait) => run(claimById(id, request, wait)),
     enqueue: bind(enqueue),
     claimNext: (request, wait) => run(claimNext(request, wait)),
+    enqueueMany: bind(enqueueMany),
     cancelRun: bind(cancelRun),
+    readLimits: bind(getLimits),
+    changeLimits: bind(changeLimits),
+    getGroups: bindQuery(getGroups),
+    explainRun: bind(explainRun),
+    readSchedules: bind(readSchedules),
+    changeSchedule: bind(changeSchedule),
     getCancelRequest: bind(getCancelRequest),
     sendMessage: bind(sendMessage),
     readMessages: bind(readMessages),

@@ -1,6 +1,7 @@
 // What a process remembers of run files, to spare calls. `runs/locate.ts` decides for how long a location holds.
 import type { FlowDir, RunId } from "../core/index.js";
-import type { StoredRun } from "../core/runs/run.js";
+import { STATE_KEY, stateOf } from "../core/queue/state.js";
+import type { CheckedRun, StoredRun } from "../core/runs/run.js";
 import { isSameVersion } from "./fs/index.js";
 import type { Stat } from "./sys/index.js";
 
@@ -11,10 +12,18 @@ const MAX_SOUND_FILES = 4096;
 /** One version of a run file that was written here, or read whole. */
 export interface SoundFile {
   readonly stat: Stat;
-  readonly status: unknown;
-  readonly createdAt: unknown;
+  /** Its fields that the store itself reads. A checkpoint that changes the status or the parent rewrites the file. */
+  readonly head: CheckedRun;
   /** Whether it was written here, and without a claim. */
   readonly plain?: boolean;
+}
+
+/** A copy, since a loaded run is the caller's to change. */
+export function headOf(run: StoredRun): CheckedRun {
+  const { runId, flowName, status, createdAt, updatedAt, parentRunId, detached, pid } = run as CheckedRun;
+  const head: CheckedRun = { runId, flowName, status, createdAt, updatedAt, parentRunId, detached, pid };
+  if (STATE_KEY in run) head[STATE_KEY] = { ...stateOf(run) };
+  return head;
 }
 
 /** The runs that had exactly one file at some time since the store had counted this many `moves`. */
@@ -53,10 +62,11 @@ export class KnownRuns {
     return this.soundFile(id, stat) !== undefined || isSameVersion(this.own.get(id), stat);
   }
 
-  noteSound({ runId, status, createdAt }: StoredRun, stat: Stat, plain?: boolean): void {
+  noteSound(run: StoredRun, stat: Stat, plain?: boolean): void {
+    const { runId } = run;
     if (!plain && this.soundFile(runId, stat)) return;
     if (this.sound.size >= MAX_SOUND_FILES) this.sound.clear();
-    this.sound.set(runId, { stat, status, createdAt, plain });
+    this.sound.set(runId, { stat, head: headOf(run), plain });
   }
 
   soundFile(id: RunId, stat: Stat | undefined): SoundFile | undefined {

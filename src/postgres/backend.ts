@@ -10,9 +10,11 @@ import { deleteOutput, listOutputs, openOutput, outputKey, pollOutput, withOutpu
 import { OutputWriter } from "./outputs/writer.js";
 import { cancelRun } from "./queue/cancel-run.js";
 import { claimNext } from "./queue/claim-next.js";
-import { enqueue } from "./queue/enqueue.js";
+import { enqueue, enqueueMany } from "./queue/enqueue.js";
+import { changeLimits, explainRun, getGroups, readLimits } from "./queue/groups.js";
 import { recoverRuns } from "./queue/recover.js";
 import { Rescuer } from "./queue/rescuer.js";
+import { changeSchedule, readSchedules } from "./queue/schedules.js";
 import { sendMessage } from "./queue/send-message.js";
 import { getRetention, setRetention } from "./retention/config.js";
 import { deleteRun } from "./retention/delete.js";
@@ -39,6 +41,7 @@ export function postgresBackend(store: Store): AsyncBackend {
   return {
     outputLimits: db.settings.outputs,
     warn: db.settings.warn,
+    takesClient: true,
     transfer: postgresTransfer(store),
     saveRun: bind(saveRun),
     loadRun: (id, wait) => db.read(wait, (sql) => readRun(db, sql, id)),
@@ -55,8 +58,15 @@ export function postgresBackend(store: Store): AsyncBackend {
     },
     claimRun: bind(claimRun),
     enqueue: bind(enqueue),
+    enqueueMany: bind(enqueueMany),
     claimNext: (request, wait) => claimNext(store, rescuer, request, wait),
     cancelRun: bind(cancelRun),
+    readLimits: bind(readLimits),
+    changeLimits: bind(changeLimits),
+    getGroups: bind(getGroups),
+    explainRun: bind(explainRun),
+    readSchedules: bind(readSchedules),
+    changeSchedule: bind(changeSchedule),
     getCancelRequest: bind(getCancelRequest),
     sendMessage: bind(sendMessage),
     readMessages: bind(readMessages),

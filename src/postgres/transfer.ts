@@ -17,7 +17,8 @@ async function stampIn(db: Database, sql: Sql, id: RunId): Promise<string> {
     FROM ${schema}.messages WHERE messages.run_id = runs.run_id)`;
   const rows = await sql(
     `SELECT changed, (SELECT md5(string_agg(concat_ws(' ', blob, kind, size, cuts), ',' ORDER BY blob))
-       FROM ${schema}.blobs WHERE blobs.run_id = runs.run_id), ${messages}
+       FROM ${schema}.blobs WHERE blobs.run_id = runs.run_id), ${messages},
+       (SELECT requested_at FROM ${schema}.cancels WHERE cancels.run_id = runs.run_id)
      FROM ${schema}.runs WHERE run_id = $1`,
     [id],
   );

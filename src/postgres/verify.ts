@@ -9,6 +9,7 @@ import { relist } from "./changes/write.js";
 import type { Sql } from "./connection/connection.js";
 import { probeOwners } from "./dead-owners.js";
 import { recover } from "./queue/recover.js";
+import { readSchedules } from "./queue/schedules.js";
 import { getRetention } from "./retention/config.js";
 import { clearLeftovers } from "./retention/sweep.js";
 import {
@@ -82,7 +83,7 @@ class Audit {
     const tooNew = this.store.db.tooNew();
     try {
       if (tooNew) await this.report({ code: "FORMAT_TOO_NEW", message: tooNew.message });
-      else await getRetention(this.store.db, this.wait);
+      else await Promise.all([getRetention(this.store.db, this.wait), readSchedules(this.store, this.wait)]);
     } catch (error) {
       if (!isStoreError(error, "CONFIG_INVALID")) throw error;
       await this.report({ code: "CONFIG_INVALID", message: error.message });

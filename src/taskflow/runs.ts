@@ -4,7 +4,7 @@ import { TASKFLOW_RUN } from "../core/runs/encode.js";
 import { type CheckedRun, copyOfRun, errorField } from "../core/runs/run.js";
 import { warn } from "../core/warn.js";
 import { describeDamage, findAndReport } from "../file/runs/read.js";
-import { saveRun as saveToStore } from "../file/runs/save.js";
+import { saveRun as saveToStore } from "../file/state/save.js";
 import { isFault, type Op, sys } from "../file/sys/index.js";
 import { call } from "./call.js";
 import { missing, unparseable } from "./flows/read.js";
@@ -24,7 +24,12 @@ function* save(state: RunState, cleanup: CleanupOptions | undefined): Op<void> {
     // Taskflow's hosts are promised that nothing is checked or added beyond what the layout needs.
     const run = { ...copyOfRun(state), updatedAt: yield* sys.now() } as CheckedRun;
     if (run.error !== undefined) run.error = errorField(run.error) as string;
-    yield* saveToStore(yield* storeFor(state.cwd), { run, terms: TASKFLOW_RUN }, {}, chooseRetention(cleanup));
+    yield* saveToStore(
+      yield* storeFor(state.cwd),
+      { run, basedOn: state.updatedAt, terms: TASKFLOW_RUN },
+      {},
+      chooseRetention(cleanup),
+    );
   } else {
     const message = `the run ${quote(state.runId)} was not saved, because an id must be ${RUN_ID_RULE}`;
     warn({ code: "INVALID_ARGUMENT", message, path: quote(state.cwd) });

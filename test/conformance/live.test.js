@@ -24,7 +24,7 @@ describe.each(BACKENDS)("$name", ({ open, place }) => {
     expect(await other.recoverRuns()).toEqual({ recovered: [] });
     expect(await live.finish("completed", { result: 1 })).toEqual(await other.loadRun("job"));
     expect(await other.getOwner("job")).toBeUndefined();
-    expect([await codeOf(() => live.checkpoint({})), live.signal.aborted]).toEqual(["CLOSED", false]);
+    expect([await codeOf(() => live.checkpoint({})), live.signal.aborted]).toEqual(["CLOSED", true]);
     expect(await codeOf(() => other.claimRun("job"))).toBe("RUN_COMPLETED");
   });
 

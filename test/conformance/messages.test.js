@@ -42,8 +42,8 @@ describe.each(BACKENDS)("$name: messages", ({ open, place }) => {
     await first.release();
     const second = await store.claimNext();
     expect((await second.receive("a")).payload).toBe(2);
-    await second.finish("failed");
-    await store.saveRun(aRun("job", { status: "paused" }));
+    const { updatedAt } = await second.finish("blocked");
+    await store.saveRun({ ...job("job"), status: "paused", updatedAt });
     expect(await unread(store)).toEqual([]);
   });
 

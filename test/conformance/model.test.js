@@ -65,13 +65,23 @@ const operation = fc.oneof(
   call("events", id, some({ tail: fc.nat(2) })),
 );
 
+const FAR_OFF = 9e13;
 /** Long past, or too far off to arrive. */
-const dueTime = fc.constantFrom(1, 2, 1e14);
+const dueTime = fc.constantFrom(1e11, 1e11 + 1, FAR_OFF);
 const name = fc.constantFrom("m", "__proto__");
 const group = fc.constantFrom("g", "constructor");
 const adding = some({ add: fc.dictionary(name, fc.constantFrom(1, 0.5, -2), { noNullPrototype: true }) });
 const task = some({ runId: id, flowName: fc.constantFrom("x", "X"), parentRunId: id }, ["runId", "flowName"]);
-const terms = some({ key: text, runAt: dueTime, priority: fc.nat(1), group, maxAttempts: fc.constantFrom(1, 2) });
+const terms = some({
+  key: text,
+  runAt: dueTime,
+  priority: fc.nat(1),
+  group,
+  maxAttempts: fc.constantFrom(1, 2),
+  exclusive: group,
+  replace: fc.constantFrom(false, true, { order: 1 }, { order: 2 }),
+});
+const limits = some({ concurrency: fc.constantFrom(1, null), paused: fc.boolean() });
 const wanted = some({
   flows: fc.subarray(["x", "X"], { minLength: 1 }),
   concurrency: fc.oneof(fc.constant(1), fc.dictionary(group, fc.nat(1), { noNullPrototype: true })),
@@ -96,6 +106,9 @@ const queueOperation = fc.oneof(
   call("deleteRun", id, some({ force: fc.boolean() })),
   call("prune", some({ policy: fc.constant({ maxKeep: 1 }) })),
   call("recoverRuns"),
+  call("setLimits", group, limits),
+  call("explainRun", id),
+  call("getGroups"),
 );
 
 /** A store's methods, and the calls that take more than plain data. */
@@ -141,6 +154,8 @@ function driver(store) {
     async empty() {
       for (const live of claims.values()) await live.release();
       claims.clear();
+      for (const each of Object.keys(await store.getLimits()))
+        await store.setLimits(each, { concurrency: null, paused: null });
       for (const runId of IDS) {
         // A request for a run that never came would outlast the case.
         if (await store.loadRun(runId)) await store.updateRun(runId, (old) => ({ ...old, status: "running" }));
@@ -155,9 +170,9 @@ function driver(store) {
 async function answerOf(action) {
   const alike = (key, item) => {
     if (key === "detail" && typeof item === "string") return "…";
-    if (key === "serial") return "counted";
+    if (key === "serial" || key === "ticket" || key === "times") return "counted";
     if (key === "consumed") return Object.keys(item);
-    return /^at$|At$/.test(key) && item > STAMPED && item < 1e14 ? "stamped" : item;
+    return /^at$|At$/.test(key) && item > STAMPED && item < FAR_OFF ? "stamped" : item;
   };
   try {
     return JSON.stringify(await action(), alike);
@@ -191,12 +206,22 @@ async function expectedNext(store, { flows, concurrency }) {
     return queue ? { ...one, ...state, ...queue, group: queue.group ?? one.flowName } : [];
   });
   const limits = new Map(Object.entries(concurrency ?? {}));
-  const hasRoom = ({ group }) =>
-    tasks.filter((one) => one.group === group && one.status === "running").length <
-    (limits.get(group) ?? (typeof concurrency === "number" ? concurrency : Infinity));
+  const stored = new Map(Object.entries(await store.getLimits()));
+  const hasRoom = ({ group }) => {
+    const asked = limits.get(group) ?? (typeof concurrency === "number" ? concurrency : Infinity);
+    const { concurrency: kept = Infinity, paused } = stored.get(group) ?? {};
+    return !paused && tasks.filter((one) => one.group === group && one.claimed).length < Math.min(asked, kept);
+  };
+  const isFirstInLine = ({ runId, exclusive }) => {
+    const line = tasks.filter(
+      (one) => one.exclusive === exclusive && (one.claimed || !/completed|failed/.test(one.status)),
+    );
+    const first = line.find((one) => one.holdsKey) ?? line.sort((a, b) => a.ticket - b.ticket)[0];
+    return exclusive === undefined || first.runId === runId;
+  };
   return tasks
     .filter((one) => one.substatus === "queued" && one.runAt <= Date.now())
-    .filter((one) => (flows?.includes(one.flowName) ?? true) && hasRoom(one))
+    .filter((one) => (flows?.includes(one.flowName) ?? true) && hasRoom(one) && isFirstInLine(one))
     .sort((a, b) => b.priority - a.priority || a.runAt - b.runAt || a.queuedAt - b.queuedAt)[0]?.runId;
 }
 

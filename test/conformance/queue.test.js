@@ -116,7 +116,7 @@ describe.each(BACKENDS)("$name: the queue", ({ open, place }) => {
     await live.checkpoint({ status: "blocked" });
     expect(await store.claimNext({ concurrency: 1 })).toBeUndefined();
     expect(await store.verify()).toEqual({ problems: [] });
-    await live.release();
+    await live.finish("blocked");
     expect((await store.claimNext({ concurrency: 1 })).run.runId).toBe("second");
   });
 
@@ -179,7 +179,7 @@ describe.each(BACKENDS)("$name: the queue", ({ open, place }) => {
     for (const id of ["claimed", "updated", "saved", "deleted", "pinned"]) await store.enqueue(job(id));
     await store.claimRun("claimed");
     await store.updateRun("updated", (run) => ({ ...run, status: "failed" }));
-    await store.saveRun(aRun("saved", { status: "paused" }));
+    await store.saveRun({ ...(await store.loadRun("saved")), $runstore: undefined });
     await store.updateRun("pinned", (run) => ({ ...run, pinned: true }), { keepUpdatedAt: true });
     expect(await store.deleteRun("deleted")).toEqual({ removed: true });
     expect(await drain(store)).toEqual(["pinned"]);

@@ -5,7 +5,7 @@ import { LEASE_MS } from "../../src/core/limits.ts";
 import { nextRequest } from "../../src/core/queue/requests.ts";
 import { stateOf } from "../../src/core/queue/state.ts";
 import { encodePatch } from "../../src/core/runs/patch.ts";
-import { currentQueue } from "../../src/file/queue/view.ts";
+import { currentQueue } from "../../src/file/state/view.ts";
 import { faultOf } from "../../src/file/sys/failure.ts";
 import { sys } from "../../src/file/sys/op.ts";
 import { backendOf, cancelRun, enqueue, loadRun, sendMessage } from "../sim/operations.js";
@@ -29,7 +29,7 @@ export class Owner {
 
   *receive() {
     const { claimed } = this;
-    const message = yield* this.session.nextMessage("note", claimed.marks);
+    const message = yield* this.session.nextMessage("note", claimed.positions);
     if (message) claimed.received = { note: message.number };
     return message && JSON.parse(message.payload);
   }
@@ -40,7 +40,7 @@ export class Owner {
 
   stop(fields, ending) {
     this.isStopping = true;
-    const sawCancel = this.claimed.controller.signal.aborted;
+    const sawCancel = this.claimed.sawCancel;
     return this.session.finish(this.#patches(fields), {}, { ...ending, sawCancel });
   }
 

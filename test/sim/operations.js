@@ -2,7 +2,7 @@
 import { openSession, sharedMethods } from "../../src/api/facade.ts";
 import { saveRequest } from "../../src/core/runs/run.ts";
 import { fileBackend } from "../../src/file/backend.ts";
-import { saveRun as saveChecked } from "../../src/file/runs/save.ts";
+import { saveRun as saveChecked } from "../../src/file/state/save.ts";
 import { workspaceMethods } from "../../src/file/workspaces/methods.ts";
 
 const asItIs = (op) => op;

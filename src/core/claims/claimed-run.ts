@@ -62,6 +62,7 @@ export class ClaimedRun {
   readonly peeked = new Map<string, number>();
   /** The positions that the inbox itself has stored, and that the run may therefore drop. */
   positionsInInbox?: MessageMarks;
+  onLetGo?: () => void;
   private readonly first: CheckedRun;
 
   constructor(private base: CheckedRun) {
@@ -73,8 +74,10 @@ export class ClaimedRun {
   }
 
   /** Aborts the signal. A session calls it before the run can go to another owner, however the claim ends. */
-  letGo(): void {
-    this.controller.abort(claimEnded(this.id));
+  letGo(how: "released" | "lost" = "released"): void {
+    this.onLetGo?.();
+    if (!this.controller.signal.aborted)
+      this.controller.abort(how === "lost" ? claimLost(this.id) : claimEnded(this.id));
   }
 
   /** Begins a release, which ends the claim even if its write fails. Call it once the earlier writes are done. */
@@ -111,7 +114,7 @@ export class ClaimedRun {
   }
 
   /** What `receive` must pass over. */
-  get marks(): MessageMarks | undefined {
+  get positions(): MessageMarks | undefined {
     const { consumed } = this.state;
     return this.received ? mergeNumbers(consumed, this.received, Math.max) : consumed;
   }

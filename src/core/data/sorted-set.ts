@@ -10,6 +10,10 @@ export class SortedSet<T> {
     return this.chunks[0]?.[0];
   }
 
+  get last(): T | undefined {
+    return this.chunks.at(-1)?.at(-1);
+  }
+
   add(item: T): void {
     const [slot, chunk, at] = this.find(item);
     if (!chunk) return void this.chunks.push([item]);

@@ -2,7 +2,7 @@
 
 import { type Condition, checkCondition, NO_OWNER } from "../claims/rules.js";
 import { quote, RunStoreError, runNotFound } from "../errors.js";
-import type { RunId } from "../ids.js";
+import { isPid, type RunId } from "../ids.js";
 import { type CheckedRun, hasRunEnded } from "../runs/run.js";
 import type { Asking, Decision, Facts } from "./facts.js";
 import { waitsForMessage } from "./messages.js";
@@ -68,7 +68,7 @@ export function* onClaim(stored: Stored, facts: Facts, { id, first, condition }:
 }
 
 export const runClaimed = (id: RunId, owner: string): RunStoreError =>
-  new RunStoreError("RUN_CLAIMED", `the run ${quote(id)} is claimed: ${owner}`, { runId: id });
+  new RunStoreError("RUN_CLAIMED", `the run ${quote(id)} is claimed by ${owner}`, { runId: id });
 
 /** Needs no facts, so a back end may work it out again from the time of a claim. */
 export function claim(from: CheckedRun, now: number): Decision {
@@ -113,10 +113,12 @@ export interface Recovery {
   readonly hadCompany?: boolean;
   /** Why the dead owner's processes could not be stopped. The run then waits. */
   readonly obstacle?: string;
+  /** What became of an owner that had no claim. */
+  readonly fate?: string;
 }
 
 /** For a run with a dead owner, or one that is running with no owner and that the back end has judged abandoned. */
-export function* onRecover(run: Stored, facts: Facts, { hadCompany, obstacle }: Recovery): Asking<Decision> {
+export function* onRecover(run: Stored, facts: Facts, { hadCompany, obstacle, fate }: Recovery): Asking<Decision> {
   const owner = yield* facts.owner();
   if (!run || owner?.isAlive) return NO_CHANGE;
   if (obstacle !== undefined) {
@@ -127,13 +129,17 @@ export function* onRecover(run: Stored, facts: Facts, { hadCompany, obstacle }: 
   const cancel = yield* facts.cancelRequest();
   // An owner that `cancelRun` has asked to stop may have left any status behind.
   if (!isInAttempt(run) && !cancel?.final) return { run };
-  const next = recovered(run, owner?.description ?? NO_OWNER, facts.now, cancel, hadCompany);
+  const next = recovered(run, fate ?? owner?.description ?? NO_OWNER, facts.now, cancel, hadCompany);
   return { run: next, servesCancel: cancel?.final };
 }
 
 export interface Cancellation extends Pick<CancelRequest, "reason" | "expired"> {
   readonly tree?: boolean;
   readonly condition?: Condition;
+}
+
+export function expiry(deadline: number): Cancellation {
+  return { reason: `the deadline ${new Date(deadline).toISOString()} has passed`, expired: true, tree: true };
 }
 
 /** A run with a living owner is asked to stop. Any other that has not ended is written as cancelled. */
@@ -178,9 +184,7 @@ export function* onReview(run: Stored, facts: Facts): Asking<Decision> {
 /** Why a run must not go on, if nobody has asked that of the run itself. */
 function* reasonToCancel(run: CheckedRun, facts: Facts): Asking<Cancellation | undefined> {
   const { deadline = Infinity, exclusive, ticket = 0, cancelWithParent } = stateOf(run).queue ?? {};
-  if (deadline <= facts.now) {
-    return { reason: `the deadline ${new Date(deadline).toISOString()} has passed`, expired: true, tree: true };
-  }
+  if (deadline <= facts.now) return expiry(deadline);
   const tree = yield* facts.cancelledTree();
   if (tree) return { reason: tree.reason };
   const replacer = exclusive === undefined ? undefined : (yield* facts.line(exclusive)).replacer;
@@ -188,25 +192,46 @@ function* reasonToCancel(run: CheckedRun, facts: Facts): Asking<Cancellation | u
   const parent = cancelWithParent ? yield* facts.parent() : undefined;
   if (parent?.status !== "failed") return undefined;
   if (parent.substatus === "cancelled" || parent.substatus === "expired")
-    return { reason: `its parent was cancelled`, tree: true };
+    return { reason: "its parent was cancelled", tree: true };
   return cancelWithParent === "failed" ? { reason: "its parent failed" } : undefined;
 }
 
 /**
  * `saveRun`. Over a run of the queue it must be a copy of the stored state, since an older one would undo what workers
- * and people have decided since. Of `stored` this needs only the status, `updatedAt` and the store's own data.
+ * and people have decided since. `basedOn` is the `updatedAt` that the caller's copy had. Of `stored` this needs only
+ * the status, `updatedAt` and the store's own data.
  */
-export function saved(stored: Stored, run: CheckedRun): Decision {
-  const [was, is] = [stateOf(stored), stateOf(run)];
+export function saved(stored: Stored, given: CheckedRun, basedOn: unknown): Decision {
+  const [was, is] = [stateOf(stored), stateOf(given)];
+  // A program that has taken a run out of the queue goes on saving the copy that it loaded before.
+  const run = stored && !was.queue && was.changedAt !== undefined && is.queue ? outOfQueue(given) : given;
   if (!stored || !was.queue) return { run };
   const hasStamp = is.changedAt !== undefined && !isInAttempt(stored);
-  if (hasStamp ? is.changedAt === was.changedAt : run.updatedAt === stored.updatedAt) return edited(stored, run);
-  const message = `the run ${quote(run.runId)} is in the queue's care, and this is not a copy of its latest state; use updateRun`;
-  throw new RunStoreError("CONDITION_FAILED", message, { runId: run.runId });
+  // One of taskflow's detached workers saves the same object again and again.
+  const isDriver = isDetached(stored) && stored.pid === run.pid;
+  if (!isDriver && !(hasStamp ? is.changedAt === was.changedAt : basedOn === stored.updatedAt)) {
+    const message = `the run ${quote(run.runId)} is of the queue, and this is not a copy of its latest state; use updateRun`;
+    throw new RunStoreError("CONDITION_FAILED", message, { runId: run.runId });
+  }
+  return edited(stored, run);
+}
+
+/** Such a worker holds no claim, but leaves its pid in the run, so the queue can tell when it has died. */
+const isDetached = ({ status, detached, pid }: CheckedRun): boolean =>
+  status === "running" && detached === true && isPid(pid);
+
+/** The run keeps its key, so that enqueueing that again makes no second run. */
+function outOfQueue(run: CheckedRun): CheckedRun {
+  const { queue, key = queue?.key } = stateOf(run);
+  const gone = { queue: undefined, attempt: undefined, substatus: undefined, runAt: undefined, waitingFor: undefined };
+  return withState(run, { ...gone, claimed: undefined, key });
 }
 
 /** A caller's own version of a run, from `saveRun` or `updateRun`. The status that the caller gives it decides. */
 export function edited(stored: CheckedRun, run: CheckedRun): Decision {
+  // Whoever sets a run running without a claim drives it, and no worker may be handed it as well.
+  if (run.status === "running" && !isInAttempt(stored) && stateOf(run).queue && !isDetached(run))
+    return { run: outOfQueue(run) };
   if (stored.status === run.status || !stateOf(run).claimed) return { run, keepsClaim: isInAttempt(run) };
   return { run: withState(run, { claimed: undefined }), keepsClaim: run.status === "running" };
 }

@@ -13,7 +13,7 @@ export type Asking<T> = Generator<unknown, T, unknown>;
 
 export interface OwnerFact {
   readonly isAlive: boolean;
-  /** Who it is and how its fate is known, as in `pid 41 on "build-3" has ended`. */
+  /** Who it is, and for a dead one how that is known, as in `pid 41 on "build-3" has ended`. */
   readonly description: string;
 }
 

@@ -7,6 +7,7 @@ import type { RunId } from "../ids.js";
 import { MIB } from "../limits.js";
 import type { WaitOptions } from "../options.js";
 import type { CheckedRun } from "../runs/run.js";
+import type { MetricOptions } from "./metrics.js";
 import { awaitedNames, type MessageMarks, stateOf } from "./state.js";
 
 export interface Message<Payload = unknown, Name extends string = string> {
@@ -18,6 +19,13 @@ export interface Message<Payload = unknown, Name extends string = string> {
 export interface SendOptions extends WaitOptions {
   /** Of the messages to one run that have the same name and key, only the first is stored. Any text. */
   key?: string;
+}
+
+export interface CheckpointOptions<Name extends string = string> extends WaitOptions, MetricOptions {
+  /** Consumes, in this write, the message that `peek` gave for this name. */
+  consume?: Name;
+  /** Makes this the run's first attempt again, as is fair once it has made progress. */
+  resetAttempts?: boolean;
 }
 
 export interface ReceiveOptions extends WaitOptions {
@@ -70,19 +78,24 @@ export function checkRecipient(id: RunId, status: unknown): void {
   throw new RunStoreError("RUN_COMPLETED", `the run ${quote(id)} is completed, and would never receive the message`);
 }
 
-export function checkInboxRoom(unread: { count: number; bytes: number }, { payload }: NewMessage): void {
-  if (unread.count < MAX_UNREAD_MESSAGES && unread.bytes + Buffer.byteLength(payload) <= MAX_UNREAD_BYTES) return;
+type Unread = { readonly count: number; readonly bytes: number };
+
+export const hasInboxRoom = ({ count, bytes }: Unread, { payload }: NewMessage): boolean =>
+  count < MAX_UNREAD_MESSAGES && bytes + Buffer.byteLength(payload) <= MAX_UNREAD_BYTES;
+
+export function checkInboxRoom(unread: Unread, message: NewMessage): void {
+  if (hasInboxRoom(unread, message)) return;
   const limits = `${MAX_UNREAD_MESSAGES} messages or ${MAX_UNREAD_BYTES / MIB} MiB`;
   throw overLimit(`the run has ${unread.count} unread messages of ${unread.bytes} bytes; the limit is ${limits}`);
 }
 
 /**
- * Above the last number and the run's marks. It follows the clock too, so that marks which a fork or a restore brings
- * along from an earlier time hide no new message.
+ * Above the last number and the run's consumed positions. It follows the clock too, so that positions which a fork or a
+ * restore brings along from an earlier time hide no new message.
  */
-export function nextMessageNumber(last: number, marks: MessageMarks | undefined, now: number): number {
-  return Object.values(marks ?? {}).reduce(
-    (highest, mark) => Math.max(highest, mark + 1),
+export function nextMessageNumber(last: number, consumed: MessageMarks | undefined, now: number): number {
+  return Object.values(consumed ?? {}).reduce(
+    (highest, each) => Math.max(highest, each + 1),
     Math.max(last + 1, now * 1000),
   );
 }

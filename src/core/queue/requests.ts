@@ -18,7 +18,15 @@ import {
 } from "../runs/run.js";
 import { checkMessageName } from "./messages.js";
 import type { MetricOptions } from "./metrics.js";
-import { type Metrics, numberIn, type QueueTerms, STATE_KEY, stateOf, type WakeConditions } from "./state.js";
+import {
+  type Metrics,
+  numberIn,
+  type QueueTerms,
+  STATE_KEY,
+  type StoreData,
+  stateOf,
+  type WakeConditions,
+} from "./state.js";
 
 /** How a run is to be queued. */
 export interface QueueOptions {
@@ -112,6 +120,7 @@ export interface EnqueueRequest {
   readonly terms: Partial<Omit<QueueTerms, "queuedAt" | "serial">> & { readonly serial: number };
   readonly runAt?: number;
   readonly condition?: Condition;
+  readonly schedule?: StoreData["schedule"];
 }
 
 export interface Enqueued {
@@ -224,10 +233,10 @@ function childConditions(children: SuspendOptions["children"]): Pick<WakeConditi
   return { children: runIds, notBefore: runIds && checkTimePoint("children.notBefore", children.notBefore) };
 }
 
-export function wakeConditions({ message, children, until }: SuspendOptions): WakeConditions & { message?: string } {
+export function wakeConditions({ message, children, until }: SuspendOptions): WakeConditions {
   const names = message === undefined ? undefined : checkList("message", [message].flat(), checkMessageName);
   const conditions = {
-    message: names?.length === 1 ? names[0] : (names as string | undefined),
+    message: names?.length === 1 ? names[0] : names,
     ...childConditions(children),
     until: checkTimePoint("until", until),
   };

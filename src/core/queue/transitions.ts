@@ -15,7 +15,7 @@ export const MAX_IDLE_RELEASES = 50;
 /** How an owner ends its claim. With none of the first three it is `finish`, which has put the status into a patch. */
 export interface Ending {
   readonly requeue?: { readonly runAt?: number; readonly error?: string; readonly keepPlace?: boolean };
-  readonly suspend?: WakeConditions & { readonly message?: string };
+  readonly suspend?: WakeConditions;
   readonly release?: { readonly madeProgress: boolean };
   /** Whether a cancel request had aborted the owner's signal when it made the call. */
   readonly sawCancel?: boolean;
@@ -109,7 +109,7 @@ export function enqueued(stored: CheckedRun | undefined, request: EnqueueRequest
   const { substatus, queue } = stateOf(stored);
   if (stored?.status === "completed" || substatus === "queued" || substatus === "waiting") return undefined;
   if (stored && queue && isInAttempt(stored)) return undefined;
-  const { create, patch, runAt = now } = request;
+  const { create, patch, schedule, runAt = now } = request;
   if (stored && stored.flowName !== create.run.flowName) {
     const message = `the run ${quote(stored.runId)} exists already, in the flow ${quote(stored.flowName)}`;
     throw new RunStoreError("RUN_EXISTS", message);
@@ -119,7 +119,13 @@ export function enqueued(stored: CheckedRun | undefined, request: EnqueueRequest
     : { ...create.run, updatedAt: now };
   if (!stored && create.inheritCreatedAt) run.createdAt = now;
   const terms = withoutUndefined({ key: stateOf(stored).key, ...withoutUndefined(request.terms) }) as QueueTerms;
-  const next = place(run, "queued", now, { runAt, attempt: 1, key: undefined, queue: terms });
+  const next = place(run, "queued", now, {
+    runAt,
+    attempt: 1,
+    key: undefined,
+    queue: terms,
+    ...(schedule && { schedule }),
+  });
   const { exclusive } = stateOf(next).queue as QueueTerms;
   if (exclusive === undefined || (queue?.holdsKey && queue.exclusive === exclusive)) return next;
   return withTerms(next, { ticket: ticketAt(now), holdsKey: undefined });

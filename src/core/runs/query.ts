@@ -12,6 +12,8 @@ export interface Query extends WaitOptions {
   flowName?: string;
   status?: Status | readonly Status[];
   substatus?: Substatus | readonly Substatus[];
+  /** The runs of the queue that limits count under this name. */
+  group?: string;
   /** A run must have all of these. */
   labels?: Record<string, string>;
   /** `null` selects the runs that have no parent. */
@@ -38,6 +40,7 @@ export interface Page {
 
 export interface Selection {
   readonly flowName?: string;
+  readonly group?: string;
   readonly statuses?: readonly Status[];
   /** Never set together with `statuses`, since each implies its status. */
   readonly substatuses?: readonly Substatus[];
@@ -60,6 +63,7 @@ export interface Selection {
 export const PAGE_SIZE = 50;
 const FIELDS = [
   "flowName",
+  "group",
   "status",
   "substatus",
   "order",
@@ -118,6 +122,7 @@ export function checkQuery(query: Query, defaultLimit: number): Selection {
   const substatuses = checkSubstatuses(query.substatus)?.filter((one) => statuses?.includes(SUBSTATUSES[one]) ?? true);
   return {
     flowName: checkString("flowName", query.flowName),
+    group: checkString("group", query.group),
     statuses: substatuses ? undefined : statuses,
     substatuses,
     ascending: order === "asc" || undefined,
@@ -148,9 +153,10 @@ export function pageOf(found: RunSummary[], { limit, orderBy, ascending }: Selec
 
 /** Whether a run passes the filters. The cursor and the limit play no part. */
 export function matches(run: RunSummary, selection: Selection): boolean {
-  const { flowName, statuses, substatuses, parentRunId, labels, since, until, orderBy } = selection;
+  const { flowName, group, statuses, substatuses, parentRunId, labels, since, until, orderBy } = selection;
   return (
     (flowName === undefined || run.flowName === flowName) &&
+    (group === undefined || run.group === group) &&
     (statuses === undefined || statuses.includes(run.status)) &&
     (substatuses === undefined || substatuses.includes(run.substatus as Substatus)) &&
     (parentRunId === undefined || (run.parentRunId ?? null) === parentRunId) &&

@@ -166,6 +166,8 @@ export interface SaveRequest {
   readonly run: CheckedRun;
   /** The default is `GIVEN_RUN`. */
   readonly terms?: JsonTerms;
+  /** The `updatedAt` that the caller's run had. */
+  readonly basedOn?: unknown;
   readonly ifAbsent?: boolean;
   /** Otherwise the back end stamps the run as it writes. */
   readonly keepUpdatedAt?: boolean;
@@ -179,9 +181,11 @@ export function saveRequest(input: unknown, options: SaveOptions): SaveRequest {
   const given = copyOfRun(asData(input));
   const kept = checkFlag("keepUpdatedAt", keepUpdatedAt) && given.updatedAt !== undefined;
   const inheritCreatedAt = given.createdAt === undefined;
+  const basedOn = given.updatedAt;
   const run = prepareRun(given, Date.now(), kept);
   return {
     run,
+    basedOn,
     ifAbsent: checkFlag("ifAbsent", ifAbsent),
     keepUpdatedAt: kept,
     inheritCreatedAt,
@@ -216,21 +220,14 @@ function prepareRun(run: Record<string, unknown>, now: number, keepUpdatedAt = f
   return Object.assign({ runId, ...run }, { runId }) as CheckedRun;
 }
 
-/** The status that a caller saves decides. One who sets a queued run running has taken it out of the queue. */
+/** The status that a caller saves decides, and a substatus that does not fit it goes. */
 function normalizeState(run: Record<string, unknown>): void {
   const flaw = stateFlaw(run[STATE_KEY]);
   if (flaw) throw new RunStoreError("INVALID_ARGUMENT", `${flaw}; that key is the store's own`);
-  const isTaken = run.status === "running" && (run[STATE_KEY] as StoreData | null | undefined)?.substatus !== undefined;
   // Types are noted anew from the values at each write.
-  const dropped = { types: undefined, ...(isTaken && { queue: undefined, attempt: undefined, key: keyIn(run) }) };
-  const { [STATE_KEY]: state } = withState(run, dropped);
+  const { [STATE_KEY]: state } = withState(run, { types: undefined } as StoreData);
   if (state) run[STATE_KEY] = state;
   else delete run[STATE_KEY];
-}
-
-function keyIn(run: object): string | undefined {
-  const { queue, key = queue?.key } = stateOf(run);
-  return key;
 }
 
 export interface UpdateRequest extends WaitOptions {

@@ -1,12 +1,13 @@
 // Cancel requests. They lie in the store, so that any user in any folder reaches the owner. One stays until it is
 // served: by the run's completion, or by an owner that ends the run with its signal aborted. Under the run's lock:
 //
-// 1. Before a write that stops the run, mark the request `delivered` if the write serves it, and unmark it if not.
-// 2. Write the run. This is the commit: a request that is marked, on a run that has stopped, has been served.
+// 1. Before a write that stops the run, set the request's `delivered` if the write serves it, and clear it if not.
+// 2. Write the run. This is the commit: a request that is `delivered`, on a run that has stopped, has been served.
 // 3. Remove a request that is served.
 
 import { isFiniteNumber, parseRecord } from "../../core/data/json.js";
 import { KIB, type RunId } from "../../core/index.js";
+import { optional, shape } from "../../core/queue/state.js";
 import type { CancelRequest } from "../../core/queue/transitions.js";
 import type { CheckedRun, StoredRun } from "../../core/runs/run.js";
 import { hasRunEnded } from "../../core/runs/run.js";
@@ -22,9 +23,11 @@ import { DENIED, faultOf, type Op, sys, tolerate } from "../sys/index.js";
 
 export interface StoredRequest extends CancelRequest {
   readonly delivered?: boolean;
+  readonly isDamaged?: true;
 }
 
 const MAX_REQUEST_BYTES = 64 * KIB;
+const FLAGS = ["final", "expired", "delivered"];
 
 export function isServed({ delivered, final }: StoredRequest, status: unknown): boolean {
   return status === "completed" || (delivered === true && (final ? hasRunEnded(status) : status !== "running"));
@@ -36,24 +39,38 @@ export function* writeCancel(store: Context, id: RunId, request: StoredRequest):
   yield* replaceFile(resourcePath(store, "cancel", id), Buffer.from(record), { durable: store.durable });
 }
 
+const isRequest = shape({
+  requestedAt: optional(isFiniteNumber),
+  reason: optional((value) => typeof value === "string"),
+  ...Object.fromEntries(FLAGS.map((flag) => [flag, optional((value) => typeof value === "boolean")])),
+});
+
+/** Whether this is a whole request of ours. A field that we do not write is one whose name has been damaged. */
+const isSoundRequest = (record: Record<string, unknown> | undefined): boolean =>
+  isRequest(record) && Object.keys(record ?? {}).every((field) => ["requestedAt", "reason", ...FLAGS].includes(field));
+
 /** A request that is there but cannot be read still means cancel. */
 export function* readRequest(path: string): Op<StoredRequest | undefined> {
   if (!(yield* sys.lstat(path))) return undefined;
   const content = yield* tolerate(DENIED, readFile(path, MAX_REQUEST_BYTES));
   if (content === "missing") return undefined;
   const record = typeof content === "object" ? parseRecord(content.bytes) : undefined;
-  const { reason, final, requestedAt, delivered } = record ?? {};
+  const { reason, final, expired, requestedAt, delivered } = record ?? {};
   return {
     reason: textUpTo(Infinity, reason),
     final: final === true || undefined,
+    expired: expired === true || undefined,
     requestedAt: isFiniteNumber(requestedAt) ? requestedAt : undefined,
     delivered: delivered === true,
+    isDamaged: (content !== undefined && !isSoundRequest(record)) || undefined,
   };
 }
 
+/** A damaged request may have been a final one, and a run that was cancelled must not go on. It can be retried. */
 export function* readCancel(store: Context, id: RunId): Op<StoredRequest | undefined> {
   const request = yield* readRequest(resourcePath(store, "cancel", id));
-  return request && (yield* hasMetaFolder(store, RESOURCES.cancel.folder)) ? request : undefined;
+  if (!request || !(yield* hasMetaFolder(store, RESOURCES.cancel.folder))) return undefined;
+  return request.isDamaged ? { reason: "its cancel request is damaged", final: true } : request;
 }
 
 /** The request that has yet to be served, for a run with this status. */
@@ -67,9 +84,11 @@ export function* writeRequests(
   store: Context,
   id: RunId,
   run: StoredRun | undefined,
-  { reason, final }: CancelRequest,
+  request: CancelRequest,
 ): Op<void> {
-  yield* writeCancel(store, id, { reason, final: final ?? (yield* pendingCancel(store, id, run?.status))?.final });
+  const { reason } = request;
+  const { final, expired } = (request.final ? request : yield* pendingCancel(store, id, run?.status)) ?? {};
+  yield* writeCancel(store, id, { reason, final, expired });
   const theirs = yield* controlCancelPath(store, id, run);
   if (theirs) yield* writeControlCancel(theirs, reason);
 }
@@ -101,11 +120,11 @@ export function* prepareCancel(
   const { was, servesCancel = false } = terms;
   const request = yield* readCancel(store, next.runId);
   if (!request || isServed(request, was)) return servesCancel || request !== undefined;
-  // A mark that counts beside the old status would serve the request before the commit.
+  // A flag that counts beside the old status would serve the request before the commit.
   const delivered = servesCancel && !isServed({ ...request, delivered: true }, was);
-  const marking = writeCancel(store, next.runId, { ...request, delivered });
-  // Without the mark, a crash before step 3 only has the next attempt cancelled too.
-  if (request.delivered !== delivered) yield* delivered ? faultOf(marking) : marking;
+  const flagging = writeCancel(store, next.runId, { ...request, delivered });
+  // Without the flag, a crash before step 3 only has the next attempt cancelled too.
+  if (request.delivered !== delivered) yield* delivered ? faultOf(flagging) : flagging;
   return servesCancel;
 }
 

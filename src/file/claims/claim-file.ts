@@ -9,7 +9,6 @@
 
 import { parseRecord } from "../../core/data/json.js";
 import { assert, quote, type RunId, RunStoreError } from "../../core/index.js";
-import type { CheckedRun } from "../../core/runs/run.js";
 import { type Context, ensureDurableFolder, hasMetaFolder } from "../context.js";
 import { FORMAT_VERSION } from "../format.js";
 import {
@@ -26,7 +25,6 @@ import {
   vacate,
   writeAll,
 } from "../fs/index.js";
-import { livingWorkerOf } from "../interop/index.js";
 import { metaPath } from "../layout.js";
 import {
   assertHeld,
@@ -53,14 +51,8 @@ export function* claimOn(store: Context, id: RunId, hasNoLog = false): Op<ClaimS
   const path = resourcePath(store, "claim", id);
   const exists = (yield* sys.lstat(path)) ?? (!hasNoLog && (yield* sys.lstat(resourcePath(store, "log", id))));
   if (!exists || !(yield* hasMetaFolder(store, RESOURCES.claim.folder))) return undefined;
-  return yield* judgeClaim(store, yield* readLock(path));
-}
-
-/** Whether a living process has claimed the run, or drives it as a detached worker. */
-export function* hasLivingOwner(store: Context, run: CheckedRun): Op<boolean> {
-  return (
-    (yield* claimOn(store, run.runId))?.verdict.ownerIsGone === false || (yield* livingWorkerOf(run)) !== undefined
-  );
+  const claim = yield* readLock(path);
+  return { ...(yield* judgeClaim(store, claim)), group: claim?.record?.group };
 }
 
 export function claimed(id: RunId, { owner, verdict }: ClaimState): RunStoreError {
@@ -86,8 +78,9 @@ function* displace(lock: LockHandle, target: string): Op<void> {
 export function* evict(store: Context, id: RunId, lock: LockHandle, state: ClaimState): Op<void> {
   yield* assertHeld(lock);
   yield* appendToLog(store, id, closedRecord());
-  const nobody = (stage: string) => createFile(stage, Buffer.from("{}"));
-  if (state.owner) yield* commitWith(lock, resourcePath(store, "claim", id), nobody, displace);
+  // It keeps the run's place in its group.
+  const nobody = (stage: string) => createFile(stage, Buffer.from(JSON.stringify({ group: state.group })));
+  if (state.owner || !state.group) yield* commitWith(lock, resourcePath(store, "claim", id), nobody, displace);
 }
 
 export function* appendToLog(store: Context, id: RunId, record: Buffer): Op<void> {

@@ -8,16 +8,18 @@ import { faultOf, type Op, sys } from "../sys/index.js";
 import { readCancel, readRequest } from "./cancel.js";
 
 export class Heartbeat {
-  /** Set once a renewal has found the claim in other hands. */
+  /** Set once a renewal has found the claim in other hands, or renewals have failed until the lease is about to run out. */
   displaced = false;
+  /** Where taskflow would put a cancel request. */
+  controlCancel?: string;
   private renewedAt?: number;
+  private failingSince?: number;
   beatAt = -Infinity;
 
   constructor(
     private readonly store: Context,
     readonly claimed: ClaimedRun,
     readonly claim: LockHandle,
-    private readonly controlCancel: string | undefined,
   ) {}
 
   /** What fails is left to the next beat. */
@@ -25,8 +27,15 @@ export class Heartbeat {
     const now = yield* sys.monotonic();
     this.beatAt = now;
     this.renewedAt ??= now;
-    if (now - this.renewedAt >= refreshIntervalMs(this.store.leaseMs) && !(yield* faultOf(this.renew()))) {
-      this.renewedAt = now;
+    const { leaseMs } = this.store;
+    const intervalMs = refreshIntervalMs(leaseMs);
+    if (now - this.renewedAt >= intervalMs) {
+      const hasFailed = (yield* faultOf(this.renew())) !== undefined;
+      this.failingSince = hasFailed ? (this.failingSince ?? now) : undefined;
+      if (!hasFailed) this.renewedAt = now;
+      // The owner must hear of it before a process on another host can take the run.
+      if (leaseMs > 0 && now - (this.failingSince ?? now) > Math.max(0, leaseMs - 2 * intervalMs))
+        this.displaced = true;
     }
     if (!this.claimed.controller.signal.aborted) yield* faultOf(this.abortIfCancelled());
   }

@@ -144,7 +144,8 @@ export class RunIndex {
       this.mustCheck = false;
       view.unsaved ||= isCostly && view.table.entries.size > SMALL_STORE_RUNS;
     } else if (isSmall && purpose === "listing") yield* reconcile(state, { edits: false, earlier: this.earlier });
-    if (view.table.live.size > 0) yield* followLogs(state);
+    // No checkpoint that is only in a log changes a status, a parent or a place in the queue.
+    if (purpose === "listing" && view.table.live.size > 0) yield* followLogs(state);
     return view;
   }
 

@@ -13,7 +13,10 @@ const MAX_INDEXES = 12;
 /** After this many changes without a query, building the indexes again is cheaper than keeping them current. */
 const MAX_UPDATES = 512;
 
-type Facets = Pick<RunSummary, "flowName" | "parentRunId" | "labels"> & { status?: string; substatus?: string };
+type Facets = Pick<RunSummary, "flowName" | "group" | "parentRunId" | "labels"> & {
+  status?: string;
+  substatus?: string;
+};
 
 interface Index {
   readonly orderBy: OrderBy;
@@ -21,20 +24,28 @@ interface Index {
   readonly groups: Map<string, Entry[]>;
 }
 
-function shapeOf({ orderBy, flowName, statuses, substatuses, parentRunId, labels }: Selection): string {
+function shapeOf({ orderBy, flowName, group, statuses, substatuses, parentRunId, labels }: Selection): string {
   const keys = labels.length === 0 ? "" : JSON.stringify(labels.map(([key]) => key));
   const parent = parentRunId === undefined ? "" : parentRunId === null ? "N" : "P";
-  return `${orderBy}${flowName === undefined ? "" : "F"}${statuses ? "S" : ""}${substatuses ? "U" : ""}${parent}${keys}`;
+  return `${orderBy}${flowName === undefined ? "" : "F"}${group === undefined ? "" : "G"}${statuses ? "S" : ""}${substatuses ? "U" : ""}${parent}${keys}`;
 }
 
 /** Runs that agree in all the fields that the selection filters by share a group. */
-function grouping({ flowName, statuses, substatuses, parentRunId, labels }: Selection): Index["groupOf"] {
+function grouping({
+  flowName,
+  group: queueGroup,
+  statuses,
+  substatuses,
+  parentRunId,
+  labels,
+}: Selection): Index["groupOf"] {
   const facets: ((run: Facets) => unknown)[] = labels.map(
     ([key]) =>
       (run) =>
         run.labels?.[key],
   );
   if (flowName !== undefined) facets.push((run) => run.flowName);
+  if (queueGroup !== undefined) facets.push((run) => run.group);
   if (parentRunId === null) facets.push((run) => (run.parentRunId === undefined ? "" : undefined));
   else if (parentRunId !== undefined) facets.push((run) => run.parentRunId);
   if (substatuses) facets.push((run) => run.substatus);
@@ -117,14 +128,15 @@ export class Table {
 
   private *listsFor(selection: Selection): Op<Entry[][]> {
     const index = yield* this.indexFor(selection);
-    const { flowName = "", statuses, substatuses } = selection;
+    const { flowName = "", group, statuses, substatuses } = selection;
     const parentRunId = selection.parentRunId ?? undefined;
     const labels = selection.labels.length === 0 ? undefined : Object.fromEntries(selection.labels);
     const states: readonly string[] = substatuses ?? statuses ?? [""];
     return states.map(
       (state) =>
-        index.groups.get(index.groupOf({ flowName, parentRunId, labels, status: state, substatus: state }) as string) ??
-        [],
+        index.groups.get(
+          index.groupOf({ flowName, group, parentRunId, labels, status: state, substatus: state }) as string,
+        ) ?? [],
     );
   }
 

@@ -8,6 +8,7 @@ import { type Verdict, verdictOn } from "./verdict.js";
 export interface ClaimState {
   readonly owner: Owner | undefined;
   readonly verdict: Verdict;
+  readonly group?: unknown;
 }
 
 const NOBODY: ClaimState = { owner: undefined, verdict: { ownerIsGone: true, because: "is gone" } };

@@ -1,9 +1,8 @@
 // Reading a run's inbox, which takes no lock.
 
-import { type RunId, runNotFound } from "../../core/index.js";
+import { quote, type RunId, RunStoreError, runNotFound } from "../../core/index.js";
 import type { StoredMessage } from "../../core/queue/messages.js";
-import { type MessageMarks, stateOf } from "../../core/queue/state.js";
-import type { CheckedRun } from "../../core/runs/run.js";
+import { type MessagePositions, stateOf } from "../../core/queue/state.js";
 import { type Context, hasMetaFolder } from "../context.js";
 import { openRegular, readAt, syncContent, syncFolder } from "../fs/index.js";
 import { metaPath } from "../layout.js";
@@ -15,8 +14,19 @@ import { Inbox, type Slot } from "./inbox.js";
 const MAX_CACHED_INBOXES = 256;
 const cached = new WeakMap<Context, Map<RunId, Inbox>>();
 
-/** Undefined if the run has no inbox. */
-export function* withInbox<T>(store: Context, id: RunId, use: (inbox: Inbox, file: File) => Op<T>): Op<T | undefined> {
+type Use<T> = (inbox: Inbox, file: File) => Op<T>;
+
+/** Undefined if the run has no inbox. A damaged one throws, since nobody can say which message is missing. */
+export function withInbox<T>(store: Context, id: RunId, use: Use<T>): Op<T | undefined> {
+  return withAnyInbox(store, id, (inbox, file) => {
+    if (!inbox.damaged) return use(inbox, file);
+    const path = resourcePath(store, "inbox", id);
+    const advice = "verify with repair keeps the others, and what is missing can then be sent again";
+    throw new RunStoreError("RUN_DAMAGED", `a message in ${quote(path)} is damaged; ${advice}`, { path, runId: id });
+  });
+}
+
+export function* withAnyInbox<T>(store: Context, id: RunId, use: Use<T>): Op<T | undefined> {
   const path = resourcePath(store, "inbox", id);
   if (!(yield* sys.lstat(path)) || !(yield* hasMetaFolder(store, RESOURCES.inbox.folder))) return undefined;
   const opened = yield* openRegular(path, "read");
@@ -41,9 +51,14 @@ function* withPayload(file: File, { at, bytes, ...header }: Slot): Op<StoredMess
   return { ...header, payload: (yield* readAt(file, at, bytes)).toString() };
 }
 
-function nextMessage(store: Context, id: RunId, name: string, marks?: MessageMarks): Op<StoredMessage | undefined> {
+function nextMessage(
+  store: Context,
+  id: RunId,
+  name: string,
+  consumed?: MessagePositions,
+): Op<StoredMessage | undefined> {
   return withInbox(store, id, function* (inbox, file) {
-    const slot = inbox.next(name, marks);
+    const slot = inbox.next(name, consumed);
     return slot && (yield* withPayload(file, slot));
   });
 }
@@ -53,25 +68,34 @@ export function* syncInbox(store: Context, id: RunId): Op<void> {
     yield* syncFolder(metaPath(store, RESOURCES.inbox.folder));
 }
 
-/** If a power cut took a key and left the mark that consumed its message, the sender's next try would be stored too. */
+/** If a power cut took a key and left the position that consumed its message, the sender's next try would be stored too. */
 export function* receiveMessage(
   store: Context,
   id: RunId,
   name: string,
-  marks?: MessageMarks,
+  consumed?: MessagePositions,
 ): Op<StoredMessage | undefined> {
-  const message = yield* nextMessage(store, id, name, marks);
+  const message = yield* nextMessage(store, id, name, consumed);
   if (message?.key !== undefined) yield* syncInbox(store, id);
   return message;
 }
 
-export function* hasMessage(store: Context, run: CheckedRun, name: string): Op<boolean> {
-  return (yield* nextMessage(store, run.runId, name, stateOf(run).consumed)) !== undefined;
+/** Also true of a damaged inbox, so that the run is handed out and its owner hears of the damage. */
+export function* hasMessage(
+  store: Context,
+  id: RunId,
+  names: readonly string[],
+  consumed?: MessagePositions,
+): Op<boolean> {
+  function* look(inbox: Inbox): Op<boolean> {
+    return inbox.damaged > 0 || names.some((name) => inbox.next(name, consumed));
+  }
+  return (yield* withAnyInbox(store, id, look)) === true;
 }
 
 /** The unread messages, and the consumed ones that have a key, oldest first. */
-export function* contentsOf(inbox: Inbox, file: File, marks: MessageMarks | undefined): Op<StoredMessage[]> {
-  const unread = new Set(inbox.unread(marks));
+export function* contentsOf(inbox: Inbox, file: File, consumed: MessagePositions | undefined): Op<StoredMessage[]> {
+  const unread = new Set(inbox.unread(consumed));
   const messages: StoredMessage[] = [];
   for (const slot of [...new Set([...inbox.keyed.values(), ...unread])].sort((a, b) => a.number - b.number)) {
     const { number, name, sentAt, key } = slot;

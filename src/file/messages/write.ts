@@ -1,7 +1,7 @@
 // Changing a run's inbox, with the run's lock held.
 
 import type { StoredMessage } from "../../core/queue/messages.js";
-import { stateOf } from "../../core/queue/state.js";
+import { type MessagePositions, stateOf } from "../../core/queue/state.js";
 import { ensureDurableFolder } from "../context.js";
 import { appendRecord, closing, openRegular, syncFolder } from "../fs/index.js";
 import { metaPath } from "../layout.js";
@@ -10,12 +10,12 @@ import { RESOURCES, resourcePath } from "../resources.js";
 import type { LockedRun } from "../runs/locked-run.js";
 import { syncRun } from "../runs/sync.js";
 import { type File, type Op, type Stat, sys } from "../sys/index.js";
-import { marksRecord, messageRecord, nameRecord } from "./inbox.js";
+import { messageRecord, nameRecord, positionsRecord } from "./inbox.js";
 import { contentsOf, withInbox } from "./read.js";
 
 /** Writes the inbox anew, in one step. */
 export function* replaceInbox({ store, id, lock }: LockedRun, messages: readonly StoredMessage[]): Op<void> {
-  // The marks by which messages are left out must outlast them.
+  // Sync the consumed positions before dropping the messages that they cover.
   if (yield* sys.lstat(resourcePath(store, "inbox", id))) yield* syncRun(store, id);
   yield* ensureDurableFolder(store, RESOURCES.inbox.folder);
   const records = [nameRecord(yield* sys.random()), ...messages.map(messageRecord)];
@@ -42,12 +42,17 @@ export function* appendToInbox({ store, id, lock }: LockedRun, record: Buffer): 
   return yield* closing(opened.file, append(opened.file, opened.stat));
 }
 
-/** A run that is saved whole may lack the marks of the one that it replaces, so the inbox takes them over first. */
-export function* keepMarks(held: LockedRun): Op<void> {
+/** Has the inbox itself say that these messages are consumed. */
+export function* storePositions(held: LockedRun, consumed: MessagePositions): Op<void> {
   const { store, id } = held;
-  if (!(yield* sys.lstat(resourcePath(store, "inbox", id)))) return;
-  const reading = yield* held.read();
-  const marks = reading.state === "found" ? stateOf(reading.run).consumed : undefined;
-  if (!marks || (yield* appendToInbox(held, marksRecord(marks)))) return;
-  yield* replaceInbox(held, (yield* withInbox(store, id, (inbox, file) => contentsOf(inbox, file, marks))) ?? []);
+  if (yield* appendToInbox(held, positionsRecord(consumed))) return;
+  const kept = yield* withInbox(store, id, (inbox, file) => contentsOf(inbox, file, consumed));
+  if (kept) yield* replaceInbox(held, kept);
+}
+
+/** A run that is saved whole may lack the positions of the one that it replaces, so the inbox takes them over first. */
+export function* keepPositions(held: LockedRun): Op<void> {
+  if (!(yield* sys.lstat(resourcePath(held.store, "inbox", held.id)))) return;
+  const { consumed } = stateOf(yield* held.head());
+  if (consumed) yield* storePositions(held, consumed);
 }

@@ -1,213 +1,248 @@
 // Handing out the next run:
 //
-// 1. Catch up with the index, and finish what the dead have left: their runs, a parent to wake, a tree to cancel.
-// 2. Take the first due run whose group is not full, and that no cancelled tree takes in.
-// 3. Under its lock, read it. Unless it is still due, correct the index and go back to 2.
-// 4. If a message was waking it and never arrived, let it wait again. If `cancelRun` has asked for its end, end
-//    it. Either way go back to 2.
-// 5. Claim it within its group's limit. The write that sets it running is the commit.
+// 1. Fire the schedules that are due, and let the rescuer put the runs of dead owners back in their places.
+// 2. Ask the index for the first due run whose group has room. Pass over it if another process has its lock.
+// 3. Under its lock, decide `onTake`. If the index was wrong, correct it and go back to 2.
+// 4. Claim the run within its group's limits. The write that sets it running is the commit.
 //
-// The index only proposes. A worker first tries at a glance: it passes over the runs that others are writing, and so
-// workers do not crowd the first run. Only the glance after step 1 asks whether those others are alive. A run whose lock
-// is taken is tried again, with a short wait, once no other is left.
+// Step 2 uses the index's cheap hint. Before answering "none", the loop goes round again on a current view, and then
+// once more with a short wait for the locks that it passed over.
+
 import { hashOfText } from "../../core/data/hash.js";
-import { checkNotAborted, isStoreError, PROBE_MS, type RunId, type WaitOptions } from "../../core/index.js";
+import { checkNotAborted, PROBE_MS, type RunId, type WaitOptions } from "../../core/index.js";
+import { onTake } from "../../core/queue/decisions.js";
+import type { Asking, Decision, Facts } from "../../core/queue/facts.js";
+import type { Limits, LimitTable } from "../../core/queue/limits.js";
 import { limitOf, type NextRequest } from "../../core/queue/requests.js";
-import { concernsOneRun, recoverRun } from "../claims/recover.js";
-import type { FileSession } from "../claims/session.js";
+import { isLastChance, stateOf } from "../../core/queue/state.js";
+import { groupOf } from "../../core/queue/transitions.js";
+import { encodeRun } from "../../core/runs/encode.js";
+import type { CheckedRun } from "../../core/runs/run.js";
 import { prepareToWrite } from "../context.js";
-import type { Entry } from "../index/entry.js";
 import { runLockPath } from "../layout.js";
 import { isBusy, isHeld } from "../lock/index.js";
-import { withRunLocked } from "../runs/locking.js";
+import type { LockedRun } from "../runs/locked-run.js";
+import { groupOfEntry, isAhead, type Queued } from "../state/due-runs.js";
+import { BRIEFLY, transition } from "../state/transition.js";
+import { currentQueue, hintedQueue, type QueueView } from "../state/view.js";
+import { type WriteTerms, type Written, writeRun } from "../state/write.js";
 import type { Store } from "../store.js";
 import { isFault, type Op, sys, tolerate, UNREADABLE } from "../sys/index.js";
-import { type Filter, groupOfEntry, type Queued } from "./due-runs.js";
-import { afterRunWrite, finishQueueWork } from "./follow-up.js";
-import { countHolders, Owners, readClaims } from "./groups.js";
-import { cancelledTrees, claimedRuns } from "./listings.js";
-import { take } from "./take.js";
-import { currentQueue, hintedQueue, type QueueView } from "./view.js";
+import { startSession } from "./claim.js";
+import { claimWithin, type GroupTerms, HeldBack, readLimits } from "./groups.js";
+import { Rescuer } from "./rescuer.js";
+import { Schedules } from "./schedules.js";
+import type { FileSession } from "./session.js";
 
-/** Whoever holds a run's lock for longer is suspended, and the caller should hear that there is nothing to do now. */
-const BUSY_WAIT_MS = 1000;
-/** A worker that has runs to take leaves a gap between two rounds of step 1, which then takes this share of its time. */
-const MIN_UPKEEP_GAP_MS = 150;
-const MAX_UPKEEP_GAP_MS = 1000;
-const UPKEEP_SHARE = 0.02;
+/** How many runs are made due between two turns of the event loop. */
 const DUE_AT_ONCE = 2048;
-/** More locked runs than this at the head of the queue are not those of other workers. */
-const MAX_PASSED = 64;
+
+/** One call of `claimNext`. */
+interface Search {
+  readonly request: NextRequest;
+  readonly wait: WaitOptions;
+  readonly limits: LimitTable;
+  stage: "hint" | "current" | "patient";
+  /** The runs that were not to be had, and those whose locks were taken. */
+  readonly tried: Set<RunId>;
+  readonly busy: Set<RunId>;
+  /** The groups that turned out to be full, which the index may not show. */
+  readonly full: Set<string>;
+}
+
+function limitsFor({ request, limits }: Search, group: string): Limits & { concurrency: number } {
+  const stored = limits.of(group);
+  return { ...stored, concurrency: Math.min(stored.concurrency ?? Infinity, limitOf(request, group)) };
+}
 
 export class Dispatcher {
+  readonly rescuer: Rescuer;
+  readonly schedules: Schedules;
+  /** The runs that this store has claimed. */
+  readonly sessions = new Map<RunId, FileSession>();
   /** The runs that this store's other calls are trying just now. */
-  private readonly trying = new Set<RunId>();
-  private readonly reported = new Map<RunId, number>();
-  private upkeepAt = -Infinity;
-  /** As step 1 last found them. */
-  private owners?: Owners;
+  private readonly trying = new Map<RunId, Queued>();
+  /** The groups at their rates, with the monotonic time at which each may go on. It holds for one table of limits. */
+  private rated = { limits: undefined as LimitTable | undefined, until: new Map<string, number>() };
+  /** The sessions of runs that have been in a crash. */
+  private readonly suspects = new Set<FileSession>();
 
-  constructor(private readonly store: Store) {}
+  constructor(private readonly store: Store) {
+    this.rescuer = new Rescuer(store, (id) => this.sessions.has(id));
+    this.schedules = new Schedules(store);
+  }
 
   /** Gives a session, or how soon a run may be due without any file changing. */
   *next(request: NextRequest, wait: WaitOptions): Op<FileSession | number> {
-    const { store } = this;
+    const { store, rescuer } = this;
     if (store.readOnly) yield* prepareToWrite(store);
-    const session = (yield* sys.monotonic()) < this.upkeepAt ? yield* this.atAGlance(request, wait) : undefined;
-    return session ?? (yield* this.thoroughly(request, wait));
-  }
+    const nextTickAt = yield* this.schedules.fireDue(request.flows, { ...BRIEFLY, signal: wait.signal });
+    yield* rescuer.runIfDue(yield* hintedQueue(store, wait), wait);
+    const limits = yield* readLimits(store);
+    if (this.rated.limits !== limits) this.rated = { limits, until: new Map() };
+    const search: Search = { request, wait, limits, stage: "hint", tried: new Set(), busy: new Set(), full: new Set() };
 
-  /** A death changes no file, so a waiting worker asks this between its polls. */
-  *hasOwnerDied(): Op<boolean> {
-    return this.owners !== undefined && (yield* this.owners.hasOneDied());
-  }
-
-  /** With `judgesLocks`, a run is not passed over for the lock of a worker that has died. */
-  private *atAGlance(request: NextRequest, wait: WaitOptions, judgesLocks = false): Op<FileSession | undefined> {
-    const { store, trying } = this;
-    const passed = new Set<RunId>();
-    const full = new Set<string>();
-    const isSkipped = ({ runId }: Queued) =>
-      passed.has(runId) || trying.has(runId) || (!judgesLocks && store.index.isPending(runId));
-    for (let view: QueueView | undefined; passed.size < MAX_PASSED; ) {
-      if (!view) {
-        view = yield* hintedQueue(store, wait);
-        // A glance may lack a run that links another to a cancelled tree.
-        if (view.wakeable.size > 0 || (yield* cancelledTrees(store)).length > 0) break;
-      }
-      const run = yield* this.propose(view, request, full, isSkipped);
-      if (!run) break;
-      passed.add(run.runId);
-      const lockPath = runLockPath(store, run.dir, run.runId);
-      if (yield* judgesLocks ? tolerate(UNREADABLE, isHeld(lockPath, store.leaseMs)) : sys.lstat(lockPath)) continue;
-      const outcome = yield* this.attempt(run, request, wait, false);
-      if (typeof outcome === "object") return outcome;
-      if (outcome === "full") full.add(groupOfEntry(run));
-      view = undefined;
-    }
-    return undefined;
-  }
-
-  private *thoroughly(request: NextRequest, wait: WaitOptions): Op<FileSession | number> {
-    const { store } = this;
-    const tried = new Set<RunId>();
-    const busy = new Set<RunId>();
-    const full = new Set<string>();
-    let hasKeptUp = false;
-    let isPatient = false;
-    const began = yield* sys.monotonic();
-    let view = yield* currentQueue(store, wait);
-    for (let isStale = false; ; ) {
+    for (;;) {
       checkNotAborted(wait.signal);
-      if (isStale) view = yield* currentQueue(store, wait);
-      isStale = true;
-      const upkeepIsDue = (yield* sys.monotonic()) >= this.upkeepAt || view.wakeable.size > 0;
-      const roots = yield* cancelledTrees(store);
-      const isSkipped = ({ runId }: Queued) =>
-        tried.has(runId) ||
-        (!isPatient && (busy.has(runId) || this.trying.has(runId))) ||
-        roots.some((root) => view.lineOf(runId).has(root));
-      const run = upkeepIsDue && !hasKeptUp ? undefined : yield* this.propose(view, request, full, isSkipped);
+      const view = yield* (search.stage === "hint" ? hintedQueue : currentQueue)(store, wait);
+      const run = yield* this.propose(view, search);
       if (run) {
-        const outcome = yield* this.attempt(run, request, wait, isPatient);
-        if (typeof outcome === "object") return outcome;
-        if (outcome === "full") full.add(groupOfEntry(run));
-        if (outcome === "busy" && !isPatient) busy.add(run.runId);
-        else tried.add(run.runId);
-      } else if (!hasKeptUp) {
-        hasKeptUp = true;
-        if ((yield* this.keepUp(view, wait, began)) || roots.length > 0) view = yield* currentQueue(store, wait);
-        // Meanwhile other workers have gone on, and this view's first runs are theirs.
-        const hasWork = upkeepIsDue
-          ? view.due.first({ flows: request.flows, isSkipped, isFull: () => false })
-          : undefined;
-        const session = hasWork ? yield* this.atAGlance(request, wait, true) : undefined;
+        const session = yield* this.attempt(view, run, search);
         if (session) return session;
-        isStale = hasWork !== undefined;
-      } else if (!isPatient && busy.size + this.trying.size > 0) isPatient = true;
-      else {
-        const dueInMs = view.due.nextDueAt - (yield* sys.now());
-        return tried.size > 0 ? Math.min(dueInMs, PROBE_MS) : dueInMs;
+        continue;
       }
+      if (search.stage === "hint") {
+        yield* rescuer.run(yield* currentQueue(store, wait), wait);
+        search.stage = "current";
+        search.tried.clear();
+      } else if (search.stage === "current" && search.busy.size + search.full.size + this.trying.size > 0) {
+        if (search.full.size > 0) yield* rescuer.run(view, wait);
+        search.stage = "patient";
+      } else return yield* this.timeToWait(view, search, nextTickAt);
+      search.busy.clear();
+      search.full.clear();
     }
   }
 
-  /** Step 1. Returns whether it found a dead owner, or a parent to wake. The look at the index before it counts from `began`. */
-  private *keepUp(view: QueueView, wait: WaitOptions, began: number): Op<boolean> {
-    const { store } = this;
-    const briefly = { signal: wait.signal, timeoutMs: BUSY_WAIT_MS };
-    const owners = new Owners(store);
-    let hasFound = view.wakeable.size > 0;
-    // A claim can outlive its run's last write, and on another host would then keep its place in its group for ever.
-    const claimed = (yield* claimedRuns(store)).filter((id) => view.entries.get(id)?.attempt !== undefined);
-    for (const [id, claim] of yield* readClaims(store, [...new Set([...view.running, ...claimed])])) {
-      if (!(yield* owners.isGone(claim))) continue;
-      hasFound = true;
-      yield* this.forOneRun(view.entries.get(id), recoverRun(store, id, briefly));
-      store.index.distrust(id);
-    }
-    this.owners = owners;
-    yield* finishQueueWork(store, view, briefly);
+  private *timeToWait(view: QueueView, { tried }: Search, nextTickAt: number): Op<number> {
+    let waitMs = Math.min(view.due.nextDueAt, view.nextDeadline, nextTickAt) - (yield* sys.now());
     const now = yield* sys.monotonic();
-    this.upkeepAt = now + Math.min(MAX_UPKEEP_GAP_MS, MIN_UPKEEP_GAP_MS + (now - began) / UPKEEP_SHARE);
-    return hasFound;
+    for (const [group, until] of this.rated.until) {
+      if (until > now) waitMs = Math.min(waitMs, until - now);
+      else if (this.rated.until.delete(group)) waitMs = 0;
+    }
+    return tried.size > 0 ? Math.min(waitMs, PROBE_MS) : waitMs;
   }
 
-  /** `full` has the groups that an attempt has found full, which the index may not show. */
-  private *propose(
-    view: QueueView,
-    request: NextRequest,
-    full: ReadonlySet<string>,
-    isSkipped: Filter["isSkipped"],
-  ): Op<Queued | undefined> {
-    const { store } = this;
+  /** Step 2. */
+  private *propose(view: QueueView, search: Search): Op<Queued | undefined> {
     while (!view.due.advance(yield* sys.now(), DUE_AT_ONCE)) yield* sys.yieldToLoop();
-    const { flows, concurrency } = request;
-    if (!view.due.first({ flows, isSkipped, isFull: () => false })) return undefined;
-    const limits = typeof concurrency === "object" ? Object.values(concurrency) : [concurrency ?? Infinity];
-    const mayBeFull = limits.some((limit) => view.running.size >= limit);
-    const counts = mayBeFull ? yield* countHolders(store, [...view.running]) : undefined;
-    const isFull = (group: string) =>
-      full.has(group) || (counts !== undefined && (counts.get(hashOfText(group)) ?? 0) >= limitOf(request, group));
-    return view.due.first({ flows, isFull, isSkipped });
+    const now = yield* sys.monotonic();
+    const isFull = (group: string): boolean => {
+      const { paused, concurrency } = limitsFor(search, group);
+      if (paused || search.full.has(group) || (this.rated.until.get(group) ?? now) > now) return true;
+      return (view.claimed.get(group)?.size ?? 0) >= concurrency;
+    };
+    const isSkipped = (run: Queued): boolean =>
+      search.tried.has(run.runId) ||
+      search.busy.has(run.runId) ||
+      (search.stage !== "patient" && this.trying.has(run.runId)) ||
+      this.mustKeepApart(run);
+    return view.due.first({ flows: search.request.flows, isFull, isSkipped });
   }
 
-  private *attempt(
-    run: Queued,
-    request: NextRequest,
-    wait: WaitOptions,
-    isPatient: boolean,
-  ): Op<FileSession | "busy" | "full" | undefined> {
+  /** A run that kills its worker must not take another's last attempt with it. */
+  private mustKeepApart({ runId, place }: Queued): boolean {
+    if (!place.suspect) return false;
+    const others = [...this.trying.values()].flatMap((run) => (run.runId !== runId && run.place.suspect) || []);
+    for (const session of this.suspects) {
+      const { state, ended } = session.claimed;
+      if (ended || !state.suspect) this.suspects.delete(session);
+      else others.push(isLastChance(state) ? "last" : true);
+    }
+    return others.some((other) => other === "last" || place.suspect === "last");
+  }
+
+  /** Steps 3 and 4. What it learns instead of a session goes into `search`. */
+  private *attempt(view: QueueView, run: Queued, search: Search): Op<FileSession | undefined> {
     const { store, trying } = this;
     const { runId } = run;
-    const locking = { signal: wait.signal, timeoutMs: isPatient ? BUSY_WAIT_MS : 0 };
-    trying.add(runId);
+    const isPatient = search.stage === "patient";
+    let session: FileSession | undefined;
+    let isHeldBack = false;
+    const write = function* (
+      this: Dispatcher,
+      held: LockedRun,
+      next: CheckedRun,
+      terms: WriteTerms,
+      { claims }: Decision,
+    ) {
+      if (!claims) return yield* writeRun(held, { run: next, bytes: encodeRun(next) }, terms);
+      const started = yield* this.start(held, next, run, search);
+      isHeldBack = !started;
+      session = started?.session;
+      return started?.written;
+    }.bind(this);
+
+    trying.set(runId, run);
     try {
-      const taking = withRunLocked(store, runId, locking, { mustExist: true }, (held) =>
-        take(held, run, request, { signal: wait.signal, timeoutMs: BUSY_WAIT_MS }),
-      );
-      const taken = yield* this.forOneRun(run, taking);
-      if (typeof taken === "string") return taken;
-      if (taken) yield* afterRunWrite(store, runId, taken.written);
-      else store.index.distrust(runId);
-      return taken?.session;
+      const lockPath = runLockPath(store, run.dir, runId);
+      if (!isPatient && (yield* sys.lstat(lockPath)) && (yield* tolerate(UNREADABLE, isHeld(lockPath, store.leaseMs))))
+        return void search.busy.add(runId);
+      const wait = { signal: search.wait.signal, timeoutMs: isPatient ? BRIEFLY.timeoutMs : 0 };
+      const decide = (stored: CheckedRun | undefined, facts: Facts) => takeIfProposed(run, stored, facts);
+      const taking = transition(store, runId, decide, { wait, mustExist: true, write });
+      const outcome = yield* this.rescuer.forOneRun(view, runId, taking);
+      if (session) {
+        if (session.claimed.state.suspect) this.suspects.add(session);
+      } else if (outcome === "busy") search.busy.add(runId);
+      else if (!isHeldBack) {
+        search.tried.add(runId);
+        store.index.distrust(runId);
+      }
+      return session;
     } finally {
       trying.delete(runId);
     }
   }
 
-  /** What is wrong with one run must not stop a worker. It is reported once for each version of the run. */
-  private *forOneRun<T>(entry: Entry | undefined, op: Op<T>): Op<T | "busy" | undefined> {
+  /** Step 4. Undefined if the group is held back. */
+  private *start(
+    held: LockedRun,
+    run: CheckedRun,
+    proposed: Queued,
+    search: Search,
+  ): Op<{ session: FileSession; written: Written } | undefined> {
+    const group = groupOfEntry(proposed);
+    const limits = limitsFor(search, group);
+    const wait = { ...BRIEFLY, signal: search.wait.signal };
+    const terms: GroupTerms = {
+      ...limits,
+      group,
+      wait,
+      hasRoom: () => this.hasRoom(proposed, limits.concurrency, search),
+    };
+    let refusal = new HeldBack();
     try {
-      return yield* op;
+      const started = yield* claimWithin(held, terms, (claim) => startSession(held, run, claim));
+      if (!(started instanceof HeldBack)) return started;
+      refusal = started;
     } catch (error) {
-      if (isFault(error) && isBusy(error)) return "busy";
-      if (isStoreError(error, "RUN_CLAIMED", "RUN_NOT_FOUND")) return undefined;
-      if (!concernsOneRun(error)) throw error;
-      if (!entry || this.reported.get(entry.runId) === entry.updatedAt) return undefined;
-      this.reported.set(entry.runId, entry.updatedAt);
-      this.store.warn({ code: "NOT_RECOVERED", message: error.message, path: error.path, runId: entry.runId });
-      return undefined;
+      // A worker that is suspended with the group's lock must not hold up the other groups.
+      if (!isFault(error) || !isBusy(error)) throw error;
     }
+    if (refusal.until === undefined) search.full.add(group);
+    else this.rated.until.set(group, (yield* sys.monotonic()) + Math.max(1, refusal.until - (yield* sys.now())));
+    return undefined;
   }
+
+  /** Counts the group's claims, under its lock. */
+  private *hasRoom(proposed: Queued, limit: number, { request, wait, tried }: Search): Op<boolean> {
+    const { claims, unrecoverable } = this.rescuer;
+    const group = groupOfEntry(proposed);
+    const hash = hashOfText(group);
+    const all = (yield* claims.list()).filter((id) => id !== proposed.runId && !unrecoverable.has(id));
+    const view = yield* currentQueue(this.store, wait);
+    // A claim is not read again if its last reading and the index agree that it is another group's.
+    const isForeign = (id: RunId) =>
+      (claims.last(id)?.record?.group ?? hash) !== hash && (view.entries.get(id)?.group ?? group) !== group;
+    const read = all.length < limit ? [] : yield* claims.read(all.filter((id) => !isForeign(id)));
+    const holders = [...read].filter(([, claim]) => claim?.record?.group === hash).map(([id]) => id);
+    if (holders.length >= limit) {
+      for (const id of holders) if (!view.claimed.get(group)?.has(id)) this.rescuer.doubt(id);
+      return false;
+    }
+    // The room may be that of a run which was given back after this one was proposed, and which keeps its place.
+    const isSkipped = (run: Queued) => tried.has(run.runId) || this.mustKeepApart(run);
+    const first = view.due.firstOfGroup(group, request.flows, isSkipped);
+    return first?.startedAt === undefined || !isAhead(first, proposed);
+  }
+}
+
+/** The flow and the group decided that this worker may have the run, so the run itself must agree on both. */
+function* takeIfProposed(proposed: Queued, run: CheckedRun | undefined, facts: Facts): Asking<Decision> {
+  const isAsProposed = run?.flowName === proposed.flowName && groupOf(run) === groupOfEntry(proposed);
+  return isAsProposed && Boolean(stateOf(run).suspect) === Boolean(proposed.place.suspect)
+    ? yield* onTake(run, facts)
+    : {};
 }

@@ -1,70 +1,105 @@
-// Putting a run into the queue is one ordinary write of the run, under the lock of its key if it has one.
+// Putting a run into the queue is one transition, under the lock of its key if it has one. For `live.enqueue` it is also
+// under the parent's lock, so that the parent's claim cannot end meanwhile.
 
 import { hashOfText } from "../../core/data/hash.js";
-import type { WaitOptions } from "../../core/index.js";
-import { type Enqueued, type EnqueueRequest, keyHashOf } from "../../core/queue/requests.js";
-import { enqueued } from "../../core/queue/transitions.js";
+import { FENCE, type FlowDir, type WaitOptions, type WriteOptions } from "../../core/index.js";
+import { onEnqueue } from "../../core/queue/decisions.js";
+import type { Enqueued, EnqueueRequest } from "../../core/queue/requests.js";
+import { stateOf } from "../../core/queue/state.js";
 import { CLAIMED_RUN, encodeRun } from "../../core/runs/encode.js";
 import { type CheckedRun, checkFlowName } from "../../core/runs/run.js";
-import { clearEarlierCancel } from "../claims/cancel.js";
-import { hasLivingOwner } from "../claims/claim-file.js";
-import { prepareToWrite } from "../context.js";
+import { prepareToWrite, syncRoot } from "../context.js";
+import { syncFolder } from "../fs/index.js";
+import { flowPath } from "../layout.js";
 import { assertHeld, type HeldLock } from "../lock/index.js";
+import { type Fence, withExistingRun } from "../runs/existing.js";
 import type { LockedRun } from "../runs/locked-run.js";
-import { withRunLocked } from "../runs/locking.js";
-import { checkedRun, findRun } from "../runs/read.js";
 import { syncRun } from "../runs/sync.js";
-import { admitWriter, type Written, writeRun } from "../runs/write.js";
+import { type Committed, commitDecision } from "../state/commit.js";
+import { clearLockedKey, holderOfKey, pointKey, withKeyLocked, withSoundKeys } from "../state/keys.js";
+import { followUp } from "../state/transition.js";
+import { type WriteTerms, writeRun } from "../state/write.js";
 import type { Store } from "../store.js";
 import { faultOf, type Op, sys } from "../sys/index.js";
-import { afterRunWrite } from "./follow-up.js";
-import { clearKey, clearLockedKey, ensureKeys, holderOfKey, pointKey, withKeyLocked } from "./keys.js";
 
-export function* enqueue(store: Store, request: EnqueueRequest, wait: WaitOptions): Op<Enqueued> {
-  // Taken before any waiting, so that calls in flight together keep their order.
-  const now = yield* sys.now();
-  const { runId, flowName } = request.create.run;
-  const { key } = request.terms;
-  yield* prepareToWrite(store);
-  yield* ensureKeys(store, wait);
-
-  const write = (keyLock?: HeldLock) =>
-    withRunLocked(store, runId, wait, { target: checkFlowName(flowName) }, function* (held) {
-      if (keyLock) yield* assertHeld(keyLock);
-      return yield* enqueueLocked(held, request, now);
-    });
-  const hash = key === undefined ? undefined : hashOfText(flowName, key);
-  const { written, formerKey, ...result } = yield* hash === undefined
-    ? write()
-    : withKeyLocked(store, hash, wait, function* (lock): Op<Outcome> {
-        const run = yield* holderOfKey(store, hash, wait);
-        if (run) return { run, created: false };
-        yield* pointKey(store, hash, runId, lock);
-        let outcome: Outcome | undefined;
-        try {
-          outcome = yield* write(lock);
-          return outcome;
-        } finally {
-          if (!outcome?.written) yield* faultOf(clearLockedKey(store, hash, lock));
-        }
-      });
-  yield* written ? afterRunWrite(store, runId, written) : syncRun(store, result.run.runId);
-  if (formerKey && formerKey !== keyHashOf(result.run)) yield* faultOf(clearKey(store, formerKey, wait));
-  return result;
+interface Call {
+  readonly store: Store;
+  readonly wait: WriteOptions;
+  /** Taken before any waiting, so that calls in flight together keep their order. */
+  readonly now: number;
+  /** Set in a batch, which syncs each folder once, at its end. */
+  readonly folders?: Set<FlowDir>;
 }
 
-type Outcome = Enqueued & { written?: Written; formerKey?: string };
+export function* enqueue(store: Store, request: EnqueueRequest, wait: WriteOptions): Op<Enqueued> {
+  return yield* enqueueOne({ store, wait, now: yield* sys.now() }, request);
+}
 
-function* enqueueLocked(held: LockedRun, request: EnqueueRequest, now: number): Op<Outcome> {
-  const { store, id } = held;
-  const seen = held.copies.length > 0 ? checkedRun(id, yield* findRun(store, id)) : undefined;
-  if (seen && (!enqueued(seen, request, now) || (yield* hasLivingOwner(store, seen))))
-    return { run: seen, created: false };
-  yield* admitWriter(held);
-  const stored = checkedRun(id, yield* held.read());
-  const run = enqueued(stored, request, now);
-  if (!run) return { run: stored as CheckedRun, created: false };
-  if (stored) yield* clearEarlierCancel(held, stored);
-  const written = yield* writeRun(held, { run, bytes: encodeRun(run, CLAIMED_RUN) }, { was: stored?.status });
-  return { run, created: !stored, written, formerKey: stored && keyHashOf(stored) };
+export function* enqueueMany(store: Store, requests: readonly EnqueueRequest[], wait: WaitOptions): Op<Enqueued[]> {
+  const call = { store, wait, now: yield* sys.now(), folders: new Set<FlowDir>() };
+  const results: Enqueued[] = [];
+  for (const request of requests) results.push(yield* enqueueOne(call, request));
+  if (!store.durable || call.folders.size === 0) return results;
+  for (const dir of call.folders) yield* syncFolder(flowPath(store, dir));
+  yield* syncRoot(store);
+  return results;
+}
+
+function* enqueueOne(call: Call, request: EnqueueRequest): Op<Enqueued> {
+  const { store, wait } = call;
+  const { key } = request.terms;
+  yield* prepareToWrite(store);
+  const done = yield* key === undefined
+    ? underFence(call, request, [])
+    : withSoundKeys(store, wait, () => underKey(call, request, hashOfText(request.create.run.flowName, key)));
+  const run = (done.outcome.run ?? done.stored) as CheckedRun;
+  yield* done.written ? followUp(store, [done]) : syncRun(store, run.runId);
+  return { run, created: !done.stored };
+}
+
+function underKey(call: Call, request: EnqueueRequest, hash: string): Op<Committed> {
+  const { store, wait } = call;
+  return withKeyLocked(store, hash, wait, function* (lock): Op<Committed> {
+    const holder = yield* holderOfKey(store, hash, wait);
+    if (holder) return { id: holder.runId, stored: holder, outcome: { effects: [] } };
+    yield* pointKey(store, hash, request.create.run.runId, lock);
+    let done: Committed | undefined;
+    try {
+      done = yield* underFence(call, request, [lock]);
+      return done;
+    } finally {
+      if (!done?.written) yield* faultOf(clearLockedKey(store, hash, lock));
+    }
+  });
+}
+
+function underFence(call: Call, request: EnqueueRequest, guards: readonly HeldLock[]): Op<Committed> {
+  const fence = call.wait[FENCE] as Fence | undefined;
+  if (!fence) return commit(call, request, guards);
+  return withExistingRun(call.store, fence.id, call.wait, ({ lock }) => commit(call, request, [...guards, lock]));
+}
+
+/** `guards` are the other locks that the write depends on. */
+function commit(call: Call, request: EnqueueRequest, guards: readonly HeldLock[]): Op<Committed> {
+  const { runId, flowName } = request.create.run;
+  return commitDecision(call.store, runId, (run, facts) => onEnqueue(run, facts, request, call.now), {
+    wait: call.wait,
+    target: checkFlowName(flowName),
+    write: (held, run, terms) => writeQueued(call, held, run, terms, guards),
+  });
+}
+
+function* writeQueued(
+  { folders }: Call,
+  held: LockedRun,
+  run: CheckedRun,
+  terms: WriteTerms,
+  guards: readonly HeldLock[],
+) {
+  const bytes = encodeRun(run, CLAIMED_RUN);
+  for (const lock of guards) yield* assertHeld(lock);
+  // What replaces a file, or cancels other runs, must be durable before anything is built on it.
+  const syncsLater = folders !== undefined && held.copies.length === 0 && !stateOf(run).queue?.replaces;
+  if (syncsLater && held.target) folders.add(held.target.dir);
+  return yield* writeRun(held, { run, bytes }, { ...terms, syncsLater });
 }

@@ -36,7 +36,7 @@ import { locate } from "../runs/locate.js";
 import type { ExclusiveRun } from "../runs/locked-run.js";
 import { quarantine } from "../runs/quarantine.js";
 import { type Damaged, describeDamage, type Found, readBest, readCopy } from "../runs/read.js";
-import { admitWriter } from "../runs/write.js";
+import { takeOver } from "../state/write.js";
 import type { Store } from "../store.js";
 import { faultOf, type Op } from "../sys/index.js";
 import { whyLinkNeeded } from "./ancestors.js";
@@ -137,7 +137,8 @@ export function* deleteLocked(held: ExclusiveRun, deleting: DeleteContext, reque
   if (vetoed) return vetoed;
   if (!target.refusal && target.hasClaim) {
     // An owner whose lease ran out may get one more checkpoint in before its log is closed.
-    yield* admitWriter(held);
+    const claim = yield* claimOn(store, id);
+    if (claim) yield* takeOver(held, claim);
     target = yield* canDelete(store, id, deleting, request);
   }
   if (target.refusal) {

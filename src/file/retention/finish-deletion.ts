@@ -3,8 +3,8 @@
 import { claimOn } from "../claims/claim-file.js";
 import { removeFile } from "../fs/index.js";
 import { isBusy } from "../lock/index.js";
-import { clearLockedKey, isKeyHash, keyTarget, withKeyLocked } from "../queue/keys.js";
 import { findRun } from "../runs/read.js";
+import { clearLockedKey, isKeyHash, keyTarget, withKeyLocked } from "../state/keys.js";
 import type { LockedId } from "../store.js";
 import { faultOf, type Op } from "../sys/index.js";
 import { type DeleteContext, type Folders, inspectFolders, removeResources } from "./remove-resources.js";

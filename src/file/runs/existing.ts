@@ -1,6 +1,6 @@
 // Outputs and events belong to a run that exists. It need not be readable, and it may be claimed by anyone.
 
-import { type RunId, runNotFound, type WaitOptions } from "../../core/index.js";
+import { FENCE, type RunId, runNotFound, type WriteOptions } from "../../core/index.js";
 import { listRoot } from "../context.js";
 import type { Store } from "../store.js";
 import type { Op } from "../sys/index.js";
@@ -35,19 +35,32 @@ export function* requireRun(store: Store, id: RunId): Op<Copy[]> {
   }
 }
 
-/** Runs `body` while the run can be neither deleted nor moved. */
+/** What a session gives as the option `FENCE`. */
+export interface Fence {
+  readonly id: RunId;
+  /** Throws unless the session still has its claim. Under the run's lock, the answer holds until that is released. */
+  checkClaim(): Op<void>;
+}
+
+/** Runs `body` while the run can be neither deleted nor moved, nor change its owner. */
 export function withExistingRun<T>(
   store: Store,
   id: RunId,
-  options: WaitOptions,
+  options: WriteOptions,
   body: (held: LockedRun, copies: readonly Copy[]) => Op<T>,
   withTraceLock = false,
 ): Op<T> {
-  return withRunLocked(store, id, options, { mustExist: true, withTraceLock }, (held) => ifExists(held, body));
+  const fence = options[FENCE] as Fence | undefined;
+  return withRunLocked(store, id, options, { mustExist: true, withTraceLock }, (held) => ifExists(held, body, fence));
 }
 
-function* ifExists<T>(held: LockedRun, body: (held: LockedRun, copies: readonly Copy[]) => Op<T>): Op<T> {
+function* ifExists<T>(
+  held: LockedRun,
+  body: (held: LockedRun, copies: readonly Copy[]) => Op<T>,
+  fence?: Fence,
+): Op<T> {
   const { store, id } = held;
+  if (fence) yield* fence.checkClaim();
   const own = yield* ownCopies(store, id, held.copies);
   return yield* body(held, own.length > 0 ? own : yield* requireRun(store, id));
 }

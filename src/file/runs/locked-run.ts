@@ -1,7 +1,7 @@
 import { assert, type FlowDir, type RunId } from "../../core/index.js";
-import { checkFlowName } from "../../core/runs/run.js";
+import { type CheckedRun, checkFlowName } from "../../core/runs/run.js";
 import { readLog } from "../claims/log.js";
-import type { Locations, SoundFile } from "../known-runs.js";
+import { headOf, type Locations } from "../known-runs.js";
 import type { HeldLock } from "../lock/index.js";
 import type { Store } from "../store.js";
 import type { Op } from "../sys/index.js";
@@ -28,19 +28,19 @@ export class LockedRun {
     readonly id: RunId,
   ) {}
 
-  /** The run as it is stored. Call `admitWriter` first, which learns whether it has a log. */
+  /** The run as it is stored. Its log is read only if `hasClaim` is set. */
   *read(): Op<Reading> {
     const { store, id } = this;
     return yield* readBest(store, id, this.copies, this.hasClaim ? yield* readLog(store, id) : undefined);
   }
 
-  /** The same for a caller that needs only these fields, and does not read a file that is known. */
-  *facts(): Op<Pick<SoundFile, "status" | "createdAt"> | undefined> {
+  /** The store's own fields, from a file that is parsed only once for each version. Undefined unless it holds the run. */
+  *head(): Op<CheckedRun | undefined> {
     const [only, second] = this.copies;
     const sound = second || this.hasClaim ? undefined : this.store.known.soundFile(this.id, only?.stat);
-    if (sound || !only) return sound;
+    if (sound || !only) return sound?.head;
     const reading = yield* this.read();
-    return reading.state === "found" ? { status: reading.run.status, createdAt: reading.run.createdAt } : undefined;
+    return reading.state === "found" ? headOf(reading.run) : undefined;
   }
 
   /**

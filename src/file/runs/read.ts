@@ -11,7 +11,7 @@ import { type Content, type NoContent, readFile } from "../fs/index.js";
 import { runPath } from "../layout.js";
 import { resourcePath } from "../resources.js";
 import type { Op, Stat } from "../sys/index.js";
-import { type Copy, countMoves, currentLocations, rememberedDir, search } from "./locate.js";
+import { type Copy, countMoves, currentLocations, lookUp, rememberedDir, search } from "./locate.js";
 
 export interface Found {
   readonly state: "found";
@@ -113,6 +113,16 @@ export function* findRun(store: Context, id: RunId): Op<Reading> {
     if (denied) throw denied;
     if ((yield* countMoves(store)) === locations.moves) return reading;
   }
+}
+
+/** The store's own fields of a run, without its checkpoints. A file is parsed only once for each version. */
+export function* findHead(store: Context, id: RunId): Op<CheckedRun | undefined> {
+  const listing = yield* listRoot(store);
+  const [only, second] = listing.exists
+    ? (yield* lookUp(store, id, listing, yield* currentLocations(store, listing))).copies
+    : [];
+  const sound = second ? undefined : store.known.soundFile(id, only?.stat);
+  return sound && !whyInvalid(sound.head) ? sound.head : checkedRun(id, yield* findRun(store, id));
 }
 
 /** `findRun` for a load, which must not pass over checkpoints in silence. */

@@ -13,9 +13,9 @@ import { closing, openRegular, permissionsOf, readWith, syncFolder } from "../fs
 import { entryOf } from "../index/entry.js";
 import { commit } from "../lock/index.js";
 import { readMessages } from "../messages/read.js";
-import { changeMessages } from "../messages/send.js";
 import { listOutputs } from "../outputs/outputs.js";
 import { removeOutput } from "../outputs/write.js";
+import { changeMessages } from "../queue/send.js";
 import { resourcePath } from "../resources.js";
 import { deleteRun } from "../retention/prune.js";
 import { withExistingRun } from "../runs/existing.js";

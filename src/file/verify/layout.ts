@@ -8,7 +8,8 @@ import { CONTEXTS } from "../interop/index.js";
 import { flowPath, INDEX_NAME, META_FOLDER, metaPath, runIdOfFile } from "../layout.js";
 import { metaNames, visitAll, visitNames } from "../names.js";
 import { outputNameOf, outputsAmong } from "../outputs/folder.js";
-import { isKeyHash, KEYS, KEYS_COMPLETE } from "../queue/keys.js";
+import { RATES } from "../queue/groups.js";
+import { SCHEDULES } from "../queue/schedules.js";
 import { parseResource, RESOURCE_FOLDERS, RESOURCES } from "../resources.js";
 import {
   FOLDERS_WITH_TEMPS,
@@ -19,6 +20,8 @@ import {
 } from "../retention/leftovers.js";
 import { runIdOfTombstone } from "../retention/tombstone.js";
 import { SETTINGS_FOLDER } from "../settings.js";
+import { EXCLUSIVE } from "../state/exclusive.js";
+import { isKeyHash, KEYS, KEYS_COMPLETE } from "../state/keys.js";
 import { ABSENT, type Op, sys, tolerate } from "../sys/index.js";
 import { WORKSPACES } from "../workspaces/names.js";
 import type { Audit } from "./audit.js";
@@ -29,7 +32,17 @@ const TRACE = ".trace.jsonl";
 /** Other checks read these, and say what is wrong with them. */
 const READ_FILES = ["config.jsonc", "format", "journal", "journal.closing", "journal.closed", "seal"];
 const OWN_FILES = ["moves", "sizes", "swept"];
-const OWN_FOLDERS = [...RESOURCE_FOLDERS, KEYS, SETTINGS_FOLDER, "holders", "trash", "damaged"];
+const OWN_FOLDERS = [
+  ...RESOURCE_FOLDERS,
+  KEYS,
+  EXCLUSIVE,
+  RATES,
+  SCHEDULES,
+  SETTINGS_FOLDER,
+  "holders",
+  "trash",
+  "damaged",
+];
 
 export function* reportStray(audit: Audit, path: string, runId?: RunId): Op<void> {
   const kind = (yield* sys.lstat(path))?.kind;

@@ -1,17 +1,22 @@
-// The keys of the queue against the runs that have them, and the runs' inboxes.
+// The keys of the queue against the runs that have them, the runs' inboxes, and the queue's controls.
 
-import { quote, type RunId } from "../../core/index.js";
+import { isStoreError, quote, type RunId } from "../../core/index.js";
 import { keyHashOf } from "../../core/queue/requests.js";
 import type { CheckedRun } from "../../core/runs/run.js";
-import { isSameVersion } from "../fs/index.js";
+import { isSameVersion, readAt } from "../fs/index.js";
 import { metaPath } from "../layout.js";
-import { readLock, verdictOn } from "../lock/index.js";
-import { withInbox } from "../messages/read.js";
+import { isHeld, readLock, verdictOn } from "../lock/index.js";
+import { contentsOf, withAnyInbox } from "../messages/read.js";
+import { replaceInbox } from "../messages/write.js";
 import { metaNames } from "../names.js";
-import { clearKey, isKeyHash, KEYS, keyLockPath, keyTarget, restoreKey, runWithKey } from "../queue/keys.js";
+import { isScheduleFile, readSchedule, SCHEDULES } from "../queue/schedules.js";
 import { resourcePath, runsWith } from "../resources.js";
+import type { LockedRun } from "../runs/locked-run.js";
+import { quarantineCopy } from "../runs/quarantine.js";
 import { findRun } from "../runs/read.js";
-import { type Op, sys } from "../sys/index.js";
+import { clearExclusive, EXCLUSIVE, exclusiveLockPath, isPointerUsed } from "../state/exclusive.js";
+import { clearKey, isKeyHash, KEYS, keyLockPath, keyTarget, restoreKey, runWithKey } from "../state/keys.js";
+import { faultOf, type Op, sys } from "../sys/index.js";
 import type { Audit } from "./audit.js";
 import { unlessDamaged } from "./records.js";
 
@@ -35,7 +40,7 @@ export function* checkKeys(audit: Audit): Op<void> {
       );
     } else if (before && isSameVersion(before, yield* sys.lstat(path))) {
       const message = `${quote(path)} is a key that no run has; a repair removes it`;
-      audit.report({ code: "LEFTOVER", message, path }, () => clearKey(sweep.store, hash, wait));
+      audit.report({ code: "LEFTOVER", message, path }, () => clearKey(sweep.store, hash, wait, true));
     }
   }
   const hashes = new Set([...keys.keys(), ...(yield* metaNames(store, KEYS)).filter(isKeyHash)]);
@@ -43,17 +48,56 @@ export function* checkKeys(audit: Audit): Op<void> {
 }
 
 export function* checkInboxes(audit: Audit): Op<void> {
-  const { store } = audit;
+  const { store, sweep } = audit;
   function* check(runId: RunId): Op<void> {
-    const count = yield* withInbox(store, runId, function* (inbox) {
+    const count = yield* withAnyInbox(store, runId, function* (inbox) {
       yield* sys.yieldToLoop();
       return inbox.damaged;
     });
     if (!count) return;
     const path = resourcePath(store, "inbox", runId);
-    const message = `${count} of the lines in ${quote(path)} cannot be understood, and are passed over; send again what is missing`;
-    audit.report({ code: "DAMAGED_RECORD", message, path, runId });
+    const problem = {
+      code: "DAMAGED_RECORD",
+      message: `${count} of the lines in ${quote(path)} are damaged`,
+      path,
+      runId,
+    } as const;
+    function* repair(held: LockedRun): Op<void> {
+      const kept = yield* withAnyInbox(sweep.store, runId, function* (inbox, file) {
+        yield* quarantineCopy(sweep.store, problem, yield* readAt(file, 0, inbox.size));
+        return yield* contentsOf(inbox, file, undefined);
+      });
+      if (kept) yield* replaceInbox(held, kept);
+    }
+    const message = `${problem.message}; a repair keeps the other messages, and what is missing can then be sent again`;
+    audit.report({ ...problem, message }, () => sweep.locked(runId, repair));
   }
   const ids = (yield* runsWith(store, "inbox")).filter((id) => audit.runs.has(id));
   yield* audit.each(ids, (id) => audit.check(check(id), id));
+}
+
+/** The schedules, and the pointers of exclusive keys. */
+export function* checkControls(audit: Audit): Op<void> {
+  const { store, sweep } = audit;
+  function* checkSetting(reading: Op<unknown>): Op<void> {
+    const fault = yield* faultOf(reading);
+    if (isStoreError(fault, "CONFIG_INVALID"))
+      audit.report({ code: "CONFIG_INVALID", message: fault.message, path: fault.path });
+    else if (fault) throw fault;
+  }
+  function* checkPointer(hash: string): Op<void> {
+    const path = metaPath(store, EXCLUSIVE, hash);
+    const before = yield* sys.lstat(path);
+    const isUsed =
+      (yield* isHeld(exclusiveLockPath(store, hash), store.leaseMs)) || (yield* isPointerUsed(store, hash));
+    if (isUsed || !before || !isSameVersion(before, yield* sys.lstat(path))) return;
+    const message = `${quote(path)} is for an exclusive key that no run holds; a repair removes it`;
+    audit.report({ code: "LEFTOVER", message, path }, () =>
+      clearExclusive(sweep.store, hash, { signal: sweep.signal }),
+    );
+  }
+  const schedules = (yield* metaNames(store, SCHEDULES)).filter(isScheduleFile);
+  yield* audit.each(schedules, (file) => audit.check(checkSetting(readSchedule(store, file))));
+  const pointers = (yield* metaNames(store, EXCLUSIVE)).filter(isKeyHash);
+  yield* audit.each(pointers, (hash) => audit.check(unlessDamaged(checkPointer(hash))));
 }

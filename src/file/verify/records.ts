@@ -2,20 +2,19 @@
 
 import { parseRecord } from "../../core/data/json.js";
 import { isStoreError, KIB, quote, type RunId } from "../../core/index.js";
+import { readRequest } from "../claims/cancel.js";
 import { claimOn } from "../claims/claim-file.js";
-import { inspectOwner, recoverLocked } from "../claims/recover.js";
 import { listRoot } from "../context.js";
 import { isFormatCurrent } from "../format.js";
 import { readFile } from "../fs/index.js";
 import { metaPath, runPath } from "../layout.js";
-import { metaNames } from "../names.js";
+import { readLimits } from "../queue/groups.js";
+import { inspectOwner, recoverRun } from "../queue/recover.js";
 import { type ResourceName, resourcePath, runsWith } from "../resources.js";
 import { getRetention } from "../retention/config.js";
 import { clearServedCancel, withServedCancel } from "../retention/sweep/steps.js";
-import type { LockedRun } from "../runs/locked-run.js";
 import { quarantine } from "../runs/quarantine.js";
 import { findRun } from "../runs/read.js";
-import { readSetting, SETTINGS_FOLDER } from "../settings.js";
 import type { Store } from "../store.js";
 import { faultOf, type Op } from "../sys/index.js";
 import { readSidecar } from "../workspaces/sidecars.js";
@@ -51,11 +50,7 @@ function reportRecord(audit: Audit, path: string, advice: string, runId?: RunId)
 
 export function* checkConfig(audit: Audit): Op<void> {
   const { store } = audit;
-  const names = (yield* metaNames(store, SETTINGS_FOLDER)).flatMap((file) => /^(\w+)\.json$/.exec(file)?.[1] ?? []);
-  for (const reading of [
-    getRetention(store),
-    ...names.map((name) => readSetting(store, { name, parse: (json) => json })),
-  ]) {
+  for (const reading of [getRetention(store), readLimits(store)]) {
     const fault = yield* faultOf(reading);
     if (isStoreError(fault, "CONFIG_INVALID")) {
       audit.report({ code: "CONFIG_INVALID", message: fault.message, path: fault.path });
@@ -93,12 +88,12 @@ function* checkClaim(audit: Audit, runId: RunId): Op<void> {
     audit.report({ ...problem, message: `${message}; a repair sets them aside` }, () => sweep.locked(runId, keep));
   }
   const finding = yield* audit.ifUnchanged(runId, paths, unlessDamaged(inspectOwner(store, runId)));
-  if (finding?.act === "fail") {
-    const message = `${name} is running, but ${finding.owner}; claim it to resume it, or recover it to mark it failed`;
+  if (finding?.isInAttempt) {
+    const message = `${name} is running, but ${finding.fate ?? "has no living owner"}; claim it to resume it, or recover it to mark it failed`;
     audit.report({ code: "ABANDONED_RUN", message, path: files[0], runId });
   } else if (finding?.run) {
     const message = `${name} has stopped, but still has the claim of an owner that is gone; a repair clears it`;
-    audit.report({ code: "STALE_CLAIM", message, path: claim, runId }, () => sweep.locked(runId, clearClaim));
+    audit.report({ code: "STALE_CLAIM", message, path: claim, runId }, () => clearClaim(audit, runId));
   }
 }
 
@@ -112,20 +107,16 @@ export function* unlessDamaged<T>(op: Op<T>): Op<T | undefined> {
   }
 }
 
-function* clearClaim(held: LockedRun): Op<unknown> {
-  return (yield* inspectOwner(held.store, held.id))?.act === "tidy" ? yield* recoverLocked(held) : undefined;
+function* clearClaim({ sweep, options }: Audit, id: RunId): Op<void> {
+  yield* recoverRun(sweep.store, id, { signal: sweep.signal, timeoutMs: options.timeoutMs }, { onlyStale: true });
 }
 
 export function* checkCancels(audit: Audit): Op<void> {
   const { store, sweep } = audit;
   function* check(runId: RunId): Op<void> {
     const path = resourcePath(store, "cancel", runId);
-    yield* checkRecord(
-      audit,
-      path,
-      "it still counts as a request to cancel the run, so delete it if it is none",
-      runId,
-    );
+    if ((yield* readRequest(path))?.isDamaged)
+      reportRecord(audit, path, "the run will end as cancelled, so delete the file if it is no request", runId);
     if (!(yield* audit.ifUnchanged(runId, [path], withServedCancel(store, runId)))) return;
     const message = `the cancel request ${quote(path)} has been served; a repair removes it`;
     audit.report({ code: "LEFTOVER", message, path, runId }, () => clearServedCancel(sweep, runId));

@@ -12,7 +12,7 @@ import { locate, noteMove } from "../runs/locate.js";
 import type { LockedRun } from "../runs/locked-run.js";
 import { quarantine } from "../runs/quarantine.js";
 import { beats, describeDamage, type Found, readCopy } from "../runs/read.js";
-import { removeOldCopy } from "../runs/write.js";
+import { removeOldCopy } from "../state/write.js";
 import { type Op, sys } from "../sys/index.js";
 import type { Audit } from "./audit.js";
 import { reportStray } from "./layout.js";

@@ -9,7 +9,7 @@ import { checkFileSystem } from "./file-system.js";
 import { checkIndex } from "./index-files.js";
 import { checkLayout, checkOwnLayout } from "./layout.js";
 import { checkLeftovers, checkOrphans, checkSpaces } from "./leftovers.js";
-import { checkInboxes, checkKeys } from "./queue.js";
+import { checkControls, checkInboxes, checkKeys } from "./queue.js";
 import { checkCancels, checkClaims, checkConfig, checkSidecars, isFormatKnown } from "./records.js";
 import { checkRuns, checkTraces } from "./runs.js";
 import { checkWorktrees } from "./worktrees.js";
@@ -26,6 +26,7 @@ const CHECKS: readonly ((audit: Audit) => Op<void>)[] = [
   checkCancels,
   checkKeys,
   checkInboxes,
+  checkControls,
   checkSidecars,
   checkTraces,
   checkOrphans,

@@ -1,7 +1,6 @@
 // The public methods that only a store in a folder has.
 
-import type { Mode, Result } from "../../api/backend.js";
-import type { Caller } from "../../api/facade.js";
+import type { Caller, Mode, Result } from "../../api/backend.js";
 import type { RemoveWorkspaceOptions, StopProcessesOptions, WorkspaceOptions } from "../../api/types.js";
 import { checkRunId, checkWait, type RunId, type WaitOptions } from "../../core/index.js";
 import { withReserve } from "../reserve.js";

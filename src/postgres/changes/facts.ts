@@ -20,7 +20,12 @@ export function* ask<T>(work: Promise<T>): Asking<T> {
 
 export async function answer<T>(asking: Asking<T>): Promise<T> {
   let step = asking.next();
-  while (!step.done) step = asking.next(await step.value);
+  while (!step.done) {
+    step = await (step.value as Promise<unknown>).then(
+      (fact) => asking.next(fact),
+      (error) => asking.throw(error),
+    );
+  }
   return step.value;
 }
 
@@ -127,7 +132,7 @@ export class LockedFacts implements Facts {
   }
 
   *line(exclusive: string): Asking<Line> {
-    yield* ask(this.sql(`SELECT ${this.schema}.lock_line($1)`, [columnKey(exclusive)]));
+    yield* ask(this.sql(`SELECT ${this.schema}.lock_name('line ' || $1)`, [columnKey(exclusive)]));
     return yield* ask(readLine(this.sql, this.schema, this.id, exclusive));
   }
 

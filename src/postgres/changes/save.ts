@@ -8,7 +8,7 @@ import { GIVEN_RUN } from "../../core/runs/encode.js";
 import { applyChange, type CheckedRun, runExists, type SaveRequest, type UpdateRequest } from "../../core/runs/run.js";
 import { warnOfTimeUnit } from "../../core/runs/time-units.js";
 import { decodeRun, encodeRow } from "../rows.js";
-import type { WriteOptions } from "../store/database.js";
+import type { TransactionOptions } from "../store/database.js";
 import type { Store } from "../store/store.js";
 import { concluded, transition } from "./transition.js";
 import { type Written, writeRun } from "./write.js";
@@ -24,8 +24,12 @@ export async function saveRun(store: Store, request: SaveRequest, wait: WaitOpti
   const outcome = concluded(undefined, { run }, Date.now(), request);
   const row = encodeRow(outcome.run as CheckedRun, GIVEN_RUN);
 
-  async function shortcut(left: WriteOptions): Promise<Written | undefined> {
-    const written = await writeRun(store.db, left, row, outcome, { ...request, onlyIf: ifAbsent ? "absent" : "plain" });
+  async function shortcut(left: TransactionOptions): Promise<Written | undefined> {
+    const written = await writeRun(store.db, left, {
+      row,
+      outcome,
+      terms: { ...request, onlyIf: ifAbsent ? "absent" : "plain" },
+    });
     if (!written && ifAbsent) throw runExists(runId);
     return written;
   }
@@ -33,7 +37,7 @@ export async function saveRun(store: Store, request: SaveRequest, wait: WaitOpti
     yield* refuseIfClaimed(runId, facts);
     // The caller may have changed its objects since the call.
     const given = decodeRun(runId, [`${run.createdAt}`, `${run.updatedAt}`, row.body, null, null]);
-    return isCopy ? { run: given } : saved(stored, given);
+    return isCopy ? { run: given } : saved(stored, given, request.basedOn);
   }
   const change = { shortcut, keepUpdatedAt, isCopy, replacesDamaged: true, retention: true };
   const { written } = await transition(store, runId, decide, {

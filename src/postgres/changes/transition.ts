@@ -17,14 +17,14 @@ import { type CheckedRun, hasRunEnded } from "../../core/runs/run.js";
 import type { Row, Sql } from "../connection/connection.js";
 import { decodeRun, encodeRow, type RunRow } from "../rows.js";
 import { clearCancellation, recordTree, writeRequest } from "../runs/cancel-requests.js";
-import type { Database, WriteOptions } from "../store/database.js";
+import type { Database, TransactionOptions } from "../store/database.js";
 import { type FollowUp, inCallOrder, type Store } from "../store/store.js";
 import { answer, LockedFacts, type LockedRow, lockAndRead } from "./facts.js";
 import { type WriteTerms, type Written, writeRun } from "./write.js";
 
-export interface Change extends WriteOptions, Pick<WriteTerms, "fence" | "keepUpdatedAt"> {
+export interface Change extends TransactionOptions, Pick<WriteTerms, "fence" | "keepUpdatedAt"> {
   /** Gives undefined if the decision is needed after all. */
-  readonly shortcut?: (wait: WriteOptions) => Promise<Written | undefined>;
+  readonly shortcut?: (wait: TransactionOptions) => Promise<Written | undefined>;
   /** The stored run, if its owner knows it and so need not read it. */
   readonly known?: CheckedRun;
   /** Whether a new run takes its time of creation from the server, or with "always" a stored one keeps its own too. */
@@ -41,6 +41,7 @@ export interface Change extends WriteOptions, Pick<WriteTerms, "fence" | "keepUp
 }
 
 export interface Changed {
+  readonly id: RunId;
   /** The run as it was. Undefined after a shortcut. */
   readonly stored?: CheckedRun;
   readonly written?: Written;
@@ -51,20 +52,44 @@ export interface Changed {
   readonly followUps: readonly FollowUp[];
 }
 
+export const changedBy = (written: Written): Changed => ({
+  id: written.row.run.runId,
+  written,
+  followUps: written.followUps,
+});
+
 export type DecideLocked = (run: CheckedRun | undefined, facts: LockedFacts) => Asking<Decision>;
 
 export async function transition(store: Store, id: RunId, decide: DecideLocked, change: Change): Promise<Changed> {
   const changed = await inCallOrder(store, id, change, (left) => commit(store, id, decide, left));
-  await afterCommit(store, id, changed, change);
+  await afterCommit(store, changed, change);
   return changed;
 }
 
 /** Steps 1 to 3. */
 export async function commit({ db }: Store, id: RunId, decide: DecideLocked, change: Change): Promise<Changed> {
   const written = await change.shortcut?.(change);
-  if (written) return { written, followUps: written.followUps };
+  if (written) return changedBy(written);
   const body = (sql: Sql, [row]: Row[]) => decideAndWrite(db, sql, id, row as LockedRow, decide, change);
   return db.transaction(change, body, lockAndRead(db.schema, id, !change.known));
+}
+
+/**
+ * One transaction, in which `body` makes changes with `changeIn`. In a caller's transaction step 4 cannot follow, so the
+ * server notifies the workers when the caller commits, and their rescuers do the follow-ups.
+ */
+export async function changeTogether(
+  store: Store,
+  options: TransactionOptions,
+  body: (sql: Sql) => Promise<Changed[]>,
+) {
+  const changes = await store.db.transaction(options, async (sql) => {
+    const made = await body(sql);
+    if (options.client !== undefined) await store.notifications.announceAtCommit(sql);
+    return made;
+  });
+  if (options.client !== undefined) return;
+  for (const changed of changes) await afterCommit(store, changed, { retention: true });
 }
 
 /** Steps 1 to 3 as a part of a larger transaction, whose caller commits it. */
@@ -122,18 +147,18 @@ async function decideAndWrite(
   }
   const encoded = run && encodeRow(run, terms);
   change.beforeWrite?.();
-  const written =
-    encoded &&
-    (await writeRun(db, sql, encoded, outcome, {
-      keepUpdatedAt: keepUpdatedAt ?? run.updatedAt === stored?.updatedAt,
-      inheritCreatedAt: inheritCreatedAt === "always" || (inheritCreatedAt && !stored),
-    }));
+  const times = {
+    keepUpdatedAt: keepUpdatedAt ?? run?.updatedAt === stored?.updatedAt,
+    inheritCreatedAt: inheritCreatedAt === "always" || (inheritCreatedAt && !stored),
+  };
+  const written = encoded && (await writeRun(db, sql, { row: encoded, outcome, terms: times }));
   const followUps = [...(written?.followUps ?? []), ...(tree ? await recordTree(sql, schema, id, tree) : [])];
-  return { stored, written, pending, requested: request !== undefined, followUps };
+  return { id, stored, written, pending, requested: request !== undefined, followUps };
 }
 
 /** Step 4. Nothing in it can fail the write. */
-export async function afterCommit(store: Store, id: RunId, changed: Changed, { isCopy, retention }: Change) {
+export async function afterCommit(store: Store, changed: Changed, { isCopy, retention }: Change) {
+  const { id } = changed;
   const { notifications } = store;
   const run = changed.written?.row.run;
   if (changed.requested) notifications.announce("cancel", id);

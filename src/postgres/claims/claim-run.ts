@@ -19,7 +19,7 @@ export async function tryClaim(store: Store, id: RunId, decide: DecideLocked, ch
   const { written, pending } = changed;
   const session = written?.fence ? new PostgresSession(store, written.row, written.fence, claimedAt) : undefined;
   if (pending) session?.cancel(pending.reason);
-  await afterCommit(store, id, changed, { retention: true });
+  await afterCommit(store, changed, { retention: true });
   return session;
 }
 

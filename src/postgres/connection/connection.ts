@@ -69,6 +69,17 @@ export class Connection {
     }
   }
 
+  /** The same on a connection that the caller has, and keeps. */
+  async borrow<T>(client: Client, body: (sql: Sql) => Promise<T>): Promise<T> {
+    const { binary } = client;
+    this.client = Object.assign(client, { binary: false });
+    try {
+      return await body(this.sql);
+    } finally {
+      client.binary = binary;
+    }
+  }
+
   /** Runs `body` after `begin`. `body` commits; if it throws, the transaction is rolled back. */
   async transact<T>(begin: string, body: (rows: Row[]) => Promise<T>): Promise<T> {
     try {

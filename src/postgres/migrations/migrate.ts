@@ -23,6 +23,8 @@ export interface SchemaState {
   readonly version: number | undefined;
   /** Whether a statement outside a transaction runs as READ COMMITTED. */
   readonly readsCommitted: boolean;
+  /** As on a standby. */
+  readonly isReadOnly: boolean;
 }
 
 /** The statements that lead to each version's tables from those of the one before. */
@@ -32,9 +34,9 @@ const OLDEST_SERVER = 14;
 
 export async function inspect(sql: Sql, name: string): Promise<SchemaState> {
   // The catalogue is queried as a table: a look-up by name could be answered from before the wait for a lock.
-  const [[release, encoding, isolation, present] = []] = await sql(
+  const [[release, encoding, isolation, readOnly, present] = []] = await sql(
     `SELECT current_setting('server_version_num')::integer / 10000, current_setting('server_encoding'),
-       current_setting('default_transaction_isolation'),
+       current_setting('default_transaction_isolation'), current_setting('transaction_read_only'),
        EXISTS (SELECT FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = $1 AND relname = 'runstore')`,
     [name],
   );
@@ -46,7 +48,11 @@ export async function inspect(sql: Sql, name: string): Promise<SchemaState> {
     throw new RunStoreError("CONFIG_INVALID", `the database's encoding is ${encoding}; only UTF8 can hold every run`);
   }
   const [row] = present === "t" ? await sql(`SELECT version FROM ${identifier(name)}.runstore`) : [];
-  return { version: row && Number(row[0]), readsCommitted: isolation === "read committed" };
+  return {
+    version: row && Number(row[0]),
+    readsCommitted: isolation === "read committed",
+    isReadOnly: readOnly === "on",
+  };
 }
 
 /** Inside a transaction, which it commits. */

@@ -24,7 +24,15 @@ function subqueries(schema: string, version: number): Record<string, string | un
     blobs: `SELECT * FROM ${schema}.blobs WHERE kind <> 'upload' OR name >= '!'`,
     cancels: `SELECT *, false AS expired ${version === 1 ? ", false AS final" : ""} FROM ${schema}.cancels`,
     output_notes: limitsInBlobs(schema),
+    queue: `SELECT *, CASE WHEN starts_with(grp, chr(92) || '#') THEN substr(grp, 2) ELSE grp END AS group_name, nullif(turn[2], 'Infinity') AS due_at, turn[3] AS queued_at
+      FROM ${schema}.queue`,
+    limits: empty(
+      "grp text, group_name text, concurrency float8, rate_max integer, rate_per_ms float8, paused boolean",
+    ),
+    hand_outs: empty("grp text, number bigint, made_at float8"),
+    schedules: empty("name text, body text"),
     ...(version === 1 && {
+      queue: empty("run_id text, grp text, group_name text, state text, due_at float8, queued_at float8"),
       // Some stores of version 1 have the column `process`.
       leases: `SELECT run_id, fence, pid, host, claimed_at, expires_at, to_jsonb(leases) -> 'process' AS process
         FROM ${schema}.leases`,

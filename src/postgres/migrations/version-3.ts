@@ -19,6 +19,8 @@ export function version3(schema: string): string {
       SET substatus = ${FROM_SUMMARY.substatus}, attempt = ${FROM_SUMMARY.attempt}, metrics = ${FROM_SUMMARY.metrics}
       WHERE summary ~ '"(substatus|attempt|metrics)":';
 
+    CREATE INDEX ON ${schema}.runs (grp, updated_at, run_id) WHERE grp IS NOT NULL;
+
     -- \`plain_hash\` is the hash of the body, if the run can be handed out without a decision.
     ALTER TABLE ${schema}.queue ADD group_name text, ADD priority float8, ADD due_at float8, ADD queued_at float8,
       ADD serial float8, ADD deadline float8, ADD follows_parent boolean, ADD awaited text[] COLLATE "C",
@@ -65,6 +67,18 @@ export function version3(schema: string): string {
       PRIMARY KEY (grp, number)
     ) WITH (${VACUUM_OFTEN});
     CREATE INDEX ON ${schema}.hand_outs (expires_at);
+
+    -- \`next_at\` is null while the schedule is paused.
+    CREATE TABLE ${schema}.schedules (
+      key ${text} PRIMARY KEY,
+      name text NOT NULL,
+      flow ${text} NOT NULL,
+      next_at float8,
+      planned_at float8 NOT NULL,
+      body text NOT NULL
+    );
+    CREATE INDEX ON ${schema}.schedules (next_at);
+    CREATE INDEX ON ${schema}.schedules (planned_at);
 
     -- \`tree\` is the root of a cancelled tree that waits for this request to be served.
     ALTER TABLE ${schema}.cancels ADD expired boolean NOT NULL DEFAULT false, ADD tree ${text};

@@ -3,7 +3,7 @@
 
 import type { Upload } from "../../api/backend.js";
 import { after, type Cancel } from "../../core/async/clock.js";
-import { quote, type RunId, RunStoreError, refreshIntervalMs, type WaitOptions } from "../../core/index.js";
+import { quote, type RunId, RunStoreError, refreshIntervalMs, type WriteOptions } from "../../core/index.js";
 import {
   type AppendPart,
   type OutputName,
@@ -36,7 +36,7 @@ export class OutputWriter implements Upload {
     private readonly store: Store,
     private readonly id: RunId,
     private readonly name: OutputName,
-    private readonly options: WaitOptions,
+    private readonly options: WriteOptions,
   ) {
     this.table = `${store.db.schema}.blobs`;
   }

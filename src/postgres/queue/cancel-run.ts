@@ -9,29 +9,32 @@
 //    and goes back to step 2 once the last request has been served.
 
 import { type RunId, runNotFound, type WaitOptions } from "../../core/index.js";
-import { onCancel } from "../../core/queue/decisions.js";
+import { type Cancellation, onCancel } from "../../core/queue/decisions.js";
 import type { Asking, Decision, Facts } from "../../core/queue/facts.js";
-import type { CancelOptions, CancelResult } from "../../core/queue/requests.js";
+import type { CancelResult } from "../../core/queue/requests.js";
 import type { CheckedRun } from "../../core/runs/run.js";
 import { afterCommit, type Changed, commit, transition } from "../changes/transition.js";
 import { concernsOneRow } from "../connection/failure.js";
 import { IS_UNFINISHED, treesAbove } from "../connection/sql-text.js";
 import { inCallOrder, type Store, withRunLocked } from "../store/store.js";
 
-export async function cancelRun(store: Store, id: RunId, options: CancelOptions): Promise<CancelResult> {
+export async function cancelRun(
+  store: Store,
+  id: RunId,
+  cancellation: Cancellation,
+  wait: WaitOptions,
+): Promise<CancelResult> {
   const { db } = store;
-  const { signal, timeoutMs } = options;
-  const wait = { signal, timeoutMs };
   // Taken first, since a worker that sees the row in `trees` may get to some of them before we do.
-  const members = options.tree ? await unfinishedInTree(store, id, wait) : [];
+  const members = cancellation.tree ? await unfinishedInTree(store, id, wait) : [];
   const changed = await inCallOrder(store, id, wait, (left) =>
-    commit(store, id, (run, facts) => onCancel(run, facts, options), left),
+    commit(store, id, (run, facts) => onCancel(run, facts, cancellation), left),
   );
   if (!changed.stored) throw runNotFound(id);
   const result: CancelResult = { cancelled: [], requested: [] };
   note(result, id, changed);
-  if (options.tree) await cancelTree(store, id, wait, result);
-  await afterCommit(store, id, changed, {});
+  if (cancellation.tree) await cancelTree(store, id, wait, result);
+  await afterCommit(store, changed, {});
 
   const noted = new Set([...result.cancelled, ...result.requested]);
   const others = members.filter((member) => !noted.has(member));

@@ -40,7 +40,7 @@ type Answer = [Miss] | ["decide", RunId] | ["claimed", RunId, fence: string, cre
 export async function claimNext(store: Store, rescuer: Rescuer, request: NextRequest, wait: WaitOptions) {
   await store.db.makeWritable(wait);
   const skipped: RunId[] = [];
-  let outlook = rescuer.isDue ? await rescuer.pass(wait) : undefined;
+  let outlook = await rescuer.passIfDue(request.flows, wait);
   for (let busyMs = 0; outlook?.hasDue !== false; ) {
     const result = await handOut(store, rescuer, request, skipped, wait);
     if (typeof result === "object") return result;
@@ -50,7 +50,7 @@ export async function claimNext(store: Store, rescuer: Rescuer, request: NextReq
       busyMs += pauseMs;
       await sleep(pauseMs, wait.signal);
     } else if (outlook) break;
-    else outlook = await rescuer.pass(wait);
+    else outlook = await rescuer.pass(request.flows, wait);
   }
   const dueInMs = (outlook?.nextAt ?? Infinity) - monotonic();
   // A run that is overdue and was not to be had is locked by a writer that has stalled.

@@ -1,5 +1,6 @@
 // Deleting runs. Each is judged again with its row and its lease locked, and all that it has goes in the same commit.
 
+import { type Condition, checkCondition } from "../../core/claims/rules.js";
 import { parseRecord } from "../../core/data/json.js";
 import { quote, type RunId } from "../../core/index.js";
 import type { DeleteOptions } from "../../core/retention/policy.js";
@@ -15,15 +16,17 @@ import { withOptionalFields } from "../../core/runs/summary.js";
 import type { Sql } from "../connection/connection.js";
 import { IS_UNFINISHED } from "../connection/sql-text.js";
 import { probeOwners } from "../dead-owners.js";
+import { readRun } from "../runs/read.js";
 import type { Database } from "../store/database.js";
 import { type FollowUp, type Store, withRunLocked } from "../store/store.js";
-import { whyNeeded } from "./ancestors.js";
+import { neededFromAbove, neededFromBelow } from "./trees.js";
 
 export interface Target {
   readonly runId: RunId;
   /** The row's `changed` when a policy selected it. Missing when a caller names the run. */
   readonly planned?: string;
   readonly force?: boolean;
+  readonly keepIfNeeded?: boolean;
   /** A move plans its deletions as a policy does, but the queue goes on in its target. */
   readonly takesQueued?: boolean;
 }
@@ -58,10 +61,20 @@ export async function whyEachKept(db: Database, sql: Sql, targets: readonly Targ
     [ids],
   );
   const states = new Map(rows.map((row) => [row[0], row]));
-  const planned = targets.flatMap(({ runId, planned }) => (planned === undefined ? [] : runId));
-  const parents = planned.map((id) => [id, parseRecord(states.get(id)?.[2] ?? "")?.parentRunId] as const);
-  const needed = await whyNeeded(db, sql, parents);
-  return targets.map((target) => whyKept(target, states.get(target.runId)) ?? needed.get(target.runId));
+  const idsOf = (test: (target: Target) => unknown) => targets.filter(test).map(({ runId }) => runId);
+  const above = await neededFromAbove(
+    sql,
+    schema,
+    idsOf(({ planned, keepIfNeeded }) => planned !== undefined || keepIfNeeded),
+  );
+  const below = await neededFromBelow(
+    sql,
+    schema,
+    idsOf(({ force, keepIfNeeded, takesQueued }) => !takesQueued && (!force || keepIfNeeded)),
+  );
+  return targets.map(
+    (target) => whyKept(target, states.get(target.runId)) ?? above.get(target.runId) ?? below.get(target.runId),
+  );
 }
 
 /** A run that had not ended may have been the head of its line, or the last child that its parent waited for. */
@@ -92,14 +105,16 @@ export function announceRemoval({ notifications }: Store, id: RunId): void {
 
 export async function deleteRun(store: Store, id: RunId, options: DeleteOptions): Promise<Removal> {
   const { db } = store;
-  const targets = [{ runId: id, force: options.force }];
-  if (options.dryRun) {
-    const [kept] = await db.read(options, (sql) => whyEachKept(db, sql, targets, false));
-    return kept ?? { removed: true };
+  const { force, keepIfNeeded, dryRun, if: condition } = options;
+  async function judge(sql: Sql): Promise<Refusal | undefined> {
+    const run = condition && (await readRun(db, sql, id));
+    if (run) checkCondition(condition as Condition, run);
+    return (await whyEachKept(db, sql, [{ runId: id, force, keepIfNeeded }], !dryRun))[0];
   }
+  if (dryRun) return (await db.read(options, judge)) ?? { removed: true };
   let followUps: FollowUp[] = [];
   const kept = await withRunLocked(store, id, options, async (sql) => {
-    const [reason] = await whyEachKept(db, sql, targets, true);
+    const reason = await judge(sql);
     if (!reason) followUps = await removeRuns(sql, db.schema, [id]);
     return reason;
   });

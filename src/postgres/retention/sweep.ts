@@ -21,11 +21,12 @@ import { probeOwners } from "../dead-owners.js";
 import { bytesOfRun, decodeSummary, SUMMARY_COLUMNS, type SummaryRow } from "../rows.js";
 import { REMOVALS_KEPT_MS } from "../runs/feed.js";
 import { BATCH_ROWS, eachBatch } from "../runs/list.js";
+import { serverTime } from "../runs/read.js";
 import type { Database } from "../store/database.js";
 import type { Store } from "../store/store.js";
-import { neededRuns } from "./ancestors.js";
 import { getRetention } from "./config.js";
 import { announceRemoval, removeRuns, type Target, whyEachKept } from "./delete.js";
+import { neededRuns } from "./trees.js";
 
 const BATCH_RUNS = 256;
 const LOCKED = refusal("locked", "another transaction was writing it");
@@ -148,9 +149,6 @@ export class Sweep {
     return dryRun ? db.read(this.wait, body) : db.transaction(this.wait, body);
   }
 }
-
-/** Ages are by the clock that stamped the runs, so a machine whose own is wrong removes nothing early. */
-const serverTime = async (sql: Sql): Promise<number> => Number((await sql(`SELECT ${NOW}`))[0]?.[0]);
 
 export async function prune(store: Store, settings: PruneOptions): Promise<PruneResult> {
   const { signal, timeoutMs } = settings;

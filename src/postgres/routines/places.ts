@@ -1,8 +1,7 @@
 // Keeping the tables that index the queue in step with a run: `keys`, `lines` and `queue`.
 //
 // The runs with one exclusive key form a line, and only the one at its head can be due. The others are `held`, so a claim
-// never looks at them. Whoever changes a line holds its advisory lock, and lets the new head go.
-import { literal } from "../connection/sql-text.js";
+// never looks at them. Whoever changes a line holds its lock, and lets the new head go.
 import { fieldsOf, routine } from "./define.js";
 
 /** The columns that `placeOf` fills. */
@@ -12,17 +11,12 @@ const QUEUE = [
 ];
 
 export const placeRoutines = (schema: string): string[] => [
-  routine(
-    schema,
-    "lock_line(name text) RETURNS void",
-    `BEGIN PERFORM pg_advisory_xact_lock(hashtextextended(${literal(`${schema} line `)} || name, 0)); END`,
-  ),
   // Gives the run at the head.
   routine(
     schema,
     "advance_line(name text) RETURNS text",
     `DECLARE head text; BEGIN
-      PERFORM ${schema}.lock_line(name);
+      PERFORM ${schema}.lock_name('line ' || name);
       SELECT run_id INTO head FROM ${schema}.lines WHERE exclusive = name AND NOT is_over
         ORDER BY holds_key DESC, ticket, run_id LIMIT 1;
       UPDATE ${schema}.queue SET state = CASE WHEN due_at <= queued_at THEN 'due' ELSE 'later' END

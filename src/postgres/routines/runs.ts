@@ -28,7 +28,7 @@ export const runRoutines = (schema: string): string[] => [
     `DECLARE found_status text; BEGIN
       SELECT status INTO found_status FROM ${schema}.runs WHERE run_id = id FOR NO KEY UPDATE;
       IF FOUND THEN RETURN found_status; END IF;
-      PERFORM pg_advisory_xact_lock(hashtextextended(${literal(schema)} || id, 0));
+      PERFORM ${schema}.lock_name('run ' || id);
       SELECT status INTO found_status FROM ${schema}.runs WHERE run_id = id FOR NO KEY UPDATE;
       RETURN found_status;
     END`,
@@ -80,7 +80,11 @@ export const runRoutines = (schema: string): string[] => [
       SELECT status, parent, attempt INTO old FROM ${schema}.runs WHERE run_id = id;
       leased := EXISTS (SELECT FROM ${schema}.leases WHERE run_id = id);
       IF terms ->> 'onlyIf' = 'absent' AND old.status IS NOT NULL THEN RETURN ''; END IF;
-      IF terms ->> 'onlyIf' = 'plain' AND (leased OR old.attempt IS NOT NULL) THEN RETURN ''; END IF;
+      IF terms ->> 'onlyIf' = 'plain' AND (leased OR old.attempt IS NOT NULL OR (old.status IS NOT NULL AND place <> '{}')) THEN RETURN ''; END IF;
+      IF terms ? 'takesKey' AND place ? 'key' THEN
+        PERFORM ${schema}.lock_name('key ' || (place ->> 'key'));
+        IF EXISTS (SELECT FROM ${schema}.keys WHERE key = place ->> 'key') THEN RETURN ''; END IF;
+      END IF;
       IF terms ? 'fence' THEN PERFORM ${schema}.check_fence(id, (terms ->> 'fence')::bigint); END IF;
 
       updated := coalesce(updated, ${NOW});

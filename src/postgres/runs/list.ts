@@ -26,6 +26,7 @@ export function conditionsOf(selection: Selection, values: unknown[]): string[] 
   const bind = (value: unknown): string => `$${values.push(value)}`;
   const parts = ["true"];
   if (flowName !== undefined) parts.push(`flow = ${bind(columnKey(flowName))}`);
+  if (selection.group !== undefined) parts.push(`grp = ${bind(columnKey(selection.group))}`);
   if (parentRunId === null) parts.push("parent IS NULL");
   else if (parentRunId !== undefined) parts.push(`parent = ${bind(columnKey(parentRunId))}`);
   if (labels.length > 0) parts.push(`labels @> ${bind(labels.map(labelKey))}`);

@@ -5,9 +5,13 @@ import { isRunUnderWay, isUnderWay } from "../../core/queue/state.js";
 import type { CheckedRun } from "../../core/runs/run.js";
 import type { RunSummary } from "../../core/runs/summary.js";
 import type { Sql } from "../connection/connection.js";
+import { NOW } from "../connection/sql-text.js";
 import { decodeRun, decodeSummary, type RunRow, runColumns, SUMMARY_COLUMNS, type SummaryRow } from "../rows.js";
 import type { Database } from "../store/database.js";
 import type { Store } from "../store/store.js";
+
+/** Ages and due times go by this clock, so that a machine whose own is wrong does nothing early. */
+export const serverTime = async (sql: Sql): Promise<number> => Number((await sql(`SELECT ${NOW}`))[0]?.[0]);
 
 export async function readRun({ schema }: Database, sql: Sql, id: RunId): Promise<CheckedRun | undefined> {
   const [row] = await sql<RunRow>(`SELECT ${runColumns(schema)} FROM ${schema}.runs WHERE run_id = $1`, [id]);

@@ -3,12 +3,23 @@
 import { monotonic } from "../../core/async/clock.js";
 import { sleep } from "../../core/async/sleep.js";
 import { isStoreError, quote, RunStoreError } from "../../core/errors.js";
-import { LEASE_MS, LOCK_TIMEOUT_MS, MAX_TIMER_MS, type Settings, type WaitOptions } from "../../core/index.js";
+import {
+  FENCE,
+  LEASE_MS,
+  LOCK_TIMEOUT_MS,
+  MAX_TIMER_MS,
+  type RunId,
+  type Settings,
+  type WaitOptions,
+  type WriteOptions,
+} from "../../core/index.js";
+import { checkClient, inSavepoint } from "../connection/borrowed.js";
 import { type CommitToken, CommitTokens } from "../connection/commit-tokens.js";
 import { Connection, type Row, type Sql } from "../connection/connection.js";
+import type { Client } from "../connection/driver.js";
 import { RetryableError } from "../connection/failure.js";
 import type { Source } from "../connection/pool.js";
-import { identifier } from "../connection/sql-text.js";
+import { identifier, literal } from "../connection/sql-text.js";
 import { inspect, MIGRATIONS, migrate, type SchemaState } from "../migrations/migrate.js";
 import { readingOldVersion } from "../migrations/old-versions.js";
 
@@ -23,9 +34,22 @@ const BEGIN_SNAPSHOT = `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; ${IDLE_
 /** Stands in for a store that nobody has made yet, and that a reader must not make. */
 const noRows: Sql = async () => [];
 
-export interface WriteOptions extends WaitOptions {
+/** What a write needs of a claim. A `LiveRun` passes its own along under the key `FENCE`. */
+export interface Fence {
+  readonly id: RunId;
+  readonly number: string;
+  /** Throws if the claim is known to have ended. */
+  checkOpen(): void;
+  lose(): void;
+}
+
+export const fenceOf = (options: WriteOptions): Fence | undefined => options[FENCE] as Fence | undefined;
+
+export interface TransactionOptions extends WriteOptions {
   /** Waits for the server's disk, whatever the store's `durability`. */
-  durable?: boolean;
+  readonly durable?: boolean;
+  /** A claim on another run. The write fails unless it holds, and it cannot end before the commit. */
+  readonly parent?: Fence;
 }
 
 interface Attempt {
@@ -61,10 +85,10 @@ export class Database {
     if (!exists && this.settings.mustExist) {
       throw new RunStoreError("STORE_NOT_FOUND", `the database has no store in the schema ${quote(this.schemaName)}`);
     }
-    if (this.settings.readOnly || !this.isOld) return;
+    if (this.settings.readOnly || !this.isOld || (exists && this.found.isReadOnly)) return;
     // An old store that cannot be migrated now can still be read. Each write tries again, and says what is in the way.
     await this.makeWritable(options).catch((error) => {
-      if (!exists || !isStoreError(error, "PERMISSION_DENIED", "UPGRADE_BLOCKED", "READ_ONLY")) throw error;
+      if (!exists || !isStoreError(error, "PERMISSION_DENIED", "UPGRADE_BLOCKED")) throw error;
     });
   }
 
@@ -126,11 +150,16 @@ export class Database {
    * `body` is run again only if its earlier run has had no effect. The statements in `first` go to the server together
    * with the BEGIN, and `body` gets the rows of the last.
    */
-  async transaction<T>(options: WriteOptions, body: (sql: Sql, rows: Row[]) => Promise<T>, first = ""): Promise<T> {
+  async transaction<T>(
+    options: TransactionOptions,
+    body: (sql: Sql, rows: Row[]) => Promise<T>,
+    first = "",
+  ): Promise<T> {
+    if (options.client !== undefined) return this.joinTransaction(checkClient(options.client), options, body, first);
     const { schema } = this;
     let result: T | undefined;
     await this.write(options, (connection, start, token) =>
-      connection.transact(`${BEGIN}; SELECT ${start}; ${first}`, async (rows) => {
+      connection.transact(`${BEGIN}; SELECT FROM ${start}; ${first}`, async (rows) => {
         result = await body(connection.sql, rows);
         token.sent = true;
         await connection.sql(`SELECT ${schema}.sign('${token.writer}', ${token.number}, ''); COMMIT`);
@@ -140,11 +169,33 @@ export class Database {
     return result as T;
   }
 
+  /** The caller commits, so there is no receipt, and nothing is tried again. */
+  private async joinTransaction<T>(
+    client: Client,
+    options: TransactionOptions,
+    body: (sql: Sql, rows: Row[]) => Promise<T>,
+    first: string,
+  ): Promise<T> {
+    await this.makeWritable(options);
+    const { signal, timeoutMs = this.settings.timeoutMs } = options;
+    const connection = new Connection(this.source, { answerMs: timeoutMs + GRACE_MS, signal });
+    const { sql } = connection;
+    const start = `SELECT FROM ${this.startOfWrite(null, null, options)}; ${first}`;
+    return inSavepoint(connection, client, async () => body(sql, await sql(start))).catch((error) => {
+      throw error instanceof RetryableError ? error.error : error;
+    });
+  }
+
+  private startOfWrite(lockMs: number | null, durable: boolean | null, { parent }: TransactionOptions): string {
+    const start = `${this.schema}.start_write(${MIGRATIONS.length}, ${lockMs}, ${durable})`;
+    return parent ? `${start}, ${this.schema}.hold_claim(${literal(parent.id)}, ${parent.number})` : start;
+  }
+
   /**
    * Calls one of the schema's routines as a transaction of its own, in one round trip, and gives its answer. If that
    * was lost on the way, it gives only the answer's first line.
    */
-  call(options: WriteOptions, routine: string, values: readonly unknown[]): Promise<string> {
+  call(options: TransactionOptions, routine: string, values: readonly unknown[]): Promise<string> {
     // The routines count on seeing what was committed while they waited for a lock.
     if (!this.found?.readsCommitted) return this.transaction(options, (sql) => this.callIn(sql, routine, values));
     return this.write(options, async (connection, start, token) => {
@@ -177,14 +228,14 @@ export class Database {
 
   /** `send` gets the call with which its transaction must start. */
   private async write(
-    options: WriteOptions,
+    options: TransactionOptions,
     send: (connection: Connection, start: string, token: CommitToken) => Promise<string>,
   ): Promise<string> {
     await this.makeWritable(options);
     const { tokens } = this;
     const { durable = this.settings.durable } = options;
     return this.withRetries(options, async (attempt) => {
-      const start = `${this.schema}.start_write(${MIGRATIONS.length}, ${attempt.lockMs}, ${durable})`;
+      const start = this.startOfWrite(attempt.lockMs, durable, options);
       const token = tokens.take();
       try {
         const answer = await attempt.connection.use(this.source.pool, async (sql) => {

@@ -5,18 +5,18 @@ import { after, type Cancel, monotonic } from "../../core/async/clock.js";
 import type { ClaimedRun } from "../../core/claims/claimed-run.js";
 import { POLL_MS, type RunId, refreshIntervalMs, type WaitOptions } from "../../core/index.js";
 import { Connection, type Sql } from "../connection/connection.js";
+import type { Client, Pool } from "../connection/driver.js";
 import { succeeds } from "../connection/failure.js";
-import type { Client, Pool } from "../connection/pool.js";
 import { expiryIn } from "../connection/sql-text.js";
 import { reasonOf } from "../rows.js";
-import type { Database } from "./database.js";
+import type { Database, Fence } from "./database.js";
 import type { Listener, Notifications } from "./notifications.js";
 
 const MIN_ANSWER_MS = 1000;
 
 export interface LeaseHolder {
   readonly id: RunId;
-  readonly fence: string;
+  readonly fence: Fence;
   readonly claimed: ClaimedRun;
   /** By our monotonic clock, and no later than the moment from which the server counts the lease. */
   renewedAt: number;
@@ -120,18 +120,18 @@ export class LeaseKeeper {
   private async checkLeases(sql: Sql): Promise<void> {
     const { schema, settings } = this.db;
     const holders = [...this.holders];
-    const claims = [holders.map(({ id }) => id), holders.map(({ fence }) => fence)];
+    const claims = [holders.map(({ id }) => id), holders.map(({ fence }) => fence.number)];
     const ours = "run_id = ANY ($1) AND fence = ANY ($2)";
     const now = monotonic();
     if (holders.some(({ renewedAt }) => now - renewedAt >= this.renewEveryMs)) {
       // A lease that is locked is being ended, and must not hold up the others.
       const rows = await sql(
         `UPDATE ${schema}.leases SET expires_at = ${expiryIn("$3")}
-         WHERE run_id IN (SELECT run_id FROM ${schema}.leases WHERE ${ours} FOR UPDATE SKIP LOCKED) RETURNING fence`,
+         WHERE run_id IN (SELECT run_id FROM ${schema}.leases WHERE ${ours} FOR NO KEY UPDATE SKIP LOCKED) RETURNING fence`,
         [...claims, settings.leaseMs],
       );
       const renewed = new Set(rows.flat());
-      for (const holder of holders) if (renewed.has(holder.fence)) holder.renewedAt = now;
+      for (const holder of holders) if (renewed.has(holder.fence.number)) holder.renewedAt = now;
     }
     const rows = await sql<[string, string | null, string | null]>(
       `SELECT fence, requested_at, reason FROM ${schema}.leases LEFT JOIN ${schema}.cancels USING (run_id) WHERE ${ours}`,
@@ -139,7 +139,7 @@ export class LeaseKeeper {
     );
     const held = new Map(rows.map(([fence, requestedAt, reason]) => [fence, { requestedAt, reason }]));
     for (const holder of holders) {
-      const lease = held.get(holder.fence);
+      const lease = held.get(holder.fence.number);
       if (!lease) holder.lose();
       else if (lease.requestedAt !== null) holder.cancel(reasonOf(lease.reason));
     }

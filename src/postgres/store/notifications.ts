@@ -5,6 +5,7 @@
 
 import { after, type Cancel } from "../../core/async/clock.js";
 import { digest } from "../../core/data/hash.js";
+import type { Sql } from "../connection/connection.js";
 import { succeeds } from "../connection/failure.js";
 import type { Database } from "./database.js";
 
@@ -33,6 +34,11 @@ export class Notifications {
     for (const listener of this.listeners) listener(topic, id);
     if (this.unsent.size <= MAX_NOTIFICATIONS) this.unsent.add(`${topic}:${id}`);
     this.sendSoon();
+  }
+
+  /** Says that anything may have happened, if the transaction commits. */
+  async announceAtCommit(sql: Sql): Promise<void> {
+    await sql("SELECT pg_notify($1, '')", [this.channel]);
   }
 
   receive(payload = ""): void {

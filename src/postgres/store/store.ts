@@ -2,10 +2,18 @@
 
 import { monotonic } from "../../core/async/clock.js";
 import { lockKey } from "../../core/async/keyed-mutex.js";
-import { checkNotAborted, quote, type RunId, RunStoreError } from "../../core/index.js";
+import {
+  checkNotAborted,
+  claimLost,
+  isStoreError,
+  quote,
+  type RunId,
+  RunStoreError,
+  type WriteOptions,
+} from "../../core/index.js";
 import type { Sql } from "../connection/connection.js";
 import { literal } from "../connection/sql-text.js";
-import type { Database, WriteOptions } from "./database.js";
+import { type Database, fenceOf, type TransactionOptions } from "./database.js";
 import type { LeaseKeeper } from "./lease-keeper.js";
 import type { Notifications } from "./notifications.js";
 
@@ -34,7 +42,7 @@ export interface Store {
 }
 
 /** One store's writes to a run go in the order of their calls, and wait here instead of each holding a connection. */
-export async function inCallOrder<T, Options extends WriteOptions>(
+export async function inCallOrder<T, Options extends TransactionOptions>(
   { db, key }: Store,
   id: RunId,
   options: Options,
@@ -50,9 +58,24 @@ export async function inCallOrder<T, Options extends WriteOptions>(
     throw new RunStoreError("LOCK_TIMEOUT", `waited ${timeoutMs} ms for this store's earlier writes to ${quote(id)}`);
   }
   try {
-    return await work({ ...options, timeoutMs: Math.max(0, timeoutMs - (monotonic() - began)) });
+    return await underFence(options, () =>
+      work({ ...options, timeoutMs: Math.max(0, timeoutMs - (monotonic() - began)) }),
+    );
   } finally {
     leave();
+  }
+}
+
+/** Keeps an owner's write from starting after its claim has ended, and tells the owner if the server refuses it. */
+async function underFence<T>(options: WriteOptions, work: () => Promise<T>): Promise<T> {
+  const fence = fenceOf(options);
+  fence?.checkOpen();
+  try {
+    return await work();
+  } catch (error) {
+    if (!fence || !isStoreError(error, "CLAIM_LOST")) throw error;
+    fence.lose();
+    throw claimLost(fence.id);
   }
 }
 
@@ -60,11 +83,13 @@ export async function inCallOrder<T, Options extends WriteOptions>(
 export function withRunLocked<T>(
   store: Store,
   id: RunId,
-  options: WriteOptions,
+  options: TransactionOptions,
   body: (sql: Sql, status: string | undefined) => Promise<T>,
 ): Promise<T> {
   const { db } = store;
-  const lock = `SELECT ${db.schema}.lock_run(${literal(id)})`;
+  const fence = fenceOf(options);
+  const check = fence ? `, ${db.schema}.check_fence(${literal(id)}, ${fence.number})` : "";
+  const lock = `SELECT status ${check} FROM ${db.schema}.lock_run(${literal(id)}) status`;
   return inCallOrder(store, id, options, (left) =>
     db.transaction(left, (sql, [row]) => body(sql, row?.[0] ?? undefined), lock),
   );

@@ -11,25 +11,31 @@
 
 import type { ClaimedRun } from "../../core/claims/claimed-run.js";
 import { claimLost, quote, type RunStoreError } from "../../core/errors.js";
-import { KIB, POLL_MS, refreshIntervalMs, type WaitOptions } from "../../core/index.js";
-import { type Ending, servesCancel, stopped } from "../../core/queue/transitions.js";
+import { KIB, POLL_MS, type RunId, refreshIntervalMs, type WaitOptions } from "../../core/index.js";
+import { onStop } from "../../core/queue/decisions.js";
+import type { Asking, Decision, Facts } from "../../core/queue/facts.js";
+import type { Ending } from "../../core/queue/transitions.js";
 import { CLAIMED_RUN, encodeRun, STORED_RUN } from "../../core/runs/encode.js";
 import type { Patch } from "../../core/runs/patch.js";
 import { type CheckedRun, checkFlowName } from "../../core/runs/run.js";
+import { abandonClaim, type OpenLog, startLog, syncLiveFolder } from "../claims/claim-file.js";
+import type { Heartbeat } from "../claims/heartbeat.js";
+import { contentHash, patchRecord } from "../claims/log.js";
+import { ensureMetaFolder } from "../context.js";
 import { isSameVersion, writeAll } from "../fs/index.js";
+import { controlCancelPath } from "../interop/index.js";
 import { type LockHandle, stillOwns } from "../lock/index.js";
-import { hasMessage } from "../messages/read.js";
-import { afterRunWrite } from "../queue/follow-up.js";
+import { storePositions } from "../messages/write.js";
+import { RESOURCES } from "../resources.js";
+import type { Fence } from "../runs/existing.js";
 import type { LockedRun } from "../runs/locked-run.js";
 import { withRunLocked } from "../runs/locking.js";
 import { quarantineCopy } from "../runs/quarantine.js";
-import { type WriteTerms, type Written, writeRun } from "../runs/write.js";
+import { type Committed, commitDecision } from "../state/commit.js";
+import { BRIEFLY, followUp } from "../state/transition.js";
+import { type WriteTerms, type Written, writeRun } from "../state/write.js";
 import type { Store } from "../store.js";
 import { faultOf, type Op, type Stat, sys } from "../sys/index.js";
-import { pendingCancel } from "./cancel.js";
-import { abandonClaim, type OpenLog, startLog, syncLiveFolder } from "./claim-file.js";
-import type { Heartbeat } from "./heartbeat.js";
-import { contentHash, patchRecord } from "./log.js";
 
 /** A heartbeat costs as much as a third of a checkpoint, so a burst of checkpoints shares one. */
 const BLOCKING_BEAT_MS = 0.25;
@@ -37,7 +43,14 @@ const BLOCKING_BEAT_MS = 0.25;
 const FRESH_FILE_BYTES = 256 * KIB;
 const FRESH_AFTER_MS = 750;
 
-export class FileSession {
+/** A fold that adds no patch only tidies, and leaves the run's time alone. */
+// biome-ignore lint/correctness/useYield: every decision is a generator, and this one needs no facts.
+function* onFold(run: CheckedRun, hasPatches: boolean, { now }: Facts): Asking<Decision> {
+  return { run: hasPatches ? { ...run, updatedAt: now } : run };
+}
+
+export class FileSession implements Fence {
+  readonly id: RunId;
   readonly claimed: ClaimedRun;
   /** Called once, when the claim ends for any reason. */
   onEnd?: () => void;
@@ -55,12 +68,17 @@ export class FileSession {
     private readonly heartbeat: Heartbeat,
   ) {
     this.claimed = heartbeat.claimed;
+    this.id = this.claimed.id;
   }
 
   /** Writes the first state under the locks that the claim was made under. On failure the claim is given up. */
   *begin(held: LockedRun): Op<Written> {
     try {
+      this.heartbeat.controlCancel = yield* controlCancelPath(this.store, this.id, this.claimed.run);
+      // Made now, so that the owner can watch it.
+      yield* ensureMetaFolder(this.store, RESOURCES.cancel.folder);
       const written = yield* this.write(held, this.claimed.run, { was: undefined }, false);
+      yield* faultOf(this.movePositions(held));
       yield* this.heartbeat.beat();
       const beatMs = Math.min(POLL_MS, refreshIntervalMs(this.store.leaseMs) / 2);
       // Two timers, so that a slow fold cannot hold up the heartbeat.
@@ -76,23 +94,33 @@ export class FileSession {
   }
 
   checkpoint(patches: readonly Patch[], wait: WaitOptions = {}): Op<void> {
-    return this.inTurn(this.commit(patches, wait));
+    return this.exclusively(this.commit(patches, wait));
   }
 
   *finish(patches: readonly Patch[], wait: WaitOptions = {}, ending: Ending = {}): Op<CheckedRun> {
-    yield* this.inTurn(this.fold(patches, wait, ending));
+    yield* this.exclusively(this.fold(patches, wait, ending));
     return this.claimed.run;
   }
 
-  *release(wait: WaitOptions = {}, ending: Ending = { sawCancel: this.claimed.controller.signal.aborted }): Op<void> {
+  *release(wait: WaitOptions = {}, sawCancel = this.claimed.sawCancel): Op<void> {
     const leave = yield* sys.lockKey(this, Infinity);
     try {
-      const fault = this.claimed.ended ? undefined : yield* faultOf(this.fold([], wait, ending));
+      const fault = this.claimed.ended
+        ? undefined
+        : yield* faultOf(this.fold([], wait, this.claimed.releasing(sawCancel)));
       if (fault && this.claimed.ended !== "lost") throw fault;
     } finally {
       yield* this.end("released");
       leave?.();
     }
+  }
+
+  *checkClaim(): Op<void> {
+    this.claimed.checkOpen();
+    if (yield* stillOwns(this.heartbeat.claim)) return;
+    // A write of the owner's may be under way, which must find the session as it left it.
+    this.claimed.letGo("lost");
+    throw claimLost(this.id);
   }
 
   /** Renews the lease if that is due, and aborts the signal if the run was cancelled or the claim lost. */
@@ -109,21 +137,21 @@ export class FileSession {
     if (this.unfoldedSince === undefined) return;
     const isDue =
       this.claimed.runBytes < FRESH_FILE_BYTES && (yield* sys.monotonic()) - this.unfoldedSince >= FRESH_AFTER_MS;
-    yield* faultOf(this.inTurn(this.foldInBackground(isDue)));
+    yield* faultOf(this.exclusively(this.foldInBackground(isDue)));
   }
 
   /** Checkpoints that were acknowledged depend on the run's file, so one that has changed is written again at once. */
   private *foldInBackground(isDue: boolean): Op<void> {
     if (!isDue && (yield* this.fileIsOurs())) return;
-    const folding = this.underLock({ timeoutMs: 0 }, (held) => this.foldLocked(held, [], undefined, true));
-    yield* sys.background(folding);
+    yield* sys.background(this.writeWhole([], { timeoutMs: 0 }));
   }
 
   private *fileIsOurs(): Op<boolean> {
     return this.file?.stat !== undefined && isSameVersion(yield* sys.lstat(this.file.path), this.file.stat);
   }
 
-  private *inTurn(work: Op<void>): Op<void> {
+  /** One write at a time. */
+  private *exclusively(work: Op<void>): Op<void> {
     const leave = yield* sys.lockKey(this, Infinity);
     try {
       this.claimed.checkOpen();
@@ -135,6 +163,10 @@ export class FileSession {
 
   private *commit(patches: readonly Patch[], wait: WaitOptions): Op<void> {
     if (!(yield* this.append(patches))) yield* this.fold(patches, wait);
+    if (this.claimed.positionsToMove)
+      yield* faultOf(
+        withRunLocked(this.store, this.id, BRIEFLY, { mustExist: true }, (held) => this.movePositions(held)),
+      );
     // A thread that blocks may never get to its timers.
     const due = (yield* sys.monotonic()) - this.heartbeat.beatAt >= BLOCKING_BEAT_MS;
     if (due && (yield* sys.self()).blocking) yield* this.heartbeat.beat();
@@ -168,44 +200,45 @@ export class FileSession {
     return true;
   }
 
+  /** Leaves the positions of consumed messages to the inbox, so that checkpoints need not carry them. */
+  private *movePositions(held: LockedRun): Op<void> {
+    const positions = this.claimed.positionsToMove;
+    if (!positions) return;
+    yield* this.checkClaim();
+    yield* storePositions(held, positions);
+    this.claimed.positionsInInbox = positions;
+  }
+
   private *fold(patches: readonly Patch[], wait: WaitOptions, ending?: Ending): Op<void> {
-    const written = yield* this.underLock(wait, (held) => this.foldLocked(held, patches, ending));
-    yield* afterRunWrite(this.store, this.claimed.id, written);
+    yield* followUp(this.store, [yield* this.writeWhole(patches, wait, ending)]);
   }
 
-  private *underLock<T>(wait: WaitOptions, body: (held: LockedRun) => Op<T>): Op<T> {
-    const { store, claimed, heartbeat } = this;
-    // Taking the lock would bring back a store that has been removed or renamed.
-    if (!(yield* stillOwns(heartbeat.claim))) throw yield* this.lose();
-    return yield* withRunLocked(store, claimed.id, wait, { target: checkFlowName(claimed.fixed.flowName) }, body);
-  }
-
-  private *foldLocked(held: LockedRun, patches: readonly Patch[], ending?: Ending, keepTime = false): Op<Written> {
+  /** With an ending, this is the owner's last write. */
+  private *writeWhole(patches: readonly Patch[], wait: WaitOptions, ending?: Ending): Op<Committed> {
     const { store, claimed } = this;
+    // Taking the lock would bring back a store that has been removed or renamed.
+    if (!(yield* stillOwns(this.heartbeat.claim))) throw yield* this.lose();
+    const decide = (run: CheckedRun | undefined, facts: Facts) =>
+      ending ? onStop(run as CheckedRun, facts, ending) : onFold(run as CheckedRun, patches.length > 0, facts);
+    return yield* commitDecision(store, claimed.id, decide, {
+      wait,
+      target: checkFlowName(claimed.fixed.flowName),
+      by: "owner",
+      was: claimed.run.status,
+      read: (held) => this.withPatches(held, patches),
+      write: (held, run, terms) => (ending ? this.writeLast(held, run, terms) : this.write(held, run, terms, false)),
+    });
+  }
+
+  private *withPatches(held: LockedRun, patches: readonly Patch[]): Op<CheckedRun> {
     if (!(yield* stillOwns(this.heartbeat.claim))) throw yield* this.lose();
     held.hasClaim = true;
-    const stored = yield* this.storedState(held);
-    const next = claimed.folded(patches, stored);
-    const now = yield* sys.now();
-    const was = claimed.run.status;
-    if (!keepTime) next.updatedAt = now;
-    if (!ending) return yield* this.write(held, next, { was }, false);
+    return this.claimed.folded(patches, yield* this.storedState(held));
+  }
 
-    const mayBeCancelled = next.status !== "completed" || ending.requeue || ending.suspend;
-    const cancel = mayBeCancelled ? yield* pendingCancel(store, claimed.id, was) : undefined;
-    const name = ending.suspend?.message;
-    const last = stopped(next, ending, {
-      now,
-      cancel,
-      hasMessage: name !== undefined && (yield* hasMessage(store, next, name)),
-    });
+  private *writeLast(held: LockedRun, run: CheckedRun, terms: WriteTerms): Op<Written> {
     // The run is finished even if its claim cannot be removed. That is then emptied, and cleared by recovery.
-    const written = yield* this.write(
-      held,
-      last,
-      { was, servesCancel: servesCancel(ending, cancel), claim: "try" },
-      true,
-    );
+    const written = yield* this.write(held, run, { ...terms, claim: "try" }, true);
     yield* this.end("released");
     return written;
   }
@@ -261,10 +294,8 @@ export class FileSession {
   }
 
   private *lose(): Op<RunStoreError> {
-    const { id, controller } = this.claimed;
     yield* this.end("lost");
-    controller.abort(claimLost(id));
-    return claimLost(id);
+    return claimLost(this.id);
   }
 
   private *end(how: "released" | "lost"): Op<void> {
@@ -272,6 +303,8 @@ export class FileSession {
     this.claimed.ended = how;
     for (const stop of this.timers) stop();
     this.onEnd?.();
+    // Before the claim is emptied and the run's lock released, so before another can have the run.
+    this.claimed.letGo(how);
     yield* this.closeLog();
     yield* abandonClaim(this.heartbeat.claim);
   }

@@ -7,17 +7,18 @@
 // 3. Under the run's lock, check that the key's is still ours, and write the run. This is the commit. A crash before it
 //    leaves a key that points to nothing, which means nothing.
 //
-// If the folder is lost, it is made again from the runs.
+// If the folder is lost, or a file in it is damaged, the keys are made again from the runs.
 
-import { isRunId, KIB, type RunId, type WaitOptions } from "../../core/index.js";
+import { isRunId, KIB, quote, type RunId, RunStoreError, type WaitOptions } from "../../core/index.js";
 import { keyHashOf } from "../../core/queue/requests.js";
 import { EVERY_RUN } from "../../core/runs/query.js";
 import type { CheckedRun } from "../../core/runs/run.js";
 import { type Context, ensureDurableFolder, hasMetaFolder, lockWait, prepareToWrite } from "../context.js";
-import { createFile, readFile, syncFolder } from "../fs/index.js";
+import { createFile, decodeRecord, encodeRecord, readFile, syncFolder } from "../fs/index.js";
 import { RunIndex } from "../index/run-index.js";
 import { metaPath } from "../layout.js";
 import { commit, type HeldLock, type LockHandle, removeUnder, underLock } from "../lock/index.js";
+import { metaNames } from "../names.js";
 import { withRunLocked } from "../runs/locking.js";
 import { checkedRun, findRun } from "../runs/read.js";
 import type { Store } from "../store.js";
@@ -44,10 +45,29 @@ export function withKeyLocked<T>(
   return underLock(keyLockPath(store, hash), { ...lockWait(store, wait), brief: true }, body);
 }
 
-export function* keyTarget(store: Context, hash: string): Op<RunId | undefined> {
+interface Pointer {
+  readonly id?: RunId;
+  /** Without a checksum, as in format 2, it is believed only if its run has the key. */
+  readonly isChecked: boolean;
+}
+
+function* readPointer(store: Context, hash: string): Op<Pointer | undefined> {
   const content = yield* readFile(keyPath(store, hash), KIB);
-  const id = typeof content === "string" ? undefined : content.bytes.toString().trim();
-  return isRunId(id) ? id : undefined;
+  if (content === "missing") return undefined;
+  const text = typeof content === "string" ? "" : content.bytes.toString().trim();
+  const id = decodeRecord(text) ?? text;
+  return isRunId(id) ? { id, isChecked: id !== text } : { isChecked: false };
+}
+
+export function* keyTarget(store: Context, hash: string): Op<RunId | undefined> {
+  return (yield* readPointer(store, hash))?.id;
+}
+
+/** Thrown under a key's lock, and caught by `withSoundKeys`. */
+class DamagedKey extends RunStoreError {
+  constructor(path: string) {
+    super("RUN_DAMAGED", `the key file ${quote(path)} is damaged; verify with repair makes it again`, { path });
+  }
 }
 
 /** The run that has the key. One that cannot be read may have it, and throws. */
@@ -63,15 +83,20 @@ function* runIfKeyed(store: Context, id: RunId, hash: string): Op<CheckedRun | u
 
 /** Step 1, with the key's lock held. */
 export function* holderOfKey(store: Store, hash: string, wait: WaitOptions): Op<CheckedRun | undefined> {
-  const id = yield* keyTarget(store, hash);
-  if (!id) return undefined;
+  const pointer = yield* readPointer(store, hash);
+  const holder = pointer?.id && (yield* holderAt(store, pointer.id, hash, wait));
+  if (pointer && !holder && !pointer.isChecked) throw new DamagedKey(keyPath(store, hash));
+  return holder;
+}
+
+function* holderAt(store: Store, id: RunId, hash: string, wait: WaitOptions): Op<CheckedRun | undefined> {
   const look = () => runIfKeyed(store, id, hash);
   return (yield* look()) ?? (yield* withRunLocked(store, id, wait, {}, look));
 }
 
 export function* pointKey(store: Context, hash: string, id: RunId, lock: LockHandle): Op<void> {
   yield* ensureDurableFolder(store, KEYS);
-  yield* commit(lock, keyPath(store, hash), Buffer.from(`${id}\n`), { durable: store.durable });
+  yield* commit(lock, keyPath(store, hash), encodeRecord(id), { durable: store.durable });
   if (store.durable) yield* syncFolder(metaPath(store, KEYS));
 }
 
@@ -91,23 +116,40 @@ export function restoreKey(store: Context, run: CheckedRun, wait: WaitOptions): 
   return withKeyOf(store, run, wait, sys.yieldToLoop);
 }
 
-/** Call before relying on a key's absence. It reads runs only if the folder has never been completed. */
-export function* ensureKeys(store: Store, wait: WaitOptions): Op<void> {
-  if ((yield* sys.lstat(keyPath(store, KEYS_COMPLETE))) && (yield* hasMetaFolder(store, KEYS))) return;
+/** Runs `use`, which relies on a key's absence. Runs are read only if the folder is incomplete or that key is damaged. */
+export function* withSoundKeys<T>(store: Store, wait: WaitOptions, use: () => Op<T>): Op<T> {
+  if (!(yield* sys.lstat(keyPath(store, KEYS_COMPLETE))) || !(yield* hasMetaFolder(store, KEYS)))
+    yield* restoreKeys(store, wait);
+  try {
+    return yield* use();
+  } catch (error) {
+    if (!(error instanceof DamagedKey)) throw error;
+  }
+  yield* restoreKeys(store, wait);
+  return yield* use();
+}
+
+function* restoreKeys(store: Store, wait: WaitOptions): Op<void> {
+  const unchecked: string[] = [];
+  for (const hash of (yield* metaNames(store, KEYS)).filter(isKeyHash))
+    if ((yield* readPointer(store, hash))?.isChecked === false) unchecked.push(hash);
   const oldestFirst = { ...EVERY_RUN, orderBy: "createdAt", ascending: true } as const;
-  for (const { runId, attempt } of yield* new RunIndex(store).select(oldestFirst, Infinity, wait)) {
-    const reading = attempt === undefined ? undefined : yield* findRun(store, runId);
+  for (const { runId, attempt, startedAt } of yield* new RunIndex(store).select(oldestFirst, Infinity, wait)) {
+    const reading = (attempt ?? startedAt) === undefined ? undefined : yield* findRun(store, runId);
     if (reading?.state === "found") yield* restoreKey(store, reading.run as CheckedRun, wait);
   }
+  for (const hash of unchecked) yield* clearKey(store, hash, wait, true);
   yield* ensureDurableFolder(store, KEYS);
   yield* tolerate("EEXIST", createFile(keyPath(store, KEYS_COMPLETE), Buffer.alloc(0)));
 }
 
-/** Removes a key that no run has. */
-export function* clearKey(store: Store, hash: string, wait: WaitOptions): Op<void> {
+/** Removes a key that no run has. One that may be damaged stays, unless the caller has `restored` the keys of all runs. */
+export function* clearKey(store: Store, hash: string, wait: WaitOptions, restored = false): Op<void> {
   if (!(yield* hasMetaFolder(store, KEYS)) || (yield* runWithKey(store, hash))) return;
   yield* withKeyLocked(store, hash, wait, function* (lock) {
-    if (!(yield* holderOfKey(store, hash, wait))) yield* clearLockedKey(store, hash, lock);
+    const { id, isChecked } = (yield* readPointer(store, hash)) ?? {};
+    const mayGo = restored || isChecked || id !== undefined;
+    if (mayGo && !(id && (yield* holderAt(store, id, hash, wait)))) yield* clearLockedKey(store, hash, lock);
   });
 }
 

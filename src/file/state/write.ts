@@ -14,27 +14,23 @@
 import { assert, type FlowDir, quote, RunStoreError } from "../../core/index.js";
 import type { EncodedRun } from "../../core/runs/encode.js";
 import { consumeCancel, prepareCancel } from "../claims/cancel.js";
-import { appendToLog, claimed, claimOn, evict, removeClaim, removeLog, syncLiveFolder } from "../claims/claim-file.js";
+import { appendToLog, claimed, evict, removeClaim, removeLog, syncLiveFolder } from "../claims/claim-file.js";
 import { contentHash, foldedRecord } from "../claims/log.js";
 import { syncRoot } from "../context.js";
 import { bumpMtime, createFile, removeFile, syncFolder, syncName } from "../fs/index.js";
 import { type Entry, entryOf } from "../index/entry.js";
 import { announce, confirm, endAnnouncement } from "../index/journal.js";
 import { flowPath, runPath, tracePath } from "../layout.js";
-import { assertHeld, commitWith, type HeldLock, removeUnder, renameUnder } from "../lock/index.js";
+import { assertHeld, type ClaimState, commitWith, type HeldLock, removeUnder, renameUnder } from "../lock/index.js";
+import { type Copy, noteMove } from "../runs/locate.js";
+import type { LockedRun } from "../runs/locked-run.js";
+import { damageOf, quarantine } from "../runs/quarantine.js";
+import { type Damaged, describeDamage, logMismatch } from "../runs/read.js";
 import { faultOf, type Op, type Stat, succeeds, sys, tolerate } from "../sys/index.js";
-import { type Copy, noteMove } from "./locate.js";
-import type { LockedRun } from "./locked-run.js";
-import { damageOf, quarantine } from "./quarantine.js";
-import { type Damaged, describeDamage, logMismatch } from "./read.js";
 
 /** Throws RUN_CLAIMED if the run has a living owner. A dead one's claim is taken away, and its checkpoints stay. */
-export function* admitWriter(held: LockedRun): Op<void> {
-  const { store, id, copies } = held;
-  // A log is started only after the file has been rewritten.
-  const hasNoLog = copies.length === 1 && store.known.soundFile(id, copies[0]?.stat)?.plain;
-  const state = yield* claimOn(store, id, hasNoLog);
-  if (!state) return;
+export function* takeOver(held: LockedRun, state: ClaimState): Op<void> {
+  const { store, id } = held;
   if (!state.verdict.ownerIsGone) throw claimed(id, state);
   yield* evict(store, id, held.lock, state);
   held.hasClaim = true;
@@ -59,6 +55,8 @@ export interface WriteTerms {
   readonly hash?: string;
   /** What becomes of a claim when no log is started. The default removes it, and `try` does not fail if it cannot. */
   readonly claim?: "keep" | "try";
+  /** The caller syncs the folder and the root, once for many new runs. */
+  readonly syncsLater?: boolean;
   /** An empty log needs no record of what replaces it. */
   readonly logIsEmpty?: boolean;
   /** Starts the log that will extend the new file, and returns its size. */
@@ -85,7 +83,7 @@ export function* writeRun(held: LockedRun, { run, bytes }: EncodedRun, terms: Wr
     yield* commitRun(held, lock, path, bytes);
     held.writtenTo = dir;
     store.hasWritten = true;
-    if (store.durable) {
+    if (store.durable && !terms.syncsLater) {
       yield* syncName(path);
       // A folder that held the run before is no newer than the last sync of the root.
       if (!replaced || !store.listing?.synced) yield* syncRoot(store);

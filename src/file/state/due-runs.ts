@@ -7,15 +7,17 @@ import type { Entry } from "../index/entry.js";
 
 export type Queued = Entry & { readonly place: QueuePlace };
 
-const byId = (a: Entry, b: Entry): number => (a.runId < b.runId ? -1 : Number(a.runId > b.runId));
+export const byId = (a: Entry, b: Entry): number => (a.runId < b.runId ? -1 : Number(a.runId > b.runId));
 const byTime = (a: Queued, b: Queued): number => (a.runAt ?? 0) - (b.runAt ?? 0);
 const byDueTime = (a: Queued, b: Queued): number => byTime(a, b) || byId(a, b);
 
-function byTurn(a: Queued, b: Queued): number {
+function byPlace(a: Queued, b: Queued): number {
   const x = a.place;
   const y = b.place;
   return y.priority - x.priority || byTime(a, b) || x.queuedAt - y.queuedAt || x.serial - y.serial || byId(a, b);
 }
+
+export const isAhead = (a: Queued, b: Queued): boolean => byPlace(a, b) < 0;
 
 export const groupOfEntry = ({ group, flowName }: Queued): string => group ?? flowName;
 
@@ -29,6 +31,16 @@ export interface Filter {
   readonly flows?: readonly string[];
   isFull(group: string): boolean;
   isSkipped(run: Queued): boolean;
+}
+
+/** `best`, or the first of these runs that is not skipped if that is ahead of it. */
+function earlier(
+  best: Queued | undefined,
+  runs: Iterable<Queued> = [],
+  isSkipped: Filter["isSkipped"],
+): Queued | undefined {
+  for (const run of runs) if (!isSkipped(run)) return best && isAhead(best, run) ? best : run;
+  return best;
 }
 
 export class DueRuns {
@@ -67,21 +79,24 @@ export class DueRuns {
     for (const name of flows) {
       const flow = this.flows.get(name);
       for (const head of flow?.heads ?? []) {
-        if (best && byTurn(best, head) < 0) break;
+        if (best && byPlace(best, head) < 0) break;
         if (isFull(groupOfEntry(head))) continue;
-        for (const run of flow?.groups.get(groupOfEntry(head)) ?? []) {
-          if (isSkipped(run)) continue;
-          if (!best || byTurn(run, best) < 0) best = run;
-          break;
-        }
+        best = earlier(best, flow?.groups.get(groupOfEntry(head)), isSkipped);
       }
     }
     return best;
   }
 
+  firstOfGroup(group: string, flows: Filter["flows"], isSkipped: Filter["isSkipped"]): Queued | undefined {
+    let best: Queued | undefined;
+    for (const name of flows ?? this.flows.keys())
+      best = earlier(best, this.flows.get(name)?.groups.get(group), isSkipped);
+    return best;
+  }
+
   private change(run: Queued, how: "add" | "delete"): void {
-    const flow = this.flows.get(run.flowName) ?? { groups: new Map(), heads: new SortedSet(byTurn) };
-    const group: SortedSet<Queued> = flow.groups.get(groupOfEntry(run)) ?? new SortedSet(byTurn);
+    const flow = this.flows.get(run.flowName) ?? { groups: new Map(), heads: new SortedSet(byPlace) };
+    const group: SortedSet<Queued> = flow.groups.get(groupOfEntry(run)) ?? new SortedSet(byPlace);
     const before = group.first;
     group[how](run);
     const { first } = group;

@@ -1,0 +1,38 @@
+// `recoverRuns`: what a worker's rescuer does for the runs of the queue, once and for every run.
+
+import type { RecoverRequest } from "../../core/claims/rules.js";
+import { checkNotAborted, isStoreError, type RunId } from "../../core/index.js";
+import { EVERY_RUN } from "../../core/runs/query.js";
+import { prepareToWrite } from "../context.js";
+import { isFormatCurrent } from "../format.js";
+import { runsWith } from "../resources.js";
+import { currentQueue } from "../state/view.js";
+import type { Store } from "../store.js";
+import { faultOf, type Op, tolerate, UNREADABLE } from "../sys/index.js";
+import { ClaimCache } from "./groups.js";
+import { Owners } from "./owners.js";
+import { concernsOneRun, recoverRun } from "./recover.js";
+import { finishEffects } from "./rescuer.js";
+
+export function* recoverRuns(store: Store, options: RecoverRequest): Op<{ recovered: string[] }> {
+  if (store.readOnly && !options.dryRun) yield* prepareToWrite(store);
+  const running = yield* store.index.select({ ...EVERY_RUN, statuses: ["running"] }, Infinity, options);
+  const ids = [...new Set([...(yield* runsWith(store, "claim", "log")), ...running.map(({ runId }) => runId)])];
+  const hadCompany = Owners.sharingOwner((yield* tolerate(UNREADABLE, new ClaimCache(store).read(ids))) ?? new Map());
+  const done: string[] = [];
+  function* recover(id: RunId): Op<void> {
+    if (yield* recoverRun(store, id, options, { hadCompany: hadCompany.has(id) })) done.push(id);
+  }
+
+  for (const id of ids) {
+    checkNotAborted(options.signal);
+    const fault = yield* faultOf(recover(id));
+    if (!fault || isStoreError(fault, "RUN_CLAIMED")) continue;
+    // What is wrong with one run must not keep the others from being recovered.
+    if (!concernsOneRun(fault)) throw fault;
+    store.warn({ code: "NOT_RECOVERED", message: fault.message, path: fault.path, runId: id });
+  }
+  if (!options.dryRun && !(yield* faultOf(isFormatCurrent(store))))
+    yield* finishEffects(store, yield* currentQueue(store, options), options, true);
+  return { recovered: done.sort() };
+}

@@ -1,0 +1,109 @@
+// Who owns a run, and recovering those whose owners have died. Each is judged again under its lock, so only once.
+
+import type { RecoverRequest, RunOwner } from "../../core/claims/rules.js";
+import { isStoreError, type RunId } from "../../core/index.js";
+import { onRecover } from "../../core/queue/decisions.js";
+import type { Asking, Decision, Facts } from "../../core/queue/facts.js";
+import { stateOf } from "../../core/queue/state.js";
+import { isInAttempt } from "../../core/queue/transitions.js";
+import { type CheckedRun, hasRunEnded } from "../../core/runs/run.js";
+import { claimOn, evict, removeClaim } from "../claims/claim-file.js";
+import { deadWorkerOf, livingWorkerOf, otherWriterLives, workerOf, writerLives } from "../interop/index.js";
+import { resourcePath } from "../resources.js";
+import type { LockedRun } from "../runs/locked-run.js";
+import { checkedRun, findRun } from "../runs/read.js";
+import type { FileFacts } from "../state/facts.js";
+import { transition } from "../state/transition.js";
+import type { Store } from "../store.js";
+import { type Fault, failedWith, type Op, sys } from "../sys/index.js";
+
+/** A run to recover. `isInAttempt` is false for a claim that has only outlived its run's last write. */
+interface Abandoned {
+  readonly isInAttempt: boolean;
+  readonly run: CheckedRun | undefined;
+  /** What became of an owner that had no claim. */
+  readonly fate?: string;
+}
+
+export function concernsOneRun(error: unknown): error is Fault {
+  return (
+    isStoreError(error, "RUN_DAMAGED", "LIMIT_EXCEEDED", "NAME_CONFLICT", "LOCK_TIMEOUT") || failedWith(error, "EACCES")
+  );
+}
+
+interface Circumstances {
+  /** The dead owner held other runs too. */
+  readonly hadCompany?: boolean;
+  /** Clears a claim that has outlived its run's last write, and ends no attempt. */
+  readonly onlyStale?: boolean;
+}
+
+/** Whether it ended an attempt. */
+export function* recoverRun(
+  store: Store,
+  id: RunId,
+  request: RecoverRequest,
+  { hadCompany, onlyStale }: Circumstances,
+): Op<boolean> {
+  let found = yield* inspectOwner(store, id, request.unownedForMs);
+  if (!found || request.dryRun) return found?.isInAttempt === true;
+
+  function* decide(run: CheckedRun | undefined, facts: Facts): Asking<Decision> {
+    const { obstacle } = facts as FileFacts;
+    return found && !(onlyStale && found.isInAttempt)
+      ? yield* onRecover(run, facts, { hadCompany, obstacle, fate: found.fate })
+      : {};
+  }
+  const { stored, outcome, written } = yield* transition(store, id, decide, {
+    wait: request,
+    *before() {
+      found = yield* inspectOwner(store, id, request.unownedForMs);
+    },
+    *after(held) {
+      if (found && !found.run) yield* disown(held);
+    },
+  });
+  const error = outcome.run?.error;
+  if (written && outcome.keepsClaim) store.warn({ code: "NOT_RECOVERED", message: String(error), runId: id });
+  const hasMoved = found?.isInAttempt || outcome.run?.status !== stored?.status;
+  return written !== undefined && !outcome.keepsClaim && hasMoved;
+}
+
+/** For a run whose file is missing. That may be away only for a while, so its checkpoints stay, but not its place in a group. */
+function* disown({ store, id, lock }: LockedRun): Op<void> {
+  // Without a log, the owner died before it had made the run.
+  if (!(yield* sys.lstat(resourcePath(store, "log", id)))) return yield* removeClaim(store, id, lock);
+  const claim = yield* claimOn(store, id);
+  if (claim?.owner || claim?.group) yield* evict(store, id, lock, { ...claim, group: undefined });
+}
+
+export function* inspectOwner(store: Store, id: RunId, unownedForMs = Infinity): Op<Abandoned | undefined> {
+  const claim = yield* claimOn(store, id);
+  if (claim && !claim.verdict.ownerIsGone) return undefined;
+  const reading = yield* findRun(store, id);
+  const run = checkedRun(id, reading);
+  if (reading.state !== "found" || !run || !isInAttempt(run)) return claim && { isInAttempt: false, run };
+
+  const abandoned = { isInAttempt: !hasRunEnded(run.status), run };
+  const rewritten = reading.log?.state !== "applied";
+  if (claim) return rewritten && (yield* otherWriterLives(reading, claim.owner?.pid)) ? undefined : abandoned;
+  if ((yield* livingWorkerOf(run)) !== undefined) return undefined;
+  // A run of the queue is only ever driven under a claim, or by one of taskflow's detached workers.
+  if (stateOf(run).queue) return abandoned;
+  const pid = yield* deadWorkerOf(store, reading);
+  if (pid !== undefined) return { ...abandoned, fate: `the detached worker with pid ${pid} has ended` };
+  return (yield* sys.now()) - run.updatedAt >= unownedForMs ? abandoned : undefined;
+}
+
+export function* getOwner(store: Store, id: RunId): Op<RunOwner | undefined> {
+  const claim = yield* claimOn(store, id);
+  if (claim?.owner) {
+    const { pid, identity, ts } = claim.owner;
+    return { pid, host: identity?.host, claimedAt: ts, alive: !claim.verdict.ownerIsGone };
+  }
+  // Taskflow's detached workers hold no claim, and leave their pid in the run.
+  const reading = yield* findRun(store, id);
+  if (reading.state !== "found") return undefined;
+  const pid = workerOf(reading.run);
+  return pid === undefined ? undefined : { pid, alive: yield* writerLives(pid, reading) };
+}

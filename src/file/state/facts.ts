@@ -1,0 +1,98 @@
+// The file store's answers to what a decision asks about a run whose lock is held.
+
+import { hashOfText } from "../../core/data/hash.js";
+import { isRunId, type RunId, type WaitOptions } from "../../core/index.js";
+import type { Facts, Line, OwnerFact } from "../../core/queue/facts.js";
+import { type MessagePositions, stateOf } from "../../core/queue/state.js";
+import type { CancelRequest } from "../../core/queue/transitions.js";
+import type { CheckedRun } from "../../core/runs/run.js";
+import { pendingCancel } from "../claims/cancel.js";
+import { claimOn } from "../claims/claim-file.js";
+import { livingWorkerOf } from "../interop/index.js";
+import { type ClaimState, describeOwner, type HeldLock } from "../lock/index.js";
+import { hasMessage } from "../messages/read.js";
+import type { LockedRun } from "../runs/locked-run.js";
+import { findHead } from "../runs/read.js";
+import type { Op } from "../sys/index.js";
+import { lockExclusive, readLine } from "./exclusive.js";
+import { cancelledRootsAbove, readTreeRecord } from "./trees.js";
+import { currentQueue } from "./view.js";
+
+export class FileFacts implements Facts {
+  /** The run that is being decided on. */
+  run?: CheckedRun;
+  /** Why the processes of its dead owner could not be stopped. */
+  obstacle?: string;
+  /** The lock of its exclusive key, once `line` has taken it. */
+  lineLock?: HeldLock;
+  private knownLine?: Line;
+  private knownClaim?: { readonly state: ClaimState | undefined };
+
+  constructor(
+    private readonly held: LockedRun,
+    private readonly wait: WaitOptions,
+    readonly now: number,
+    private readonly was: unknown,
+  ) {}
+
+  /** The run's claim as it was when the lock was taken. */
+  *claim(): Op<ClaimState | undefined> {
+    const { store, id, copies } = this.held;
+    // A log is started only after the file has been rewritten.
+    const hasNoLog = copies.length === 1 && store.known.soundFile(id, copies[0]?.stat)?.plain;
+    this.knownClaim ??= { state: yield* claimOn(store, id, hasNoLog) };
+    return this.knownClaim.state;
+  }
+
+  *owner(): Op<OwnerFact | undefined> {
+    const claim = yield* this.claim();
+    const pid = this.run && (yield* livingWorkerOf(this.run));
+    if (pid !== undefined) return { isAlive: true, description: `a detached worker with pid ${pid}` };
+    if (!claim) return undefined;
+    const { owner, verdict } = claim;
+    if (!verdict.ownerIsGone)
+      return { isAlive: true, description: `${describeOwner(owner)}, which ${verdict.because}` };
+    return {
+      isAlive: false,
+      description: owner ? `${describeOwner(owner)} ${verdict.because}` : "its claim was abandoned",
+    };
+  }
+
+  cancelRequest(): Op<CancelRequest | undefined> {
+    return pendingCancel(this.held.store, this.held.id, this.was ?? this.run?.status);
+  }
+
+  *cancelledTree(): Op<CancelRequest | undefined> {
+    const { store, id } = this.held;
+    for (const root of yield* cancelledRootsAbove(store, id)) {
+      const record = yield* readTreeRecord(store, root);
+      if (record) return record;
+    }
+    return undefined;
+  }
+
+  *parent(): ReturnType<Facts["parent"]> {
+    const id = this.run?.parentRunId;
+    const parent = isRunId(id) ? yield* findHead(this.held.store, id) : undefined;
+    const { substatus, claimed } = stateOf(parent);
+    return parent && !claimed ? { status: parent.status, substatus } : undefined;
+  }
+
+  hasMessage(names: readonly string[], consumed: MessagePositions | undefined): Op<boolean> {
+    return hasMessage(this.held.store, this.held.id, names, consumed);
+  }
+
+  *unfinishedChildren(among?: readonly string[]): Op<number> {
+    const unfinished = (yield* currentQueue(this.held.store, { signal: this.wait.signal })).unfinishedChildren.get(
+      this.held.id,
+    );
+    return among ? among.filter((id) => unfinished?.has(id as RunId)).length : (unfinished?.size ?? 0);
+  }
+
+  *line(exclusive: string): Op<Line> {
+    const { store, id } = this.held;
+    this.lineLock ??= yield* lockExclusive(store, hashOfText(exclusive), this.wait);
+    this.knownLine ??= yield* readLine(store, id, exclusive, { signal: this.wait.signal }, this.lineLock);
+    return this.knownLine;
+  }
+}
