@@ -49,9 +49,9 @@ function* isProject(dir: string): Op<boolean> {
 }
 
 /** The new search. The home folder's `.pi` holds the agent's own settings, and anyone can make one in the temp folder. */
-function* findPi(realCwd: string): Op<string | undefined> {
+function* findPi(cwd: string): Op<string | undefined> {
   const stops = [yield* realPathOf(resolve(homedir())), yield* realPathOf(resolve(tmpdir()))];
-  for (let dir = realCwd; !stops.some((stop) => isSamePath(stop, dir)); dir = dirname(dir)) {
+  for (let dir = yield* realPathOf(cwd); !stops.some((stop) => isSamePath(stop, dir)); dir = dirname(dir)) {
     if (yield* isProject(dir)) return piIn(dir);
     if (dirname(dir) === dir) break;
   }
@@ -77,12 +77,16 @@ function* holdsOwnStore(pi: string): Op<boolean> {
 
 export function* findFlowsFolder(cwd: string): Op<string | undefined> {
   const written = checkCwd(cwd);
-  const pi = yield* findPi(yield* realPathOf(written));
   const old = yield* findOldPi(written);
-  if (old !== undefined && old !== pi && (yield* holdsOwnStore(old))) {
-    if (pi === undefined || (yield* realPathOf(old)) !== (yield* realPathOf(pi))) return flowsIn(old);
+  if (old === undefined || !(yield* holdsOwnStore(old))) {
+    const pi = yield* findPi(written);
+    return pi && flowsIn(pi);
   }
-  return pi === undefined ? undefined : flowsIn(pi);
+  const real = yield* realPathOf(old);
+  if (real === old) return flowsIn(old);
+  // Where both searches lead to one store, its path is spelt as the new one gives it.
+  const pi = yield* findPi(written);
+  return flowsIn(pi && (yield* realPathOf(pi)) === real ? pi : old);
 }
 
 /** Without a project, one would start in `cwd`. */
