@@ -84,10 +84,8 @@ export function* prepareToWrite(store: Context, beforeMaking?: () => Op<void>): 
     if (beforeMaking) yield* beforeMaking();
     store.ancestorsSynced = false;
     store.syncedFolders.clear();
-    if (!listing.exists) {
-      yield* createRoot(store);
-      yield* listRoot(store);
-    }
+    yield* createRoot(store, listing.exists);
+    if (!listing.exists) yield* listRoot(store);
     yield* ensureFolder(metaPath(store));
     listing = yield* listRoot(store);
   }

@@ -1,10 +1,10 @@
 // Making the folder of a new store. Runs hold prompts and tokens, so it is closed to other users, and git ignores it.
 
 import { dirname, sep } from "node:path";
-import { makeFolders } from "./fs/index.js";
-import { ignoreWholeStore } from "./gitignore.js";
+import { makeFolders, namesIn } from "./fs/index.js";
+import { GITIGNORE, ignoreWholeStore } from "./gitignore.js";
 import type { Root } from "./layout.js";
-import { faultOf, type Op, type Stat, succeeds, sys } from "./sys/index.js";
+import { type Op, type Stat, succeeds, sys } from "./sys/index.js";
 
 const SET_GID = 0o2000;
 const GROUP_ALL = 0o070;
@@ -23,15 +23,21 @@ function* nearestAncestor(path: string): Op<Stat | undefined> {
   return (yield* sys.lstat(`${parent}${sep}.`)) ?? (parent === path ? undefined : yield* nearestAncestor(parent));
 }
 
-/** Leaves the folder as it is if another process has just made it. */
-export function* createRoot(store: Root & { readonly isTaskflows?: boolean }): Op<void> {
-  const above = yield* nearestAncestor(store.root);
+function* makeRoot({ root }: Root): Op<boolean> {
+  const above = yield* nearestAncestor(root);
   const permissions = above && isSetUpForGroup(above, (yield* sys.self()).uid) ? 0o770 : 0o700;
-  yield* makeFolders(dirname(store.root));
-  if (!(yield* succeeds("EEXIST", sys.mkdir(store.root, permissions))) || store.isTaskflows) return;
-  const fault = yield* faultOf(ignoreWholeStore(store));
-  if (!fault) return;
-  // The next write would take the folder for one of the user's.
-  yield* faultOf(sys.rmdir(store.root));
-  throw fault;
+  yield* makeFolders(dirname(root));
+  return yield* succeeds("EEXIST", sys.mkdir(root, permissions));
+}
+
+/** Whether the folder looks as `makeRoot` leaves it. Its maker may have been killed, or still be at work. */
+function* looksNew({ root }: Root): Op<boolean> {
+  const isPrivate = (((yield* sys.lstat(`${root}${sep}.`))?.mode ?? 0) & (GROUP_ALL | OTHERS_ALL)) === 0;
+  return isPrivate && (yield* namesIn(root)).every((name) => name === GITIGNORE);
+}
+
+/** Call before anything else is put into the folder. */
+export function* createRoot(store: Root & { readonly isTaskflows?: boolean }, exists: boolean): Op<void> {
+  const isMade = !exists && (yield* makeRoot(store));
+  if (!store.isTaskflows && (isMade || (yield* looksNew(store)))) yield* ignoreWholeStore(store);
 }

@@ -3,11 +3,11 @@
 // Each `.gitignore` ignores itself, so a clean checkout stays clean. None is ever rewritten: its owner may have edited it.
 
 import { KIB } from "../core/index.js";
-import { createFile, readFile, removeFile, replaceFile } from "./fs/index.js";
+import { createFile, readFile, removeFile } from "./fs/index.js";
 import { metaPath, pathOf, type Root } from "./layout.js";
 import { faultOf, type Op, sys, tolerate } from "./sys/index.js";
 
-const NAME = ".gitignore";
+export const GITIGNORE = ".gitignore";
 /** Folders only, since a flow may be called "ws". */
 const WORKSPACES_PATTERN = "/ws/*/";
 
@@ -15,7 +15,7 @@ const WORKSPACES_PATTERN = "/ws/*/";
 const IN_META = ["*", "!/config.jsonc"];
 /** Not an allow-list: the root may hold a user's files, and a `!` would overrule the project's own patterns. */
 const IN_ROOT = [
-  `/${NAME}`,
+  `/${GITIGNORE}`,
   "/index.json",
   "/ctx/*/",
   WORKSPACES_PATTERN,
@@ -26,18 +26,11 @@ const IN_ROOT = [
   "*.lock.stale.*",
   "*.[0-9]*.*.tmp",
 ];
-const IN_WORKSPACES = [`/${NAME}`, "/*/"];
-
-const contentOf = (patterns: readonly string[]): Buffer =>
-  Buffer.from(["# Written by runstore, which keeps any changes that you make.", ...patterns, ""].join("\n"));
+const IN_WORKSPACES = [`/${GITIGNORE}`, "/*/"];
 
 function create(path: string, patterns: readonly string[]): Op<void> {
-  return tolerate("EEXIST", createFile(path, contentOf(patterns)));
-}
-
-/** It replaces the file of a process that found the new folder first. */
-export function ignoreWholeStore(store: Root): Op<void> {
-  return replaceFile(pathOf(store, [NAME]), contentOf(["*"]));
+  const text = ["# Written by runstore, which keeps any changes that you make.", ...patterns, ""].join("\n");
+  return tolerate("EEXIST", createFile(path, Buffer.from(text)));
 }
 
 /** A crash leaves an empty file, which is removed here. */
@@ -47,14 +40,19 @@ function* isWritten(path: string): Op<boolean> {
   return stat !== undefined && stat.size > 0;
 }
 
+export function* ignoreWholeStore(store: Root): Op<void> {
+  const path = pathOf(store, [GITIGNORE]);
+  if (!(yield* isWritten(path))) yield* create(path, ["*"]);
+}
+
 /** Gives false if it has to be tried again. No failure here may fail the write that follows. */
 export function* ignoreInGit(store: Root): Op<boolean> {
   function* write(): Op<void> {
-    if (yield* isWritten(metaPath(store, NAME))) return;
-    yield* faultOf(create(pathOf(store, [NAME]), IN_ROOT));
+    if (yield* isWritten(metaPath(store, GITIGNORE))) return;
+    yield* faultOf(create(pathOf(store, [GITIGNORE]), IN_ROOT));
     yield* faultOf(ignoreWorkspaces(store));
     // Last, because it stands for all three.
-    yield* create(metaPath(store, NAME), IN_META);
+    yield* create(metaPath(store, GITIGNORE), IN_META);
   }
   return !(yield* faultOf(write()));
 }
@@ -62,9 +60,9 @@ export function* ignoreInGit(store: Root): Op<boolean> {
 /** For a root whose `.gitignore` is the user's own, or was deleted. */
 export function* ignoreWorkspaces(store: Root): Op<void> {
   if ((yield* sys.lstat(pathOf(store, ["ws"])))?.kind !== "folder") return;
-  const inRoot = yield* readFile(pathOf(store, [NAME]), 64 * KIB);
+  const inRoot = yield* readFile(pathOf(store, [GITIGNORE]), 64 * KIB);
   if (typeof inRoot !== "string" && ["*", WORKSPACES_PATTERN].some((line) => inRoot.bytes.includes(`\n${line}\n`)))
     return;
-  const path = pathOf(store, ["ws", NAME]);
+  const path = pathOf(store, ["ws", GITIGNORE]);
   if (!(yield* isWritten(path))) yield* create(path, IN_WORKSPACES);
 }

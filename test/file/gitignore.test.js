@@ -1,7 +1,9 @@
 import fs from "node:fs";
 import path from "node:path";
 import { expect, test } from "vitest";
+import { prepareToWrite } from "../../src/file/context.ts";
 import { client, ROOT } from "../races/store-kit.js";
+import { atEveryStep, ENDINGS } from "../sim/every-step.js";
 import { simulate } from "../sim/index.js";
 import { saveRun } from "../sim/operations.js";
 import { git, newRepository, ownAgentDir } from "../support/children.js";
@@ -32,7 +34,7 @@ test("git sees nothing of a folder that the store has created", async () => {
   expect(idsOf(await store.listRuns())).toEqual(["job"]);
 });
 
-test("a new folder that cannot be ignored is not left behind for git to see", () => {
+test("a new folder that cannot be ignored gets no run until it can", () => {
   const repo = newRepository();
   const store = syncStore(path.join(repo, "runs"));
   const mend = failing("openSync", "ENOSPC", /\.gitignore/);
@@ -42,19 +44,28 @@ test("a new folder that cannot be ignored is not left behind for git to see", ()
   expect(staged(repo)).toEqual([]);
 });
 
-test.for([
-  ["async", "*"],
-  ["drop-in", "/index.json"],
-])("of two rivals, the one that creates the folder decides what git sees: %s", ([kind, pattern]) =>
-  simulate({}, (world) => {
-    const [creator, rival] = [client(world, kind), client(world)];
-    const saving = creator.process.start(saveRun(creator.store, aRun("a")));
-    saving.runUntil(() => world.disk.find(ROOT) !== undefined);
-    rival.process.run(saveRun(rival.store, aRun("b")));
-    expect(saving.finish().state).toBe("done");
-    expect(world.disk.text(`${ROOT}/.gitignore`).split("\n")).toContain(pattern);
-  }),
+test.for(Object.entries(ENDINGS))(
+  "a new store is ignored whole despite %s at any step of its creation",
+  ([, ending]) => {
+    function begin(world) {
+      const { process, store } = client(world);
+      return process.start(prepareToWrite(store));
+    }
+    function check(world) {
+      const { process, store } = client(world);
+      process.run(saveRun(store, aRun("job")));
+      expect(world.disk.text(`${ROOT}/.gitignore`).split("\n")).toContain("*");
+    }
+    atEveryStep({}, ending, { begin, check });
+  },
 );
+
+test("git sees the run files of a store that the drop-in has created", () =>
+  simulate({}, (world) => {
+    const { process, store } = client(world, "drop-in");
+    process.run(saveRun(store, aRun("job")));
+    expect(world.disk.text(`${ROOT}/.gitignore`).split("\n")).not.toContain("*");
+  }));
 
 test("in an existing folder git stages run files, traces and the policy, and a clone of them is a store", async () => {
   const repo = newRepository();

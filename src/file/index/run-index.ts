@@ -97,6 +97,11 @@ export class RunIndex {
     this.mustCheck = true;
   }
 
+  /** Makes the next listing of a small store check the files, however recently one did. */
+  expireListing(): void {
+    this.checkedAt.listing = -Infinity;
+  }
+
   private *use<T>({ timeoutMs = Infinity, signal }: WaitOptions, refreshing: Op<View>, body: Body<T>): Op<T> {
     const leave = yield* sys.lockKey(this, timeoutMs, signal);
     if (!leave) {

@@ -17,6 +17,8 @@ import { finishEffects } from "./rescuer.js";
 export function* recoverRuns(store: Store, options: RecoverRequest): Op<{ recovered: string[] }> {
   if (store.readOnly && !options.dryRun) yield* prepareToWrite(store);
   const running = yield* store.index.select({ ...EVERY_RUN, statuses: ["running"] }, Infinity, options);
+  // Programs recover as they start, and their own first listing must still show edited files.
+  store.index.expireListing();
   const ids = [...new Set([...(yield* runsWith(store, "claim", "log")), ...running.map(({ runId }) => runId)])];
   const hadCompany = Owners.sharingOwner((yield* tolerate(UNREADABLE, new ClaimCache(store).read(ids))) ?? new Map());
   const done: string[] = [];
