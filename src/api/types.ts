@@ -39,7 +39,7 @@ export interface StoreOptions {
   readOnly?: boolean;
   /** Refuses a store that does not exist yet, and a folder that holds other files and no runs. */
   mustExist?: boolean;
-  /** Hears of skipped files, stolen locks and what retention removed. */
+  /** Hears of skipped files, stolen locks and what retention removed. By default, losses are process warnings. */
   onWarning?: (warning: Problem) => void;
   locks?: {
     /** How long to wait for a lock. The default, 45 s, outlasts a lease. */

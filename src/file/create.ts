@@ -6,7 +6,8 @@ import { FileMaintenance } from "./maintenance/maintenance.js";
 import type { Mirror } from "./maintenance/mirror.js";
 import type { Store } from "./store.js";
 
-const DEFAULTS = checkSettings({});
+/** The public entry points give their own `warn`. */
+const DEFAULTS = checkSettings({ onWarning: () => undefined });
 
 export function createStore(
   root: string,

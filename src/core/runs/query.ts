@@ -1,7 +1,7 @@
 import { invalid } from "../errors.js";
 import { checkOptions, type WaitOptions } from "../options.js";
 import { isSubstatus, SUBSTATUSES, type Substatus } from "../queue/state.js";
-import { decodeCursor, encodeCursor, type OrderBy, type Position, type Shown } from "./cursor.js";
+import { decodeCursor, type OrderBy, type Position, type Shown } from "./cursor.js";
 import { checkStatus, labelsError, type Status } from "./run.js";
 import type { RunSummary } from "./summary.js";
 import { refuseOtherUnit } from "./time-units.js";
@@ -141,14 +141,6 @@ function checkSubstatuses(given: Query["substatus"]): Substatus[] | undefined {
   for (const one of all ?? [])
     if (!isSubstatus(one)) throw invalid("substatus", `one of ${Object.keys(SUBSTATUSES).join(", ")}`, one);
   return all;
-}
-
-/** Makes a page from up to `limit + 1` runs. The extra one only shows that there is more. */
-export function pageOf(found: RunSummary[], { limit, orderBy, ascending }: Selection): Page {
-  if (found.length <= limit) return { runs: found };
-  const last = found[limit - 1] as RunSummary;
-  const after = { time: last[orderBy], runId: last.runId };
-  return { runs: found.slice(0, limit), cursor: encodeCursor({ orderBy, ascending }, { after }) };
 }
 
 /** Whether a run passes the filters. The cursor and the limit play no part. */
