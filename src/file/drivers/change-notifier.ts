@@ -11,7 +11,7 @@ import { IS_WINDOWS } from "./native.js";
 
 /** A worker's watch is kept this long for its next claim or wait. On Windows it would keep the store from being moved. */
 const SPARE_MS = process.platform === "linux" ? 500 : 0;
-/** Each check wakes the thread pool. Until a folder is seen to be replaced, polling covers for its watch. */
+/** Each check wakes the thread pool. Until a folder is seen to be replaced, only polling finds its changes. */
 const RECHECK_MS = 4 * POLL_MS;
 /** No file has this name. */
 const ANY_NAME = "";
@@ -77,7 +77,7 @@ class FolderWatch {
   }
 
   private deliver(name: string | null): void {
-    // That is how the folder's own removal is told, and the next folder may get its inode.
+    // This event reports the removal of the folder itself. The next folder of that name may get its inode.
     if (name === basename(this.path)) {
       this.stop();
       this.start();

@@ -8,9 +8,9 @@ import type { Native } from "../sys/index.js";
 const SLICE_MS = 0.8;
 /** A cached call takes microseconds. One that takes this long has waited for the disk. */
 const SLOW_CALL_MS = 5;
-/** More than one operation makes. A slow call that recurs within so many keeps all in the pool until as many are quick. */
+/** More calls than one operation makes. After two slow calls this close, all use the pool until as many are quick. */
 const CALLS_IN_A_ROW = 64;
-/** A lone slow call has mostly just lost its core, and on a busy machine a long row of quick trips would never come. */
+/** A single slow call was most likely just descheduled, so a few quick trips to the pool are enough to leave it again. */
 const TRIPS_AFTER_LONE_CALL = 4;
 
 /** Undefined if nothing was answered in place since the event loop's last turn. */
@@ -29,8 +29,8 @@ function endSlice(): void {
 }
 
 /**
- * The pool is no help to a call that was only waiting for a core. Asking costs more than most calls do, so all such
- * waits since the last slow call are put down to this one. That can excuse one stall of the disk, but not the next.
+ * The pool does not help a call that only waited for a CPU. Measuring that wait is costly, so all of it since the last
+ * slow call is subtracted from this one. That can hide one stall of the disk, but not the next.
  */
 function waitedForDisk(ms: number): boolean {
   if (ms <= SLOW_CALL_MS) return false;
@@ -45,7 +45,7 @@ function enterPool(): void {
   quickCalls = 0;
 }
 
-/** A trip's length would include the host's own work. So it is slow only if the loop, polling after the limit, lacks it. */
+/** A trip's duration includes the host's own work. So it counts as slow only if it is unfinished at a poll after the limit. */
 async function watchTrip<T>(trip: Promise<T>): Promise<T> {
   let isOverdue = false;
   const cancel = after(SLOW_CALL_MS, async () => {

@@ -15,7 +15,7 @@ export function* identifyProcess(pid: number): Op<Probe> {
   try {
     return (yield* IS_WINDOWS ? askPowerShell(pid) : askPs(pid)) ?? probeProcess(pid);
   } catch (error) {
-    // A shortage must not put a living owner on a lease.
+    // Running out of resources must not count as "cannot tell", which would let a living owner's lease expire.
     if (error instanceof SysError && !OUT_OF_RESOURCES.includes(error.code)) return probe;
     throw error;
   }

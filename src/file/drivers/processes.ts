@@ -49,7 +49,7 @@ function* inspect(pid: number, withPaths: boolean, dateOf: (start: string) => nu
     const target = yield* fromProc(ask(readlink<string>([`/proc/${pid}/${link}`])));
     if (target.startsWith("/")) paths.push(target);
   }
-  // Read last, so that a process that ended meanwhile is not taken for one that hides its places.
+  // Read last, so that a process that ended meanwhile is not taken for one that hides its paths.
   const text = yield* fromProc(ask(readText<string>([`/proc/${pid}/stat`, "utf8"])));
   if (text === "ended" || text === "") return undefined;
   if (text === "unreadable") return { pid };
@@ -61,7 +61,7 @@ function* inspect(pid: number, withPaths: boolean, dateOf: (start: string) => nu
 function* listFromProc(withPaths: boolean): Op<ProcessInfo[]> {
   const dateOf = startTimes();
   const seen = new Map<string, ProcessInfo | undefined>();
-  // A process that ended before its turn may have left a child that the names did not include yet.
+  // A process that ended before it was read may have left a child that was not yet in the list of pids.
   for (let round = 0, again = true; again && round < MAX_ROUNDS; round++) {
     again = false;
     for (const name of yield* sys.readdir("/proc")) {

@@ -1,4 +1,4 @@
-// Showing many small files to a function. With one buffer for all and no `fstat`, this costs less than reading them.
+// Testing the content of many small files. With one buffer for all and no `fstat`, this costs less than reading them.
 
 import fs from "node:fs";
 import { KIB } from "../../core/index.js";

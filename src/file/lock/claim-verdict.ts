@@ -14,7 +14,7 @@ export interface ClaimState {
 const NOBODY: ClaimState = { owner: undefined, verdict: { ownerIsGone: true, because: "is gone" } };
 
 export function* judgeClaim(store: { readonly leaseMs: number }, snapshot: LockSnapshot | undefined): Op<ClaimState> {
-  // A claim is never seen half written, so one without a name has no owner to wait for.
+  // A claim is never seen half written, so one that names no owner has none.
   if (!snapshot?.owner) return NOBODY;
   const { owner } = snapshot;
   if (yield* isCopy(snapshot))

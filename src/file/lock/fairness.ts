@@ -1,4 +1,5 @@
-// A process that takes a lock again at once would overtake a polling waiter for as long as it likes. So:
+// A process that takes a lock again at once would overtake a polling waiter for as long as it likes. A handover
+// prevents that:
 //
 // 1. A waiter that has waited a while appends a space to the lock, which leaves its record as it was.
 // 2. The holder sees the new size when it checks the lock to release it.
@@ -16,10 +17,10 @@ const MAX_YIELD_MS = 30;
 /** The append renews the lock's lease, which must not keep a dead owner's lock for much longer. */
 const MAX_LOCK_AGE_MS = 1000;
 
-/** For each thread, the locks that it owes a waiter, and until when. */
-const debts = new WeakMap<object, Map<string, number>>();
+/** For each thread, the locks that it must leave to a waiter, and until when. */
+const handovers = new WeakMap<object, Map<string, number>>();
 
-export function* askForTurn(path: string, { owner, stat }: LockSnapshot, twin?: string): Op<void> {
+export function* requestHandover(path: string, { owner, stat }: LockSnapshot, twin?: string): Op<void> {
   if (!owner?.identity || stat.size !== encodeOwner(owner).length) return;
   if (Math.abs((yield* sys.realNow()) - stat.mtimeMs) < MAX_LOCK_AGE_MS) yield* faultOf(appendSpace(path, stat, twin));
 }
@@ -34,16 +35,16 @@ function* appendSpace(path: string, seen: Stat, twin?: string): Op<void> {
   else yield* sys.close(file);
 }
 
-export function* oweTurn(path: string, heldMs: number): Op<void> {
+export function* promiseHandover(path: string, heldMs: number): Op<void> {
   const { held } = yield* sys.self();
   const now = yield* sys.monotonic();
-  const owed = debts.get(held) ?? new Map<string, number>();
+  const owed = handovers.get(held) ?? new Map<string, number>();
   for (const [other, until] of owed) if (until < now) owed.delete(other);
-  debts.set(held, owed.set(path, now + Math.min(MAX_YIELD_MS, MIN_YIELD_MS + 2 * heldMs)));
+  handovers.set(held, owed.set(path, now + Math.min(MAX_YIELD_MS, MIN_YIELD_MS + 2 * heldMs)));
 }
 
-export function* giveTurn(path: string, deadline: number): Op<void> {
-  const owed = debts.get((yield* sys.self()).held);
+export function* awaitHandover(path: string, deadline: number): Op<void> {
+  const owed = handovers.get((yield* sys.self()).held);
   const until = owed?.get(path);
   if (until === undefined) return;
   owed?.delete(path);

@@ -10,7 +10,7 @@ import { quote, RunStoreError } from "../../core/index.js";
 import { createFile, discard, rename, vacate, type WriteOptions } from "../fs/index.js";
 import { failedWith, type Op, sys } from "../sys/index.js";
 import { type LockHandle, stillOwns } from "./hold.js";
-import { stealClaimPath } from "./record.js";
+import { stealLockPath } from "./record.js";
 
 function lockLost({ path }: LockHandle): RunStoreError {
   const message = `the lock ${quote(path)} was taken over while this process held it, so nothing was written`;
@@ -19,7 +19,7 @@ function lockLost({ path }: LockHandle): RunStoreError {
 
 /** Throws LOCK_LOST unless the lock is ours and undisputed. */
 export function* assertHeld(lock: LockHandle): Op<void> {
-  if ((yield* sys.lstat(stealClaimPath(lock.path, lock))) || !(yield* stillOwns(lock))) throw lockLost(lock);
+  if ((yield* sys.lstat(stealLockPath(lock.path, lock))) || !(yield* stillOwns(lock))) throw lockLost(lock);
 }
 
 /** The lock's own record is still at the stage if its removal failed. */

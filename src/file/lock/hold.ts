@@ -14,14 +14,14 @@ export interface LockHandle {
   readonly stage: string;
   /** While the file is open its inode number is not reused, and an `lstat` can prove that it is still ours. */
   file?: File;
-  /** Set once the file is seen to have grown, which is how a waiter asks for its turn. */
+  /** Set once the file is seen to have grown, which is how a waiter requests a handover. */
   wanted?: boolean;
   /** A second lock that is held with this one, as another name of its file. That spares making a file for it. */
   twin?: string;
 }
 
 export interface HoldOptions {
-  /** Whether it is held for one write of the store's own, and may use a descriptor meanwhile. */
+  /** Whether it is held only for one write, and so may keep its file open meanwhile. */
   readonly brief?: boolean;
   /** The lock that a holder of this one may hold as its twin. */
   readonly twin?: string;
@@ -86,7 +86,7 @@ export function* tryHold(
   try {
     yield* sys.link(stage, path);
     result = lock;
-    // From the stage, since the lock's own name is another's if we have outslept the lease.
+    // Linked from the stage: if our lease has expired, the lock's name may be another holder's file.
     if (twin && withTwin && !(yield* faultOf(sys.link(stage, twin)))) lock.twin = twin;
   } catch (error) {
     yield* closeHandle(lock);

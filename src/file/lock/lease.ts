@@ -15,8 +15,8 @@ export function* beginLease(ms: number): Op<Lease> {
 }
 
 /**
- * Whether someone may by now have seen the lease expired. They may judge it by the default length, and take a date far
- * in the future for an old one.
+ * Whether someone may by now have seen the lease expired. Others may use the default length of a lease, and they
+ * treat a date far in the future as expired.
  */
 export function* isInDoubt(lease: Lease): Op<boolean> {
   const { wall, monotonic } = lease.renewed;

@@ -74,22 +74,22 @@ export function* readLock(path: string): Op<LockSnapshot | undefined> {
   return stat && { owner: undefined, stat };
 }
 
-/** Names one taking of a lock, as taskflow computes it. */
+/** Identifies one acquisition of a lock, as taskflow computes it. */
 export function generationOf({ owner, stat }: LockSnapshot): string {
   return digest(stat.dev, stat.ino, owner?.pid ?? "", owner?.ts ?? "", owner?.token ?? "").slice(0, 16);
 }
 
 /**
- * The claim on a claim replaces its digits, so names do not grow with depth. The old digits go into the new ones,
- * because a claim can look just like its lock (both empty, on a disk without inodes) and must not be its own claim.
+ * The steal lock of a steal lock replaces the hash in its name, so that names do not grow with depth. The old hash goes
+ * into the new one: on a disk without inodes two empty files have the same generation, and must not get the same name.
  */
-export function stealClaimPath(path: string, snapshot: LockSnapshot): string {
+export function stealLockPath(path: string, snapshot: LockSnapshot): string {
   const generation = generationOf(snapshot);
   if (!/\.steal\.[0-9a-f]{16}$/.test(path)) return withSuffix(path, `.steal.${generation}`);
   return path.slice(0, -16) + digest(path.slice(-16), generation).slice(0, 16);
 }
 
-/** The one temp file that an owner may use. A token that could lead out of the folder has none. */
+/** The owner's stage. Undefined if its token is not hexadecimal, and so could lead out of the folder. */
 export function stagePath(lockPath: string, owner: Owner): string | undefined {
   return /^[0-9a-f]{1,64}$/.test(owner.token) ? tempPath(lockPath, owner.pid, owner.token) : undefined;
 }

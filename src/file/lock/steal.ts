@@ -1,33 +1,33 @@
-// Removing a dead owner's lock. Unlinking cannot be made conditional, so stealers take turns:
+// Removing a dead owner's lock. Unlinking cannot be made conditional, so only one stealer acts at a time:
 //
-// 1. Take the steal claim for this one generation of the lock. Taskflow uses the same name.
+// 1. Take the steal lock for this one generation of the lock. Taskflow uses the same name.
 // 2. Read the lock again. Stop unless it is the same generation and may still be stolen.
 // 3. Remove the owner's staged file, so that an owner that only overslept cannot commit it.
-// 4. Remove the lock, unless the claim's own lease is in doubt. This is the commit.
-// 5. Release the claim.
+// 4. Remove the lock, unless the steal lock's own lease may have expired. This is the commit.
+// 5. Release the steal lock.
 //
-// A claim is itself a lock. A crash leaves one with a dead owner, which the next stealer clears by these same steps.
+// A crash leaves a steal lock with a dead owner, which the next stealer clears by these same steps.
 
 import type { Warn } from "../../core/index.js";
 import { removeFile, rename, tempPath, vacate } from "../fs/index.js";
 import { ABSENT, type Fault, isFault, type Op, sys, tolerate } from "../sys/index.js";
 import { closeHandle, type LeasedLock, stillOwns, tryHold } from "./hold.js";
 import { isInDoubt } from "./lease.js";
-import { generationOf, type LockSnapshot, readLock, stagePath, stealClaimPath } from "./record.js";
+import { generationOf, type LockSnapshot, readLock, stagePath, stealLockPath } from "./record.js";
 import { type Verdict, verdictOn } from "./verdict.js";
 
-/** `retry` means that something changed and is worth another look at once. A verdict is on the stealer in our way. */
+/** `retry`: something changed, so try again at once. A verdict is about the other stealer that blocks us. */
 export type StealOutcome = "stolen" | "retry" | Verdict;
 
-/** `path` is a lock or a claim. `watchedMs` is how long the caller has seen it unchanged. */
+/** `path` is a lock or a steal lock. `watchedMs` is how long the caller has seen it unchanged. */
 export function* steal(path: string, target: LockSnapshot, leaseMs: number, watchedMs = 0): Op<StealOutcome> {
-  // A lock made without a link was empty at first. A stealer that saw it so holds a claim of another name.
-  const earlierClaim = stealClaimPath(path, { owner: undefined, stat: target.stat });
-  if (target.owner && (yield* sys.lstat(earlierClaim))) return yield* clearClaim(earlierClaim, leaseMs);
+  // A lock made without a link was empty at first. A stealer that saw it so holds a steal lock of another name.
+  const earlierPath = stealLockPath(path, { owner: undefined, stat: target.stat });
+  if (target.owner && (yield* sys.lstat(earlierPath))) return yield* clearStealLock(earlierPath, leaseMs);
 
-  const claimPath = stealClaimPath(path, target);
-  const claim = yield* tryHold(claimPath, leaseMs, releaseLock);
-  if (!claim) return yield* clearClaim(claimPath, leaseMs);
+  const stealPath = stealLockPath(path, target);
+  const stealLock = yield* tryHold(stealPath, leaseMs, releaseLock);
+  if (!stealLock) return yield* clearStealLock(stealPath, leaseMs);
   try {
     const current = yield* readLock(path);
     if (!current || generationOf(current) !== generationOf(target)) return "retry";
@@ -36,30 +36,30 @@ export function* steal(path: string, target: LockSnapshot, leaseMs: number, watc
     const { owner } = current;
     const stage = owner && stagePath(path, owner);
     if (stage) yield* removeStage(stage, tempPath(`${path}.stolen`, owner.pid, owner.token));
-    if (yield* isInDoubt(claim.lease)) return "retry";
+    if (yield* isInDoubt(stealLock.lease)) return "retry";
     yield* current.stat.kind === "folder" ? tolerate("ENOENT", sys.rmdir(path)) : vacate(path);
     return "stolen";
   } finally {
-    yield* releaseLock(claim);
+    yield* releaseLock(stealLock);
   }
 }
 
-/** A stage that is a folder is a deleter's bin, which may hold a large tree. A later pass removes it. */
+/** A stage that is a folder is a deleter's bin, which may hold a large tree. A later sweep removes it. */
 function* removeStage(stage: string, aside: string): Op<void> {
   const kind = (yield* sys.lstat(stage))?.kind;
   if (kind) yield* kind === "folder" ? tolerate(ABSENT, rename(stage, aside)) : removeFile(stage);
 }
 
-function* clearClaim(claimPath: string, leaseMs: number): Op<StealOutcome> {
-  const claim = yield* readLock(claimPath);
-  if (!claim) return "retry";
-  const verdict = yield* verdictOn(claim, leaseMs);
+function* clearStealLock(stealPath: string, leaseMs: number): Op<StealOutcome> {
+  const stealLock = yield* readLock(stealPath);
+  if (!stealLock) return "retry";
+  const verdict = yield* verdictOn(stealLock, leaseMs);
   if (!verdict.ownerIsGone) return verdict;
-  const outcome = yield* steal(claimPath, claim, leaseMs);
+  const outcome = yield* steal(stealPath, stealLock, leaseMs);
   return outcome === "stolen" ? "retry" : outcome;
 }
 
-// Giving up a lock. While its lease is beyond doubt nobody can be stealing it, so the holder checks it and unlinks it.
+// Giving up a lock. While its lease cannot have expired, nobody can be stealing it, so the holder checks it and unlinks it.
 // Otherwise that unlink could cross with a stealer's, and one of the two would remove the next holder's lock. The
 // holder then disowns the lock and steals it like anyone else, which is why the two protocols share this file.
 

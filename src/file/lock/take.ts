@@ -4,7 +4,7 @@ import { dirname } from "node:path";
 import { checkNotAborted, isStoreError, quote, RunStoreError, refreshIntervalMs, type Warn } from "../../core/index.js";
 import { makeFolders } from "../fs/index.js";
 import { type Fault, failedWith, type Op, SysError, sys } from "../sys/index.js";
-import { askForTurn, giveTurn, oweTurn } from "./fairness.js";
+import { awaitHandover, promiseHandover, requestHandover } from "./fairness.js";
 import { type HoldOptions, type LeasedLock, type LockHandle, refresh, tryHold } from "./hold.js";
 import { type LockSnapshot, readLock } from "./record.js";
 import { releaseLock, steal } from "./steal.js";
@@ -26,11 +26,11 @@ export interface HeldLock extends LockHandle {
   keepRenewing(): Op<() => void>;
 }
 
-/** A waiter that has waited this long asks for its turn. */
+/** A waiter that has waited this long requests a handover. */
 const PATIENCE_MS = 2;
 const FIRST_PAUSE_MS = 0.25;
 const LONGEST_PAUSE_MS = 16;
-/** Enough rounds without a pause to clear a dead lock under a few dead claims. */
+/** Enough rounds without a pause to clear a dead lock under a few dead steal locks. */
 const FREE_ROUNDS = 8;
 
 /** Creates the lock's folder if it is missing. */
@@ -38,8 +38,8 @@ export function* takeLock(path: string, wait: LockWait): Op<HeldLock> {
   const began = yield* sys.monotonic();
   const leave = yield* sys.lockKey(path, wait.timeoutMs, wait.signal);
   try {
-    yield* giveTurn(path, began + wait.timeoutMs);
-    // Without a turn the time is already up, and one read of the lock names its holder.
+    yield* awaitHandover(path, began + wait.timeoutMs);
+    // Without the thread's mutex the time is already up. One read of the lock then names its holder for the error.
     const { statedMs = wait.timeoutMs } = wait;
     const lock = yield* contend(path, leave ? wait : { ...wait, timeoutMs: 0 }, began, statedMs);
     const { blocking } = yield* sys.self();
@@ -56,7 +56,7 @@ function* release(lock: LeasedLock, wait: LockWait, stopRefreshing?: () => void,
   stopRefreshing?.();
   try {
     yield* releaseLock(lock, wait.warn);
-    if (lock.wanted) yield* oweTurn(lock.path, (yield* sys.monotonic()) - lock.lease.renewed.monotonic);
+    if (lock.wanted) yield* promiseHandover(lock.path, (yield* sys.monotonic()) - lock.lease.renewed.monotonic);
   } finally {
     leave?.();
   }
@@ -100,7 +100,7 @@ function* contend(path: string, wait: LockWait, began: number, statedMs: number)
     // A lock that changes hands is free now and then, and is worth a quick poll.
     if (blocker?.snapshot?.owner?.token !== earlier) pauseMs = Math.min(pauseMs, 1);
     if (blocker?.snapshot && (yield* sys.monotonic()) - began >= PATIENCE_MS)
-      yield* askForTurn(path, blocker.snapshot, wait.twin);
+      yield* requestHandover(path, blocker.snapshot, wait.twin);
     const jitter = 0.5 + Number.parseInt((yield* sys.random()).slice(-2), 16) / 256;
     yield* sys.sleep(Math.min(pauseMs * jitter, leftMs), wait.signal);
     pauseMs = Math.min(pauseMs * 2, LONGEST_PAUSE_MS);
@@ -133,7 +133,7 @@ function* inspectOrSteal(path: string, wait: LockWait, previous: Blocker | undef
   if (!snapshot) return undefined;
   const before = previous?.snapshot;
   const unchanged = before?.stat.mtimeMs === snapshot.stat.mtimeMs && before.owner?.token === snapshot.owner?.token;
-  // From the end of the first read to the start of this one, since the waiter may be suspended during either.
+  // Measured from the end of the first read to the start of this one, since the waiter may be suspended during either.
   const since = previous && unchanged ? previous.since : yield* sys.monotonic();
   const watchedMs = Math.max(0, now - since);
   const verdict = yield* verdictOn(snapshot, wait.leaseMs, watchedMs);

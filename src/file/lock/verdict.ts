@@ -4,8 +4,8 @@
 // 2. One that is proven alive keeps it, however long it is silent.
 // 3. Any other keeps it for as long as it renews its lease.
 //
-// Linux has both proofs in /proc. Elsewhere only a free pid is quick to see, and the start time of a pid in use takes
-// a program, which is asked once the heartbeat is stale.
+// Linux has both proofs in /proc. Elsewhere it is only quick to see that a pid is free. Finding a process's start time
+// there means running a program, which is done only once the heartbeat is stale.
 
 import { LEASE_MS, quote, refreshIntervalMs } from "../../core/index.js";
 import { hasEnded } from "../../core/process.js";
@@ -41,7 +41,7 @@ const MISSED_BEATS = 2;
 const steal = (because: string): Verdict => ({ ownerIsGone: true, because });
 const keep = (because: string): Verdict => ({ ownerIsGone: false, because });
 
-/** A date in the future may only be another host's clock, so it takes watching to outlast it. */
+/** A date in the future may come from another host's clock. Such a lease expires once we have watched it for its length. */
 const leaseHasExpired = ({ leaseMs, now, mtimeMs, watchedMs }: Observed): boolean =>
   leaseMs > 0 && Math.max(now - mtimeMs, watchedMs) > leaseMs;
 

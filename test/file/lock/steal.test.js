@@ -2,7 +2,7 @@
 import { expect, test } from "vitest";
 import { LEASE_MS } from "../../../src/core/limits.ts";
 import { tempPath } from "../../../src/file/fs/temp.ts";
-import { readLock, stealClaimPath } from "../../../src/file/lock/record.ts";
+import { readLock, stealLockPath } from "../../../src/file/lock/record.ts";
 import { takeLock } from "../../../src/file/lock/take.ts";
 import { sys } from "../../../src/file/sys/op.ts";
 import { LOCK, WAIT } from "../../races/lock-stories.js";
@@ -11,7 +11,7 @@ import { failure, World } from "../../sim/index.js";
 const take = (timeoutMs = WAIT.timeoutMs) => takeLock(LOCK, { ...WAIT, timeoutMs });
 const unlinksLock = ({ name, args }) => name === "unlink" && args[0] === LOCK;
 const writesLock = ({ name, args }) => name === "write" && args[0].path === LOCK;
-const claimOn = (world) => stealClaimPath(LOCK, world.run(readLock(LOCK)));
+const claimOn = (world) => stealLockPath(LOCK, world.run(readLock(LOCK)));
 
 /** Lets a newcomer try before the stealer finishes, and checks that just one of the two has the lock. */
 function expectNewcomerSafeFrom(world, stealer) {
@@ -163,7 +163,7 @@ test("a lock under a long chain of dead stealers is cleared", () => {
   const world = new World();
   for (let [path, depth] = [LOCK, 0]; depth < 14; depth++) {
     world.disk.put(path, { pid: 7, ts: depth });
-    path = stealClaimPath(path, world.run(readLock(path)));
+    path = stealLockPath(path, world.run(readLock(path)));
   }
   world.run(take());
   expect(world.disk.tree("/data")).toEqual([LOCK]);
