@@ -6,19 +6,25 @@ import { expect, test } from "vitest";
 
 const SRC = path.resolve(import.meta.dirname, "../src");
 
-const FEATURES = [
+/** The parts of each back end, in their one order. */
+const FILE = [
+  "manifest",
   "runs",
+  "interop",
   "index",
+  "store",
+  "run-locks",
   "claims",
-  "queue",
   "messages",
   "outputs",
   "events",
   "workspaces",
+  "state",
+  "queue",
   "retention",
+  "queries",
   "maintenance",
   "verify",
-  "interop",
 ];
 
 const POSTGRES = [
@@ -43,12 +49,14 @@ const LAYERS = [
   ["core"],
   ["api", "copy", "os"],
   ["file/sys"],
-  ["file/fs", "file/process"],
+  ["file/fs"],
+  ["file/process"],
   ["file/lock"],
   [
     "file/layout",
     "file/known-runs",
     "file/context",
+    "file/create-root",
     "file/gitignore",
     "file/names",
     "file/reserve",
@@ -57,7 +65,7 @@ const LAYERS = [
     "file/settings",
     "file/trash",
   ],
-  ["file/store", ...FEATURES.map((feature) => `file/${feature}`)],
+  ...FILE.map((part) => [`file/${part}`]),
   ["file/drivers"],
   ["file"],
   ["taskflow"],
@@ -155,8 +163,9 @@ test("a folder imports only from the rows above it", () => {
     const imported = path.resolve(path.dirname(file), name);
     const target = folderOf(imported);
     if (target === folder) return false;
-    // The simulator cannot answer what is asked of `os` directly.
-    if (target === "os" && !/^(file\/drivers|taskflow|postgres)/.test(folder)) return true;
+    // The simulator cannot answer what is asked of `os` directly. Cron patterns lie there only to be loaded late.
+    if (target === "os" && nameOf(imported) !== "os/cron" && !/^(file\/drivers|taskflow|postgres)/.test(folder))
+      return true;
     if (folder.startsWith("postgres") && !/^(core|api|os|postgres)/.test(target)) return true;
     if (DOORS.includes(target) && nameOf(imported) !== `${target}/index`) return true;
     return !(NARROWER[folder]?.test(nameOf(imported)) ?? rowOf(target) <= rowOf(folder));

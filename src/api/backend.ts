@@ -12,7 +12,7 @@ import type { StoredLimits } from "../core/queue/limits.js";
 import type { NewMessage, StoredMessage } from "../core/queue/messages.js";
 import type { CancelResult, Enqueued, EnqueueRequest, NextRequest } from "../core/queue/requests.js";
 import type { Schedule, ScheduleChange } from "../core/queue/schedules.js";
-import type { MessageMarks } from "../core/queue/state.js";
+import type { MessagePositions } from "../core/queue/state.js";
 import type { CancelRequest, Ending } from "../core/queue/transitions.js";
 import type { DeleteOptions, PruneOptions, PruneResult, Retention } from "../core/retention/policy.js";
 import type { Removal } from "../core/retention/refusals.js";
@@ -132,7 +132,7 @@ export interface Session<M extends Mode> {
   /** The first message of this name behind the positions. It changes nothing. */
   nextMessage(
     name: string,
-    consumed: MessageMarks | undefined,
+    consumed: MessagePositions | undefined,
     wait: WaitOptions,
   ): Result<M, StoredMessage | undefined>;
   /** Brings the signal up to date, for a thread that blocks and so may never get to its timers. */

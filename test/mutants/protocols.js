@@ -13,6 +13,8 @@ const CLAIMING = [
   "file/claims/outside-changes",
 ];
 
+const QUEUE_CONFORMANCE = ["owners", "controls", "schedules", "cancel", "queue"].map((name) => `conformance/${name}`);
+
 export const PROTOCOLS = {
   locks: {
     sources: ["file/lock/"],
@@ -27,15 +29,15 @@ export const PROTOCOLS = {
     ],
   },
   claims: {
-    sources: ["file/claims/claim", "file/claims/recover", "file/claims/heartbeat"],
+    sources: ["file/claims/claim", "file/queue/claim.", "file/queue/recover", "file/claims/heartbeat"],
     tests: [...CLAIMING, "conformance/cancel"],
   },
   log: {
-    sources: ["file/claims/log", "file/claims/session"],
+    sources: ["file/runs/log", "file/queue/session"],
     tests: CLAIMING,
   },
   moves: {
-    sources: ["file/runs/locate", "file/runs/lock", "file/runs/read", "file/runs/write"],
+    sources: ["file/runs/locate", "file/run-locks/", "file/runs/read", "file/state/write"],
     tests: [
       "file/runs/copies",
       "file/claims/log",
@@ -82,11 +84,22 @@ export const PROTOCOLS = {
     tests: ["sim/trash", "sim/deletion", "races/exhaustive/deletion", "races/retention."],
   },
   queue: {
-    sources: ["file/queue/"],
-    tests: ["races/queue", "conformance/queue", "conformance/cancel"],
+    sources: [
+      ...["claim-next", "enqueue", "groups", "owners", "rescuer", "schedules"].map((name) => `file/queue/${name}`),
+      ...["commit", "exclusive", "facts", "keys", "lines", "transition", "view"].map((name) => `file/state/${name}`),
+    ],
+    tests: [...QUEUE_CONFORMANCE, "file/queue/", "file/messages/", "races/controls", "races/queue"],
+  },
+  cancelling: {
+    sources: ["file/claims/cancel", "file/queue/cancel-run", "file/state/cancel-tree", "file/state/trees"],
+    tests: [...QUEUE_CONFORMANCE, "file/messages/", "file/claims/claim", "races/queue", "races/live."],
   },
   messages: {
-    sources: ["file/messages/"],
-    tests: ["conformance/messages", "races/queue"],
+    sources: ["file/messages/", "file/queue/send"],
+    tests: ["file/messages/", "conformance/messages", "conformance/owners", "races/queue"],
+  },
+  decisions: {
+    sources: ["core/queue/decisions", "core/queue/outcome", "core/queue/transitions"],
+    tests: ["core/decisions", ...QUEUE_CONFORMANCE],
   },
 };

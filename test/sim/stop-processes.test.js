@@ -2,7 +2,7 @@
 
 import { expect, test } from "vitest";
 import { createStore } from "../../src/file/create.ts";
-import { withExistingRun } from "../../src/file/runs/existing.ts";
+import { withExistingRun } from "../../src/file/run-locks/existing.ts";
 import { stopOrphans as stopLocked } from "../../src/file/workspaces/processes.ts";
 import { ROOT } from "../races/store-kit.js";
 import { failure, simulate } from "./index.js";

@@ -3,7 +3,7 @@ import { claimEnded, claimLost, isStoreError } from "../errors.js";
 import type { RunId } from "../ids.js";
 import { withAddition } from "../queue/metrics-history.js";
 import {
-  type MessageMarks,
+  type MessagePositions,
   mergeNumbers,
   numberIn,
   STATE_KEY,
@@ -32,7 +32,7 @@ const APPENDABLE = ["labels", STATE_KEY];
 const MAX_POSITIONS = 32;
 
 /** The positions of `a` that `b` does not cover. */
-function beyond(a: MessageMarks | undefined, b: MessageMarks | undefined): MessageMarks | undefined {
+function beyond(a: MessagePositions | undefined, b: MessagePositions | undefined): MessagePositions | undefined {
   const left = Object.entries(a ?? {}).filter(([name, number]) => number > (numberIn(b, name) ?? 0));
   return left.length > 0 ? Object.fromEntries(left) : undefined;
 }
@@ -56,12 +56,12 @@ export class ClaimedRun {
   /** The store's own data, as of the last acknowledged write. */
   state: StoreData = {};
   /** The last message of each name that the owner has been given and that no acknowledged write has consumed. */
-  received?: MessageMarks;
+  received?: MessagePositions;
 
   /** The number of the message that `peek` last gave for each name, until it is consumed. */
   readonly peeked = new Map<string, number>();
   /** The positions that the inbox itself has stored, and that the run may therefore drop. */
-  positionsInInbox?: MessageMarks;
+  positionsInInbox?: MessagePositions;
   onLetGo?: () => void;
   private readonly first: CheckedRun;
 
@@ -88,7 +88,7 @@ export class ClaimedRun {
   }
 
   /** The consumed positions, once they are so many that the session should store them as `positionsInInbox`. */
-  get positionsToMove(): MessageMarks | undefined {
+  get positionsToMove(): MessagePositions | undefined {
     const { consumed } = this.state;
     const isMany = consumed && consumed !== this.positionsInInbox && Object.keys(consumed).length > MAX_POSITIONS;
     return isMany ? consumed : undefined;
@@ -114,7 +114,7 @@ export class ClaimedRun {
   }
 
   /** What `receive` must pass over. */
-  get positions(): MessageMarks | undefined {
+  get positions(): MessagePositions | undefined {
     const { consumed } = this.state;
     return this.received ? mergeNumbers(consumed, this.received, Math.max) : consumed;
   }

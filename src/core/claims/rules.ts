@@ -79,10 +79,6 @@ export function recoverRequest(options: RecoverOptions = {}): RecoverRequest {
   return { ...wait, dryRun: checkFlag("dryRun", options.dryRun), unownedForMs };
 }
 
-export function checkClaimCondition({ condition }: ClaimRequest, run: CheckedRun | undefined): void {
-  if (run) checkCondition(condition, run);
-}
-
 /** A caller's `if`. */
 export type Condition = (run: CheckedRun | undefined) => unknown;
 

@@ -8,7 +8,7 @@ import { MIB } from "../limits.js";
 import type { WaitOptions } from "../options.js";
 import type { CheckedRun } from "../runs/run.js";
 import type { MetricOptions } from "./metrics.js";
-import { awaitedNames, type MessageMarks, stateOf } from "./state.js";
+import { awaitedNames, type MessagePositions, stateOf } from "./state.js";
 
 export interface Message<Payload = unknown, Name extends string = string> {
   name: Name;
@@ -93,7 +93,7 @@ export function checkInboxRoom(unread: Unread, message: NewMessage): void {
  * Above the last number and the run's consumed positions. It follows the clock too, so that positions which a fork or a
  * restore brings along from an earlier time hide no new message.
  */
-export function nextMessageNumber(last: number, consumed: MessageMarks | undefined, now: number): number {
+export function nextMessageNumber(last: number, consumed: MessagePositions | undefined, now: number): number {
   return Object.values(consumed ?? {}).reduce(
     (highest, each) => Math.max(highest, each + 1),
     Math.max(last + 1, now * 1000),

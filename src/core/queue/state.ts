@@ -21,8 +21,6 @@ export type Metrics = Readonly<Record<string, number>>;
 /** For each name of message, the number of the last one that has been consumed. */
 export type MessagePositions = Readonly<Record<string, number>>;
 
-export type MessageMarks = MessagePositions;
-
 /** A run that has this goes back into the queue when its owner dies or releases it. */
 export interface QueueTerms {
   readonly priority: number;

@@ -5,7 +5,7 @@ import { isError } from "../data/error-data.js";
 import { assign, isFields, isRecord } from "../data/json.js";
 import { revive } from "../data/typed-values.js";
 import { invalid, RunStoreError } from "../errors.js";
-import { type MessageMarks, type Metrics, STATE_KEY, type StoreData } from "../queue/state.js";
+import { type MessagePositions, type Metrics, STATE_KEY, type StoreData } from "../queue/state.js";
 import { GIVEN_RUN } from "./encode.js";
 import { asData, type CheckedRun, checkStatus, normalizeOptionalFields, type Run, type StoredRun } from "./run.js";
 import { LISTED_FIELDS } from "./summary.js";
@@ -27,7 +27,7 @@ export interface Patch {
   readonly listed: Listed;
   /** What the write that it belongs to does to the store's own data. `ClaimedRun.complete` puts these into `change`. */
   readonly add?: Metrics;
-  readonly consumed?: MessageMarks;
+  readonly consumed?: MessagePositions;
   readonly resetAttempts?: boolean;
 }
 

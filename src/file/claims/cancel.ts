@@ -18,7 +18,7 @@ import { controlCancelPath, writeControlCancel } from "../interop/index.js";
 import { metaPath } from "../layout.js";
 import { assertHeld } from "../lock/index.js";
 import { RESOURCES, resourcePath } from "../resources.js";
-import type { LockedRun } from "../runs/locked-run.js";
+import type { LockedRun } from "../run-locks/locked-run.js";
 import { DENIED, faultOf, type Op, sys, tolerate } from "../sys/index.js";
 
 export interface StoredRequest extends CancelRequest {

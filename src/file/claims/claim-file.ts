@@ -19,7 +19,6 @@ import {
   onWindows,
   rename,
   retryOnBusy,
-  syncContent,
   syncFolder,
   syncName,
   vacate,
@@ -43,8 +42,8 @@ import {
   writeRecord,
 } from "../lock/index.js";
 import { RESOURCES, resourcePath } from "../resources.js";
+import { baseRecord, closedRecord } from "../runs/log.js";
 import { ABSENT, type File, failedWith, faultOf, type Op, type Stat, sys, tolerate } from "../sys/index.js";
-import { baseRecord, closedRecord } from "./log.js";
 
 /** Undefined if the run has neither a claim nor a log. `verdict.ownerIsGone` means that its owner is gone. */
 export function* claimOn(store: Context, id: RunId, hasNoLog = false): Op<ClaimState | undefined> {
@@ -94,10 +93,6 @@ export function* appendToLog(store: Context, id: RunId, record: Buffer): Op<void
   } finally {
     yield* sys.close(file);
   }
-}
-
-export function* syncLog(store: Context, id: RunId): Op<void> {
-  if (yield* syncContent(resourcePath(store, "log", id))) yield* syncLiveFolder(store);
 }
 
 export function* syncLiveFolder(store: Context): Op<void> {

@@ -30,9 +30,9 @@ import {
 } from "../fs/index.js";
 import { traceLockPath, tracePath } from "../layout.js";
 import { assertHeld, commitWith, type HeldLock, type LockHandle, type LockWait, takeLock } from "../lock/index.js";
-import { withExistingRun } from "../runs/existing.js";
+import { withExistingRun } from "../run-locks/existing.js";
+import type { LockedRun } from "../run-locks/locked-run.js";
 import type { Copy } from "../runs/locate.js";
-import type { LockedRun } from "../runs/locked-run.js";
 import type { Store } from "../store.js";
 import { type File, faultOf, type Op, sys } from "../sys/index.js";
 import { traceFolder } from "./folder.js";

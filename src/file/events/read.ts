@@ -2,7 +2,7 @@ import { quote, type RunId } from "../../core/index.js";
 import type { EventReader, EventRecord } from "../../core/trace/reader.js";
 import { closing, openRegular, readWith } from "../fs/index.js";
 import { tracePath } from "../layout.js";
-import { requireRun } from "../runs/existing.js";
+import { requireRun } from "../run-locks/existing.js";
 import { countMoves } from "../runs/locate.js";
 import type { Store } from "../store.js";
 import type { Op } from "../sys/index.js";

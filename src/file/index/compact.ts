@@ -28,6 +28,7 @@ import {
 } from "../fs/index.js";
 import { indexPath } from "../layout.js";
 import { assertHeld, commitWith, type HeldLock, type LockWait, underLock } from "../lock/index.js";
+import { type Manifest, manifestPath, writeManifest } from "../manifest.js";
 import { quarantine } from "../runs/quarantine.js";
 import {
   ABSENT,
@@ -42,7 +43,6 @@ import {
   UNREADABLE,
 } from "../sys/index.js";
 import { closedPath, closingPath, journalName, journalPath, mark } from "./journal.js";
-import { type Manifest, manifestPath, writeManifest } from "./manifest.js";
 import type { RunIndex } from "./run-index.js";
 import { hasMore, writeSnapshot } from "./snapshot.js";
 import type { View } from "./view.js";

@@ -2,13 +2,13 @@
 
 import type { Problem, RunId } from "../../core/index.js";
 import { whyInvalid } from "../../core/runs/run.js";
-import { checkpointsAfter } from "../claims/log.js";
 import { type Context, listRoot } from "../context.js";
 import { stampOf } from "../fs/index.js";
 import { runLockPath } from "../layout.js";
 import { isHeld } from "../lock/index.js";
 import { resourcePath } from "../resources.js";
 import { type Copy, locate } from "../runs/locate.js";
+import { checkpointsAfter } from "../runs/log.js";
 import { describeDamage, findRun, type Reading } from "../runs/read.js";
 import { failedWith, type Op, sys, tolerate, UNREADABLE } from "../sys/index.js";
 import { describes, type Entry, entryOf, relisted } from "./entry.js";

@@ -6,10 +6,10 @@ import { type Context, listRoot } from "../context.js";
 import { FORMAT_VERSION } from "../format.js";
 import { cacheStat, isSameVersion, isUnchanged, namesIn, type StatCache, stampOf, withFile } from "../fs/index.js";
 import { indexPath } from "../layout.js";
+import { type Manifest, readManifest } from "../manifest.js";
 import { type Op, type Stat, sys, tolerate, UNREADABLE } from "../sys/index.js";
 import type { Entry } from "./entry.js";
 import { type Change, closedPath, closingPath, journalName, journalPath, newCursor, readChanges } from "./journal.js";
-import { type Manifest, readManifest } from "./manifest.js";
 import { hasMore, newReader, readEntries } from "./snapshot.js";
 import { Table } from "./table.js";
 

@@ -7,7 +7,7 @@ import { appendRecord, closing, openRegular, syncFolder } from "../fs/index.js";
 import { metaPath } from "../layout.js";
 import { assertHeld, commit } from "../lock/index.js";
 import { RESOURCES, resourcePath } from "../resources.js";
-import type { LockedRun } from "../runs/locked-run.js";
+import type { LockedRun } from "../run-locks/locked-run.js";
 import { syncRun } from "../runs/sync.js";
 import { type File, type Op, type Stat, sys } from "../sys/index.js";
 import { messageRecord, nameRecord, positionsRecord } from "./inbox.js";

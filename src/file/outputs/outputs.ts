@@ -14,7 +14,7 @@ import type { Edit } from "../../core/outputs/truncate.js";
 import type { Removal } from "../../core/retention/refusals.js";
 import { closing, namesIn, type OpenFile, openRegular, readWith } from "../fs/index.js";
 import { resourcePath } from "../resources.js";
-import { requireRun, withExistingRun } from "../runs/existing.js";
+import { requireRun, withExistingRun } from "../run-locks/existing.js";
 import type { Store } from "../store.js";
 import type { Op } from "../sys/index.js";
 import { readCutLimits } from "./cut-limits.js";

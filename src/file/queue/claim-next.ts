@@ -21,7 +21,7 @@ import type { CheckedRun } from "../../core/runs/run.js";
 import { prepareToWrite } from "../context.js";
 import { runLockPath } from "../layout.js";
 import { isBusy, isHeld } from "../lock/index.js";
-import type { LockedRun } from "../runs/locked-run.js";
+import type { LockedRun } from "../run-locks/locked-run.js";
 import { groupOfEntry, isAhead, type Queued } from "../state/due-runs.js";
 import { BRIEFLY, transition } from "../state/transition.js";
 import { currentQueue, hintedQueue, type QueueView } from "../state/view.js";

@@ -34,7 +34,7 @@ import {
   takeLock,
 } from "../lock/index.js";
 import { resourcePath, runsWith } from "../resources.js";
-import type { LockedRun } from "../runs/locked-run.js";
+import type { LockedRun } from "../run-locks/locked-run.js";
 import { changeSetting, readSetting, type Setting } from "../settings.js";
 import { faultOf, type Op, sys } from "../sys/index.js";
 

@@ -10,7 +10,7 @@ import { type CheckedRun, hasRunEnded } from "../../core/runs/run.js";
 import { claimOn, evict, removeClaim } from "../claims/claim-file.js";
 import { deadWorkerOf, livingWorkerOf, otherWriterLives, workerOf, writerLives } from "../interop/index.js";
 import { resourcePath } from "../resources.js";
-import type { LockedRun } from "../runs/locked-run.js";
+import type { LockedRun } from "../run-locks/locked-run.js";
 import { checkedRun, findRun } from "../runs/read.js";
 import type { FileFacts } from "../state/facts.js";
 import { transition } from "../state/transition.js";

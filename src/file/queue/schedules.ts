@@ -1,8 +1,10 @@
 // Schedules on files: one JSON file each, in `.runstore/schedules`, changed under a lock of its own that comes before
 // every other. `core/queue/schedules.ts` has the steps of firing one.
 
-import { clone, decodeValue, encodeValue } from "../../core/data/encode.js";
+import { clone, measure, toJson } from "../../core/data/encode.js";
 import { hashOfText } from "../../core/data/hash.js";
+import { isRecord, parseJson } from "../../core/data/json.js";
+import { revive } from "../../core/data/typed-values.js";
 import { isStoreError, messageOf, quote, type RunId, RunStoreError, type WaitOptions } from "../../core/index.js";
 import {
   firing,
@@ -27,21 +29,29 @@ import { enqueue } from "./enqueue.js";
 
 export const SCHEDULES = "schedules";
 
-const TERMS = { what: "the schedule", maxBytes: MAX_SCHEDULE_BYTES };
+const TERMS = { what: "the schedule", maxBytes: MAX_SCHEDULE_BYTES, indented: true };
 /** A schedule that could not be fired is tried again after this long. */
 const RETRY_MS = 1000;
 
 const fileOf = (name: string): string => `${hashOfText(name)}.json`;
 export const isScheduleFile = (name: string): boolean => /^[0-9a-f]{32}\.json$/.test(name);
 
+function encodeSchedule(schedule: Schedule): Buffer {
+  const { data, types } = measure(schedule, TERMS);
+  return Buffer.from(`${toJson({ ...(data as object), types }, 2)}\n`);
+}
+
 /** Undefined if there is no such file. One that cannot be used throws CONFIG_INVALID. */
 export function* readSchedule(store: Context, file: string): Op<Schedule | undefined> {
   const path = metaPath(store, SCHEDULES, file);
-  const content = yield* readFile(path, MAX_SCHEDULE_BYTES);
+  const content = yield* readFile(path, 2 * MAX_SCHEDULE_BYTES);
   if (content === "missing") return undefined;
   try {
     if (typeof content === "string") throw new Error(`it is ${content.replaceAll("-", " ")}`);
-    const schedule = parseSchedule(decodeValue(new TextDecoder().decode(content.bytes)));
+    const parsed = parseJson(content.bytes);
+    if (!parsed.ok) throw new Error(parsed.detail);
+    const json = parsed.value;
+    const schedule = parseSchedule(isRecord(json) && json.types ? revive(json, json.types) : json);
     if (fileOf(schedule.name) !== file) throw new Error("its name is another schedule's");
     return schedule;
   } catch (cause) {
@@ -74,7 +84,7 @@ export function* changeSchedule(
       const next = yield* change(stored, yield* factsOf(store, wait)) as Op<Schedule | undefined>;
       if (next === stored && !damage) return stored;
       yield* ensureDurableFolder(store, SCHEDULES);
-      if (next) yield* commit(lock, path, Buffer.from(`${encodeValue(next, TERMS)}\n`), { durable: store.durable });
+      if (next) yield* commit(lock, path, encodeSchedule(next), { durable: store.durable });
       else yield* removeUnder(lock, path);
       if (store.durable) yield* syncFolder(metaPath(store, SCHEDULES));
       return next && (clone(next, TERMS) as Schedule);

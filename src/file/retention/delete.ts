@@ -25,15 +25,15 @@ import {
 } from "../../core/retention/refusals.js";
 import type { CheckedRun } from "../../core/runs/run.js";
 import { claimOn } from "../claims/claim-file.js";
-import { readLog } from "../claims/log.js";
 import { discard, syncFolder } from "../fs/index.js";
 import { type Entry, entryOf } from "../index/entry.js";
 import { announce, confirm, endAnnouncement } from "../index/journal.js";
 import { workerOf, writerLives } from "../interop/index.js";
 import { flowPath } from "../layout.js";
 import { assertHeld, describeOwner, removeUnder } from "../lock/index.js";
+import type { ExclusiveRun } from "../run-locks/locked-run.js";
 import { locate } from "../runs/locate.js";
-import type { ExclusiveRun } from "../runs/locked-run.js";
+import { readLog } from "../runs/log.js";
 import { quarantine } from "../runs/quarantine.js";
 import { type Damaged, describeDamage, type Found, readBest, readCopy } from "../runs/read.js";
 import { takeOver } from "../state/write.js";

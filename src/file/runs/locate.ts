@@ -9,9 +9,9 @@
 import { FLAT, type FlowDir, type RunId, runIdOfKey } from "../../core/index.js";
 import { type Context, listRoot, type RootListing } from "../context.js";
 import { appendRecord, isSameVersion, stampOf } from "../fs/index.js";
-import { readManifest } from "../index/manifest.js";
 import { Locations, MAX_LOCATIONS } from "../known-runs.js";
 import { canLieIn, idLockPath, indexPath, metaPath, runIdOfFile, runPath } from "../layout.js";
+import { readManifest } from "../manifest.js";
 import { metaNames, visitAll, visitNames } from "../names.js";
 import {
   DENIED,

@@ -5,13 +5,13 @@ import { quote, RunStoreError } from "../../core/errors.js";
 import { FLAT, type FlowDir, MAX_RUN_BYTES, MIB, type Problem, type RunId } from "../../core/index.js";
 import { hasTypes, reviveRun } from "../../core/runs/encode.js";
 import { type CheckedRun, type StoredRun, whyInvalid } from "../../core/runs/run.js";
-import { applyLog, type Log, type LogState, readLog } from "../claims/log.js";
 import { type Context, listRoot } from "../context.js";
 import { type Content, type NoContent, readFile } from "../fs/index.js";
 import { runPath } from "../layout.js";
 import { resourcePath } from "../resources.js";
 import type { Op, Stat } from "../sys/index.js";
 import { type Copy, countMoves, currentLocations, lookUp, rememberedDir, search } from "./locate.js";
+import { applyLog, type Log, type LogState, readLog } from "./log.js";
 
 export interface Found {
   readonly state: "found";

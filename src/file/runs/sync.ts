@@ -2,17 +2,17 @@
 // strength of what it has read must therefore sync that itself.
 
 import type { RunId } from "../../core/index.js";
-import { syncLog } from "../claims/claim-file.js";
-import { syncRoot } from "../context.js";
-import { syncName } from "../fs/index.js";
-import type { Store } from "../store.js";
+import { type Context, syncRoot } from "../context.js";
+import { syncContent, syncFolder, syncName } from "../fs/index.js";
+import { metaPath } from "../layout.js";
+import { RESOURCES, resourcePath } from "../resources.js";
 import type { Op } from "../sys/index.js";
 import { locate } from "./locate.js";
 
 /** Makes what has been read of the run, its checkpoints included, survive a power cut. */
-export function* syncRun(store: Store, id: RunId): Op<void> {
+export function* syncRun(store: Context, id: RunId): Op<void> {
   if (!store.durable) return;
-  yield* syncLog(store, id);
+  if (yield* syncContent(resourcePath(store, "log", id))) yield* syncFolder(metaPath(store, RESOURCES.log.folder));
   for (const { path } of (yield* locate(store, id)).copies) yield* syncName(path);
   yield* syncRoot(store);
 }

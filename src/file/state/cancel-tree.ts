@@ -19,7 +19,7 @@ import { isSameVersion, syncFolder } from "../fs/index.js";
 import type { Entry } from "../index/entry.js";
 import { flowPath } from "../layout.js";
 import { resourcePath } from "../resources.js";
-import { withRunLocked } from "../runs/locking.js";
+import { withRunLocked } from "../run-locks/locking.js";
 import type { Store } from "../store.js";
 import { ABSENT, type Fault, faultOf, type Op, type Stat, sys, tolerate } from "../sys/index.js";
 import { type Committed, commitDecision } from "./commit.js";

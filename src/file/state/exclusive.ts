@@ -20,7 +20,7 @@ import { decodeRecord, encodeRecord, readFile } from "../fs/index.js";
 import type { Entry } from "../index/entry.js";
 import { metaPath } from "../layout.js";
 import { commit, type HeldLock, isBusy, removeUnder, takeLock } from "../lock/index.js";
-import { withRunLocked } from "../runs/locking.js";
+import { withRunLocked } from "../run-locks/locking.js";
 import { findHead } from "../runs/read.js";
 import { syncRun } from "../runs/sync.js";
 import type { Store } from "../store.js";

@@ -11,7 +11,7 @@ import { claimOn } from "../claims/claim-file.js";
 import { livingWorkerOf } from "../interop/index.js";
 import { type ClaimState, describeOwner, type HeldLock } from "../lock/index.js";
 import { hasMessage } from "../messages/read.js";
-import type { LockedRun } from "../runs/locked-run.js";
+import type { LockedRun } from "../run-locks/locked-run.js";
 import { findHead } from "../runs/read.js";
 import type { Op } from "../sys/index.js";
 import { lockExclusive, readLine } from "./exclusive.js";

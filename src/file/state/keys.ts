@@ -19,7 +19,7 @@ import { RunIndex } from "../index/run-index.js";
 import { metaPath } from "../layout.js";
 import { commit, type HeldLock, type LockHandle, removeUnder, underLock } from "../lock/index.js";
 import { metaNames } from "../names.js";
-import { withRunLocked } from "../runs/locking.js";
+import { withRunLocked } from "../run-locks/locking.js";
 import { checkedRun, findRun } from "../runs/read.js";
 import type { Store } from "../store.js";
 import { type Op, sys, tolerate } from "../sys/index.js";

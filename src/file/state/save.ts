@@ -17,7 +17,7 @@ import {
   type UpdateRequest,
 } from "../../core/runs/run.js";
 import { keepPositions } from "../messages/write.js";
-import type { LockedRun } from "../runs/locked-run.js";
+import type { LockedRun } from "../run-locks/locked-run.js";
 import type { PolicyChoice, Store } from "../store.js";
 import { faultOf, type Op } from "../sys/index.js";
 import { commitDecision, type Terms } from "./commit.js";

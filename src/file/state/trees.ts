@@ -10,7 +10,7 @@ import { FolderCache } from "../index/view.js";
 import { metaPath } from "../layout.js";
 import { commit } from "../lock/index.js";
 import { parseResource, RESOURCES, resourcePath } from "../resources.js";
-import type { LockedRun } from "../runs/locked-run.js";
+import type { LockedRun } from "../run-locks/locked-run.js";
 import { findHead } from "../runs/read.js";
 import { type Op, type Stat, sys } from "../sys/index.js";
 

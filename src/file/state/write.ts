@@ -15,15 +15,15 @@ import { assert, type FlowDir, quote, RunStoreError } from "../../core/index.js"
 import type { EncodedRun } from "../../core/runs/encode.js";
 import { consumeCancel, prepareCancel } from "../claims/cancel.js";
 import { appendToLog, claimed, evict, removeClaim, removeLog, syncLiveFolder } from "../claims/claim-file.js";
-import { contentHash, foldedRecord } from "../claims/log.js";
 import { syncRoot } from "../context.js";
 import { bumpMtime, createFile, removeFile, syncFolder, syncName } from "../fs/index.js";
 import { type Entry, entryOf } from "../index/entry.js";
 import { announce, confirm, endAnnouncement } from "../index/journal.js";
 import { flowPath, runPath, tracePath } from "../layout.js";
 import { assertHeld, type ClaimState, commitWith, type HeldLock, removeUnder, renameUnder } from "../lock/index.js";
+import type { LockedRun } from "../run-locks/locked-run.js";
 import { type Copy, noteMove } from "../runs/locate.js";
-import type { LockedRun } from "../runs/locked-run.js";
+import { contentHash, foldedRecord } from "../runs/log.js";
 import { damageOf, quarantine } from "../runs/quarantine.js";
 import { type Damaged, describeDamage, logMismatch } from "../runs/read.js";
 import { faultOf, type Op, type Stat, succeeds, sys, tolerate } from "../sys/index.js";

@@ -18,7 +18,7 @@ import { removeOutput } from "../outputs/write.js";
 import { changeMessages } from "../queue/send.js";
 import { resourcePath } from "../resources.js";
 import { deleteRun } from "../retention/prune.js";
-import { withExistingRun } from "../runs/existing.js";
+import { withExistingRun } from "../run-locks/existing.js";
 import { findRun } from "../runs/read.js";
 import type { Store } from "../store.js";
 import { ABSENT, type Op, sys, tolerate } from "../sys/index.js";

@@ -8,7 +8,7 @@ import { traceFolder } from "../events/folder.js";
 import { closing, namesIn, openRegular, stampOf, syncFolder, tickMs } from "../fs/index.js";
 import { metaPath, tracePath } from "../layout.js";
 import { RESOURCES, resourcePath, resourcesWhere } from "../resources.js";
-import { withExistingRun } from "../runs/existing.js";
+import { withExistingRun } from "../run-locks/existing.js";
 import { locate } from "../runs/locate.js";
 import type { Store } from "../store.js";
 import { type Op, type Stat, sys } from "../sys/index.js";

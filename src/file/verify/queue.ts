@@ -11,7 +11,7 @@ import { replaceInbox } from "../messages/write.js";
 import { metaNames } from "../names.js";
 import { isScheduleFile, readSchedule, SCHEDULES } from "../queue/schedules.js";
 import { resourcePath, runsWith } from "../resources.js";
-import type { LockedRun } from "../runs/locked-run.js";
+import type { LockedRun } from "../run-locks/locked-run.js";
 import { quarantineCopy } from "../runs/quarantine.js";
 import { findRun } from "../runs/read.js";
 import { clearExclusive, EXCLUSIVE, exclusiveLockPath, isPointerUsed } from "../state/exclusive.js";

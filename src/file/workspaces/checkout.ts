@@ -13,7 +13,7 @@ import { type Refusal, refusal } from "../../core/retention/refusals.js";
 import { lockWait } from "../context.js";
 import { namesIn } from "../fs/index.js";
 import { assertHeld, type HeldLock, underLock } from "../lock/index.js";
-import { withExistingRun } from "../runs/existing.js";
+import { withExistingRun } from "../run-locks/existing.js";
 import type { Store } from "../store.js";
 import { type Child, type Exit, faultOf, isFault, type Op, sys } from "../sys/index.js";
 import { emptyTrash } from "../trash.js";

@@ -20,8 +20,8 @@ import {
 import { cannotList, listProcesses } from "../process/snapshot.js";
 import { type Member, stoppable } from "../process/tree.js";
 import { resourcePath, resourceSegments } from "../resources.js";
-import { withExistingRun } from "../runs/existing.js";
-import type { LockedRun } from "../runs/locked-run.js";
+import { withExistingRun } from "../run-locks/existing.js";
+import type { LockedRun } from "../run-locks/locked-run.js";
 import type { Store } from "../store.js";
 import { type Op, sys, tolerate } from "../sys/index.js";
 import { snapshotFolder } from "../trash.js";

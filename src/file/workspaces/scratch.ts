@@ -14,7 +14,7 @@ import { ensureMetaFolder } from "../context.js";
 import { checkUsableNames, ensureFolder } from "../fs/index.js";
 import { cannotList, ProcessSnapshot } from "../process/snapshot.js";
 import { RESOURCES, resourcePath, resourceSegments } from "../resources.js";
-import { withExistingRun } from "../runs/existing.js";
+import { withExistingRun } from "../run-locks/existing.js";
 import { findRun } from "../runs/read.js";
 import type { Store } from "../store.js";
 import { type Fault, faultOf, type Op, sys } from "../sys/index.js";

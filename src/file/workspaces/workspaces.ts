@@ -7,7 +7,7 @@
 import type { RemoveWorkspaceOptions, WorkspaceOptions } from "../../api/types.js";
 import { checkFlag, checkOptions, quote, type RunId, type WaitOptions } from "../../core/index.js";
 import { type Removal, refusal } from "../../core/retention/refusals.js";
-import { requireRun, withExistingRun } from "../runs/existing.js";
+import { requireRun, withExistingRun } from "../run-locks/existing.js";
 import type { Store } from "../store.js";
 import { faultOf, type Op } from "../sys/index.js";
 import { emptyTrash } from "../trash.js";

@@ -15,8 +15,8 @@ import { flowPath, runPath } from "../../layout.js";
 import { isBusy } from "../../lock/index.js";
 import { visitAll } from "../../names.js";
 import { withReserve } from "../../reserve.js";
-import type { ExclusiveRun, Relock } from "../../runs/locked-run.js";
-import { withIdLocked } from "../../runs/locking.js";
+import type { ExclusiveRun, Relock } from "../../run-locks/locked-run.js";
+import { withIdLocked } from "../../run-locks/locking.js";
 import type { Store, SweepPolicy } from "../../store.js";
 
 import { type Fault, faultOf, type Op, sys, tolerate } from "../../sys/index.js";

@@ -1,11 +1,11 @@
 // The manifest, in the file `seal`, says which `index.json` is ours, and holds what taskflow's format has no room for.
 
-import { isFiniteNumber, parseRecord } from "../../core/data/json.js";
-import { FLAT, type FlowDir, isFlowDir, isRunId, MIB, type RunId } from "../../core/index.js";
-import type { Context } from "../context.js";
-import { readFile, replaceFile } from "../fs/index.js";
-import { metaPath } from "../layout.js";
-import type { Op } from "../sys/index.js";
+import { isFiniteNumber, parseRecord } from "../core/data/json.js";
+import { FLAT, type FlowDir, isFlowDir, isRunId, MIB, type RunId } from "../core/index.js";
+import type { Context } from "./context.js";
+import { readFile, replaceFile } from "./fs/index.js";
+import { metaPath } from "./layout.js";
+import type { Op } from "./sys/index.js";
 
 export interface Manifest {
   /** The stamp of `index.json`, which any other writer changes. */

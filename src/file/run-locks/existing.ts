@@ -2,12 +2,12 @@
 
 import { FENCE, type RunId, runNotFound, type WriteOptions } from "../../core/index.js";
 import { listRoot } from "../context.js";
+import { type Copy, countMoves, currentLocations, lookUp } from "../runs/locate.js";
+import { otherRunIn } from "../runs/quarantine.js";
 import type { Store } from "../store.js";
 import type { Op } from "../sys/index.js";
-import { type Copy, countMoves, currentLocations, lookUp } from "./locate.js";
 import type { LockedRun } from "./locked-run.js";
 import { withRunLocked } from "./locking.js";
-import { otherRunIn } from "./quarantine.js";
 
 /** On a case-blind disk the file of "job" answers to "Job" too. */
 function* ownCopies(store: Store, id: RunId, copies: readonly Copy[]): Op<Copy[]> {

@@ -9,9 +9,9 @@ import { MetricSums, type RunUsage, selectMetered } from "../../core/runs/usage.
 import type { Entry } from "../index/entry.js";
 import { visitAll } from "../names.js";
 import { measureRuns } from "../retention/sizes.js";
+import { checkedRun, findAndReport } from "../runs/read.js";
 import type { Store } from "../store.js";
 import type { Op } from "../sys/index.js";
-import { checkedRun, findAndReport } from "./read.js";
 
 export function* loadRun(store: Store, id: RunId): Op<CheckedRun | undefined> {
   return checkedRun(id, yield* findAndReport(store, id));

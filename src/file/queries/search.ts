@@ -11,11 +11,11 @@ import { namesIn, readFile } from "../fs/index.js";
 import { type Entry, entryOf } from "../index/entry.js";
 import { flowPath, runIdOfFile, runPath } from "../layout.js";
 import { runsWith } from "../resources.js";
+import { countMoves } from "../runs/locate.js";
+import { describeDamage, findRun } from "../runs/read.js";
 import type { Store } from "../store.js";
 import { all, DENIED, failedWith, type Op, sys, tolerate } from "../sys/index.js";
 import { snapshotRuns } from "./list.js";
-import { countMoves } from "./locate.js";
-import { describeDamage, findRun } from "./read.js";
 
 const BATCH_RUNS = 256;
 /** A text is rare while no more than a batch of runs, and this share of the rest, may have it. */

@@ -9,10 +9,10 @@ import { listRoot, lockWait, prepareToWrite, type RootListing } from "../context
 import { ensureFolder } from "../fs/index.js";
 import { flowPath, idLockPath, runLockPath, runPath, traceLockPath } from "../layout.js";
 import { type HeldLock, type HoldOptions, type LockWait, takeLock } from "../lock/index.js";
+import { currentLocations, locate, lookUp, rememberedDir, search } from "../runs/locate.js";
 import type { Store } from "../store.js";
 import { type Op, sys } from "../sys/index.js";
 import { emptyTrash } from "../trash.js";
-import { currentLocations, locate, lookUp, rememberedDir, search } from "./locate.js";
 import { type ExclusiveRun, LockedRun, Relock } from "./locked-run.js";
 
 export interface Intent {

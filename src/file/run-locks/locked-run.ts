@@ -1,12 +1,12 @@
 import { assert, type FlowDir, type RunId } from "../../core/index.js";
 import { type CheckedRun, checkFlowName } from "../../core/runs/run.js";
-import { readLog } from "../claims/log.js";
 import { headOf, type Locations } from "../known-runs.js";
 import type { HeldLock } from "../lock/index.js";
+import type { Copy } from "../runs/locate.js";
+import { readLog } from "../runs/log.js";
+import { type Reading, readBest } from "../runs/read.js";
 import type { Store } from "../store.js";
 import type { Op } from "../sys/index.js";
-import type { Copy } from "./locate.js";
-import { type Reading, readBest } from "./read.js";
 
 /** A run whose locks we hold. */
 export class LockedRun {
