@@ -1,7 +1,7 @@
 import { asyncStore } from "../api/async-store.js";
 import { Lifetime } from "../api/lifetime.js";
 import type { AnyMessages } from "../api/payloads.js";
-import type { RunStore, StoreOptions } from "../api/types.js";
+import type { StoreOptions } from "../api/types.js";
 import { nodeCrypto } from "../core/data/hash.js";
 import { checkOptions, checkSettings, invalid, MAX_TIMER_MS, SETTINGS, type WaitOptions } from "../core/index.js";
 import type { Run } from "../core/runs/run.js";
@@ -14,6 +14,7 @@ import { Database } from "./store/database.js";
 import { LeaseKeeper } from "./store/lease-keeper.js";
 import { Notifications } from "./store/notifications.js";
 import type { Store } from "./store/store.js";
+import type { PostgresRunStore } from "./types.js";
 
 /** `signal` and `timeoutMs` are for the opening alone. */
 export interface PostgresStoreOptions extends StoreOptions, WaitOptions {
@@ -58,9 +59,9 @@ async function open(urlOrPool: unknown, options: PostgresStoreOptions): Promise<
 export async function openPostgresStore<R extends Run = Run, E extends object = object, M extends object = AnyMessages>(
   urlOrPool: string | PostgresPool,
   options: PostgresStoreOptions = {},
-): Promise<RunStore<R, E, M>> {
+): Promise<PostgresRunStore<R, E, M>> {
   const lifetime = new Lifetime();
   const store = await lifetime.call("openPostgresStore", undefined, () => open(urlOrPool, options));
   // The store does not check the fields that a caller's type adds.
-  return asyncStore(postgresBackend(store), lifetime) as unknown as RunStore<R, E, M>;
+  return asyncStore(postgresBackend(store), lifetime) as unknown as PostgresRunStore<R, E, M>;
 }

@@ -2,6 +2,7 @@
 import fs from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { openPostgresStore } from "../../dist/postgres.js";
+import { setUpControls, submitControlled, workControlled } from "../soak/controls.mjs";
 import { createDice } from "../soak/dice.mjs";
 import { submit, work } from "../soak/pool.mjs";
 
@@ -20,6 +21,8 @@ while (!store) {
     return sleep(100);
   });
 }
+
+await setUpControls(store);
 
 const ACTIONS = {
   async update(token, runId = pick(shared)) {
@@ -42,6 +45,8 @@ const ACTIONS = {
   recover: () => store.recoverRuns(),
   submit: () => submit(store, roll, note),
   work: (token) => work(store, roll, note, token),
+  submitControlled: () => submitControlled(store, roll, note),
+  workControlled: () => workControlled(store, roll, note),
   /** An owner counts on from what it found, so two at once would write the same step. It ignores its signal on purpose. */
   async own(token, runId = pick(jobs)) {
     const live = await store.claimRun(runId, { create: { flowName: "job", step: 0 } });

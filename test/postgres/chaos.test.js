@@ -6,6 +6,7 @@ import fs from "node:fs";
 import path from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, onTestFinished, test, vi } from "vitest";
+import { checkControls, drainControls } from "../soak/controls.mjs";
 import { createDice } from "../soak/dice.mjs";
 import { checkPool, drain } from "../soak/pool.mjs";
 import { aRun, cases, tempDir } from "../support/kit.js";
@@ -69,7 +70,7 @@ async function checkWrites(store, records) {
 
 const ROUTES = ["directly", "through PgBouncer"];
 const PROMISE =
-  "%s, no acknowledged write is lost or repeated, no run has two owners, every task ends, and watchers catch up";
+  "%s, no acknowledged write is lost or repeated, no run has two owners, no limit is broken, every task ends, and watchers catch up";
 test.skipIf(!PG_URL).for(ROUTES)(PROMISE, { timeout: 120_000 * ROUNDS }, async (route) => {
   const server = await startServer();
   onTestFinished(server.remove);
@@ -128,6 +129,8 @@ test.skipIf(!PG_URL).for(ROUTES)(PROMISE, { timeout: 120_000 * ROUNDS }, async (
   await checkWrites(store, notes);
   await drain(store, roll, notes);
   await checkPool(store, notes);
+  await drainControls(store, roll, notes);
+  await checkControls(store, notes);
   await until(async () => {
     await store.recoverRuns();
     expect(await store.countRuns({ status: "running" })).toBe(0);

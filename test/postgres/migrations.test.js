@@ -29,7 +29,7 @@ async function contentsOf(store) {
   const runs = [];
   for (const { group: _, ...summary } of (await store.listRuns()).runs) {
     const id = summary.runId;
-    const calls = ["loadRun", "listOutputs", "listMessages", "getCancelRequest", "getOwner"];
+    const calls = ["loadRun", "listOutputs", "listMessages", "getCancelRequest", "getOwner", "explainRun"];
     runs.push([summary, ...(await Promise.all(calls.map((call) => store[call](id))))]);
   }
   const hits = [];
@@ -40,6 +40,8 @@ async function contentsOf(store) {
     queued: await store.countRuns({ substatus: "queued" }),
     usage: await store.getUsage(),
     largest: (await store.getLargestRuns()).map(({ bytes, parts }) => [bytes, parts]),
+    groups: await store.getGroups(),
+    schedules: await store.listSchedules(),
     retention: await store.getRetention(),
     prunable: await store.prune({ policy: { maxKeep: 1 }, dryRun: true }),
     recoverable: await store.recoverRuns({ dryRun: true }),
@@ -50,7 +52,9 @@ async function contentsOf(store) {
 /** Touches every table, sequence and routine. */
 async function useEverything(store) {
   await store.setRetention({ maxKeep: 1000 });
-  await store.enqueue({ runId: "top", flowName: "all" }, { key: "one" });
+  await store.enqueue({ runId: "top", flowName: "all" }, { key: "one", exclusive: "line" });
+  await store.setLimits("all", { rate: { max: 1, perMs: 1000 } });
+  await store.setSchedule("yearly", { cron: "0 0 1 1 *", run: { flowName: "all" } });
   await store.enqueue({ runId: "below", flowName: "other", parentRunId: "top" });
   await store.sendMessage("top", "go");
   const live = await store.claimNext({ flows: "all", concurrency: 1 });
