@@ -76,7 +76,7 @@ function Output({ run, name, offset }: { run: RunDetails; name: string; offset: 
       )}
       {page.offset > 0 && link("Start", 0)}
       {page.offset > 0 && link("Earlier", Math.max(0, page.offset - page.pageBytes))}
-      {page.nextOffset !== undefined && link("Later", page.nextOffset)}
+      {offset !== undefined && page.nextOffset !== undefined && link("Later", page.nextOffset)}
       {!isAtEnd && link(status === "running" ? "Follow" : "End", undefined)}
       <button type="button" onClick={save}>
         <Icon name="download" /> Download
