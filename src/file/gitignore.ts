@@ -1,6 +1,6 @@
 // What git sees of a store. A folder that `openStore` creates is ignored whole, since a stash or a checkout would put
 // runs back into earlier states. In any other, git sees run files, traces and the policy, which some people commit.
-// Each `.gitignore` ignores itself, so a clean checkout stays clean. None is ever rewritten: its owner may have edited it.
+// Each `.gitignore` ignores itself, so a clean checkout stays clean. None is rewritten: it may have been edited.
 
 import { KIB } from "../core/index.js";
 import { createFile, readFile, removeFile } from "./fs/index.js";

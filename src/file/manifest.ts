@@ -13,7 +13,7 @@ export interface Manifest {
   /** The store's format. The entries of earlier ones lack fields. */
   readonly format?: number;
   readonly count: number;
-  /** The mark in the journal that continues this snapshot. Without it, changes have been lost. */
+  /** The nonce of the boundary from which the journal continues this snapshot. Without it, changes are lost. */
   readonly mark: string;
   readonly boot: string;
   /** When the index was last checked against all run files, and how the folders looked then. */

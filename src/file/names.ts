@@ -1,4 +1,4 @@
-// The names in a store's folders, for the passes that look at all of them.
+// The names in a store's folders, for the sweeps that look at all of them.
 
 import { FLAT, type FlowDir } from "../core/index.js";
 import { type Context, hasMetaFolder, listRoot } from "./context.js";

@@ -1,11 +1,11 @@
 // Taking a folder out of the store:
 //
-// 1. Snapshot it, and decide whether it may go.
+// 1. Identify it by its inode, and decide whether it may go.
 // 2. Check that its name still means that folder, and rename it into `.runstore/trash`. This is the commit.
 // 3. Check what arrived, and put it back if it was swapped at the last moment.
 // 4. Remove it from the trash, with no lock held.
 //
-// A name in the trash tells who put it there, so what a crash leaves is removed by a later pass.
+// A name in the trash tells who put it there, so what a crash leaves is removed by a later sweep.
 
 import { sep } from "node:path";
 import { checkNotAborted } from "../core/index.js";
@@ -40,7 +40,7 @@ import {
 
 export const TRASH = [META_FOLDER, "trash"] as const;
 
-export interface FolderSnapshot {
+export interface FolderIdentity {
   /** The names that lead from the store's root. */
   readonly segments: readonly string[];
   readonly path: string;
@@ -69,7 +69,7 @@ export function* atParent<T>(
   return isPlainName(name) ? yield* withFolder(root, segments.slice(0, -1), (parent) => use(parent, name)) : undefined;
 }
 
-function* snapshotIn(parent: FolderHandle, name: string, segments: readonly string[]): Op<FolderSnapshot | undefined> {
+function* identifyIn(parent: FolderHandle, name: string, segments: readonly string[]): Op<FolderIdentity | undefined> {
   const folder = yield* openChild(parent, name);
   if (!folder) return undefined;
   try {
@@ -83,8 +83,8 @@ function* snapshotIn(parent: FolderHandle, name: string, segments: readonly stri
 }
 
 /** Undefined unless every one of `names` is a real folder. */
-export function snapshotFolder(store: Root, segments: readonly string[]): Op<FolderSnapshot | undefined> {
-  return atParent(store, segments, (parent, name) => snapshotIn(parent, name, segments));
+export function identifyFolder(store: Root, segments: readonly string[]): Op<FolderIdentity | undefined> {
+  return atParent(store, segments, (parent, name) => identifyIn(parent, name, segments));
 }
 
 /** The bytes that removing what `names` lead to would free. */
@@ -121,15 +121,15 @@ function* whileInUse<T>({ retry, signal }: RetryOptions, attempt: () => Op<T>): 
 export type Move = "moved" | "gone" | "changed";
 
 /** A folder that is removed and made again mostly gets the same inode. */
-function isSameFolder({ dev, ino, born }: Folder | FolderSnapshot, planned: FolderSnapshot): boolean {
+function isSameFolder({ dev, ino, born }: Folder | FolderIdentity, planned: FolderIdentity): boolean {
   return dev === planned.dev && ino === planned.ino && (planned.born === undefined || born === planned.born);
 }
 
 /** Steps 2 and 3, to any place in `.runstore`. A refused rename throws; ask `saysInUse` what it means. */
-export function moveFolder(store: Context, planned: FolderSnapshot, to: string, options: RetryOptions): Op<Move> {
+export function moveFolder(store: Context, planned: FolderIdentity, to: string, options: RetryOptions): Op<Move> {
   function* move(parent: FolderHandle, name: string): Op<Move> {
     const from = inside(parent, name);
-    const current = yield* snapshotIn(parent, name, planned.segments);
+    const current = yield* identifyIn(parent, name, planned.segments);
     if (!current) return (yield* sys.lstat(from)) ? "changed" : "gone";
     if (!isSameFolder(current, planned) || current.realPath !== planned.realPath) return "changed";
     try {
@@ -154,7 +154,7 @@ export function moveFolder(store: Context, planned: FolderSnapshot, to: string, 
 export type Trashed = { readonly changed: false; readonly item?: string } | { readonly changed: true };
 
 /** Call after `prepareToWrite`. */
-export function* moveToTrash(store: Context, planned: FolderSnapshot, options: RetryOptions = {}): Op<Trashed> {
+export function* moveToTrash(store: Context, planned: FolderIdentity, options: RetryOptions = {}): Op<Trashed> {
   yield* ensureMetaFolder(store, "trash", 0o700);
   const item = yield* newTempPath("folder");
   const move = yield* withFolder(store.root, TRASH, (trash) =>
@@ -179,7 +179,7 @@ function* renameFolder(from: string, to: string): Op<boolean> {
   }
 }
 
-/** Removes these items from the trash. What cannot be removed stays for a later pass, and is reported as a warning. */
+/** Removes these items from the trash. What cannot be removed stays for a later sweep, and is reported as a warning. */
 export function* emptyTrash(
   store: Context,
   items: readonly string[],

@@ -8,7 +8,7 @@ const WRITE = READ | ALTER;
 const NAMING = /^(mkdir|rmdir|link|unlink|rename)$/;
 /** A call that is in neither list counts as a write to the files that it names. */
 const READING =
-  /^(open|close|closeLater|read|fstat|lstat|lstatAll|testFiles|realpath|readdir|subfolders|openFolder|closeFolder|fsync|syncFolder|probe|identify|processes|processMark)$/;
+  /^(open|close|closeLater|read|fstat|lstat|lstatAll|testFiles|realpath|readdir|subfolders|openFolder|closeFolder|fsync|syncFolder|probe|identify|processes|processStamp)$/;
 
 /** The name of a steal claim is a hash of an inode and a time, which differ from one schedule to the next. */
 const steady = (path) => (path.includes(".steal.") ? path.replace(/\.steal\.\w{16}/, ".steal") : path);

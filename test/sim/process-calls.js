@@ -24,7 +24,7 @@ export const processCalls = {
       return { pid, parent: parent?.state === "alive" ? parent.pid : 1, group, start, startedAt, paths };
     });
   },
-  processMark: (caller) =>
+  processStamp: (caller) =>
     `${caller.world.options.platform === "linux" ? caller.world.lastSerial : ""} ${cwdOf(caller)}`,
   signal(caller, pid, name) {
     if (!isPid(pid) || pid === 1 || pid === caller.pid) throw new Error(`${caller.name} sent ${name} to pid ${pid}`);

@@ -40,7 +40,7 @@ export class Process {
     if (platform === "linux") {
       Object.assign(identity, { boot, pidNamespace, start: this.startTicks, thread: identity.thread || this.pid });
     } else identity.startedAt = this.startedAt;
-    const self = { identity, platform, uid: 1000, bootMark: boot, held: this.held };
+    const self = { identity, platform, uid: 1000, bootId: boot, held: this.held };
     this.identity = identity;
     this.selves = { blocking: { ...self, blocking: true }, waiting: { ...self, blocking: false } };
     world.processes.push(this);

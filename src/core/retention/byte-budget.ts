@@ -2,7 +2,7 @@
 
 /** `maxBytes` must not cost the history when removing it could not meet the limit, or is not needed to. */
 export class ByteBudget<T extends { readonly bytes: number }> {
-  /** What no pass may remove. */
+  /** What no sweep may remove. */
   fixedBytes = 0;
   /** Without the runs that are over the limit each by itself: those go whatever else does. */
   private removableBytes = 0;

@@ -32,7 +32,7 @@ export interface Expired<T> extends Planned<T> {
   readonly slot: number;
 }
 
-/** Where a pass reports what it did. */
+/** Where a sweep reports what it did. */
 export interface PruneReport extends Pick<PruneOptions, "dryRun" | "onProgress"> {
   readonly result: PruneResult;
   readonly warn: Warn;
@@ -41,7 +41,7 @@ export interface PruneReport extends Pick<PruneOptions, "dryRun" | "onProgress">
 type Arrival<T> = readonly [run: T, bytes: number, doubtful: boolean];
 
 /**
- * The runs that a pass is to remove. To use it, `add` every run, `endAdding`, look into the `doubts`, and then `record`
+ * The runs that a sweep is to remove. To use it, `add` every run, `endAdding`, look into the `doubts`, and then `record`
  * each run that `next` gives. It takes one run at a time, so that the caller can stream them or pause between them.
  */
 export class PrunePlan<T extends Candidate & { readonly runId: string }> {

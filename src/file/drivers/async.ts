@@ -22,7 +22,7 @@ type Awaitable<Name extends keyof Calls> = {
 /** The calls that may wait for something other than the disk. */
 const WAITS = new Set<Call["name"]>(["sleep", "lockKey", "all", "background"]);
 
-/** The calls that can free a file's space, which stall when the disk is busy. No save should wait for those of maintenance. */
+/** Calls that free a file's space stall when the disk is busy, so maintenance makes them in the thread pool. */
 const FREE_SPACE = new Set<Call["name"]>(["unlink", "rmdir", "rename", "close"]);
 
 let self: Self | undefined;

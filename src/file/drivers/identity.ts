@@ -9,9 +9,9 @@ import type { Self } from "../sys/index.js";
 
 export function describeSelf(blocking: boolean): Self {
   const identity = ownIdentity();
-  const bootMark = identity.boot ?? `about ${Math.round((bootTime() ?? nodeStartedAt()) / 60_000)}`;
+  const bootId = identity.boot ?? `about ${Math.round((bootTime() ?? nodeStartedAt()) / 60_000)}`;
   const held = sharedByThread("heldTokens", () => new Set<string>());
-  return { identity, platform: process.platform, uid: process.geteuid?.(), bootMark, blocking, held };
+  return { identity, platform: process.platform, uid: process.geteuid?.(), bootId, blocking, held };
 }
 
 let chosenAgentDir: string | undefined;

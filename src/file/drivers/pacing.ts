@@ -10,7 +10,7 @@ const SLICE_MS = 0.8;
 const SLOW_CALL_MS = 5;
 /** More calls than one operation makes. After two slow calls this close, all use the pool until as many are quick. */
 const CALLS_IN_A_ROW = 64;
-/** A single slow call was most likely just descheduled, so a few quick trips to the pool are enough to leave it again. */
+/** A single slow call was most likely just descheduled, so a few quick trips to the pool end the stay there. */
 const TRIPS_AFTER_LONE_CALL = 4;
 
 /** Undefined if nothing was answered in place since the event loop's last turn. */
@@ -45,7 +45,7 @@ function enterPool(): void {
   quickCalls = 0;
 }
 
-/** A trip's duration includes the host's own work. So it counts as slow only if it is unfinished at a poll after the limit. */
+/** A trip's time includes the host's own work. So it is slow only if it is unfinished at a poll after the limit. */
 async function watchTrip<T>(trip: Promise<T>): Promise<T> {
   let isOverdue = false;
   const cancel = after(SLOW_CALL_MS, async () => {

@@ -22,7 +22,7 @@ export function* listProcesses(withPaths: boolean): Op<ProcessInfo[]> {
   return yield* listWithTools(withPaths);
 }
 
-export function processMark(): string {
+export function processStamp(): string {
   if (!hasProc()) return process.cwd();
   // The last field is the pid that was given out last.
   return `${fs.readFileSync("/proc/loadavg", "utf8").split(" ").at(-1)}${fs.readlinkSync("/proc/self/cwd")}`;

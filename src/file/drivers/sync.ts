@@ -40,7 +40,7 @@ const own = { ...INSTANT_CALLS, ...scheduling };
 const make = (request: Native<unknown> | Op<unknown>) => ("next" in request ? runSync(request) : request.inPlace());
 const answer = (call: Call): unknown => answerWith(own, make, call);
 
-/** A flag that the thread has a synchronous store. It is kept with the held tokens, which all copies of the module share. */
+/** A flag that the thread has a synchronous store. It lies among the held tokens, which all copies of us share. */
 export const HAS_SYNC_STORE = "a synchronous store";
 
 export function noteSyncStore(): void {

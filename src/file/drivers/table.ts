@@ -25,7 +25,7 @@ import { agentDir } from "./identity.js";
 import { readNames } from "./listing.js";
 import { ask, fromCallback, fsFunctions, IS_WINDOWS, killChild, outlasting, waitForChild } from "./native.js";
 import { identifyProcess } from "./probe.js";
-import { listProcesses, processMark, signal } from "./processes.js";
+import { listProcesses, processStamp, signal } from "./processes.js";
 import { testFiles } from "./test-files.js";
 
 const { O_RDONLY, O_WRONLY, O_RDWR, O_CREAT, O_EXCL, O_APPEND, O_NOFOLLOW, O_NONBLOCK, O_DIRECTORY } = fs.constants;
@@ -261,7 +261,7 @@ export const INSTANT_CALLS = {
   inheritAccess,
   closeLater: (file) => fs.close(file.fd, () => undefined),
   probe: probeProcess,
-  processMark,
+  processStamp,
   signal,
   startGit,
   killChild,

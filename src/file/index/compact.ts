@@ -42,7 +42,7 @@ import {
   tolerate,
   UNREADABLE,
 } from "../sys/index.js";
-import { closedPath, closingPath, journalName, journalPath, mark } from "./journal.js";
+import { appendBoundary, closedPath, closingPath, journalName, journalPath } from "./journal.js";
 import type { RunIndex } from "./run-index.js";
 import { hasMore, writeSnapshot } from "./snapshot.js";
 import type { View } from "./view.js";
@@ -54,7 +54,7 @@ const MAX_UNSYNCED_BYTES = MIB;
 
 type Locked = <T>(body: (lock: HeldLock) => Op<T>) => Op<T | undefined>;
 
-/** Holds the lock only for the first and last steps. False if another compaction got in the way, or the store is gone. */
+/** Holds the lock only for the first and last steps. False if it met another compaction, or the store is gone. */
 export function tryCompact(store: Context, index: RunIndex): Op<boolean> {
   return runSteps(store, index, TAKE_OVER_AFTER_MS, function* (body) {
     if (!(yield* listRoot(store)).hasMeta) return undefined;
@@ -83,7 +83,7 @@ function* runSteps(store: Context, index: RunIndex, takeOverAfterMs: number, loc
   try {
     return yield* index.changes({}, function* (view) {
       // The journal with the boundary is lost, or another compaction has closed it.
-      if (!view.marks.has(begun.nonce)) return false;
+      if (!view.boundaries.has(begun.nonce)) return false;
       const count = yield* createWith(draft, (out) => syncingAsItGoes(out, writeEntries(store, view, out)));
       const published = yield* locked(function* (lock) {
         if (stampOf(yield* sys.lstat(indexPath(store))) !== begun.replaces) return false;
@@ -107,11 +107,11 @@ function* begin(
   if (closing && Math.abs((yield* sys.realNow()) - closing.ctimeMs) < takeOverAfterMs) return undefined;
   const replaces = stampOf(yield* sys.lstat(indexPath(store)));
   // A reader can only follow a journal that has a name, which it gets from its first record.
-  const nonce = yield* mark(store, "");
+  const nonce = yield* appendBoundary(store, "");
   if (closing) return { replaces, nonce };
   const name = yield* journalName(journalPath(store));
   yield* moveJournal(store, lock, journalPath(store), closingPath(store));
-  return { replaces, nonce: yield* mark(store, name) };
+  return { replaces, nonce: yield* appendBoundary(store, name) };
 }
 
 function overtaken(store: Context): RunStoreError {
@@ -159,7 +159,7 @@ function* publish(store: Context, view: View, lock: HeldLock, { draft, count, no
     count,
     mark: nonce,
     // Damage in the journal's last records leaves the check to the next reader.
-    boot: view.suspect ? "" : (yield* sys.self()).bootMark,
+    boot: view.suspect ? "" : (yield* sys.self()).bootId,
     reconciledAt: view.reconciled?.at ?? view.manifest?.reconciledAt ?? 0,
     folders: view.reconciled?.folders ?? view.manifest?.folders ?? "",
     open: [...open],

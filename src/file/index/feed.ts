@@ -10,7 +10,7 @@ import type { RunIndex } from "./run-index.js";
 import type { Table } from "./table.js";
 
 function isSame(a: Entry, b: Entry): boolean {
-  // Two checkpoints can share a millisecond. A log that has only just been started or removed is no news.
+  // Two checkpoints can share a millisecond. A log that has only just been started or removed is not a change.
   const checkpointed = a.logBytes !== undefined && b.logBytes !== undefined && a.logBytes !== b.logBytes;
   return a.check === b.check && a.updatedAt === b.updatedAt && !checkpointed;
 }

@@ -3,7 +3,7 @@
 //   A <nonce> <id> <dir>     a write to this run is about to commit, under the run lock in that folder
 //   S <nonce> <log> <entry>  it did, and this is the run now; <log> is the size of its checkpoint log, or "-"
 //   D <nonce> <id>           it did, and the run is gone
-//   M <nonce> <journal>      a compaction's mark, which names the journal that came before this one
+//   M <nonce> <journal>      a compaction's boundary, which names the journal that came before this one
 //
 // A writer announces, commits, then confirms. A crash in between leaves an announcement, and readers look at the
 // run's file themselves. The journal is never synced: after a restart the index is checked against the files.
@@ -44,7 +44,7 @@ const MAX_UNREAD_BYTES = 64 * MIB;
 export type Change =
   | { kind: "announce"; nonce: string; id: RunId; dir: FlowDir }
   | { kind: "confirm"; nonce: string; id: RunId; entry: Entry | undefined }
-  | { kind: "mark"; nonce: string; previous: string }
+  | { kind: "boundary"; nonce: string; previous: string }
   | { kind: "damage" };
 
 export interface Announcement {
@@ -66,7 +66,7 @@ export function* journalName(path: string): Op<string> {
   return typeof named === "string" ? "" : named.name;
 }
 
-/** Our open descriptor keeps the inode from being reused, so an equal number is proof. */
+/** Our open descriptor keeps the inode from being reused, so an equal number proves that the file is the same. */
 function* isCurrent(file: File, opened: Stat): Op<boolean> {
   if (opened.ino !== 0) return (yield* sys.lstat(file.path))?.ino === opened.ino;
   return (yield* withFile(file.path, nameOf)) === (yield* nameOf(file));
@@ -114,8 +114,8 @@ export function* endAnnouncement({ file }: Announcement): Op<void> {
   yield* faultOf(sys.close(file));
 }
 
-/** Appends a mark and returns its nonce. */
-export function* mark(store: Context, previous: string): Op<string> {
+/** Returns the boundary's nonce. */
+export function* appendBoundary(store: Context, previous: string): Op<string> {
   const nonce = yield* sys.random();
   yield* sys.close((yield* append(store, `M ${nonce} ${previous}`)).file);
   return nonce;
@@ -126,7 +126,7 @@ const DAMAGE: Change = { kind: "damage" };
 function parseChange(line: string): Change {
   const text = decodeRecord(line) ?? "";
   const [kind, nonce = "", first = "", dir = ""] = text.split(" ", text[0] === "S" ? 3 : 4);
-  if (kind === "M") return { kind: "mark", nonce, previous: first };
+  if (kind === "M") return { kind: "boundary", nonce, previous: first };
   if (kind === "S") {
     const entry = parseEntry(parseRecord(text.slice(nonce.length + first.length + 4)));
     if (entry && first !== "-") entry.logBytes = Number(first);

@@ -76,12 +76,12 @@ function* writeHasEnded(store: Context, id: RunId, { dir }: PendingWrite): Op<bo
   return !(yield* isHeld(runLockPath(store, dir, id), 0));
 }
 
-/** Brings up to date the entries that the journal does not vouch for. */
+/** Brings up to date the entries whose writes the journal has not confirmed. */
 export function* resolvePending(state: IndexState): Op<void> {
   const { store, view } = state;
-  for (const [id, doubt] of view.pending) {
-    const ended = yield* tolerate(UNREADABLE, writeHasEnded(store, id, doubt));
-    if ((yield* refreshEntry(state, id, doubt.mustRead)) && ended) view.pending.delete(id);
+  for (const [id, write] of view.pending) {
+    const ended = yield* tolerate(UNREADABLE, writeHasEnded(store, id, write));
+    if ((yield* refreshEntry(state, id, write.mustRead)) && ended) view.pending.delete(id);
   }
 }
 

@@ -28,15 +28,15 @@ export class View {
   private readonly removed = new Set<RunId>();
   reader = newReader();
   cursor = newCursor();
-  /** The marks in the current journal, each with the name of the journal before it. */
-  marks = new Map<string, string>();
+  /** The boundaries in the current journal, each with the name of the journal before it. */
+  boundaries = new Map<string, string>();
   snapshot?: Stat;
   closing?: Stat;
-  /** Present while snapshot and journals are known to be ours and whole. */
+  /** Present while the snapshot and the journals are known to be complete, and written by runstore. */
   manifest?: Manifest;
   /** Whether every entry must be checked against its file before the view is used. */
   suspect = false;
-  /** Whether the view knows better than the files of the index do. */
+  /** Whether the view has corrections that `index.json` and the journal lack. */
   unsaved = false;
   /** When this view was last checked against all run files, and how the folders looked then. */
   reconciled?: { at: number; folders: string };
@@ -56,13 +56,13 @@ export class View {
 
   readonly apply = (change: Change): void => {
     if (change.kind === "damage") this.distrust();
-    else if (change.kind === "mark") this.marks.set(change.nonce, change.previous);
+    else if (change.kind === "boundary") this.boundaries.set(change.nonce, change.previous);
     else if (change.kind === "announce") this.pending.set(change.id, change);
     else if (this.pending.get(change.id)?.nonce === change.nonce) {
       this.pending.delete(change.id);
       this.set(change.id, change.entry);
     } else if (!this.pending.has(change.id)) {
-      // A confirmation out of turn may be older than what we have.
+      // A confirmation without its announcement may be older than our entry, so the file decides.
       this.pending.set(change.id, { dir: change.entry?.dir ?? ("" as FlowDir) });
     }
   };
@@ -84,7 +84,7 @@ export function* openView(store: Context): Op<View> {
     const manifest = hasMeta ? yield* tolerate(UNREADABLE, readManifest(store)) : undefined;
     const continued = hasMeta && (yield* tolerate(UNREADABLE, readJournals(store, view, manifest)));
     view.snapshot = yield* sys.lstat(indexPath(store));
-    const isOurs = manifest?.format === FORMAT_VERSION && manifest.boot === (yield* sys.self()).bootMark;
+    const isOurs = manifest?.format === FORMAT_VERSION && manifest.boot === (yield* sys.self()).bootId;
     if (continued && isOurs && manifest.index === stampOf(view.snapshot)) {
       view.manifest = manifest;
       return view;
@@ -104,13 +104,13 @@ function* readJournals(store: Context, view: View, manifest: Manifest | undefine
   // The current journal is read first. The other way round, one that is closed in between would be missed.
   const current: Change[] = [];
   yield* readChanges(journalPath(store), view.cursor, (change) => current.push(change));
-  let continued = current.some((change) => change.kind === "mark" && change.nonce === manifest?.mark);
+  let continued = current.some((change) => change.kind === "boundary" && change.nonce === manifest?.mark);
   view.closing = yield* sys.lstat(closingPath(store));
   if (!continued && view.closing) {
     const closing = newCursor();
     yield* readChanges(closingPath(store), closing, view.apply);
-    continued = manifest !== undefined && view.marks.has(manifest.mark) && closing.name !== view.cursor.name;
-    view.marks.clear();
+    continued = manifest !== undefined && view.boundaries.has(manifest.mark) && closing.name !== view.cursor.name;
+    view.boundaries.clear();
   }
   current.forEach(view.apply);
   return continued;
@@ -122,18 +122,18 @@ function* readJournals(store: Context, view: View, manifest: Manifest | undefine
  */
 export function* follow(store: Context, view: View, isHint = false): Op<boolean> {
   const [index, journal] = yield* sys.lstatAll([indexPath(store), journalPath(store)]);
-  // Every new journal starts at the same size, and may get the inode and the tick of the one that we read.
+  // Every new journal starts at the same size, and may get the inode and the timestamp of the one that we read.
   const idle = view.cursor.name !== "" && isUnchanged(view.cursor.cached, journal);
   if (!idle && !(yield* tolerate(UNREADABLE, followJournal(store, view)))) return false;
   const latest = idle ? index : yield* sys.lstat(indexPath(store));
   if (isSameVersion(latest, view.snapshot)) return true;
 
-  // A snapshot that only folds journals that we have read tells a whole view nothing new.
+  // A fully loaded view can adopt a snapshot that only merges journals which it has read.
   if (!view.manifest || hasMore(view.reader)) return false;
   for (const pauseMs of MANIFEST_PAUSES_MS) {
     const isCompacting = yield* sys.lstat(closingPath(store));
     const manifest = yield* tolerate(UNREADABLE, readManifest(store));
-    if (manifest?.index === stampOf(latest) && view.marks.has(manifest.mark)) {
+    if (manifest?.index === stampOf(latest) && view.boundaries.has(manifest.mark)) {
       if (manifest.reconciledAt !== view.manifest.reconciledAt) return false;
       view.manifest = manifest;
       view.snapshot = latest;
@@ -150,7 +150,7 @@ function* followJournal(store: Context, view: View): Op<boolean> {
   if (!(yield* listRoot(store)).hasMeta) return cursor.name === "";
   const wasEmpty = cursor.name === "";
   if (yield* readChanges(journalPath(store), cursor, view.apply)) {
-    // With no name to go by, a whole journal may have come and gone.
+    // The journal had no record when we last read it, so a whole one may have been written and closed since.
     return !wasEmpty || isSameVersion(yield* sys.lstat(closingPath(store)), view.closing);
   }
   const finished =
@@ -158,15 +158,15 @@ function* followJournal(store: Context, view: View): Op<boolean> {
     (yield* readChanges(closedPath(store), cursor, view.apply));
   if (!finished) return false;
   view.cursor = newCursor();
-  view.marks = new Map();
+  view.boundaries = new Map();
   yield* readChanges(journalPath(store), view.cursor, view.apply);
-  if ([...view.marks.values()].includes(cursor.name)) return true;
-  // The mark is still to come. While the journal that we left is the closing one, no other can have been closed.
+  if ([...view.boundaries.values()].includes(cursor.name)) return true;
+  // The boundary is not written yet. While our old journal is still the closing one, we cannot have missed a journal.
   view.closing = yield* sys.lstat(closingPath(store));
   return !wasEmpty && (yield* journalName(closingPath(store))) === cursor.name;
 }
 
-/** Reads on in the snapshot: one piece of `pieceBytes`, or all of it. False if it has been replaced. */
+/** Continues reading the snapshot: one piece of `pieceBytes`, or all of it. False if it has been replaced. */
 export function* readSnapshot(store: Context, view: View, pieceBytes?: number): Op<boolean> {
   const { reader } = view;
   if (!hasMore(reader)) return true;

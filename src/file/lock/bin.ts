@@ -49,7 +49,7 @@ export function* removeUnder(lock: LockHandle, path: string, read?: Stat): Op<bo
 }
 
 /**
- * Moves the file to a name beside the lock, if it exists. The path goes through the bin, so it fails once the bin is stolen.
+ * Moves the file beside the lock, if it exists. The path goes through the bin, so this fails once the bin is gone.
  * Windows resolves ".." without looking, which leaves only the check of step 2.
  */
 export function* renameUnder(lock: LockHandle, from: string, to: string): Op<void> {

@@ -9,7 +9,7 @@
 
 import { closing, isSameVersion, openRegular } from "../fs/index.js";
 import { faultOf, type Op, type Stat, sys } from "../sys/index.js";
-import { encodeOwner, type LockSnapshot } from "./record.js";
+import { encodeOwner, type LockRecord } from "./record.js";
 
 /** A waiter's pauses double, so it polls again within about the time for which the lock was held. */
 const MIN_YIELD_MS = 4;
@@ -20,7 +20,7 @@ const MAX_LOCK_AGE_MS = 1000;
 /** For each thread, the locks that it must leave to a waiter, and until when. */
 const handovers = new WeakMap<object, Map<string, number>>();
 
-export function* requestHandover(path: string, { owner, stat }: LockSnapshot, twin?: string): Op<void> {
+export function* requestHandover(path: string, { owner, stat }: LockRecord, twin?: string): Op<void> {
   if (!owner?.identity || stat.size !== encodeOwner(owner).length) return;
   if (Math.abs((yield* sys.realNow()) - stat.mtimeMs) < MAX_LOCK_AGE_MS) yield* faultOf(appendSpace(path, stat, twin));
 }

@@ -15,7 +15,7 @@ export interface Owner {
   readonly identity?: Identity;
 }
 
-export interface LockSnapshot {
+export interface LockRecord {
   /** Undefined if the file is empty, malformed or no regular file. */
   readonly owner: Owner | undefined;
   readonly stat: Stat;
@@ -48,7 +48,7 @@ export function hasToken({ bytes }: Content, { token }: Owner): boolean {
 const text = (value: unknown): string | undefined => (typeof value === "string" ? value : undefined);
 const time = (value: unknown): number | undefined => (isFiniteNumber(value) ? value : undefined);
 
-function parseOwner(record: LockSnapshot["record"]): Owner | undefined {
+function parseOwner(record: LockRecord["record"]): Owner | undefined {
   if (!record) return undefined;
   const { pid, ts, host, thread } = record;
   if (!isPid(pid) || !isFiniteNumber(ts)) return undefined;
@@ -64,7 +64,7 @@ function parseOwner(record: LockSnapshot["record"]): Owner | undefined {
 }
 
 /** Undefined if there is no lock. Throws if there is one that cannot be read. */
-export function* readLock(path: string): Op<LockSnapshot | undefined> {
+export function* readLock(path: string): Op<LockRecord | undefined> {
   const content = yield* readFile(path, MAX_LOCK_BYTES);
   if (typeof content !== "string") {
     const record = parseRecord(content.bytes);
@@ -75,7 +75,7 @@ export function* readLock(path: string): Op<LockSnapshot | undefined> {
 }
 
 /** Identifies one acquisition of a lock, as taskflow computes it. */
-export function generationOf({ owner, stat }: LockSnapshot): string {
+export function generationOf({ owner, stat }: LockRecord): string {
   return digest(stat.dev, stat.ino, owner?.pid ?? "", owner?.ts ?? "", owner?.token ?? "").slice(0, 16);
 }
 
@@ -83,8 +83,8 @@ export function generationOf({ owner, stat }: LockSnapshot): string {
  * The steal lock of a steal lock replaces the hash in its name, so that names do not grow with depth. The old hash goes
  * into the new one: on a disk without inodes two empty files have the same generation, and must not get the same name.
  */
-export function stealLockPath(path: string, snapshot: LockSnapshot): string {
-  const generation = generationOf(snapshot);
+export function stealLockPath(path: string, seen: LockRecord): string {
+  const generation = generationOf(seen);
   if (!/\.steal\.[0-9a-f]{16}$/.test(path)) return withSuffix(path, `.steal.${generation}`);
   return path.slice(0, -16) + digest(path.slice(-16), generation).slice(0, 16);
 }

@@ -13,14 +13,14 @@ import { removeFile, rename, tempPath, vacate } from "../fs/index.js";
 import { ABSENT, type Fault, isFault, type Op, sys, tolerate } from "../sys/index.js";
 import { closeHandle, type LeasedLock, stillOwns, tryHold } from "./hold.js";
 import { isInDoubt } from "./lease.js";
-import { generationOf, type LockSnapshot, readLock, stagePath, stealLockPath } from "./record.js";
+import { generationOf, type LockRecord, readLock, stagePath, stealLockPath } from "./record.js";
 import { type Verdict, verdictOn } from "./verdict.js";
 
 /** `retry`: something changed, so try again at once. A verdict is about the other stealer that blocks us. */
 export type StealOutcome = "stolen" | "retry" | Verdict;
 
 /** `path` is a lock or a steal lock. `watchedMs` is how long the caller has seen it unchanged. */
-export function* steal(path: string, target: LockSnapshot, leaseMs: number, watchedMs = 0): Op<StealOutcome> {
+export function* steal(path: string, target: LockRecord, leaseMs: number, watchedMs = 0): Op<StealOutcome> {
   // A lock made without a link was empty at first. A stealer that saw it so holds a steal lock of another name.
   const earlierPath = stealLockPath(path, { owner: undefined, stat: target.stat });
   if (target.owner && (yield* sys.lstat(earlierPath))) return yield* clearStealLock(earlierPath, leaseMs);
@@ -59,7 +59,7 @@ function* clearStealLock(stealPath: string, leaseMs: number): Op<StealOutcome> {
   return outcome === "stolen" ? "retry" : outcome;
 }
 
-// Giving up a lock. While its lease cannot have expired, nobody can be stealing it, so the holder checks it and unlinks it.
+// Giving up a lock. While its lease cannot have expired, nobody can be stealing it, so the holder just unlinks it.
 // Otherwise that unlink could cross with a stealer's, and one of the two would remove the next holder's lock. The
 // holder then disowns the lock and steals it like anyone else, which is why the two protocols share this file.
 

@@ -6,7 +6,7 @@ import { makeFolders } from "../fs/index.js";
 import { type Fault, failedWith, type Op, SysError, sys } from "../sys/index.js";
 import { awaitHandover, promiseHandover, requestHandover } from "./fairness.js";
 import { type HoldOptions, type LeasedLock, type LockHandle, refresh, tryHold } from "./hold.js";
-import { type LockSnapshot, readLock } from "./record.js";
+import { type LockRecord, readLock } from "./record.js";
 import { releaseLock, steal } from "./steal.js";
 import { describeOwner, type Verdict, verdictOn } from "./verdict.js";
 
@@ -72,7 +72,7 @@ export function* underLock<T>(path: string, wait: LockWait, body: (lock: HeldLoc
 }
 
 interface Blocker {
-  snapshot?: LockSnapshot;
+  record?: LockRecord;
   verdict: Verdict;
   /** When this waiter first saw the lock as it is now. */
   since: number;
@@ -88,7 +88,7 @@ function* contend(path: string, wait: LockWait, began: number, statedMs: number)
       const lock = yield* holdInFolder(path, wait);
       if (lock) return lock;
     }
-    const earlier = blocker?.snapshot?.owner?.token;
+    const earlier = blocker?.record?.owner?.token;
     blocker = yield* inspectOrSteal(path, wait, blocker);
     if (!blocker && freeRounds-- > 0) continue;
     if (blocker?.verdict.ownThread && (yield* sys.self()).blocking) {
@@ -98,9 +98,9 @@ function* contend(path: string, wait: LockWait, began: number, statedMs: number)
     const leftMs = began + wait.timeoutMs - (yield* sys.monotonic());
     if (leftMs <= 0) throw timedOut(path, statedMs, blocker, yield* sys.realNow());
     // A lock that changes hands is free now and then, and is worth a quick poll.
-    if (blocker?.snapshot?.owner?.token !== earlier) pauseMs = Math.min(pauseMs, 1);
-    if (blocker?.snapshot && (yield* sys.monotonic()) - began >= PATIENCE_MS)
-      yield* requestHandover(path, blocker.snapshot, wait.twin);
+    if (blocker?.record?.owner?.token !== earlier) pauseMs = Math.min(pauseMs, 1);
+    if (blocker?.record && (yield* sys.monotonic()) - began >= PATIENCE_MS)
+      yield* requestHandover(path, blocker.record, wait.twin);
     const jitter = 0.5 + Number.parseInt((yield* sys.random()).slice(-2), 16) / 256;
     yield* sys.sleep(Math.min(pauseMs * jitter, leftMs), wait.signal);
     pauseMs = Math.min(pauseMs * 2, LONGEST_PAUSE_MS);
@@ -123,34 +123,34 @@ function* holdInFolder(path: string, wait: LockWait): Op<LeasedLock | undefined>
 /** Looks at the lock and steals it if that is allowed. Undefined if the name may be free now. */
 function* inspectOrSteal(path: string, wait: LockWait, previous: Blocker | undefined): Op<Blocker | undefined> {
   const now = yield* sys.monotonic();
-  let snapshot: LockSnapshot | undefined;
+  let record: LockRecord | undefined;
   try {
-    snapshot = yield* readLock(path);
+    record = yield* readLock(path);
   } catch (error) {
     if (!(error instanceof SysError)) throw error;
     return { verdict: { ownerIsGone: false, because: `cannot be read (${error.code})` }, since: now, cause: error };
   }
-  if (!snapshot) return undefined;
-  const before = previous?.snapshot;
-  const unchanged = before?.stat.mtimeMs === snapshot.stat.mtimeMs && before.owner?.token === snapshot.owner?.token;
+  if (!record) return undefined;
+  const before = previous?.record;
+  const unchanged = before?.stat.mtimeMs === record.stat.mtimeMs && before.owner?.token === record.owner?.token;
   // Measured from the end of the first read to the start of this one, since the waiter may be suspended during either.
   const since = previous && unchanged ? previous.since : yield* sys.monotonic();
   const watchedMs = Math.max(0, now - since);
-  const verdict = yield* verdictOn(snapshot, wait.leaseMs, watchedMs);
-  if (!verdict.ownerIsGone) return { snapshot, verdict, since };
+  const verdict = yield* verdictOn(record, wait.leaseMs, watchedMs);
+  if (!verdict.ownerIsGone) return { record, verdict, since };
 
-  const outcome = yield* steal(path, snapshot, wait.leaseMs, watchedMs);
+  const outcome = yield* steal(path, record, wait.leaseMs, watchedMs);
   if (outcome === "stolen") {
-    const message = `took over a lock from ${describeOwner(snapshot.owner)}, which ${verdict.because}`;
+    const message = `took over a lock from ${describeOwner(record.owner)}, which ${verdict.because}`;
     wait.warn?.({ code: "LOCK_STOLEN", message, path });
   }
   if (typeof outcome === "string") return undefined;
   const because = `${verdict.because}, but the process that is clearing its lock ${outcome.because}`;
-  return { snapshot, verdict: { ...outcome, because }, since };
+  return { record, verdict: { ...outcome, because }, since };
 }
 
 function timedOut(path: string, timeoutMs: number, blocker: Blocker | undefined, now: number): RunStoreError {
-  const owner = blocker?.snapshot?.owner;
+  const owner = blocker?.record?.owner;
   const taken = owner ? ` ${Math.max(0, Math.round((now - owner.ts) / 1000))} s ago` : "";
   const holder = blocker
     ? `was taken${taken} by ${describeOwner(owner)}, which ${blocker.verdict.because}`

@@ -11,7 +11,7 @@ import { LEASE_MS, quote, refreshIntervalMs } from "../../core/index.js";
 import { hasEnded } from "../../core/process.js";
 import { identifyRarely, isNewer, machineOf } from "../process/liveness.js";
 import { type Identity, type Op, type Probe, sys } from "../sys/index.js";
-import { type LockSnapshot, type Owner, readLock } from "./record.js";
+import { type LockRecord, type Owner, readLock } from "./record.js";
 
 export interface Observed {
   self: Identity;
@@ -41,7 +41,7 @@ const MISSED_BEATS = 2;
 const steal = (because: string): Verdict => ({ ownerIsGone: true, because });
 const keep = (because: string): Verdict => ({ ownerIsGone: false, because });
 
-/** A date in the future may come from another host's clock. Such a lease expires once we have watched it for its length. */
+/** A date in the future may come from another host's clock. The lease then runs from when we first saw it. */
 const leaseHasExpired = ({ leaseMs, now, mtimeMs, watchedMs }: Observed): boolean =>
   leaseMs > 0 && Math.max(now - mtimeMs, watchedMs) > leaseMs;
 
@@ -89,7 +89,7 @@ export function decideVerdict(owner: Owner | undefined, seen: Observed): Verdict
 }
 
 /** Makes the observations that `decideVerdict` needs. While the owner's heartbeat is fresh, it starts no program. */
-export function* verdictOn({ owner, stat }: LockSnapshot, leaseMs: number, watchedMs = 0): Op<Verdict> {
+export function* verdictOn({ owner, stat }: LockRecord, leaseMs: number, watchedMs = 0): Op<Verdict> {
   const { identity: self, held } = yield* sys.self();
   const heldHere = owner !== undefined && held.has(owner.token);
   const now = yield* sys.realNow();

@@ -29,7 +29,7 @@ import {
   commit,
   type HeldLock,
   type LockHandle,
-  type LockSnapshot,
+  type LockRecord,
   readLock,
   takeLock,
 } from "../lock/index.js";
@@ -83,7 +83,7 @@ export function* changeLimits(
 
 interface KnownClaim {
   readonly cached: StatCache;
-  readonly snapshot: LockSnapshot | undefined;
+  readonly snapshot: LockRecord | undefined;
 }
 
 /** The last reading of each claim. */
@@ -100,13 +100,13 @@ export class ClaimCache {
     return ids;
   }
 
-  last(id: RunId): LockSnapshot | undefined {
+  last(id: RunId): LockRecord | undefined {
     return this.known.get(id)?.snapshot;
   }
 
   /** Each run's claim, if it has one. A file is read again only if it has changed. */
-  *read(ids: readonly RunId[]): Op<Map<RunId, LockSnapshot | undefined>> {
-    const claims = new Map<RunId, LockSnapshot | undefined>();
+  *read(ids: readonly RunId[]): Op<Map<RunId, LockRecord | undefined>> {
+    const claims = new Map<RunId, LockRecord | undefined>();
     const paths = ids.map((id) => resourcePath(this.store, "claim", id));
     for (const [slot, stat] of (ids.length > 0 ? yield* sys.lstatAll(paths) : []).entries()) {
       const id = ids[slot] as RunId;

@@ -3,19 +3,19 @@
 import type { RunId } from "../../core/index.js";
 import { hasEnded } from "../../core/process.js";
 import type { Context } from "../context.js";
-import { judgeClaim, type LockSnapshot } from "../lock/index.js";
+import { judgeClaim, type LockRecord } from "../lock/index.js";
 import { machineOf } from "../process/liveness.js";
 import { type Op, sys } from "../sys/index.js";
 
-const processOf = (claim: LockSnapshot | undefined): string | undefined =>
+const processOf = (claim: LockRecord | undefined): string | undefined =>
   claim?.owner && JSON.stringify(claim.owner.identity ?? claim.owner.pid);
 
 export class Owners {
   /** Each process's claims, as they were last read. */
-  private readonly claims = new Map<string | undefined, Map<RunId, LockSnapshot>>();
+  private readonly claims = new Map<string | undefined, Map<RunId, LockRecord>>();
 
   /** The runs whose owner had claimed another of these too. */
-  static sharingOwner(claims: ReadonlyMap<RunId, LockSnapshot | undefined>): Set<RunId> {
+  static sharingOwner(claims: ReadonlyMap<RunId, LockRecord | undefined>): Set<RunId> {
     const counts = new Map<string | undefined, number>();
     const owners = [...claims].map(([id, claim]) => [id, processOf(claim)] as const);
     for (const [, owner] of owners) if (owner) counts.set(owner, (counts.get(owner) ?? 0) + 1);
@@ -23,7 +23,7 @@ export class Owners {
   }
 
   /** For a claim whose owner is alive. */
-  add(id: RunId, claim: LockSnapshot): void {
+  add(id: RunId, claim: LockRecord): void {
     const owner = processOf(claim);
     const claims = this.claims.get(owner) ?? new Map();
     // The claim that was read longest ago comes first.

@@ -8,7 +8,7 @@
 // made every so often, also reads every claim and every tree's record, since not all that befalls those shows in the index.
 
 import { isStoreError, type RunId, type WaitOptions } from "../../core/index.js";
-import { isBusy, judgeClaim, type LockSnapshot } from "../lock/index.js";
+import { isBusy, judgeClaim, type LockRecord } from "../lock/index.js";
 import { continueTree, isTreeWaiting, treesInProgress } from "../state/cancel-tree.js";
 import type { Committed } from "../state/commit.js";
 import { BRIEFLY, followUp, review } from "../state/transition.js";
@@ -93,9 +93,9 @@ export class Rescuer {
       for (const id of unrecoverable) if (!ids.has(id)) unrecoverable.delete(id);
     }
     // A run outside the queue is left to `recoverRuns`.
-    const isOfQueue = (id: RunId, claim?: LockSnapshot) => claim?.record?.group ?? view.entries.get(id)?.attempt;
+    const isOfQueue = (id: RunId, claim?: LockRecord) => claim?.record?.group ?? view.entries.get(id)?.attempt;
     const claims = yield* this.claims.read([...ids].filter((id) => !this.isOurs(id)));
-    const dead = new Map<RunId, LockSnapshot | undefined>();
+    const dead = new Map<RunId, LockRecord | undefined>();
     for (const [id, claim] of claims) {
       if (!(claim ? isOfQueue(id, claim) : isClaimed(id))) continue;
       if (!claim || (yield* judgeClaim(store, claim)).verdict.ownerIsGone) dead.set(id, claim);

@@ -2,10 +2,10 @@
 //
 // 1. Read it again. Keep it if it is not what was planned, is protected, has a living owner, or is needed by a run of
 //    its tree that has not ended.
-// 2. Snapshot its folders, and keep it if a process uses one.
+// 2. Identify its folders by inode, and keep it if a process uses one.
 // 3. Write a tombstone, and announce the deletion in the journal.
 // 4. Remove its older copies, and then rename its file into the lock's bin. This is the commit.
-// 5. Check each snapshot again, move all that belonged to the run into the trash, and remove its key and tombstone.
+// 5. Check each folder's identity, move all that belonged to the run into the trash, and remove its key and tombstone.
 //
 // The trash is emptied with no lock held. A crash before the commit leaves the run whole, with a tombstone that means
 // nothing. One after it leaves a tombstone without a run, and step 5 to the next holder of the id's lock.

@@ -8,17 +8,17 @@ import { inside, newTempPath, removeFile, rename, syncFolder } from "../fs/index
 import { contextSegments, removeControlRecords } from "../interop/index.js";
 import { META_FOLDER, type PathSegments, pathOf, traceSegments } from "../layout.js";
 import { assertHeld, type LockHandle, openBin } from "../lock/index.js";
-import { ProcessSnapshot } from "../process/snapshot.js";
+import { ProcessCache } from "../process/listing.js";
 import { type Resource, resourcePath, resourceSegments, resourcesWhere } from "../resources.js";
 import { hasRunFile } from "../runs/locate.js";
 import { ABSENT, failedWith, faultOf, isFault, type Op, succeeds, sys, tolerate } from "../sys/index.js";
 import {
   atParent,
-  type FolderSnapshot,
+  type FolderIdentity,
+  identifyFolder,
   moveFolder,
   type RetryOptions,
   saysInUse,
-  snapshotFolder,
   TRASH,
 } from "../trash.js";
 import { canRemove, NO_PROCESSES } from "../workspaces/can-remove.js";
@@ -38,9 +38,9 @@ export const folderSegments = (id: RunId): PathSegments[] => [
   [WORKSPACES, workspaceFolderOf(id)],
 ];
 
-/** What the deletions of one pass share. */
+/** What the deletions of one sweep share. */
 export class DeleteContext implements RetryOptions {
-  readonly processes = new ProcessSnapshot();
+  readonly processes = new ProcessCache();
   readonly ancestors = new Ancestors();
 
   constructor(
@@ -52,8 +52,8 @@ export class DeleteContext implements RetryOptions {
 }
 
 export interface Folders {
-  /** Those that may go, snapshotted before they were judged. */
-  readonly folders: readonly FolderSnapshot[];
+  /** Those that may go, identified before they were judged. */
+  readonly folders: readonly FolderIdentity[];
   /** Why others must stay. */
   readonly refusal?: Refusal;
 }
@@ -71,7 +71,7 @@ export function* inspectFolders(
   const folders = holdings.refusal ? [] : [...holdings.folders];
   let { refusal: first } = holdings;
   for (const segments of yield* present(store, plainFolders(id))) {
-    const folder = yield* snapshotFolder(store, segments);
+    const folder = yield* identifyFolder(store, segments);
     const verdict = folder && canRemove({ ...folder, needsNoListing: true }, yield* processes.take(true), NO_PROCESSES);
     if (folder && !verdict) folders.push(folder);
     first ??= verdict;
@@ -88,7 +88,7 @@ function* present(store: Context, paths: readonly PathSegments[]): Op<PathSegmen
  * Windows cannot list who works in a folder, but refuses to rename one that is in use. Each is renamed to its own name,
  * since a crash would leave it under any other.
  */
-export function* tryRenames(store: Context, folders: readonly FolderSnapshot[]): Op<Refusal | undefined> {
+export function* tryRenames(store: Context, folders: readonly FolderIdentity[]): Op<Refusal | undefined> {
   if ((yield* sys.self()).platform !== "win32") return undefined;
   for (const { segments, path } of folders) {
     const fault = yield* atParent(store, segments, (parent, name) =>
@@ -103,15 +103,15 @@ export function* tryRenames(store: Context, folders: readonly FolderSnapshot[]):
 export function* unshared(
   store: Context,
   id: RunId,
-  folders: readonly FolderSnapshot[],
-): Op<readonly FolderSnapshot[]> {
+  folders: readonly FolderIdentity[],
+): Op<readonly FolderIdentity[]> {
   const own = folders.filter(({ segments }) => segments[0] === META_FOLDER);
   return own.length === folders.length || (yield* hasRunFile(store, id)) ? own : folders;
 }
 
 export interface Resources {
   readonly files: readonly PathSegments[];
-  readonly folders: readonly FolderSnapshot[];
+  readonly folders: readonly FolderIdentity[];
 }
 
 /** Moves these into the trash by way of the lock's bin. False if a folder had to stay, which is also reported. */
@@ -161,7 +161,7 @@ function* moveFile(idLock: LockHandle, from: string, to: string): Op<void> {
 /** Says why the folder stays, if it does. A failure that may pass is thrown, so that the deletion is tried again. */
 function* tryToMove(
   store: Context,
-  folder: FolderSnapshot,
+  folder: FolderIdentity,
   to: string,
   deleting: DeleteContext,
 ): Op<string | undefined> {

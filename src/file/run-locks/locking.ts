@@ -33,7 +33,7 @@ export function withRunLocked<T>(
   intent: Intent,
   body: (held: LockedRun) => Op<T | Relock>,
 ): Op<T> {
-  return inTurn(store, id, options, intent.target, (target, take) =>
+  return underRunMutex(store, id, options, intent.target, (target, take) =>
     lockRun(store, id, { ...intent, target }, take, body),
   );
 }
@@ -45,14 +45,14 @@ export function withIdLocked<T>(
   options: WaitOptions,
   body: (held: ExclusiveRun) => Op<T | Relock>,
 ): Op<T> {
-  return inTurn(store, id, options, undefined, function* (target, take) {
+  return underRunMutex(store, id, options, undefined, function* (target, take) {
     yield* prepareToWrite(store);
     return yield* lockExclusively(store, id, target, take, body);
   });
 }
 
 /** One thread's calls for a run go in the order in which they were made, and each has one deadline for all its locks. */
-function* inTurn<T>(
+function* underRunMutex<T>(
   store: Store,
   id: RunId,
   options: WaitOptions,

@@ -58,7 +58,7 @@ export interface Self {
   /** The effective user. Windows has none. */
   readonly uid?: number;
   /** Changes when the machine restarts. Without a boot id it is an estimate, which may also change with the clock. */
-  readonly bootMark: string;
+  readonly bootId: string;
   /** Whether waiting stops the whole thread. */
   readonly blocking: boolean;
   /** Tokens of the locks and claims that this thread holds, shared by all copies of the module. */
@@ -164,7 +164,7 @@ export interface Calls {
   /** Every process that can be seen, zombies aside. Fails rather than give a part; with ENOSYS on Windows. */
   processes(withPaths: boolean): ProcessInfo[];
   /** Changes when this process changes its working directory, and on Linux when any process starts. */
-  processMark(): string;
+  processStamp(): string;
   /** Signals one process, never a group. Refuses pid 1 and this process. */
   signal(pid: number, name: "SIGTERM" | "SIGKILL"): void;
   /** Runs git with no shell, no input, no variable that points it at a repository, and no network unless `trusted`. */

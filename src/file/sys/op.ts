@@ -40,7 +40,7 @@ export const sys: Sys = {
   ...calls("lstat", "lstatAll", "realpath", "readdir", "subfolders", "mkdir", "rmdir", "unlink", "rename", "link"),
   ...calls("touch", "syncFolder", "openFolder", "closeFolder", "unlockFolder", "renameOddNames", "testFiles"),
   ...calls("readNames", "closeLater", "atExit", "startGit", "waitForChild", "killChild"),
-  ...calls("self", "probe", "identify", "processes", "processMark", "signal", "git", "agentDir", "inheritAccess"),
+  ...calls("self", "probe", "identify", "processes", "processStamp", "signal", "git", "agentDir", "inheritAccess"),
   ...calls("now", "realNow", "monotonic", "random", "sleep", "yieldToLoop", "all", "background", "every", "lockKey"),
 };
 

@@ -20,9 +20,9 @@ export type Mend = () => Op<unknown>;
 
 export class Audit {
   readonly findings: Finding[] = [];
-  /** For looking: it writes nothing, and what it would warn of is reported by the checks themselves. */
+  /** For the checks. It is read-only and silent, since the checks report what it would warn of. */
   readonly store: Store;
-  /** For mending. */
+  /** For the repairs. */
   readonly sweep: Sweep;
 
   /** The folders that have a file for each id. */
@@ -96,7 +96,7 @@ export class Audit {
 
   /**
    * What `observe` sees of a run, unless a writer may have been half way through. A writer holds one of the run's
-   * locks, so what is the same before and after a moment without any holder was left like that.
+   * locks. So files that are the same before and after a moment in which no lock was held are not being written.
    */
   *ifUnchanged<T>(id: RunId, paths: readonly string[], observe: Op<T>): Op<T | undefined> {
     const before = (yield* sys.lstatAll(paths)).map(stampOf).join();

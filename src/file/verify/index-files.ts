@@ -50,7 +50,7 @@ function* readStored(store: Context): Op<Stored> {
   return stored;
 }
 
-/** Once taskflow has rewritten the snapshot, it cannot be told whether that or our journal has the later word. */
+/** Once taskflow has rewritten the snapshot, it cannot be told whether that or our journal is more recent. */
 function entriesFor({ view, snapshot }: Stored, id: RunId): (Entry | undefined)[] {
   const journalled = view.table.entries.get(id);
   const folded = snapshot.get(id);
@@ -140,7 +140,7 @@ export function* checkIndex(audit: Audit): Op<void> {
 
   const second = yield* readStored(audit.store);
   for (const [path, { detail, stamp }] of second.flaws) {
-    // A journal that is being appended to keeps an older flaw, and its last record is soon whole.
+    // Report a file that has not changed between the readings, or a torn record in the middle of a growing journal.
     if (first.flaws.get(path)?.stamp !== stamp && !(first.view.unsaved && path === journalPath(audit.store))) continue;
     audit.report(
       { code: "INDEX_DAMAGED", message: `${quote(path)} ${detail}; a repair rebuilds the index`, path },

@@ -1,4 +1,4 @@
-// What a pass would clear: leftovers, unfinished deletions, what belongs to no run, and scratch that is due.
+// What a sweep would clear: leftovers, unfinished deletions, what belongs to no run, and scratch that is due.
 
 import { quote, type RunId, runIdOfKey } from "../../core/index.js";
 import { hasRunEnded } from "../../core/runs/run.js";
@@ -13,7 +13,7 @@ import { clearOrphansOf } from "../retention/sweep/orphans.js";
 import { listsRemoved } from "../retention/sweep/steps.js";
 import { readTombstone, runIdOfTombstone, tombstonePath } from "../retention/tombstone.js";
 import { type Op, sys } from "../sys/index.js";
-import { snapshotFolder } from "../trash.js";
+import { identifyFolder } from "../trash.js";
 import { whyFoldersStay } from "../workspaces/inspect.js";
 import { WORKSPACES, workspaceFolderOf } from "../workspaces/names.js";
 import { isOver, releaseScratch } from "../workspaces/scratch.js";
@@ -44,7 +44,7 @@ export function* checkLeftovers(audit: Audit): Op<void> {
   }
 }
 
-/** Our own tokens are longer, and say at once whether their pid means anything here. */
+/** Taskflow's temp names have shorter tokens. Ours also name the machine, so their pid can be judged at once. */
 const isForeignTemp = (segments: PathSegments): boolean => !/\.[0-9a-f]{32}\.tmp$/.test(segments.at(-1) as string);
 
 function* suspectsOf(audit: Audit): Op<Suspects> {
@@ -110,7 +110,7 @@ function* checkScratch(audit: Audit, run: Entry): Op<void> {
   const { store, sweep } = audit;
   const { runId, dir } = run;
   const folder = (yield* isOver(store, runId))
-    ? yield* snapshotFolder(store, resourceSegments("scratch", runId))
+    ? yield* identifyFolder(store, resourceSegments("scratch", runId))
     : undefined;
   if (!folder) return;
   const refusal = yield* whyFoldersStay(store, runId, [{ ...folder, needsQuiet: true }], sweep.processes, {

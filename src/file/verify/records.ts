@@ -35,7 +35,7 @@ export function* isFormatKnown(audit: Audit): Op<boolean> {
   return true;
 }
 
-/** An empty one is what a crash leaves, and has a meaning. */
+/** An empty file is not damage: a crash can leave one, and readers handle it. */
 function* checkRecord(audit: Audit, path: string, advice: string, runId?: RunId): Op<void> {
   const content = yield* readFile(path, MAX_RECORD_BYTES);
   if (content === "missing") return;

@@ -6,7 +6,7 @@ import { runsWith } from "../resources.js";
 import { type Op, sys } from "../sys/index.js";
 import { isLinked } from "../workspaces/git-links.js";
 import { listedWorkspaces, sharingOf } from "../workspaces/holders.js";
-import { snapshotExactly } from "../workspaces/inspect.js";
+import { identifyExactly } from "../workspaces/inspect.js";
 import { type Workspace, workspaceSegments } from "../workspaces/names.js";
 import { describeUnlinked, ensureLinked, locateWorktree } from "../workspaces/relink.js";
 import { readWorktree } from "../workspaces/worktree-record.js";
@@ -17,7 +17,7 @@ export function* checkWorktrees(audit: Audit): Op<void> {
   const seen = new Set<string>();
 
   function* check(runId: RunId, workspace: Workspace): Op<void> {
-    const folder = yield* snapshotExactly(store, workspaceSegments(workspace));
+    const folder = yield* identifyExactly(store, workspaceSegments(workspace));
     if (!folder || !(yield* sharingOf(store, workspace, runId, undefined)).isMarkedWorktree) return;
     const { path, realPath } = folder;
     function* isBroken(): Op<boolean> {

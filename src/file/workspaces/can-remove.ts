@@ -3,7 +3,7 @@
 import { sep } from "node:path";
 import { quote } from "../../core/index.js";
 import { type Refusal, refusal } from "../../core/retention/refusals.js";
-import { cannotList, type ProcessListing } from "../process/snapshot.js";
+import { cannotList, type ProcessListing } from "../process/listing.js";
 import type { ProcessInfo } from "../sys/index.js";
 
 export interface FolderPaths {

@@ -19,7 +19,7 @@ import { type Child, type Exit, faultOf, isFault, type Op, sys } from "../sys/in
 import { emptyTrash } from "../trash.js";
 import { exitOf } from "./git.js";
 import { checkoutLockPath, markUnfinished, markWorktree, workspaceKey } from "./holders.js";
-import { snapshotExactly } from "./inspect.js";
+import { identifyExactly } from "./inspect.js";
 import { type Workspace, workspaceSegments } from "./names.js";
 import { stopTracked } from "./processes.js";
 import { readTracked, track } from "./tracked.js";
@@ -84,7 +84,7 @@ function* makeWorktree(checkout: Checkout, repository: Repository): Op<void> {
 function* begin({ store, id, workspace }: Checkout, plan: Omit<Worktree, "path">): Op<Worktree | undefined> {
   const provided = yield* provideWorkspace(store, id, workspace.name);
   if (workspaceKey(provided.workspace) !== workspaceKey(workspace)) return undefined;
-  const folder = yield* snapshotExactly(store, workspaceSegments(workspace));
+  const folder = yield* identifyExactly(store, workspaceSegments(workspace));
   if (!folder || (yield* namesIn(folder.path)).length > 0) return undefined;
   const worktree = { ...plan, path: folder.realPath };
   yield* writeWorktree(store, workspace, worktree);
@@ -143,7 +143,7 @@ function* trashUnfinished({ store, id, workspace, repository }: Checkout): Op<Re
   // When a git fails it deletes its worktree by path, which by then could be the next one.
   const git = (yield* readTracked(store, id)).own?.members.find((each) => each.checkout === workspaceKey(workspace));
   if (git) return refusal("in-use", `its git, pid ${git.pid}, is still running`);
-  const folder = yield* snapshotExactly(store, workspaceSegments(workspace));
+  const folder = yield* identifyExactly(store, workspaceSegments(workspace));
   const outcome = yield* trashWorkspace(store, id, workspace.name, { force: true, holdsCheckoutLock: true });
   if (!Array.isArray(outcome)) return outcome;
   // Another user or machine began it. Git's entry for it is found through a record, and would block the next checkout.

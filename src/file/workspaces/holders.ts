@@ -2,7 +2,7 @@
 //
 // A run's sidecar in `.runstore/spaces` lists its workspaces. A workspace's folder in `.runstore/holders` has an empty
 // file for each run that has it, so that runs under different locks never write the same file. The sidecar is written
-// first and removed last: it is how a later pass finds what a crash left. A holder counts only while its run exists.
+// first and removed last: it is how a later sweep finds what a crash left. A holder counts only while its run exists.
 
 import { digest } from "../../core/data/hash.js";
 import { isRecord } from "../../core/data/json.js";
@@ -71,7 +71,7 @@ function* removeEntry(store: Context, workspace: Workspace, name: string): Op<vo
   yield* withFolder(store.root, names, (folder) => removeFile(inside(folder, name)));
   yield* atParent(store, names, function* (parent, key) {
     yield* removeIfEmpty(inside(parent, key));
-    // The sidecar goes next, and an entry that a power cut brought back would then be found by no pass.
+    // The sidecar goes next, and an entry that a power cut brought back would then be found by no sweep.
     if (store.durable) for (const each of [inside(parent, key), parent.path]) yield* tolerate(ABSENT, syncFolder(each));
   });
 }

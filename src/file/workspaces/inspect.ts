@@ -6,10 +6,10 @@ import type { Refusal } from "../../core/retention/refusals.js";
 import type { Context } from "../context.js";
 import { inside, namesIn, withFolder } from "../fs/index.js";
 import { readLock, verdictOn } from "../lock/index.js";
-import type { ProcessSnapshot } from "../process/snapshot.js";
+import type { ProcessCache } from "../process/listing.js";
 import { resourceSegments } from "../resources.js";
 import { faultOf, type Op } from "../sys/index.js";
-import { atParent, type FolderSnapshot, snapshotFolder } from "../trash.js";
+import { atParent, type FolderIdentity, identifyFolder } from "../trash.js";
 import { type Candidate, canRemove } from "./can-remove.js";
 import {
   checkoutLockPath,
@@ -30,7 +30,7 @@ import { forgetWorktree } from "./worktree.js";
 import { isUnfinished, readWorktree } from "./worktree-record.js";
 
 export type WorkspaceCheck =
-  { readonly refusal: Refusal } | { readonly refusal?: undefined; folders: FolderSnapshot[] };
+  { readonly refusal: Refusal } | { readonly refusal?: undefined; folders: FolderIdentity[] };
 
 export interface Inspection {
   /** For a dry run, which holds no lock: nothing is written. */
@@ -41,8 +41,8 @@ export interface Inspection {
 }
 
 /** Undefined also if a case-insensitive disk finds the folder under another spelling, since it is then another run's. */
-export function* snapshotExactly(store: Context, names: readonly string[]): Op<FolderSnapshot | undefined> {
-  const folder = yield* snapshotFolder(store, names);
+export function* identifyExactly(store: Context, names: readonly string[]): Op<FolderIdentity | undefined> {
+  const folder = yield* identifyFolder(store, names);
   const spelling = folder?.realPath.split(/[\\/]/).slice(1 - names.length);
   return spelling?.join("/").normalize() === names.slice(1).join("/").normalize() ? folder : undefined;
 }
@@ -56,7 +56,7 @@ function* isCheckoutLocked(store: Context, workspace: Workspace): Op<boolean> {
 export function* asCandidate(
   store: Context,
   workspace: Workspace,
-  folder: FolderSnapshot,
+  folder: FolderIdentity,
   { other, isMarkedWorktree }: Sharing,
   { force, lookOnly, holdsCheckoutLock }: Inspection,
 ): Op<Candidate> {
@@ -86,7 +86,7 @@ export function* whyFoldersStay(
   store: Context,
   id: RunId,
   folders: readonly Candidate[],
-  processes: ProcessSnapshot,
+  processes: ProcessCache,
   { lookOnly, force }: Inspection = {},
 ): Op<Refusal | undefined> {
   if (folders.length === 0) return undefined;
@@ -98,16 +98,16 @@ export function* whyFoldersStay(
 }
 
 /**
- * The folders that go with the run, snapshotted before they were judged, or why the run must stay. A workspace that
+ * The folders that go with the run, identified before they were judged, or why the run must stay. A workspace that
  * another run still has is left out. Call it under the run's lock; the run's file may be gone already.
  */
 export function* checkWorkspaces(
   store: Context,
   id: RunId,
-  processes: ProcessSnapshot,
+  processes: ProcessCache,
   inspection: Inspection = {},
 ): Op<WorkspaceCheck> {
-  const segment = yield* snapshotExactly(store, [WORKSPACES, workspaceFolderOf(id)]);
+  const segment = yield* identifyExactly(store, [WORKSPACES, workspaceFolderOf(id)]);
   const names = segment && (yield* withFolder(store.root, segment.segments, (folder) => namesIn(folder.path)));
   const joined = (yield* listedWorkspaces(store, id)).filter(
     ({ maker }) => workspaceFolderOf(maker) !== workspaceFolderOf(id),
@@ -116,9 +116,9 @@ export function* checkWorkspaces(
 
   let takesSegment = segment !== undefined && collision === undefined;
   const candidates: Candidate[] = [];
-  let folders: FolderSnapshot[] = [];
+  let folders: FolderIdentity[] = [];
   for (const workspace of [...(names ?? []).map((name) => ({ maker: id, name })), ...joined]) {
-    const folder = yield* snapshotExactly(store, workspaceSegments(workspace));
+    const folder = yield* identifyExactly(store, workspaceSegments(workspace));
     if (!folder) continue;
     const sharing = yield* sharingOf(store, workspace, id, collision);
     if (sharing.other === undefined) {
@@ -130,7 +130,7 @@ export function* checkWorkspaces(
     candidates.push(segment);
     folders = [segment, ...folders.filter((folder) => folder.segments[1] !== basename(segment.path))];
   }
-  const scratch = yield* snapshotFolder(store, resourceSegments("scratch", id));
+  const scratch = yield* identifyFolder(store, resourceSegments("scratch", id));
   if (scratch) {
     candidates.push({ ...scratch, needsQuiet: true });
     folders.push(scratch);
@@ -147,9 +147,9 @@ export function* removeSidecars(store: Context, id: RunId): Op<void> {
   const orphans: Workspace[] = [];
   for (const workspace of yield* listedWorkspaces(store, id)) {
     const names = workspaceSegments(workspace);
-    if (!(yield* snapshotExactly(store, names))) yield* forgetWorktree(store, workspace);
+    if (!(yield* identifyExactly(store, names))) yield* forgetWorktree(store, workspace);
     else if ((yield* sharingOf(store, workspace, id, undefined)).other === undefined) {
-      // Its last two runs were deleted at once, and each left it to the other. The sidecar brings a later pass back.
+      // Its last two runs were deleted at once, and each left it to the other. The sidecar brings a later sweep back.
       orphans.push(workspace);
       continue;
     }

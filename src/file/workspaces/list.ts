@@ -8,15 +8,15 @@ import { resourcePath } from "../resources.js";
 import { locate } from "../runs/locate.js";
 import type { Store } from "../store.js";
 import { type Op, sys } from "../sys/index.js";
-import type { FolderSnapshot } from "../trash.js";
+import type { FolderIdentity } from "../trash.js";
 import { collidingRun, listedWorkspaces, type Sharing, sharingOf } from "./holders.js";
-import { asCandidate, snapshotExactly } from "./inspect.js";
+import { asCandidate, identifyExactly } from "./inspect.js";
 import { WORKSPACES, type Workspace, workspaceFolderOf, workspaceSegments } from "./names.js";
 import { isUnfinished } from "./worktree-record.js";
 
 interface Owned {
   readonly workspace: Workspace;
-  readonly folder: FolderSnapshot;
+  readonly folder: FolderIdentity;
   readonly sharing: Sharing;
 }
 
@@ -29,7 +29,7 @@ export function* workspacesOf(store: Store, id: RunId): Op<Owned[]> {
   const collision = yield* collidingRun(store, id);
   const owned: Owned[] = [];
   for (const workspace of [...names.sort().map((name) => ({ maker: id, name })), ...joined]) {
-    const folder = yield* snapshotExactly(store, workspaceSegments(workspace));
+    const folder = yield* identifyExactly(store, workspaceSegments(workspace));
     if (folder) owned.push({ workspace, folder, sharing: yield* sharingOf(store, workspace, id, collision) });
   }
   return owned;

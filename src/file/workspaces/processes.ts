@@ -17,14 +17,14 @@ import {
   type RunId,
   type WaitOptions,
 } from "../../core/index.js";
-import { cannotList, listProcesses } from "../process/snapshot.js";
+import { cannotList, listProcesses } from "../process/listing.js";
 import { type Member, stoppable } from "../process/tree.js";
 import { resourcePath, resourceSegments } from "../resources.js";
 import { withExistingRun } from "../run-locks/existing.js";
 import type { LockedRun } from "../run-locks/locked-run.js";
 import type { Store } from "../store.js";
 import { type Op, sys, tolerate } from "../sys/index.js";
-import { snapshotFolder } from "../trash.js";
+import { identifyFolder } from "../trash.js";
 import type { FolderPaths } from "./can-remove.js";
 import { workspacesOf } from "./list.js";
 import { checkTracked, forgetUnreachable, readTracked, track } from "./tracked.js";
@@ -126,7 +126,7 @@ export function* stopTracked(store: Store, id: RunId, stop: Stop, wait: WaitOpti
 }
 
 function* foldersOf(store: Store, id: RunId): Op<FolderPaths[]> {
-  const scratch = yield* snapshotFolder(store, resourceSegments("scratch", id));
+  const scratch = yield* identifyFolder(store, resourceSegments("scratch", id));
   return [...(yield* workspacesOf(store, id)).map(({ folder }) => folder), ...(scratch ? [scratch] : [])];
 }
 

@@ -1,10 +1,10 @@
 // A run's scratch folder. It is released, under the run's lock, once the run has ended and is quiet:
 //
-// 1. Snapshot the folder, read the run again, and ask `canRemove`.
+// 1. Identify the folder, read the run again, and ask `canRemove`.
 // 2. Move the folder into the trash. This is the commit.
 // 3. Without the lock, empty the trash.
 //
-// The folder itself is the reminder, so whatever was not released is tried again by any later pass in any process.
+// The folder itself is the reminder, so whatever was not released is tried again by any later sweep in any process.
 
 import { isStoreError, type RunId, type WaitOptions } from "../../core/index.js";
 import { DAY_MS } from "../../core/retention/policy.js";
@@ -12,17 +12,17 @@ import { hasRunEnded } from "../../core/runs/run.js";
 import { claimOn } from "../claims/claim-file.js";
 import { ensureMetaFolder } from "../context.js";
 import { checkUsableNames, ensureFolder } from "../fs/index.js";
-import { cannotList, ProcessSnapshot } from "../process/snapshot.js";
+import { cannotList, ProcessCache } from "../process/listing.js";
 import { RESOURCES, resourcePath, resourceSegments } from "../resources.js";
 import { withExistingRun } from "../run-locks/existing.js";
 import { findRun } from "../runs/read.js";
 import type { Store } from "../store.js";
 import { type Fault, faultOf, type Op, sys } from "../sys/index.js";
-import { emptyTrash, snapshotFolder } from "../trash.js";
+import { emptyTrash, identifyFolder } from "../trash.js";
 import { whyFoldersStay } from "./inspect.js";
 import { trashFolder } from "./workspace.js";
 
-/** How long a save waits for the lock again. A later pass does what it could not. */
+/** How long a save waits for the lock again. A later sweep does what it could not. */
 const RELEASE_WAIT_MS = 250;
 
 export function* scratchDir(store: Store, id: RunId, options: WaitOptions): Op<string> {
@@ -50,8 +50,8 @@ function* endedLongAgo(store: Store, id: RunId): Op<boolean> {
 }
 
 /** Call under the run's lock. Returns what went into the trash. */
-export function* releaseScratch(store: Store, id: RunId, processes: ProcessSnapshot): Op<string[]> {
-  const folder = yield* snapshotFolder(store, resourceSegments("scratch", id));
+export function* releaseScratch(store: Store, id: RunId, processes: ProcessCache): Op<string[]> {
+  const folder = yield* identifyFolder(store, resourceSegments("scratch", id));
   if (!folder || !(yield* isOver(store, id))) return [];
   const needsNoListing = cannotList(yield* processes.take(true));
   if (needsNoListing && !(yield* endedLongAgo(store, id))) return [];
@@ -77,6 +77,6 @@ function* releaseIfThere(store: Store, id: RunId): Op<void> {
   const wait = { timeoutMs: RELEASE_WAIT_MS };
   yield* emptyTrash(
     store,
-    yield* withExistingRun(store, id, wait, () => releaseScratch(store, id, new ProcessSnapshot())),
+    yield* withExistingRun(store, id, wait, () => releaseScratch(store, id, new ProcessCache())),
   );
 }

@@ -9,8 +9,8 @@
 import { isFiniteNumber, isRecord } from "../../core/data/json.js";
 import { isPid, keyOf, quote, type RunId } from "../../core/index.js";
 import type { Context } from "../context.js";
+import { listProcesses, type ProcessListing } from "../process/listing.js";
 import { type Machine, machineOf, mayBeAlive } from "../process/liveness.js";
-import { listProcesses, type ProcessListing } from "../process/snapshot.js";
 import { findDescendants, type Member, type ProcessTree } from "../process/tree.js";
 import { resourcePath } from "../resources.js";
 import { type Identity, type Op, type Probe, sys } from "../sys/index.js";

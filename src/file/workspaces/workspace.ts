@@ -5,11 +5,11 @@
 //
 // To remove one:
 //
-// 1. Snapshot the folder, and ask `canRemove`.
+// 1. Identify the folder, and ask `canRemove`.
 // 2. Move it into the trash. This is the commit.
 // 3. Remove git's entry, the holder, and last its place in the sidecar.
 //
-// A crash in either leaves a sidecar of a folder that is not there, which the next pass clears.
+// A crash in either leaves a sidecar of a folder that is not there, which the next sweep clears.
 
 import { join, sep } from "node:path";
 import { quote, type RunId, RunStoreError } from "../../core/index.js";
@@ -17,9 +17,9 @@ import { type Refusal, refusal } from "../../core/retention/refusals.js";
 import type { Context } from "../context.js";
 import { checkUsableNames, ensureFolder, namesIn, notAFolder, syncFolder } from "../fs/index.js";
 import { ignoreWorkspaces } from "../gitignore.js";
-import { ProcessSnapshot } from "../process/snapshot.js";
+import { ProcessCache } from "../process/listing.js";
 import { faultOf, type Op, succeeds, sys } from "../sys/index.js";
-import { type FolderSnapshot, moveToTrash, type RetryOptions, saysInUse } from "../trash.js";
+import { type FolderIdentity, moveToTrash, type RetryOptions, saysInUse } from "../trash.js";
 import { chomp, gitIn } from "./git.js";
 import { entryOf } from "./git-links.js";
 import {
@@ -34,7 +34,7 @@ import {
   sharingOf,
   workspaceCalled,
 } from "./holders.js";
-import { asCandidate, type Inspection, snapshotExactly, whyFoldersStay } from "./inspect.js";
+import { asCandidate, type Inspection, identifyExactly, whyFoldersStay } from "./inspect.js";
 import { WORKSPACES, type Workspace, workspaceSegments } from "./names.js";
 import { ensureLinked } from "./relink.js";
 import { forgetWorktree, type Repository } from "./worktree.js";
@@ -53,7 +53,7 @@ export function* forgetRemoved(store: Context, id: RunId, only?: string): Op<voi
   const left: Workspace[] = [];
   for (const workspace of listed) {
     const isSkipped = only !== undefined && workspace.name !== only;
-    if (isSkipped || (yield* snapshotExactly(store, workspaceSegments(workspace)))) left.push(workspace);
+    if (isSkipped || (yield* identifyExactly(store, workspaceSegments(workspace)))) left.push(workspace);
     else {
       yield* forgetWorktree(store, workspace);
       yield* removeHolder(store, workspace, id);
@@ -63,7 +63,7 @@ export function* forgetRemoved(store: Context, id: RunId, only?: string): Op<voi
 }
 
 /** The folder's name in the trash, if it went there, or why it stays. */
-export function* trashFolder(store: Context, folder: FolderSnapshot, options?: RetryOptions): Op<Refusal | string[]> {
+export function* trashFolder(store: Context, folder: FolderIdentity, options?: RetryOptions): Op<Refusal | string[]> {
   try {
     const trashed = yield* moveToTrash(store, folder, options);
     if (trashed.changed) return refusal("changed", `${quote(folder.path)} was replaced while it was being checked`);
@@ -81,17 +81,17 @@ export function* trashWorkspace(
   options: RetryOptions & Inspection,
 ): Op<Refusal | string[]> {
   const workspace = yield* workspaceCalled(store, id, name);
-  const folder = yield* snapshotExactly(store, workspaceSegments(workspace));
+  const folder = yield* identifyExactly(store, workspaceSegments(workspace));
   if (!folder) return [];
   const standing = yield* sharingOf(store, workspace, id, yield* collidingRun(store, id));
   const candidate = yield* asCandidate(store, workspace, folder, standing, options);
   return (
-    (yield* whyFoldersStay(store, id, [candidate], new ProcessSnapshot(), options)) ??
+    (yield* whyFoldersStay(store, id, [candidate], new ProcessCache(), options)) ??
     (yield* trashFolder(store, folder, options))
   );
 }
 
-function* makeFolder(store: Context, id: RunId, workspace: Workspace): Op<FolderSnapshot> {
+function* makeFolder(store: Context, id: RunId, workspace: Workspace): Op<FolderIdentity> {
   const names = workspaceSegments(workspace);
   const path = workspacePath(store, workspace);
   const parents = [store.root + sep + WORKSPACES, join(path, "..")];
@@ -102,12 +102,12 @@ function* makeFolder(store: Context, id: RunId, workspace: Workspace): Op<Folder
   if (!(yield* sys.lstat(path))) yield* forgetWorktree(store, workspace);
   yield* addToListed(store, id, workspace);
   yield* addHolder(store, workspace, id);
-  const isOurSegment = yield* snapshotExactly(store, names.slice(0, -1));
+  const isOurSegment = yield* identifyExactly(store, names.slice(0, -1));
   // Git refuses to work in a folder that belongs to another user.
   const folder =
     isOurSegment &&
     (yield* succeeds("EEXIST", sys.mkdir(path, undefined, true))) &&
-    (yield* snapshotExactly(store, names));
+    (yield* identifyExactly(store, names));
   if (folder) {
     if (store.durable) for (const parent of [store.root, ...parents]) yield* syncFolder(parent);
     return folder;
@@ -144,7 +144,7 @@ interface Provided {
 export function* provideWorkspace(store: Context, id: RunId, name: string, repository?: Repository): Op<Provided> {
   let workspace = yield* workspaceCalled(store, id, name);
   if (yield* isUnfinished(store, workspace)) return { workspace, isReady: false };
-  let folder = yield* snapshotExactly(store, workspaceSegments(workspace));
+  let folder = yield* identifyExactly(store, workspaceSegments(workspace));
   if (!folder) {
     yield* forgetRemoved(store, id, name);
     workspace = { maker: id, name };

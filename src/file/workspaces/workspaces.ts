@@ -13,7 +13,7 @@ import { faultOf, type Op } from "../sys/index.js";
 import { emptyTrash } from "../trash.js";
 import { checkOut } from "./checkout.js";
 import { addHolder, addToListed, collidingRun, sharingOf, workspaceCalled } from "./holders.js";
-import { snapshotExactly } from "./inspect.js";
+import { identifyExactly } from "./inspect.js";
 import { checkShareWith, checkWorkspaceName, type Workspace, workspaceSegments } from "./names.js";
 import { stopTracked } from "./processes.js";
 import { conflict, forgetRemoved, provideWorkspace, trashWorkspace, workspacePath } from "./workspace.js";
@@ -21,7 +21,7 @@ import { checkWorktreeRequest, findRepository, type Repository } from "./worktre
 
 /** The path of the run's workspace of this name, if it has one. */
 function* existingPath(store: Store, id: RunId, name: string): Op<string | undefined> {
-  return (yield* snapshotExactly(store, workspaceSegments(yield* workspaceCalled(store, id, name))))?.path;
+  return (yield* identifyExactly(store, workspaceSegments(yield* workspaceCalled(store, id, name))))?.path;
 }
 
 function* checkMayJoin(store: Store, id: RunId, name: string, path: string): Op<void> {
@@ -80,7 +80,7 @@ export function* workspaceDir(store: Store, id: RunId, given: unknown, options: 
 
 function* stopFor(store: Store, id: RunId, name: string, options: RemoveWorkspaceOptions): Op<Removal | undefined> {
   const workspace = yield* workspaceCalled(store, id, name);
-  const folder = yield* snapshotExactly(store, workspaceSegments(workspace));
+  const folder = yield* identifyExactly(store, workspaceSegments(workspace));
   // Stop nothing for a shared folder, which will stay anyway. `canRemove` gives the reason.
   if (folder && (yield* sharingOf(store, workspace, id, yield* collidingRun(store, id))).other) return undefined;
   const left = yield* stopTracked(store, id, { folders: folder ? [folder] : [] }, options);
@@ -105,7 +105,7 @@ export function* removeWorkspace(
   });
   if (!Array.isArray(outcome)) return outcome;
   if (untidy) {
-    const message = `the workspace ${quote(name)} was removed, but its records are left to a later pass: ${untidy.message}`;
+    const message = `the workspace ${quote(name)} was removed, but its records are left to a later sweep: ${untidy.message}`;
     store.warn({ code: "LEFTOVER", message, path: untidy.path, runId: id });
   }
   yield* emptyTrash(store, outcome, settings);

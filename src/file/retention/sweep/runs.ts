@@ -11,7 +11,7 @@ import { isBusy } from "../../lock/index.js";
 import { metaNames, visitAll } from "../../names.js";
 import { RESOURCES, resourceSegments } from "../../resources.js";
 import { isFault, type Op, sys } from "../../sys/index.js";
-import { snapshotFolder } from "../../trash.js";
+import { identifyFolder } from "../../trash.js";
 import { neededAmong } from "../ancestors.js";
 import { canDelete, dryRunDelete } from "../delete.js";
 import { moveResources } from "../remove-resources.js";
@@ -62,7 +62,7 @@ function* tried(sweep: Sweep, { runId }: Entry, removing: Op<Removal>): Op<Remov
   } catch (error) {
     if (!isFault(error)) throw error;
     checkNotAborted(sweep.signal);
-    if (sweep.inSave && !isBusy(error)) {
+    if (sweep.isAutomatic && !isBusy(error)) {
       const message = `retention could not remove the run ${quote(runId)}: ${error.message}`;
       sweep.store.warn({ code: "RETENTION_FAILED", message, path: error.path, runId });
     }
@@ -83,7 +83,7 @@ export function* removeExpiredOutputs(sweep: Sweep): Op<void> {
     const removing = sweep.locked(id, function* (held) {
       const folder = (yield* canDelete(store, id, sweep, { planned })).refusal
         ? undefined
-        : yield* snapshotFolder(store, resourceSegments("outputs", id));
+        : yield* identifyFolder(store, resourceSegments("outputs", id));
       if (folder && (yield* moveResources(store, held.idLock, sweep, { files: [], folders: [folder] }))) {
         sweep.deletionsLeft--;
       }

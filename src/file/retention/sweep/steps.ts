@@ -1,4 +1,4 @@
-// What a pass does, in order.
+// What a sweep does, in order.
 
 import type { RunId } from "../../../core/index.js";
 import type { StoredRun } from "../../../core/runs/run.js";
@@ -12,7 +12,7 @@ import { findRun } from "../../runs/read.js";
 import type { Store } from "../../store.js";
 import { type Op, sys } from "../../sys/index.js";
 import { listedWorkspaces } from "../../workspaces/holders.js";
-import { snapshotExactly } from "../../workspaces/inspect.js";
+import { identifyExactly } from "../../workspaces/inspect.js";
 import { workspaceSegments } from "../../workspaces/names.js";
 import { isOver, releaseScratch } from "../../workspaces/scratch.js";
 import { readSidecar } from "../../workspaces/sidecars.js";
@@ -64,7 +64,7 @@ function* clearLeftovers(sweep: Sweep): Op<void> {
   const found = yield* findTransients(store);
   for (const segments of found.sort((a, b) => Number(isLock(a)) - Number(isLock(b))))
     yield* sweep.tidy(clear(segments));
-  for (const key of yield* sweep.share(yield* metaNames(store, RESOURCES.outputs.folder)))
+  for (const key of yield* sweep.sample(yield* metaNames(store, RESOURCES.outputs.folder)))
     yield* sweep.tidy(clearUploads(key));
 }
 
@@ -87,7 +87,7 @@ function* clearServedCancels(sweep: Sweep): Op<void> {
     if (yield* withServedCancel(sweep.store, id)) yield* clearServedCancel(sweep, id);
   }
   const ids = yield* runsWith(sweep.store, "cancel");
-  for (const id of yield* sweep.share(ids)) yield* sweep.tidy(clear(id), id);
+  for (const id of yield* sweep.sample(ids)) yield* sweep.tidy(clear(id), id);
 }
 
 function* finishDeletions(sweep: Sweep): Op<void> {
@@ -120,7 +120,7 @@ function* followProcesses(sweep: Sweep): Op<void> {
   function* follow(id: RunId): Op<void> {
     if ((yield* readTracked(store, id)).own) yield* sweep.locked(id, () => check(id));
   }
-  for (const id of yield* sweep.share(yield* runsWith(store, "tracked"))) yield* sweep.tidy(follow(id), id);
+  for (const id of yield* sweep.sample(yield* runsWith(store, "tracked"))) yield* sweep.tidy(follow(id), id);
 }
 
 /** Whether the run's sidecar is empty, or lists a workspace whose folder is gone. One that cannot be understood stays. */
@@ -128,7 +128,7 @@ export function* listsRemoved(store: Store, id: RunId): Op<boolean> {
   const sidecar = yield* readSidecar(store, "spaces", id);
   if (sidecar && !Array.isArray(sidecar.workspaces)) return false;
   const listed = yield* listedWorkspaces(store, id);
-  for (const workspace of listed) if (!(yield* snapshotExactly(store, workspaceSegments(workspace)))) return true;
+  for (const workspace of listed) if (!(yield* identifyExactly(store, workspaceSegments(workspace)))) return true;
   return listed.length === 0;
 }
 
@@ -137,5 +137,5 @@ function* forgetRemovedWorkspaces(sweep: Sweep): Op<void> {
   function* forget(id: RunId): Op<void> {
     if (yield* listsRemoved(store, id)) yield* sweep.locked(id, () => forgetRemoved(store, id));
   }
-  for (const id of yield* sweep.share(yield* runsWith(store, "spaces"))) yield* sweep.tidy(forget(id), id);
+  for (const id of yield* sweep.sample(yield* runsWith(store, "spaces"))) yield* sweep.tidy(forget(id), id);
 }

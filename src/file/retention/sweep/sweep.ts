@@ -1,4 +1,4 @@
-// One pass of retention over a store: what its steps share.
+// A sweep is one round of retention and tidying. This is the state that its steps share; steps.ts lists them.
 
 import { checkNotAborted } from "../../../core/errors.js";
 import { FLAT, type FlowDir, type RunId } from "../../../core/index.js";
@@ -28,13 +28,13 @@ import { DeleteContext } from "../remove-resources.js";
 
 /** A run that is locked for longer is being worked on, and the others should not wait for it. */
 const PRUNE_WAIT_MS = 1000;
-const SAVE_SAMPLE = 128;
+const SAMPLE_SIZE = 128;
 /** A slice cannot end inside a call. */
 const STATS_AT_ONCE = 256;
 
 export interface SweepSettings {
   readonly policy?: SweepPolicy;
-  /** The run whose save makes this pass. Missing in a pass that was asked for. */
+  /** The run whose save started this automatic sweep. It is never removed. Missing in `prune` and `deleteRun`. */
   readonly saving?: RunId;
   readonly dryRun?: boolean;
   readonly signal?: AbortSignal;
@@ -45,7 +45,7 @@ export interface SweepSettings {
 
 export class Sweep extends DeleteContext {
   readonly policy: SweepPolicy;
-  readonly inSave: boolean;
+  readonly isAutomatic: boolean;
   readonly result: PruneResult = { removed: [], kept: [] };
   /** The folders that may have become empty. */
   private readonly thinned = new Set<FlowDir>();
@@ -63,7 +63,7 @@ export class Sweep extends DeleteContext {
   ) {
     super(settings.saving === undefined, settings.signal);
     this.policy = settings.policy ?? {};
-    this.inSave = settings.saving !== undefined;
+    this.isAutomatic = settings.saving !== undefined;
   }
 
   /** Ask before each deletion, and stop at the first no. */
@@ -73,11 +73,11 @@ export class Sweep extends DeleteContext {
     return !this.ranOut;
   }
 
-  /** For work that frees little room, a save takes a stretch at random, and leaves the rest to later passes. */
-  *share<T>(items: readonly T[]): Op<readonly T[]> {
-    if (!this.inSave || items.length <= SAVE_SAMPLE) return items;
+  /** For work that frees little room, an automatic sweep takes a random sample, and leaves the rest to later ones. */
+  *sample<T>(items: readonly T[]): Op<readonly T[]> {
+    if (!this.isAutomatic || items.length <= SAMPLE_SIZE) return items;
     const start = Number.parseInt((yield* sys.random()).slice(-8), 16);
-    return Array.from({ length: SAVE_SAMPLE }, (_, slot) => items[(start + slot) % items.length] as T);
+    return Array.from({ length: SAMPLE_SIZE }, (_, slot) => items[(start + slot) % items.length] as T);
   }
 
   /** Runs `body` under all of a run's locks, once no deletion of the run is half done. */
@@ -96,7 +96,7 @@ export class Sweep extends DeleteContext {
   /** Empties the trash afterwards. An automatic sweep waits for no lock: the next one tries again. */
   private *withLocks<T>(id: RunId, body: (held: ExclusiveRun) => Op<T | Relock>): Op<T> {
     const { store, signal } = this;
-    const { timeoutMs = this.inSave ? 0 : Math.min(PRUNE_WAIT_MS, store.timeoutMs) } = this.settings;
+    const { timeoutMs = this.isAutomatic ? 0 : Math.min(PRUNE_WAIT_MS, store.timeoutMs) } = this.settings;
     try {
       return yield* withReserve(store, withIdLocked(store, id, { timeoutMs, signal }, body));
     } finally {
@@ -134,8 +134,8 @@ export class Sweep extends DeleteContext {
     const index = new RunIndex(store);
     const list = () => index.current({ signal }, (view) => this.settledAmong(view));
     // Each run is read again before it goes, so an automatic sweep need only prove that the runs that outrank it exist.
-    const indexed = this.inSave && !policy.maxBytes ? yield* list() : undefined;
-    if (indexed && (yield* areReal(store, yield* newestKept(indexed, policy)))) this.listed = indexed;
+    const indexed = this.isAutomatic && !policy.maxBytes ? yield* list() : undefined;
+    if (indexed && (yield* matchTheirFiles(store, yield* newestKept(indexed, policy)))) this.listed = indexed;
     else {
       index.distrustAll();
       this.listed = yield* list();
@@ -150,7 +150,7 @@ export class Sweep extends DeleteContext {
     return pending.size === 0 ? entries : entries.filter(({ runId }) => !pending.has(runId));
   }
 
-  /** Folders that others are about to fill are made again by them. */
+  /** A writer that was about to use one of these folders makes it again. */
   *removeEmptyFolders(): Op<void> {
     for (const dir of this.thinned) {
       if (dir !== FLAT && dir !== CONTEXTS && dir !== WORKSPACES) yield* faultOf(sys.rmdir(flowPath(this.store, dir)));
@@ -158,7 +158,7 @@ export class Sweep extends DeleteContext {
   }
 }
 
-/** The newest runs, among which are all that outrank the others. None if the policy selects no run. */
+/** The runs that fill the policy's `maxKeep` and `minKeep`, and so push others out. None if it removes no run. */
 function* newestKept(runs: readonly Entry[], policy: SweepPolicy): Op<Entry[]> {
   const wanted = Math.max(policy.maxKeep ?? 0, policy.minKeep ?? DEFAULT_MIN_KEEP);
   const now = yield* sys.now();
@@ -171,13 +171,13 @@ function* newestKept(runs: readonly Entry[], policy: SweepPolicy): Op<Entry[]> {
     selectsAny ||= limitByRank(policy, rank++, now - run.updatedAt) !== undefined;
     if (surePlaces >= wanted) return;
     kept.push(run);
-    // A child may turn out to use no place.
+    // A protected child does not count towards `maxKeep`.
     if (run.parentRunId === undefined) surePlaces++;
   });
   return selectsAny ? kept : [];
 }
 
-function* areReal(store: Store, runs: readonly Entry[]): Op<boolean> {
+function* matchTheirFiles(store: Store, runs: readonly Entry[]): Op<boolean> {
   for (let start = 0; start < runs.length; start += STATS_AT_ONCE) {
     const batch = runs.slice(start, start + STATS_AT_ONCE);
     const paths = batch.map(({ dir, runId }) => runPath(store, dir, runId));

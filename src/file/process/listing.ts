@@ -1,8 +1,8 @@
-// One listing of the machine's processes, shared by the decisions of a pass for as long as it is fresh.
+// One listing of the machine's processes, shared by the decisions of a sweep for as long as it is fresh.
 
 import { type Op, OUT_OF_RESOURCES, type ProcessInfo, SysError, sys, tolerate } from "../sys/index.js";
 
-/** Bounds what the mark cannot tell: another process that changed its working directory. */
+/** Bounds what the stamp cannot tell: another process that changed its working directory. */
 const FRESH_MS = 100;
 
 export type ProcessListing =
@@ -25,17 +25,17 @@ export function* listProcesses(withPaths: boolean): Op<ProcessListing> {
   }
 }
 
-/** Make one for each pass. It lists nothing until it is asked. */
-export class ProcessSnapshot {
-  private last?: { listing: ProcessListing; mark: string; at: number; withPaths: boolean };
+/** Make one for each sweep. It lists nothing until it is asked. */
+export class ProcessCache {
+  private last?: { listing: ProcessListing; stamp: string; at: number; withPaths: boolean };
 
   *take(withPaths: boolean): Op<ProcessListing> {
     const { last } = this;
-    const mark = yield* tolerate(["ENOENT", "EACCES", "EMFILE", "ENFILE", "ENAMETOOLONG"], sys.processMark());
-    const fits = last && last.mark === mark && (last.withPaths || !withPaths);
+    const stamp = yield* tolerate(["ENOENT", "EACCES", "EMFILE", "ENFILE", "ENAMETOOLONG"], sys.processStamp());
+    const fits = last && last.stamp === stamp && (last.withPaths || !withPaths);
     if (fits && (yield* sys.monotonic()) - last.at < FRESH_MS) return last.listing;
     const listing = yield* listProcesses(withPaths);
-    this.last = mark === undefined ? undefined : { listing, mark, withPaths, at: yield* sys.monotonic() };
+    this.last = stamp === undefined ? undefined : { listing, stamp, withPaths, at: yield* sys.monotonic() };
     return listing;
   }
 }
