@@ -8,22 +8,40 @@ import { MAX_ANCESTORS, type Refusal, refusal } from "../core/retention/refusals
 import { type CheckedRun, hasRunEnded, type Run } from "../core/runs/run.js";
 import type { Route } from "./route.js";
 
-const isLive = (run: Run): boolean => stateOf(run).queue !== undefined && isRunUnderWay(run);
+export const isLive = (run: Run): boolean => stateOf(run).queue !== undefined && isRunUnderWay(run);
 
 export function waitsForChildren(run: Run): boolean {
   const { substatus, waitingFor } = stateOf(run);
   return substatus === "waiting" && waitingFor?.children === true;
 }
 
+/**
+ * Whether the source's run would undo what has happened to the target's. A later `updatedAt` alone does not rule that
+ * out: a label, or a worker that was left running, also touches a run that the target has since cancelled or done.
+ */
+export function isBehind(ours: Run, theirs: Run): boolean {
+  if (theirs.updatedAt > ours.updatedAt) return true;
+  const [we, they] = [stateOf(ours), stateOf(theirs)];
+  const isSameRun = ours.createdAt === theirs.createdAt;
+  if (!isSameRun || !we.queue || !they.queue || (we.retries ?? 0) > (they.retries ?? 0)) return false;
+  if ((they.changedAt ?? 0) > (we.changedAt ?? 0)) return true;
+  const wasStopped = (substatus?: string): boolean => substatus === "cancelled" || substatus === "expired";
+  const wouldRevive = isLive(ours) || (ours.status === "failed" && !wasStopped(we.substatus));
+  return wouldRevive && (theirs.status === "completed" || wasStopped(they.substatus));
+}
+
 /** The run as no worker takes it, for the time until its messages and outputs are there. It keeps its key. */
 export function outOfQueue(run: Run): Run {
   if (!isLive(run)) return run;
-  return withState({ ...run, status: "paused" }, { substatus: undefined, runAt: undefined, waitingFor: undefined });
+  return withState(
+    { ...run, status: "paused" },
+    { substatus: undefined, runAt: undefined, waitingFor: undefined, claimed: undefined },
+  );
 }
 
-/** A running run arrives without its owner, and would be handed out again. One that is being cancelled must not be. */
+/** A run arrives without its owner, and would be handed out again. One that is being cancelled must not be. */
 export async function withCancelServed({ from, wait }: Route, run: Run): Promise<Run> {
-  if (run.status !== "running" || !transferOf(from)) return run;
+  if (!isRunUnderWay(run) || !transferOf(from)) return run;
   const request = await from.getCancelRequest(run.runId, wait);
   return request?.final ? cancelledRun(run as CheckedRun, request) : run;
 }
@@ -32,7 +50,7 @@ export async function withCancelServed({ from, wait }: Route, run: Run): Promise
 export async function whyBound({ from, wait }: Route, run: Run): Promise<Refusal | undefined> {
   if (!isLive(run)) return undefined;
   const stays = (why: string): string => `${why}, and was not copied, since it would then run in both stores`;
-  if (run.status === "running") return refusal("running", stays("it is running"));
+  if (run.status === "running" || stateOf(run).claimed) return refusal("running", stays("it is running"));
   if (run.pinned) return refusal("pinned", stays("it is pinned"));
   if (waitsForChildren(run)) return refusal("in-use", stays("it waits for its children"));
   const [folder] = (await transferOf(from)?.leftOut(run.runId as RunId)) ?? [];

@@ -15,14 +15,15 @@ import { isSameValue } from "../core/data/encode.js";
 import { isStoreError, type RunId, RunStoreError } from "../core/index.js";
 import type { LeftOut } from "../core/left-out.js";
 import { AS_COPY, type Run } from "../core/runs/run.js";
+import { cancelRequestPart } from "./cancel-request.js";
 import { eventsPart } from "./events.js";
 import { messagesPart, readMessages } from "./messages.js";
 import { outputsPart } from "./outputs.js";
-import { outOfQueue, withCancelServed } from "./queue.js";
+import { isBehind, outOfQueue, withCancelServed } from "./queue.js";
 import { type Delivery, Faults, type Part, type Route } from "./route.js";
 
 /** All that a run has beside its state and its messages. Each back end's `stamp` must cover them all. */
-const PARTS: readonly Part[] = [eventsPart, outputsPart];
+const PARTS: readonly Part[] = [cancelRequestPart, eventsPart, outputsPart];
 
 const VERBATIM = { keepUpdatedAt: true, [AS_COPY]: true };
 
@@ -43,16 +44,17 @@ export interface Terms {
 async function writeState({ to, wait, overwrite }: Route, run: Run, { rewrite }: Terms): Promise<Outcome["state"]> {
   const options = { ...wait, ...VERBATIM };
   function replace(theirs: Run): Run {
-    if (theirs.updatedAt > run.updatedAt && !overwrite)
-      throw new RunStoreError("CONDITION_FAILED", "the target has a later state");
-    return run;
+    if (overwrite) return run;
+    if (isBehind(run, theirs)) throw new RunStoreError("CONDITION_FAILED", "the target has a later state");
+    // A pin leaves `updatedAt` alone, so nothing tells whether the source's lack of one is the later decision.
+    return theirs.pinned ? { ...run, pinned: true } : run;
   }
   for (;;) {
     try {
       const theirs = await to.loadRun(run.runId, wait);
-      const isSame = theirs !== undefined && isSameValue(theirs, run);
+      const isSame = theirs !== undefined && isSameValue(theirs, replace(theirs));
       if (!theirs) await to.saveRun(run, { ...options, ifAbsent: true });
-      else if (rewrite || !isSame) await to.updateRun(replace(theirs).runId, replace, options);
+      else if (rewrite || !isSame) await to.updateRun(run.runId, replace, options);
       return theirs ? (isSame ? "unchanged" : "updated") : "created";
     } catch (error) {
       if (isStoreError(error, "CONDITION_FAILED")) return "newer";
@@ -65,14 +67,27 @@ async function writeState({ to, wait, overwrite }: Route, run: Run, { rewrite }:
   }
 }
 
-/** Undefined if the target has the run. A draft is a moment older, so the next copy replaces one that a crash leaves. */
+/** A draft is a moment older than its run, so the next copy replaces one that a crash leaves. */
+export const draftOf = (run: Run): Run => ({ ...outOfQueue(run), updatedAt: run.updatedAt - 1 });
+
+/** Writes `next` to the target, only if that still has `expected`. */
+export async function exchange({ to, wait }: Route, expected: Run, next: Run): Promise<void> {
+  function replace(theirs: Run): Run {
+    if (isSameValue(theirs, expected)) return next;
+    throw new RunStoreError("CONDITION_FAILED", "the target has another state");
+  }
+  try {
+    await to.updateRun(expected.runId, replace, { ...wait, ...VERBATIM });
+  } catch (error) {
+    if (!isStoreError(error, "CONDITION_FAILED", "RUN_CLAIMED", "RUN_NOT_FOUND")) throw error;
+  }
+}
+
+/** Undefined if the target has the run. */
 async function writeDraft({ to, wait }: Route, run: Run): Promise<Run | undefined> {
   try {
     if (await to.loadRun(run.runId, wait)) return undefined;
-    return await to.saveRun(
-      { ...outOfQueue(run), updatedAt: run.updatedAt - 1 },
-      { ...wait, ...VERBATIM, ifAbsent: true },
-    );
+    return await to.saveRun(draftOf(run), { ...wait, ...VERBATIM, ifAbsent: true });
   } catch (error) {
     if (isStoreError(error, "RUN_EXISTS", "RUN_DAMAGED")) return undefined;
     throw error;

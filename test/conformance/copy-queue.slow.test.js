@@ -1,4 +1,5 @@
 // What the queue knows of a run goes with it, from each back end to each.
+import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
 import { copyRuns } from "../../src/index.js";
 import { idsOf } from "../support/stores.js";
@@ -145,6 +146,81 @@ describe.each(ROUTES)("from $source.name to $target.name", ({ source, target }) 
       ["queued", "a"],
       [1, 2],
     ]);
+  });
+
+  test.each([
+    ["cancelled", (to) => to.cancelRun("a")],
+    ["completed", async (to) => (await to.claimNext()).finish("completed")],
+  ])("a run that the target has %s is not revived by later work in the source, until it is retried", async (_, end) => {
+    const [from, to] = await pair();
+    await from.enqueue(job("a"));
+    await copyRuns(from, to);
+    await end(to);
+    const ended = await to.loadRun("a");
+    for (const touch of [(live) => live.requeue(), (live) => live.finish("failed")]) {
+      await sleep(5);
+      await touch(await from.claimNext());
+      expect(await copyRuns(from, to)).toMatchObject({ copied: 0, newer: ["a"] });
+      expect(await to.loadRun("a")).toEqual(ended);
+    }
+    await from.enqueue(job("a"));
+    await copyRuns(from, to);
+    expect(await stateOf(to, "a")).toBe("queued");
+  });
+
+  test("a label in the source does not undo a retry in the target", async () => {
+    const [from, to] = await pair();
+    await from.enqueue(job("a"));
+    await (await from.claimNext()).finish("failed");
+    await copyRuns(from, to);
+    await sleep(5);
+    await to.enqueue(job("a"));
+    await sleep(5);
+    await from.updateRun("a", (run) => ({ ...run, labels: { seen: "yes" } }));
+    expect(await copyRuns(from, to)).toMatchObject({ newer: ["a"] });
+    expect(await stateOf(to, "a")).toBe("queued");
+  });
+
+  test("a pin in the target stays, unless the copy overwrites", async () => {
+    const [from, to] = await pair();
+    await from.saveRun(job("a", { status: "completed" }));
+    await copyRuns(from, to);
+    await to.updateRun("a", (run) => ({ ...run, pinned: true }), { keepUpdatedAt: true });
+    expect(await copyRuns(from, to)).toMatchObject({ unchanged: 1 });
+    expect((await to.loadRun("a")).pinned).toBe(true);
+    await copyRuns(from, to, { overwrite: true });
+    expect((await to.loadRun("a")).pinned).toBeUndefined();
+  });
+
+  test("a run that was asked to stop is asked in the target too, even if that happens during its move", async () => {
+    const [from, to] = await pair();
+    await from.saveRun(job("a", { status: "paused" }));
+    const asking = hooked(to, "saveRun", () => from.requestCancel("a", "wrong branch"));
+    expect(await copyRuns(from, asking, { move: true })).toMatchObject({ moved: [], kept: [{ reason: "changed" }] });
+    expect(await copyRuns(from, to, { move: true })).toMatchObject({ moved: ["a"] });
+    expect(await to.getCancelRequest("a")).toMatchObject({ reason: "wrong branch" });
+  });
+
+  test.each([
+    ["cancelled", (from) => from.cancelRun("a")],
+    ["claimed", (from) => from.claimNext()],
+  ])("a run that is %s in the source during its move is not handed out by the target", async (_, act) => {
+    const [from, to] = await pair();
+    await from.enqueue(job("a"));
+    const racing = hooked(to, "saveRun", () => act(from));
+    expect(await copyRuns(from, racing, { move: true })).toMatchObject({ moved: [] });
+    expect(await drain(to)).toEqual([]);
+  });
+
+  test("a move that gives up does not strand the run that another move has just taken", async () => {
+    const [from, to] = await pair();
+    await from.enqueue(job("a"));
+    const racing = hooked(to, "saveRun", () => from.sendMessage("a", "note"));
+    let other;
+    const overtaken = hooked(from, "getSummary", () => (other ??= copyRuns(from, to, { move: true })));
+    await copyRuns(overtaken, racing, { move: true });
+    expect(await other).toMatchObject({ moved: ["a"] });
+    expect(await drain(to)).toEqual(["a"]);
   });
 
   test("an archive keeps a failed run's attempts and messages, and their size counts", async () => {
