@@ -11,6 +11,7 @@ export type {
 } from "./api/types.js";
 export { type CopyOptions, copyRuns } from "./copy/copy.js";
 export type { CopyResult } from "./copy/result.js";
+export type { CopiedSetting } from "./copy/settings.js";
 export type { ClaimOptions, RecoverOptions, RunOwner } from "./core/claims/rules.js";
 export { jsonReplacer } from "./core/data/typed-values.js";
 export { type ErrorCode, RunStoreError } from "./core/errors.js";

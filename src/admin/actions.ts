@@ -28,7 +28,7 @@ const NO_LONGER_MATCHES = "it no longer matches the filters";
 /** What filters see of a run. */
 function summarise(run: Run): RunSummary {
   const { runId, flowName, status, createdAt, updatedAt, parentRunId, labels } = run;
-  const { substatus, runAt } = dataOf(run);
+  const { substatus, runAt, queue } = dataOf(run);
   const summary = {
     runId,
     flowName,
@@ -37,6 +37,7 @@ function summarise(run: Run): RunSummary {
     updatedAt,
     parentRunId: parentRunId ?? undefined,
     labels: labels ?? undefined,
+    group: queue && (queue.group ?? flowName),
   };
   return substatus && REFINED[substatus] === status ? { ...summary, substatus, runAt } : summary;
 }
@@ -106,7 +107,12 @@ async function queueAgain(store: RunStore, runId: string, options: ActionOptions
     if ((run.runAt ?? 0) > Date.now()) await endDelay(store, runId, options);
     return undefined;
   }
-  const { run: after } = await store.enqueue({ runId, flowName: run.flowName }, { signal });
+  // A cancel that has come since the run was read wins, even over a retry by id.
+  const isAsRead = (now: RunSummary) => now.substatus === run.substatus && !whyNotRetried(now, options);
+  const { run: after } = await store.enqueue(
+    { runId, flowName: run.flowName },
+    { if: (stored) => stored !== undefined && isAsRead(summarise(stored)), signal },
+  );
   return dataOf(after).substatus === "queued" ? undefined : `it has just become ${after.status}`;
 }
 
@@ -147,7 +153,7 @@ export async function cancelRun(
   if (hasEnded(run) && !tree) return nothing;
   try {
     if (run.attempt !== undefined || tree || force) {
-      return await store.cancelRun(run.runId, { reason, tree, signal });
+      return await store.cancelRun(run.runId, { reason, tree, signal, if: (stored) => isStillChosen(stored, options) });
     }
   } catch (error) {
     if (hasCode(error, "CONDITION_FAILED")) return nothing;
@@ -171,16 +177,23 @@ export interface RemovalOptions extends ActionOptions {
   readonly gone?: ReadonlySet<string>;
 }
 
+/** Whether a dry run has counted as removed the ancestors for whose sake the store still keeps this run. */
+async function isFreed(store: RunStore, run: RunSummary, gone: ReadonlySet<string>): Promise<boolean> {
+  const unfinished = (isGone: boolean) =>
+    findAncestor(store, run, (each) => !hasEnded(each) && gone.has(each.runId) === isGone);
+  return (await unfinished(true)) !== undefined && (await unfinished(false)) === undefined;
+}
+
 async function removeChosen(store: RunStore, runId: string, options: RemovalOptions): Promise<Removal> {
-  const { selection, force, dryRun, signal, gone } = options;
+  const { force, dryRun, signal, gone } = options;
   const run = await store.getSummary(runId);
   if (!run) return kept("missing", "it has just been removed");
-  if (!selection?.matches(run)) return kept("changed", NO_LONGER_MATCHES);
   if (isSparedByRemoval(run, options)) return kept("running", `it is ${run.substatus}`);
-  // Without its failed child, a parent would take its children for a success.
-  const ancestor = await findAncestor(store, run, (each) => !hasEnded(each) && !gone?.has(each.runId));
-  if (ancestor) return kept("in-use", `it descends from ${ancestor.runId}, which has not ended`);
-  return store.deleteRun(runId, { force, dryRun, signal });
+  // Without its failed child, an unfinished parent would take its children for a success.
+  const keepIfNeeded = !(dryRun && gone && (await isFreed(store, run, gone)));
+  const isStillWanted = (stored: Run) =>
+    isStillChosen(stored, options) && !isSparedByRemoval(summarise(stored), options);
+  return store.deleteRun(runId, { force, dryRun, signal, keepIfNeeded, if: isStillWanted });
 }
 
 export async function removeRun(store: RunStore, runId: string, options: RemovalOptions): Promise<Removal> {
@@ -188,6 +201,7 @@ export async function removeRun(store: RunStore, runId: string, options: Removal
   try {
     return await (selection ? removeChosen(store, runId, options) : store.deleteRun(runId, { force, dryRun, signal }));
   } catch (error) {
+    if (hasCode(error, "CONDITION_FAILED")) return kept("changed", NO_LONGER_MATCHES);
     if (!hasCode(error, "LOCK_TIMEOUT", "UNSAFE_PATH", "RUN_DAMAGED")) throw error;
     return kept(error.code === "LOCK_TIMEOUT" ? "locked" : "unknown", messageOf(error));
   }

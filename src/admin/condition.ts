@@ -1,6 +1,6 @@
 // What a listing says of a run beyond its summary: why it failed, what it waits for, and whether it is stuck.
 
-import { jsonReplacer, type Run, type RunStore, type RunSummary, type StoreData } from "../index.js";
+import { type Explanation, jsonReplacer, type Run, type RunStore, type RunSummary, type StoreData } from "../index.js";
 import { hasCode } from "./errors.js";
 import { MINUTE } from "./format.js";
 import { fieldsOf } from "./phases.js";
@@ -12,10 +12,14 @@ export interface Condition extends RunSummary {
   /** Of a run that is queued again, what ended its last attempt. */
   readonly error?: string;
   readonly waitingFor?: StoreData["waitingFor"];
+  /** What keeps a due run from being handed out. */
+  readonly heldBack?: Explanation;
 }
 
 /** A pool with every worker busy leaves a due run in the queue for a while, and nothing is wrong. */
 const GRACE_MS = MINUTE;
+
+const HOLDS: readonly Explanation["reason"][] = ["paused", "concurrency", "rate", "exclusive"];
 
 /** The store has validated this, or the run would not have loaded. */
 export const dataOf = (run: Run | undefined): StoreData =>
@@ -28,7 +32,8 @@ async function unlessUnreadable<T>(reading: Promise<T>): Promise<T | undefined> 
   try {
     return await reading;
   } catch (error) {
-    if (hasCode(error, "RUN_DAMAGED", "LIMIT_EXCEEDED", "PERMISSION_DENIED", "UNSAFE_PATH")) return undefined;
+    if (hasCode(error, "RUN_DAMAGED", "LIMIT_EXCEEDED", "PERMISSION_DENIED", "UNSAFE_PATH", "RUN_NOT_FOUND"))
+      return undefined;
     throw error;
   }
 }
@@ -49,7 +54,10 @@ export async function conditionOf(store: RunStore, summary: RunSummary): Promise
   const run = hasMore ? await unlessUnreadable(store.loadRun(runId)) : undefined;
   const error = run && errorOf(run);
   const waitingFor = substatus === "waiting" ? dataOf(run).waitingFor : undefined;
-  return { ...summary, stuck: await whyStuck(store, summary), error, waitingFor };
+  const isDue = isInQueue(summary) && (summary.runAt ?? Infinity) <= Date.now();
+  const explanation = isDue ? await unlessUnreadable(store.explainRun(runId)) : undefined;
+  const heldBack = explanation && HOLDS.includes(explanation.reason) ? explanation : undefined;
+  return { ...summary, stuck: await whyStuck(store, summary), error, waitingFor, heldBack };
 }
 
 /** Taskflow gives a failed run no error, and leaves it in the phase that failed. */

@@ -2,14 +2,17 @@
 
 import type {
   CancelRequest,
+  Explanation,
   FileRunStore,
   Message,
   OutputInfo,
   Run,
   RunOwner,
   RunStore,
+  StoreData,
   WorkspaceInfo,
 } from "../index.js";
+import { dataOf } from "./condition.js";
 
 export interface Details {
   readonly run: Run;
@@ -18,6 +21,25 @@ export interface Details {
   readonly cancelRequest: CancelRequest | null;
   readonly messages: Message[];
   readonly workspaces: WorkspaceInfo[];
+  /** Why it is not running. Null unless it is queued or waiting. */
+  readonly explanation: Explanation | null;
+  /** The milliseconds that it has queued, run and waited, up to now. Null unless it is of the queue. */
+  readonly times: NonNullable<StoreData["times"]> | null;
+}
+
+/** What a run of the queue is doing, if it is unfinished. */
+function activityOf(run: Run): "queued" | "running" | "waiting" | undefined {
+  const { substatus, claimed } = dataOf(run);
+  if (claimed || run.status === "running") return "running";
+  if (substatus === "queued" && run.status === "paused") return substatus;
+  return substatus === "waiting" && run.status === "blocked" ? substatus : undefined;
+}
+
+function timesOf(run: Run, now: number): Details["times"] {
+  const { queue, times = {}, changedAt } = dataOf(run);
+  if (!queue || changedAt === undefined) return null;
+  const activity = activityOf(run);
+  return activity ? { ...times, [activity]: (times[activity] ?? 0) + Math.max(0, now - changedAt) } : times;
 }
 
 export async function detailsOf(store: RunStore, run: Run): Promise<Details> {
@@ -29,7 +51,9 @@ export async function detailsOf(store: RunStore, run: Run): Promise<Details> {
     store.listMessages(runId),
     (store as Partial<FileRunStore>).listWorkspaces?.(runId),
   ]);
-  return { run, owner, outputs, cancelRequest, messages, workspaces };
+  const isInQueue = (activityOf(run) ?? "running") !== "running";
+  const explanation = isInQueue ? await store.explainRun(runId) : null;
+  return { run, owner, outputs, cancelRequest, messages, workspaces, explanation, times: timesOf(run, Date.now()) };
 }
 
 const KNOWN_FIELDS = new Set(

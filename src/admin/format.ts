@@ -48,6 +48,12 @@ export function duration(ms: number, rough = false): string {
   return parts.join("");
 }
 
+/** In the largest unit that leaves no remainder, as it can be typed back. */
+export function exactDuration(ms: number): string {
+  const [length, unit] = UNITS.find(([each]) => ms % each === 0) ?? [1, "ms"];
+  return `${ms === length ? "" : ms / length}${unit === "m" ? "min" : unit}`;
+}
+
 export function ago(time: number, now: number): string {
   if (Math.abs(now - time) < SECOND) return "just now";
   return time < now ? `${duration(now - time, true)} ago` : `in ${duration(time - now, true)}`;

@@ -52,6 +52,7 @@ export class Selection {
   matches(run: RunSummary): boolean {
     const {
       flowName,
+      group,
       parentRunId,
       labels = {},
       since = -Infinity,
@@ -61,6 +62,7 @@ export class Selection {
     return (
       this.has(run) &&
       (flowName === undefined || run.flowName === flowName) &&
+      (group === undefined || run.group === group) &&
       (parentRunId === undefined || (run.parentRunId ?? null) === parentRunId) &&
       Object.entries(labels).every(([key, value]) => run.labels?.[key] === value) &&
       run[orderBy] >= since &&

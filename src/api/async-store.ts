@@ -41,7 +41,7 @@ export function asyncStore(backend: AsyncBackend, lifetime: Lifetime): RunStore 
 
   const store: RunStore = {
     ...shared,
-    ...transferProperty(backend.transfer, call),
+    ...transferProperty(backend, call),
     prune: (options) =>
       options?.archive === undefined
         ? shared.prune(options)

@@ -2,7 +2,9 @@
 
 import type { RunId, Settings, WaitOptions } from "../core/index.js";
 import type { LeftOut } from "../core/left-out.js";
+import type { StoredLimits } from "../core/queue/limits.js";
 import type { MessageChange, StoredMessage } from "../core/queue/messages.js";
+import type { ScheduleChange } from "../core/queue/schedules.js";
 import type { Refusal, Removal } from "../core/retention/refusals.js";
 import type { Condition } from "../core/trace/trace.js";
 import type { Lifetime } from "./lifetime.js";
@@ -32,13 +34,22 @@ export interface Transfer {
   remove(id: RunId, what: Removable, stamp: string, wait: WaitOptions): Promise<Removal>;
 }
 
+/** What a copy needs beside a back end's own `Transfer`. */
+export interface StoreTransfer extends Transfer {
+  changeLimits(change: (stored: StoredLimits) => StoredLimits, wait: WaitOptions): Promise<void>;
+  changeSchedule(name: string, change: ScheduleChange, wait: WaitOptions): Promise<unknown>;
+}
+
 /** A registered symbol, so that each entry point and each copy of the package finds it. */
 const TRANSFER = Symbol.for("runstore.transfer");
 
+type Backend = Omit<StoreTransfer, keyof Transfer> & { readonly transfer: Transfer };
+
 /** The property that a store has. Its calls count as the store's own. */
-export function transferProperty(transfer: Transfer, call: Lifetime["call"]): object {
+export function transferProperty(backend: Backend, call: Lifetime["call"]): object {
+  const { transfer } = backend;
   const onRun = <T>(id: RunId | undefined, start: () => Promise<T>) => call("copyRuns", id, start);
-  const guarded: Transfer = {
+  const guarded: StoreTransfer = {
     settings: transfer.settings,
     identify: (wait) => onRun(undefined, () => transfer.identify(wait)),
     stamp: (...args) => onRun(args[0], () => transfer.stamp(...args)),
@@ -49,9 +60,12 @@ export function transferProperty(transfer: Transfer, call: Lifetime["call"]): ob
     changeMessages: (...args) => onRun(args[0], () => transfer.changeMessages(...args)),
     whyNotMovable: (id) => onRun(id, () => transfer.whyNotMovable(id)),
     remove: (...args) => onRun(args[0], () => transfer.remove(...args)),
+    changeLimits: (...args) => onRun(undefined, () => backend.changeLimits(...args)),
+    changeSchedule: (...args) => onRun(undefined, () => backend.changeSchedule(...args)),
   };
   return { [TRANSFER]: guarded };
 }
 
 /** Undefined for a store that a program has implemented itself. */
-export const transferOf = (store: object): Transfer | undefined => (store as { [TRANSFER]?: Transfer })[TRANSFER];
+export const transferOf = (store: object): StoreTransfer | undefined =>
+  (store as { [TRANSFER]?: StoreTransfer })[TRANSFER];

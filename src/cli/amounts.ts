@@ -1,7 +1,10 @@
 // Counts, sizes, lengths of time, statuses and labels as people type them.
 import { InvalidArgumentError } from "commander";
+import { messageOf } from "../admin/errors.js";
 import { DAY, HOUR, MINUTE, SECOND } from "../admin/format.js";
+import { parsePayload } from "../admin/payload.js";
 import { STATUSES, type State, SUBSTATUSES } from "../admin/selection.js";
+import { misuse } from "./failure.js";
 import { didYouMean, json } from "./text.js";
 
 export function refuse(...sentences: string[]): never {
@@ -22,6 +25,9 @@ export const collect = (text: string, earlier: string[] = []): string[] => [...e
 const NO_LIMIT = /^(0|none|off|all|never|unlimited)$/;
 const NUMBER = String.raw`(\d+(?:\.\d+)?|\.\d+)`;
 
+/** For a limit that can be 0. */
+export const isLifted = (text: string): boolean => tidy(text) !== "0" && NO_LIMIT.test(tidy(text));
+
 /** Lets an option take a word for "no limit", which is 0. */
 export const orNoLimit =
   (parse: (text: string) => number) =>
@@ -35,6 +41,16 @@ export function parseCount(typed: string): number {
   const value = /^(\d+|\d{1,3}([,_ ]\d{3})+)$/.test(text) ? Number(text.replace(/\D/g, "")) : Number.NaN;
   return Number.isSafeInteger(value) ? value : refuse("Give a whole number, such as 20.");
 }
+
+export function parseInteger(typed: string): number {
+  const text = tidy(typed);
+  return text.startsWith("-") ? -parseCount(text.slice(1)) : parseCount(text);
+}
+
+export const oneOf =
+  <T extends string>(...choices: T[]) =>
+  (typed: string): T =>
+    choices.find((choice) => choice === tidy(typed)) ?? refuse(`Give one of ${choices.join(", ")}.`);
 
 function checkSeparators(text: string): void {
   if (/\d,\d/.test(text)) refuse("A comma could mark decimals or thousands: write 1.5 or 1500.");
@@ -96,6 +112,21 @@ export const parseDuration = (typed: string): number =>
 export function withoutBareM(typed: string): string {
   const [, amount] = new RegExp(`^${NUMBER} ?m( ago)?$`).exec(tidy(typed)) ?? [];
   return amount ? refuseBareM(amount) : typed;
+}
+
+/** Such as 60/min, 100/10s or 5 per hour. */
+export function parseRate(typed: string): { max: number; perMs: number } {
+  const [, max, window] = /^(.+?)(?:\/| per )(.+)$/i.exec(typed.trim()) ?? [];
+  if (!max || !window) refuse("Give a number and a length of time, such as 60/min or 100/10s.");
+  return { max: parseCount(max), perMs: parseDuration(withoutBareM(/^ *[a-z]/i.test(window) ? `1${window}` : window)) };
+}
+
+export function parsePayloadArgument(text: string): unknown {
+  try {
+    return parsePayload(text);
+  } catch (error) {
+    throw misuse(messageOf(error), `In a shell, put single quotes around the whole: '{"by": "me"}' or '"yes"'`);
+  }
 }
 
 /** The parser adds to the words of an earlier use of the option. */

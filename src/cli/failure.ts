@@ -21,6 +21,7 @@ const EXIT_BY_CODE: Partial<Record<ErrorCode, number>> = {
   RETENTION_CONFLICT: EXIT.usage,
   RUN_COMPLETED: EXIT.no,
   RUN_NOT_FOUND: EXIT.notFound,
+  SCHEDULE_NOT_FOUND: EXIT.notFound,
   STORE_NOT_FOUND: EXIT.notFound,
   TIMEOUT: EXIT.timeout,
 };

@@ -13,6 +13,7 @@ import { didYouMean } from "./text.js";
 
 export interface Filters {
   flow?: string;
+  group?: string;
   status?: State[];
   label?: Record<string, string>;
   /** False selects the runs that have none. */
@@ -26,6 +27,7 @@ export function addFilters(command: Command, { changes = false } = {}): Command 
   const states = "running, completed, failed, paused, blocked, queued, waiting, cancelled, expired and crashed";
   return command
     .option("--flow <name>", "only runs of this flow")
+    .option("--group <name>", "only runs of this group of the queue")
     .option("-s, --status <list>", `only these of ${states}`, parseStates)
     .option("-l, --label <key=value>", "only runs with this label; may be repeated", parseLabel)
     .option("--parent <id>", "only the children of this run")
@@ -34,8 +36,8 @@ export function addFilters(command: Command, { changes = false } = {}): Command 
     .option("--until <time>", "only runs last updated before that", time);
 }
 
-export const hasFilters = ({ flow, status, label, parent, since, until }: Filters): boolean =>
-  [flow, status, label, parent, since, until].some((filter) => filter !== undefined);
+export const hasFilters = ({ flow, group, status, label, parent, since, until }: Filters): boolean =>
+  [flow, group, status, label, parent, since, until].some((filter) => filter !== undefined);
 
 type Finder = (store: RunStore, typed: string) => Promise<string>;
 
@@ -47,7 +49,7 @@ async function findParent(store: RunStore, typed: string, find: Finder): Promise
 
 async function select(
   store: RunStore,
-  { flow, status, label, parent, since, until }: Filters,
+  { flow, group, status, label, parent, since, until }: Filters,
   find: Finder,
 ): Promise<Selection> {
   if (since !== undefined && until !== undefined && since > until) {
@@ -57,7 +59,7 @@ async function select(
     typeof parent === "string" ? await findParent(store, parent, find) : parent === false ? null : undefined;
   return new Selection(
     store,
-    { flowName: flow, labels: label, parentRunId, since, until, signal: interruption.signal },
+    { flowName: flow, group, labels: label, parentRunId, since, until, signal: interruption.signal },
     status,
   );
 }

@@ -10,9 +10,11 @@ import { addLs } from "./commands/ls.js";
 import { addPins } from "./commands/pin.js";
 import { addPolicy } from "./commands/policy.js";
 import { addPrune } from "./commands/prune.js";
+import { addQueue } from "./commands/queue.js";
 import { addRecover } from "./commands/recover.js";
 import { addRetry } from "./commands/retry.js";
 import { addRm } from "./commands/rm.js";
+import { addSchedule } from "./commands/schedule.js";
 import { addSearch } from "./commands/search.js";
 import { addSend } from "./commands/send.js";
 import { addShow } from "./commands/show.js";
@@ -26,6 +28,7 @@ declare const RUNSTORE_VERSION: string;
 const GROUPS = {
   "Look:": [addLs, addShow, addSearch, addCat, addEvents, addStats, addUi],
   "Live runs:": [addWait, addSend, addRetry, addCancel, addRecover],
+  "Queue:": [addQueue, addSchedule],
   "Keep and remove:": [addPins, addRm, addPolicy, addPrune],
   "Upkeep:": [addDoctor, addCopy],
 };

@@ -77,6 +77,11 @@ export function noteJson(value: object): void {
   stderr.write(`${safe(text)}\n`);
 }
 
+export function warn(code: string, message: string, { json: asJson }: { json?: boolean }): void {
+  if (asJson) noteJson({ warning: { code, message } });
+  else note(message);
+}
+
 export const canAsk = (): boolean => stdin.isTTY === true && stderr.isTTY === true;
 
 /** Only if `canAsk()`. */

@@ -1,9 +1,10 @@
 // Copying a store, or some of its runs, while it is in use:
 //
-// 1. Copy every selected run that is listed.
+// 1. Copy every selected run that is listed, each after the limits of its group.
 // 2. If all runs are selected, have the source check itself, since a damaged run is in no listing.
 // 3. Copy again what was saved since the start. A move does not: a run that has changed stays where it is in use.
 // 4. Copy the runs that wait for their children, youngest first. Ahead of its children, one would be woken too soon.
+// 5. If all runs are selected, copy the remaining limits, and the schedules.
 //    A move goes the other way, and leaves children to the end: a parent that has not ended keeps them in the source.
 
 import type { AnyMessages } from "../api/payloads.js";
@@ -16,10 +17,11 @@ import { checkQuery, isFiltered, matches, type Query, type Selection } from "../
 import type { Run } from "../core/runs/run.js";
 import { summaryOfRun } from "../core/runs/summary.js";
 import { checkMovable, moveRun } from "./move.js";
-import { waitsForChildren } from "./queue.js";
+import { isLive, waitsForChildren } from "./queue.js";
 import { CopyReport, type CopyResult } from "./result.js";
 import { checkStore, LANES, openRoute, type Route } from "./route.js";
 import { copyRun, type Outcome } from "./run.js";
+import { SettingsCopy } from "./settings.js";
 
 export interface CopyOptions extends WaitOptions {
   /** Only the runs that match. Its `limit` takes the newest. */
@@ -32,6 +34,8 @@ export interface CopyOptions extends WaitOptions {
   move?: boolean;
   /** Copies even into a store whose retention policy may remove what arrives. */
   allowRetention?: boolean;
+  /** Has the target fire the schedules that the source fires. Otherwise they arrive paused. */
+  fireSchedules?: boolean;
   onProgress?: (progress: Progress) => void;
 }
 
@@ -52,6 +56,7 @@ class Copy {
 
   constructor(
     private readonly route: Route,
+    private readonly settings: SettingsCopy,
     private readonly options: CopyOptions,
   ) {
     this.selection = checkQuery(options.query ?? {}, Infinity);
@@ -61,12 +66,25 @@ class Copy {
 
   async run(): Promise<CopyResult> {
     const { runIds } = this.options;
+    const isWhole = !runIds && !isFiltered(this.selection);
+    const fireSchedules = checkFlag("fireSchedules", this.options.fireSchedules);
+    if (fireSchedules && !isWhole) {
+      throw new RunStoreError(
+        "INVALID_ARGUMENT",
+        "schedules are copied only with all runs, so they cannot be fired here",
+      );
+    }
     if (this.isMove) checkMovable(this.route);
     await (runIds ? this.copyNamed(new Set(runIds.map(checkRunId))) : this.copyListed());
     const parents = [...this.parents].sort(([, a], [, b]) => b.createdAt - a.createdAt);
     for (const [id, { isRepeat }] of parents) await this.visit(id, isRepeat, true);
     await this.moveChildren();
-    return this.report.result(this.isMove);
+    if (isWhole) {
+      await this.settings.copyAllLimits();
+      await this.settings.copySchedules(fireSchedules);
+    }
+    const { results: settings } = this.settings;
+    return { ...this.report.result(this.isMove), ...(settings.length > 0 && { settings }) };
   }
 
   /** One generation at a time. Runs whose parents form a circle come last. */
@@ -125,8 +143,9 @@ class Copy {
   private async visit(id: RunId, isRepeat: boolean, isLast = false): Promise<Outcome> {
     const { route, selection, parents, children } = this;
     const isPostponed = (): boolean => !isLast && (parents.has(id) || children.has(id));
-    const isWanted = (run: Run): boolean => {
+    const isWanted = async (run: Run): Promise<boolean> => {
       if (!matches(summaryOfRun(run), selection)) return false;
+      if (isLive(run)) await this.settings.copyLimitsOf(run);
       if (isLast) return true;
       if (this.isMove && typeof run.parentRunId === "string") children.set(id, run.parentRunId);
       if (!this.isMove && waitsForChildren(run) && !parents.has(id))
@@ -151,14 +170,15 @@ export async function copyRuns<R extends Run, E extends object = object, M exten
   options: CopyOptions = {},
 ): Promise<CopyResult> {
   try {
-    checkOptions(options, ["query", "runIds", "overwrite", "move", "allowRetention", "onProgress"]);
+    checkOptions(options, ["query", "runIds", "overwrite", "move", "allowRetention", "fireSchedules", "onProgress"]);
     const { runIds, query, onProgress } = options;
     if (onProgress !== undefined) checkFunction("onProgress", onProgress);
     if (runIds !== undefined && !Array.isArray(runIds)) throw invalid("runIds", "an array of run ids", runIds);
     if (runIds && query) throw new RunStoreError("INVALID_ARGUMENT", "give only one of query and runIds");
     // A null from a failed look-up must not stand for every run.
     if (query === null) throw invalid("query", "an object", query);
-    return await new Copy(await openRoute(checkStore("from", from), checkStore("to", to), options), options).run();
+    const route = await openRoute(checkStore("from", from), checkStore("to", to), options);
+    return await new Copy(route, await SettingsCopy.read(route), options).run();
   } catch (error) {
     throw publicError(error, "copyRuns");
   }

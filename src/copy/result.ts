@@ -2,6 +2,7 @@ import type { ErrorCode } from "../core/index.js";
 import type { LeftOut } from "../core/left-out.js";
 import type { PruneResult } from "../core/retention/policy.js";
 import type { Move } from "./move.js";
+import type { CopiedSetting } from "./settings.js";
 
 export interface CopyResult {
   /** How many runs were written, or had outputs, events or messages written. */
@@ -14,6 +15,8 @@ export interface CopyResult {
   failed: { runId?: string; code: ErrorCode; message: string }[];
   /** The folders of the copied runs that no copy carries. Absent if there are none. */
   leftOut?: LeftOut[];
+  /** The limits and schedules that were written, or that differ in the target. Absent if there are none. */
+  settings?: CopiedSetting[];
   /** With `move`, the runs that have left the source. */
   moved?: string[];
   /** With `move`, the runs that stay in the source although they are not in `failed`. */

@@ -1,6 +1,6 @@
 // Two stores, and how runs go from one to the other.
 
-import { type Transfer, transferOf } from "../api/transfer.js";
+import { type StoreTransfer, transferOf } from "../api/transfer.js";
 import type { FileRunStore, RunStore } from "../api/types.js";
 import { type ErrorCode, invalid, RunStoreError } from "../core/errors.js";
 import { checkFlag, type RunId, type WaitOptions, waitOf } from "../core/index.js";
@@ -22,7 +22,7 @@ export function checkStore(what: string, store: unknown): RunStore {
   throw invalid(what, "an asynchronous store", store);
 }
 
-export function requireTransfer(store: RunStore): Transfer {
+export function requireTransfer(store: RunStore): StoreTransfer {
   const transfer = transferOf(store);
   if (transfer) return transfer;
   const message =

@@ -1,6 +1,6 @@
 // The rules that the command and the dashboard share for changing the runs that filters chose.
 import { describe, expect, test } from "vitest";
-import { removeRun, retryRun, setPin } from "../../src/admin/actions.js";
+import { cancelRun, removeRun, retryRun, setPin } from "../../src/admin/actions.js";
 import { Selection } from "../../src/admin/selection.js";
 import { ASYNCHRONOUS } from "./backends.js";
 
@@ -18,8 +18,11 @@ const racing = (store, method, race) => ({
 
 describe.each(ASYNCHRONOUS)("$name", ({ open }) => {
   test.each([
+    ["retry", "enqueue", "failed", (store, options) => retryRun(store, "a", options)],
     ["retry of a delay", "updateRun", "queued", (store, options) => retryRun(store, "a", options)],
+    ["removal", "deleteRun", "failed", (store, options) => removeRun(store, "a", options)],
     ["pin", "updateRun", "failed", (store, options) => setPin(store, "a", true, options)],
+    ["cancel", "cancelRun", "queued", async (store, options) => cancelRun(store, await store.getSummary("a"), options)],
   ])("a %s leaves a run that stops matching just before its lock is taken", async (_, method, state, act) => {
     const store = await open();
     const labels = { env: "test" };
@@ -31,6 +34,17 @@ describe.each(ASYNCHRONOUS)("$name", ({ open }) => {
     }
     await act(racing(store, method, relabel), by(store, { labels }, [state]));
     expect(await store.loadRun("a")).toEqual(changed);
+  });
+
+  test("a retry does not bring back a run that has just been removed", async () => {
+    const store = await open();
+    await store.saveRun(job("a", { status: "failed" }));
+    await retryRun(
+      racing(store, "enqueue", () => store.deleteRun("a")),
+      "a",
+      {},
+    );
+    expect(await store.loadRun("a")).toBeUndefined();
   });
 
   test("a retry by filter undoes no cancel and no delay, but a retry by id does", async () => {

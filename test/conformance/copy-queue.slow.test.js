@@ -223,6 +223,49 @@ describe.each(ROUTES)("from $source.name to $target.name", ({ source, target }) 
     expect(await drain(to)).toEqual(["a"]);
   });
 
+  test("a run's limits arrive before it does, and a copy of some runs takes no others", async () => {
+    const [from, to] = await pair();
+    await from.enqueue(job("a"), { group: "tenant:a" });
+    await from.setLimits("tenant:*", { paused: true });
+    await from.setLimits("other", { concurrency: 1 });
+    const taken = [];
+    const working = hooked(to, "saveRun", async () => taken.push(...(await drain(to))));
+    await copyRuns(from, working, { runIds: ["a"], move: true });
+    expect([taken, await to.getLimits()]).toEqual([[], { "tenant:*": { paused: true } }]);
+    expect((await copyRuns(from, to)).settings).toEqual([{ kind: "limits", name: "other", outcome: "copied" }]);
+    expect(await to.getLimits()).toEqual(await from.getLimits());
+    expect((await copyRuns(from, to)).settings).toBeUndefined();
+  });
+
+  test("the target's own limits and schedules stay, unless the copy overwrites", async () => {
+    const [from, to] = await pair();
+    for (const [store, n] of [
+      [from, 1],
+      [to, 2],
+    ]) {
+      await store.setLimits("build", { concurrency: n });
+      await store.setSchedule("nightly", { cron: `0 ${n} * * *`, run: { flowName: "audit" } });
+    }
+    const settingsOf = async (store) => [await store.getLimits(), await store.listSchedules()];
+    const own = await settingsOf(to);
+    expect((await copyRuns(from, to)).settings).toMatchObject([{ outcome: "differs" }, { outcome: "differs" }]);
+    expect(await settingsOf(to)).toEqual(own);
+    await copyRuns(from, to, { overwrite: true });
+    expect(await settingsOf(to)).toEqual(await settingsOf(from));
+  });
+
+  test("a backup fires no schedule unless it is asked to, and a restore pauses none", async () => {
+    const [from, to] = await pair();
+    await from.setSchedule("often", { cron: "* * * * * *", run: { flowName: "audit", input: new Set([1]) } });
+    await copyRuns(from, to);
+    await sleep(1050);
+    expect(await drain(to)).toEqual([]);
+    await copyRuns(to, from, { overwrite: true });
+    expect(await from.listSchedules()).toMatchObject([{ paused: false }]);
+    await copyRuns(from, to, { fireSchedules: true });
+    expect((await to.claimNext()).run).toMatchObject({ flowName: "audit", input: new Set([1]) });
+  });
+
   test("an archive keeps a failed run's attempts and messages, and their size counts", async () => {
     const [from, to] = await pair();
     await from.enqueue(job("a"), { maxAttempts: 1 });

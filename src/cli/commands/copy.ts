@@ -16,6 +16,7 @@ import { addTargetOptions, describeLeftOut, explained, placeAt, type TargetOptio
 
 interface Options extends Globals, Filters, TargetOptions {
   id?: string[];
+  fireSchedules?: boolean;
   move?: boolean;
   overwrite?: boolean;
 }
@@ -73,17 +74,23 @@ async function choose(source: RunStore, ids: readonly string[], options: Options
 }
 
 async function transfer(from: RunStore, to: RunStore, chosen: CopyOptions, options: Options): Promise<CopyResult> {
-  const { allowRetention, move, overwrite } = options;
+  const { allowRetention, fireSchedules, move, overwrite } = options;
   const { signal } = interruption;
   try {
     return await withProgress(move ? "Moving" : "Copying", (onProgress) =>
-      copyRuns(from, to, { ...chosen, allowRetention, move, overwrite, onProgress, signal }),
+      copyRuns(from, to, { ...chosen, allowRetention, fireSchedules, move, overwrite, onProgress, signal }),
     );
   } catch (error) {
     if (signal.aborted) note(`Interrupted. The same command again finishes the ${move ? "move" : "copy"}.`);
     throw await explained(error, to);
   }
 }
+
+const SETTING_OUTCOMES = {
+  copied: "copied",
+  paused: "paused in the target, without --fire-schedules",
+  differs: "left as in the target, without --overwrite",
+};
 
 function* describe(result: CopyResult, to: Place): Generator<string> {
   const { copied, unchanged, newer, failed, moved, kept = [] } = result;
@@ -92,6 +99,9 @@ function* describe(result: CopyResult, to: Place): Generator<string> {
   yield* describeLeftOut(result.leftOut);
   for (const { runId, detail } of kept) yield `${paint("yellow", "not moved")}  ${safe(`${runId}: ${detail}`)}`;
   if (newer.length > 0) yield `Left alone without --overwrite, since the target has a later state: ${nameRuns(newer)}`;
+  for (const { kind, name, outcome } of result.settings ?? []) {
+    yield `${kind === "limits" ? "Limits of" : "Schedule"} ${json(name)}: ${SETTING_OUTCOMES[outcome]}`;
+  }
   const rest = [
     !moved && unchanged > 0 && `${count(unchanged)} already there`,
     kept.length > 0 && `${count(kept.length)} kept`,
@@ -129,5 +139,6 @@ export function addCopy(program: Command): void {
     .option("--id <id>", "only this run; may be repeated", collect)
     .option("--move", "remove each run from the source once it has arrived whole")
     .option("--overwrite", "replace the target's run even if it is later")
+    .option("--fire-schedules", "have the target fire the schedules, which otherwise arrive paused")
     .action(copy);
 }

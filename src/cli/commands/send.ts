@@ -1,8 +1,7 @@
 import { addAbortSignal } from "node:stream";
 import type { Command } from "commander";
 import { dataOf } from "../../admin/condition.js";
-import { messageOf } from "../../admin/errors.js";
-import { parsePayload } from "../../admin/payload.js";
+import { parsePayloadArgument } from "../amounts.js";
 import { addCommand, type Context, onStore } from "../command.js";
 import { awaited } from "../condition.js";
 import { Failure, misuse } from "../failure.js";
@@ -32,17 +31,9 @@ async function readInput(signal: AbortSignal): Promise<string> {
   }
 }
 
-function payloadOf(text: string): unknown {
-  try {
-    return parsePayload(text);
-  } catch (error) {
-    throw misuse(messageOf(error), `In a shell, put single quotes around the whole: '{"by": "me"}' or '"yes"'`);
-  }
-}
-
 async function send({ store, options, args, signal }: Context<{ key?: string }>): Promise<void> {
   const [typed = "", name = "", text] = args;
-  const payload = text === undefined ? undefined : payloadOf(text === "-" ? await readInput(signal) : text);
+  const payload = text === undefined ? undefined : parsePayloadArgument(text === "-" ? await readInput(signal) : text);
   const runId = await findTarget(store, typed);
   const before = await store.loadRun(runId);
   await store.sendMessage(runId, name, payload, { key: options.key, signal });
@@ -50,7 +41,7 @@ async function send({ store, options, args, signal }: Context<{ key?: string }>)
   if (options.json) return printJson({ runId, name, status, substatus });
   await print([`Sent ${json(name)} to ${runId}, which is ${safe(substatus ?? status)}.`]);
   const { waitingFor } = dataOf(before);
-  if (substatus === "waiting" && waitingFor?.message !== name)
+  if (substatus === "waiting" && ![waitingFor?.message].flat().includes(name))
     note(`That does not wake it: it waits for ${awaited(waitingFor) || "its time"}.`);
   if (status === "failed") note(`It gets the message only if it runs again: runstore retry ${runId}`);
 }

@@ -4,9 +4,9 @@ import { type Details, detailsOf, ownFields } from "../../admin/details.js";
 import { ago, amount, count, duration, size, timestamp } from "../../admin/format.js";
 import { fieldsOf } from "../../admin/phases.js";
 import { tally } from "../../admin/tree.js";
-import type { CancelRequest, Run, RunStore, RunSummary } from "../../index.js";
+import type { CancelRequest, RunStore, RunSummary } from "../../index.js";
 import { addCommand, type Context, onStore } from "../command.js";
-import { awaited } from "../condition.js";
+import { awaited, whyNotStarted } from "../condition.js";
 import { findRun, findSummary } from "../find.js";
 import { pairs, stateCell } from "../format.js";
 import { type Cell, table } from "../table.js";
@@ -38,11 +38,21 @@ function describeCancel({ reason, requestedAt }: CancelRequest): Cell {
   return [`${asked}, and pending${reason ? `: ${shown(reason)}` : ""}`, "yellow"];
 }
 
-async function queueFacts(store: RunStore, run: Run, summary: RunSummary): Promise<Fact[]> {
-  const { queue, waitingFor, attempt = 1 } = dataOf(run);
+function describeTimes(times: Details["times"]): string {
+  const spans = [
+    ["queued", times?.queued],
+    ["ran", times?.running],
+    ["waited", times?.waiting],
+  ] as const;
+  return spans.flatMap(([verb, ms]) => (ms === undefined ? [] : `${verb} ${duration(ms)}`)).join(", ");
+}
+
+async function queueFacts(store: RunStore, details: Details, summary: RunSummary): Promise<Fact[]> {
+  const { run, explanation, times } = details;
+  const { queue, waitingFor, schedule, attempt = 1 } = dataOf(run);
   if (!queue) return [];
   const { runAt, substatus } = summary;
-  const { maxAttempts, priority, group, key } = queue;
+  const { maxAttempts, priority, group, key, exclusive, deadline } = queue;
   const isOverdue = runAt !== undefined && (await whyStuck(store, summary)) === "overdue";
   const awaits = substatus === "waiting" ? waitingFor : undefined;
   const children = awaits?.children ? (await store.listRuns({ parentRunId: run.runId, limit: 0 })).runs : [];
@@ -50,6 +60,10 @@ async function queueFacts(store: RunStore, run: Run, summary: RunSummary): Promi
     ["Waits for", awaited(awaits)],
     ["Children", safe(tally(children))],
     ["Due", runAt === undefined ? "" : isOverdue ? [`${when(runAt)}: overdue`, "red"] : when(runAt)],
+    ["Not started", explanation ? whyNotStarted(explanation, Date.now()) : ""],
+    ["Deadline", deadline === undefined ? "" : when(deadline)],
+    ["Schedule", schedule ? `${safe(schedule.name)}, for ${timestamp(schedule.tick)}` : ""],
+    ["Time", describeTimes(times)],
     ["Attempt", maxAttempts < Number.MAX_SAFE_INTEGER ? `${attempt} of ${maxAttempts}` : String(attempt)],
     [
       "Queue",
@@ -57,6 +71,7 @@ async function queueFacts(store: RunStore, run: Run, summary: RunSummary): Promi
         ...(priority !== 0 && { priority }),
         ...(group !== undefined && { group }),
         ...(key !== undefined && { key }),
+        ...(exclusive !== undefined && { exclusive }),
       }),
     ],
   ];
@@ -126,7 +141,7 @@ async function show({ store, options, args }: Context<Options>): Promise<void> {
     ["Cancel", cancelRequest ? describeCancel(cancelRequest) : ""],
     ["Parent", shown(run.parentRunId ?? "")],
     ["Labels", pairs(fieldsOf(run.labels))],
-    ...(await queueFacts(store, run, summary)),
+    ...(await queueFacts(store, details, summary)),
     ["Error", ...errorLines.map((line): Cell => [line.replaceAll("\t", "  "), "red"])],
     ...contentFacts(details, all),
   ];
