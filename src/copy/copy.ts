@@ -3,9 +3,9 @@
 // 1. Copy every selected run that is listed, each after the limits of its group.
 // 2. If all runs are selected, have the source check itself, since a damaged run is in no listing.
 // 3. Copy again what was saved since the start. A move does not: a run that has changed stays where it is in use.
-// 4. Copy the runs that wait for their children, youngest first. Ahead of its children, one would be woken too soon.
+// 4. Copy, in their order, the runs that wait for their children or have an exclusive key. A move leaves children to the
+//    very end, since a parent that has not ended keeps them in the source.
 // 5. If all runs are selected, copy the remaining limits, and the schedules.
-//    A move goes the other way, and leaves children to the end: a parent that has not ended keeps them in the source.
 
 import type { AnyMessages } from "../api/payloads.js";
 import type { RunStore } from "../api/types.js";
@@ -17,7 +17,7 @@ import { checkQuery, isFiltered, matches, type Query, type Selection } from "../
 import type { Run } from "../core/runs/run.js";
 import { summaryOfRun } from "../core/runs/summary.js";
 import { checkMovable, moveRun } from "./move.js";
-import { isLive, waitsForChildren } from "./queue.js";
+import { type CopyRank, isLive, rankOf } from "./queue.js";
 import { CopyReport, type CopyResult } from "./result.js";
 import { checkStore, LANES, openRoute, type Route } from "./route.js";
 import { copyRun, type Outcome } from "./run.js";
@@ -47,8 +47,8 @@ class Copy {
   private readonly selection: Selection;
   private readonly query: Query;
   private readonly isMove: boolean;
-  /** For step 4, with their times of creation. */
-  private readonly parents = new Map<RunId, { createdAt: number; isRepeat: boolean }>();
+  /** For step 4. */
+  private readonly ranked = new Map<RunId, CopyRank & { isRepeat: boolean }>();
   /** For step 4 of a move, with their parents. */
   private readonly children = new Map<RunId, string>();
   private done = 0;
@@ -76,8 +76,8 @@ class Copy {
     }
     if (this.isMove) checkMovable(this.route);
     await (runIds ? this.copyNamed(new Set(runIds.map(checkRunId))) : this.copyListed());
-    const parents = [...this.parents].sort(([, a], [, b]) => b.createdAt - a.createdAt);
-    for (const [id, { isRepeat }] of parents) await this.visit(id, isRepeat, true);
+    const ranked = [...this.ranked].sort(([, a], [, b]) => a.stage - b.stage || a.order - b.order);
+    for (const [id, { isRepeat }] of ranked) await this.visit(id, isRepeat, true);
     await this.moveChildren();
     if (isWhole) {
       await this.settings.copyAllLimits();
@@ -141,15 +141,15 @@ class Copy {
   }
 
   private async visit(id: RunId, isRepeat: boolean, isLast = false): Promise<Outcome> {
-    const { route, selection, parents, children } = this;
-    const isPostponed = (): boolean => !isLast && (parents.has(id) || children.has(id));
+    const { route, selection, ranked, children } = this;
+    const isPostponed = (): boolean => !isLast && (ranked.has(id) || children.has(id));
     const isWanted = async (run: Run): Promise<boolean> => {
       if (!matches(summaryOfRun(run), selection)) return false;
       if (isLive(run)) await this.settings.copyLimitsOf(run);
       if (isLast) return true;
+      const rank = rankOf(run);
       if (this.isMove && typeof run.parentRunId === "string") children.set(id, run.parentRunId);
-      if (!this.isMove && waitsForChildren(run) && !parents.has(id))
-        parents.set(id, { createdAt: run.createdAt, isRepeat });
+      else if (rank && !ranked.has(id)) ranked.set(id, { ...rank, isRepeat });
       return !isPostponed();
     };
     const outcome = await (this.isMove ? moveRun(route, id, "run", isWanted) : copyRun(route, id, { isWanted }));
@@ -161,8 +161,8 @@ class Copy {
 }
 
 /**
- * Copies runs with their dates, places in the queue, messages, outputs and events, while others write to `from`. It writes only what the target lacks,
- * so call it again to finish an interrupted copy or to bring a backup up to date.
+ * Copies runs with their dates, places in the queue, messages, outputs and events, while others write to `from`. It
+ * writes only what the target lacks, so call it again to finish an interrupted copy or to update a backup.
  */
 export async function copyRuns<R extends Run, E extends object = object, M extends object = AnyMessages>(
   from: RunStore<R, E, M>,

@@ -10,9 +10,27 @@ import type { Route } from "./route.js";
 
 export const isLive = (run: Run): boolean => stateOf(run).queue !== undefined && isRunUnderWay(run);
 
-export function waitsForChildren(run: Run): boolean {
+function waitsForChildren(run: Run): boolean {
   const { substatus, waitingFor } = stateOf(run);
   return substatus === "waiting" && waitingFor?.children === true;
+}
+
+/** The lower stage is copied first, and within a stage the lower order. */
+export interface CopyRank {
+  readonly stage: number;
+  readonly order: number;
+}
+
+/**
+ * For a run that must not arrive ahead of certain others. A parent would be woken before its children are there, and a
+ * run with an exclusive key would start before those that are ahead of it in its line.
+ */
+export function rankOf(run: Run): CopyRank | undefined {
+  const { exclusive, holdsKey, ticket = 0 } = stateOf(run).queue ?? {};
+  if (waitsForChildren(run)) return { stage: 2, order: -run.createdAt };
+  if (exclusive === undefined || !isLive(run)) return undefined;
+  // A waiting parent may hold a key, or wait for a child that has one.
+  return { stage: holdsKey ? 0 : isRunId(run.parentRunId) ? 1 : 3, order: ticket };
 }
 
 /**
@@ -53,6 +71,11 @@ export async function whyBound({ from, wait }: Route, run: Run): Promise<Refusal
   if (run.status === "running" || stateOf(run).claimed) return refusal("running", stays("it is running"));
   if (run.pinned) return refusal("pinned", stays("it is pinned"));
   if (waitsForChildren(run)) return refusal("in-use", stays("it waits for its children"));
+  const { exclusive, holdsKey } = stateOf(run).queue ?? {};
+  if (holdsKey) return refusal("in-use", "it holds its exclusive key, which would not bind the runs that stay");
+  const explanation = exclusive === undefined ? undefined : await from.explainRun(run.runId, wait);
+  if (explanation?.reason === "exclusive")
+    return refusal("in-use", `it is behind ${quote(explanation.heldBy?.[0])}, which has its exclusive key`);
   const [folder] = (await transferOf(from)?.leftOut(run.runId as RunId)) ?? [];
   if (folder) return refusal("in-use", stays(`it needs its folder ${quote(folder.path)}`));
   for (let [id, depth] = [run.parentRunId, 0]; isRunId(id) && depth < MAX_ANCESTORS; depth++) {

@@ -223,6 +223,18 @@ describe.each(ROUTES)("from $source.name to $target.name", ({ source, target }) 
     expect(await drain(to)).toEqual(["a"]);
   });
 
+  test("no run of an exclusive key starts in the target ahead of its holder, and a move splits no line", async () => {
+    const [from, to] = await pair();
+    for (const id of ["holder", "a"]) await from.enqueue(job(id), { exclusive: "prod" });
+    await (await from.claimNext()).suspend({ message: "approval" });
+    for (const id of ["first", "second"]) await from.enqueue(job(id), { exclusive: "staging" });
+    const taken = [];
+    const working = hooked(to, "saveRun", async () => taken.push(...(await drain(to))));
+    expect(await copyRuns(from, working, { move: true })).toMatchObject({ moved: ["first", "second"], failed: [] });
+    await copyRuns(from, working);
+    expect([taken, await stateOf(to, "a")]).toEqual([["first"], "queued"]);
+  });
+
   test("a run's limits arrive before it does, and a copy of some runs takes no others", async () => {
     const [from, to] = await pair();
     await from.enqueue(job("a"), { group: "tenant:a" });
