@@ -39,7 +39,7 @@ export class ThreadCache {
       slot.bytes = 0;
       if (slot.users === 0) this.threads.delete(id);
       // One that is held for long, or is never idle, must not grow without end.
-      else void slot.thread.inTurn(async () => slot.thread.forget());
+      else void slot.thread.inOrder(async () => slot.thread.forget());
     }
   }
 }

@@ -1,9 +1,9 @@
 // What a thread's run says about it, for listings, searches and retention. The log alone is the truth.
 
-import { ERROR, INTERRUPT } from "@langchain/langgraph-checkpoint";
 import { isInternal } from "./channels.js";
 import type { Ref } from "./records.js";
-import type { Description, ThreadStatus } from "./run.js";
+import type { Description } from "./run.js";
+import { standingOf } from "./status.js";
 import type { Values } from "./values.js";
 import { type Step, type Window, writesOf } from "./window.js";
 
@@ -15,14 +15,6 @@ const MAX_DELTA_STEPS = 128;
 const MAX_DEPTH = 8;
 /** What an item costs beside its text. */
 const ITEM_CHARS = 16;
-
-/** A graph that stopped before a node, as at a breakpoint or in a crash, is `paused`, which retention spares. */
-export function statusOf(latest: Step | undefined): ThreadStatus {
-  const channels = [...(latest?.writes.values() ?? [])].flatMap(({ values }) => values.map(({ name }) => name));
-  if (channels.includes(INTERRUPT)) return "blocked";
-  if (channels.includes(ERROR)) return "failed";
-  return latest?.checkpoint?.next.length === 0 ? "completed" : "paused";
-}
 
 /** Keeps the start of a text and the end of a list, and of a LangChain message its content. */
 function excerpt(value: unknown, room: { chars: number }, depth = 0): unknown {
@@ -97,16 +89,15 @@ export async function describe(window: Window, stored: Values, latest: Step | un
     values.push([channel, isDelta ? items.flat() : items[0]]);
     left += Math.max(0, room.chars);
   }
-  const notes = async (wanted: string): Promise<unknown[]> => {
+  const notes = async (refs: readonly Ref[]): Promise<unknown[]> => {
     const room = { chars: NOTE_CHARS };
     const items = [] as unknown[];
-    for (const { channel, ref } of writesOf(latest)) {
-      if (channel === wanted && room.chars > 0) items.push(await excerptAt(stored, ref, room));
-    }
+    for (const ref of refs) if (room.chars > 0) items.push(await excerptAt(stored, ref, room));
     return items.flat();
   };
-  const interrupts = await notes(INTERRUPT);
-  const [failure] = await notes(ERROR);
+  const standing = standingOf(latest);
+  const interrupts = await notes(standing.interrupts);
+  const [failure] = await notes(standing.errors);
   const message = (failure as { message?: unknown } | undefined)?.message;
   return {
     checkpointId: latest?.id,

@@ -26,5 +26,21 @@ export function gaveUp({ signal, timeoutMs }: WaitOptions): RunStoreError {
 
 export const damaged = (detail: string): RunStoreError => new RunStoreError("RUN_DAMAGED", detail);
 
+export function notDeleted(reason: string, detail: string): RunStoreError {
+  return new RunStoreError(reason === "claimed" ? "RUN_CLAIMED" : "CONDITION_FAILED", `it was not deleted: ${detail}`);
+}
+
+export function overtaken(): RunStoreError {
+  const advice = "try again, or use withThread to make calls take turns";
+  return new RunStoreError("CONDITION_FAILED", `another call has written to it since this one read it; ${advice}`);
+}
+
+export function deleted(): RunStoreError {
+  return new RunStoreError(
+    "RUN_NOT_FOUND",
+    "the checkpoint that this call builds on is gone, as the thread was deleted",
+  );
+}
+
 /** Another process has begun to prune the thread, or has replaced it, so what was about to be appended is out of date. */
 export class Outdated extends Error {}

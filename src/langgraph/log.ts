@@ -11,7 +11,7 @@ import type { EventRecord, ReadEventsOptions, RunStore } from "../index.js";
 import { damaged, Outdated, unless } from "./errors.js";
 import { type Body, bytesOfPayload, type LogRecord, type Payload, payloadOf, seal } from "./records.js";
 import type { ThreadRun } from "./run.js";
-import { byId, type Entry, type Step, Window } from "./window.js";
+import { byRank, type Entry, rankOf, type Step, Window } from "./window.js";
 
 const MAX_INLINE_BYTES = 256 * 1024;
 /** Within the limit of an event even if every byte is escaped. */
@@ -29,6 +29,9 @@ export interface Addition extends Change {
   readonly payload: Buffer;
   readonly isJson: boolean;
 }
+
+/** Called before each attempt to append, with the log as it is then known. It throws to call the append off. */
+export type Guard = () => Promise<void>;
 
 export class Log {
   window = new Window();
@@ -113,20 +116,29 @@ export class Log {
     return this.window.step(ns, id);
   }
 
-  /** The checkpoint with the greatest id, which need not be the last one written. */
+  /** The checkpoint with the greatest rank, which need not be the last one written. */
   async latest(ns: string): Promise<Step | undefined> {
-    const id = (): string | undefined => this.window.namespaces.get(ns)?.latest;
-    while (this.window.mayLack(ns, id() ?? "")) await this.extend();
-    return this.window.step(ns, id());
+    for (; ; await this.extend()) {
+      const latest = this.window.namespaces.get(ns)?.latest;
+      // Its writes can precede it in the log, and are filed under its id.
+      if (!this.window.mayLack(ns, latest ? rankOf(latest) : "")) return latest && this.step(ns, latest.id);
+    }
   }
 
-  /** The next checkpoints below an id, greatest first: those whose place in that order is sure. None at the end. */
+  /** The rank of the checkpoint with this id. An id that the namespace lacks is its own rank. */
+  async rank(ns: string | undefined, id: string): Promise<string> {
+    const step = await this.step(ns ?? "", id);
+    return step ? rankOf(step) : id;
+  }
+
+  /** The next checkpoints below a rank, greatest first: those whose place in that order is sure. None at the end. */
   async stepsBefore(ns: string | undefined, before: string | undefined): Promise<Step[]> {
     for (const { window } = this; ; await this.extend()) {
       const steps = [...window.namespaces]
         .flatMap(([name, { steps }]) => (name === (ns ?? name) ? [...steps.values()] : []))
-        .filter(({ id, checkpoint }) => checkpoint && (before === undefined || id < before) && !window.mayLack(ns, id));
-      if (steps.length > 0 || !window.mayLack(ns, "")) return steps.sort(byId).reverse();
+        .filter((step) => step.checkpoint && (before === undefined || rankOf(step) < before))
+        .filter((step) => !window.mayLack(ns, rankOf(step)));
+      if (steps.length > 0 || !window.mayLack(ns, "")) return steps.sort(byRank).reverse();
     }
   }
 
@@ -158,36 +170,37 @@ export class Log {
   }
 
   /** Appends the records in one call to the store, after their parts. */
-  async appendAll(additions: readonly Addition[]): Promise<LogRecord[]> {
+  async appendAll(additions: readonly Addition[], guard?: Guard): Promise<LogRecord[]> {
     const changes: Change[] = [];
     for (const { body, payload, isJson, changedBytes } of additions) {
-      changes.push({ body: { ...body, ...(await this.place(payload, isJson)) }, changedBytes });
+      changes.push({ body: { ...body, ...(await this.place(payload, isJson, guard)) }, changedBytes });
     }
-    return this.commit(() => changes);
+    return this.commit(() => changes, guard);
   }
 
   /** `build` is given the number that the record is to have. */
-  async append(build: (seq: number) => Body): Promise<LogRecord> {
-    const [record] = await this.commit((seq) => [{ body: build(seq), changedBytes: 0 }]);
+  async append(build: (seq: number) => Body, guard?: Guard): Promise<LogRecord> {
+    const [record] = await this.commit((seq) => [{ body: build(seq), changedBytes: 0 }], guard);
     return record as LogRecord;
   }
 
   /** Step 1. */
-  private async place(payload: Buffer, isJson: boolean): Promise<Payload> {
+  private async place(payload: Buffer, isJson: boolean, guard?: Guard): Promise<Payload> {
     if (payload.length <= MAX_INLINE_BYTES) return payloadOf(payload, isJson);
     const parts: number[] = [];
     for (let start = 0; start < payload.length; start += PART_BYTES) {
       const part: Body = { kind: "part", ...payloadOf(payload.subarray(start, start + PART_BYTES), isJson) };
-      parts.push((await this.append(() => part)).seq);
+      parts.push((await this.append(() => part, guard)).seq);
     }
     return { parts };
   }
 
   /** Steps 2 and 3. */
-  private async commit(build: (seq: number) => readonly Change[]): Promise<LogRecord[]> {
+  private async commit(build: (seq: number) => readonly Change[], guard?: Guard): Promise<LogRecord[]> {
     const { cut } = this.window;
     const logId = this.window.newest?.log;
     for (;;) {
+      await guard?.();
       await this.run.create();
       const { window, newestCursor: after } = this;
       const log = window.newest?.log ?? randomBytes(4).toString("hex");

@@ -12,7 +12,7 @@ import { inheritance } from "./ancestors.js";
 import { isInternal } from "./channels.js";
 import type { Head, Label, Ref, Stored } from "./records.js";
 import type { Thread } from "./thread.js";
-import { byId, type Step, type Window } from "./window.js";
+import { byRank, orderOf, type Step, type Window } from "./window.js";
 
 interface Plan {
   /** Oldest first, so that each is a good base for the next. */
@@ -25,23 +25,38 @@ const recordsOf = ({ checkpoint, ancestry, writes }: Step): Stored[] =>
 
 function plan({ namespaces }: Window, keep: number, cut: number): Plan {
   const checkpointsIn = (ns: string): Step[] =>
-    [...(namespaces.get(ns)?.steps.values() ?? [])].filter((step) => step.checkpoint).sort(byId);
-  const oldestRoot = checkpointsIn("").slice(-keep)[0]?.id ?? "";
+    [...(namespaces.get(ns)?.steps.values() ?? [])].filter((step) => step.checkpoint).sort(byRank);
+  const keptRoots = new Set(
+    checkpointsIn("")
+      .slice(-keep)
+      .map(({ id }) => id),
+  );
+  /** Whether a checkpoint of the root graph goes, or has gone. An unknown one may also be on its way. */
+  const isDropped = (id: string): boolean =>
+    namespaces.get("")?.steps.get(id)?.checkpoint
+      ? !keptRoots.has(id)
+      : keptRoots.size > 0 && [...keptRoots].every((each) => id < each);
   const kept: Step[] = [];
   let removed = 0;
   for (const [ns, { steps }] of namespaces) {
     const newest = checkpointsIn(ns).slice(-keep);
     const under = newest.at(-1)?.checkpoint?.under;
     // A namespace with a task's id in it serves one call of a subgraph, and goes with the checkpoint that made the call.
-    const isSpent = ns.includes(":") && under !== undefined && under < oldestRoot;
+    const isSpent = ns.includes(":") && under !== undefined && isDropped(under);
+    const [oldest] = newest;
+    const since = oldest?.checkpoint ? orderOf(oldest.checkpoint) : 0;
+    // Writes without a checkpoint count too, since theirs may be on its way.
+    const isRecent = (step: Step): boolean =>
+      !oldest ||
+      byRank(step, oldest) >= 0 ||
+      (!step.checkpoint && recordsOf(step).some((each) => orderOf(each) > since));
     for (const step of steps.values()) {
-      // Writes without a checkpoint count too, since theirs may be on its way.
-      const stays = (!isSpent && step.id >= (newest[0]?.id ?? "")) || recordsOf(step).some(({ seq }) => seq > cut);
+      const stays = (!isSpent && isRecent(step)) || recordsOf(step).some(({ seq }) => seq > cut);
       if (stays) kept.push(step);
       else if (step.checkpoint) removed++;
     }
   }
-  return { kept: kept.sort(byId), removed };
+  return { kept: kept.sort(byRank), removed };
 }
 
 async function appendValues({ values }: Thread, head: Head, sources: (Label & { ref: Ref })[]): Promise<void> {

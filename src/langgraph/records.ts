@@ -41,12 +41,16 @@ interface About {
   readonly id: string;
   /** In a copy that pruning made, the number of the original, which decides between two records. */
   readonly was?: number;
+  /** Its invocation had been aborted already, so no other turn has to give way to it. */
+  readonly aborted?: true;
 }
 
 /** Its values are the checkpoint without its channels, the metadata, and then the channels. */
 export interface CheckpointHead extends About {
   readonly kind: "checkpoint";
   readonly parent?: string;
+  /** Its place in the order of checkpoints, if its id would put it too early. Ids follow their process's clock. */
+  readonly rank?: string;
   /** LangGraph's version of the format. */
   readonly v: number;
   readonly step?: number;
@@ -60,6 +64,8 @@ export interface WritesHead extends About {
   readonly kind: "writes";
   readonly task: string;
   readonly path?: string;
+  /** Set if the writes were stored outside any known turn: a random name for their caller. */
+  readonly unfencedBy?: string;
 }
 
 /** What a checkpoint's delta channels need of its pruned ancestors, newest first. */
@@ -73,7 +79,7 @@ export type Content = Payload & { readonly values: readonly Value[] };
 /** Sums up all that precedes it, so that a reader knows whether to go further back. */
 export interface Index {
   readonly kind: "index";
-  /** The greatest checkpoint id. */
+  /** The greatest id or rank of a checkpoint. */
   readonly top: string;
   /** Their hashes, with spaces between. */
   readonly namespaces: string;

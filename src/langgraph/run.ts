@@ -3,7 +3,7 @@
 import { hash } from "node:crypto";
 import { monotonic } from "../core/async/clock.js";
 import { type LiveRun, type Run, type RunStore, RunStoreError } from "../index.js";
-import { hasCode, unless } from "./errors.js";
+import { hasCode, notDeleted, unless } from "./errors.js";
 
 export const FLOW_NAME = "langgraph";
 
@@ -127,14 +127,14 @@ export class ThreadRun {
     }
   }
 
-  /** `force` takes a pinned or damaged thread too. */
+  /** A damaged thread goes, and so does one whose holder has died. A pinned one stays. */
   async remove(): Promise<void> {
-    const result = await this.store.deleteRun(this.id, { force: true });
+    let result = await this.store.deleteRun(this.id);
+    if (!result.removed && (result.reason === "damaged" || result.reason === "running")) {
+      result = await this.store.deleteRun(this.id, { force: true });
+    }
     this.createdAt = undefined;
     if (result.removed || result.reason === "missing") return;
-    throw new RunStoreError(
-      result.reason === "claimed" ? "RUN_CLAIMED" : "CONDITION_FAILED",
-      `it was not deleted: ${result.detail}`,
-    );
+    throw notDeleted(result.reason, result.detail);
   }
 }

@@ -15,12 +15,14 @@ import {
 import { type Run, type RunStore, RunStoreError, type WaitOptions } from "../index.js";
 import { inheritance } from "./ancestors.js";
 import { ThreadCache } from "./cache.js";
+import { Callers } from "./callers.js";
 import { damaged, invalid } from "./errors.js";
 import { prune } from "./prune.js";
 import { FLOW_NAME, runIdOf, type StoredThread } from "./run.js";
 import { Thread } from "./thread.js";
 import { configOf, deserialize, metadataOf, prepareCheckpoint, prepareWrites, tupleOf } from "./tuples.js";
-import type { Step } from "./window.js";
+import { Turn } from "./turn.js";
+import { rankOf, type Step } from "./window.js";
 
 export interface RunStoreSaverOptions {
   serde?: SerializerProtocol;
@@ -76,6 +78,7 @@ async function naming<T>(operation: string, threadId: string, work: Promise<T>):
 export class RunStoreSaver<R extends Run = Run> extends BaseCheckpointSaver {
   readonly #store: RunStore;
   readonly #threads: ThreadCache;
+  readonly #callers = new Callers();
 
   constructor(store: RunStore<R>, options: RunStoreSaverOptions = {}) {
     super(options?.serde);
@@ -104,31 +107,44 @@ export class RunStoreSaver<R extends Run = Run> extends BaseCheckpointSaver {
     metadata: CheckpointMetadata,
     newVersions: ChannelVersions,
   ): Promise<RunnableConfig> {
-    const place = {
-      ns: namespaceOf(config),
-      parent: checkText("checkpoint_id", config.configurable?.checkpoint_id ?? "") || undefined,
-    };
+    const ns = namespaceOf(config);
+    const parent = checkText("checkpoint_id", config.configurable?.checkpoint_id ?? "") || undefined;
     const id = checkText("checkpoint.id", checkpoint?.id);
-    await this.#on("put", config.configurable?.thread_id, (thread) =>
-      thread.write("checkpoint", prepareCheckpoint(this.serde, place, checkpoint, metadata, newVersions)),
-    );
-    return configOf(config.configurable?.thread_id, place.ns, id);
+    await this.#on("put", config.configurable?.thread_id, (thread) => {
+      const caller = this.#callers.ofCheckpoint(config, thread.id, ns, id, metadata);
+      const place = { ns, parent, isLatest: caller.turn !== undefined };
+      return thread.write(
+        "checkpoint",
+        caller,
+        prepareCheckpoint(this.serde, place, checkpoint, metadata, newVersions),
+      );
+    });
+    return configOf(config.configurable?.thread_id, ns, id);
   }
 
   async putWrites(config: RunnableConfig, writes: PendingWrite[], taskId: string, taskPath?: string): Promise<void> {
     const ns = namespaceOf(config);
     const id = checkText("checkpoint_id", config.configurable?.checkpoint_id);
     const head = { kind: "writes", ns, id, task: checkText("taskId", taskId), path: taskPath || undefined } as const;
-    await this.#on("putWrites", config.configurable?.thread_id, (thread) =>
-      thread.write("writes", prepareWrites(this.serde, head, writes)),
-    );
+    await this.#on("putWrites", config.configurable?.thread_id, (thread) => {
+      const caller = this.#callers.ofWrites(config, thread.id, ns);
+      return thread.write("writes", caller, prepareWrites(this.serde, { ...head, unfencedBy: caller.writer }, writes));
+    });
   }
 
   async getTuple(config: RunnableConfig): Promise<CheckpointTuple | undefined> {
     const threadId = config.configurable?.thread_id;
     if (threadId === undefined) return undefined;
+    const ns = namespaceOf(config);
     return this.#on("getTuple", threadId, (thread) =>
-      thread.read(async () => tupleOf(this.serde, thread, threadId, await stepAt(thread, config))),
+      thread.read(async () => {
+        const step = await stepAt(thread, config);
+        const tuple = await tupleOf(this.serde, thread, threadId, step);
+        if (this.#callers.invocation(config, thread.id, ns)) return tuple;
+        const isFork = tuple !== undefined && getCheckpointId(config) !== "";
+        this.#callers.noteRead(config, tuple, await Turn.begin(thread.log, thread.id, ns, step, isFork));
+        return tuple;
+      }),
     );
   }
 
@@ -150,14 +166,15 @@ export class RunStoreSaver<R extends Run = Run> extends BaseCheckpointSaver {
       // Not from the cache, which would drop a long history between two checkpoints and have it read again for each.
       const thread = new Thread(this.#store, checkThreadId(threadId));
       const read = <T>(work: () => Promise<T>): Promise<T> => naming("list", thread.id, thread.attempt(work));
-      for (let before = options.before?.configurable?.checkpoint_id || undefined; ; ) {
+      const bound = options.before?.configurable?.checkpoint_id || undefined;
+      for (let before = bound && (await read(() => thread.log.rank(ns, bound))); ; ) {
         const steps = await read(() => thread.log.stepsBefore(ns ?? undefined, before));
         for (const step of steps) {
           const tuple = step.id === (only || step.id) && (await read(() => load(thread, threadId, step)));
           if (tuple) yield tuple;
           if (tuple && --left <= 0) return;
         }
-        before = steps.at(-1)?.id;
+        before = steps.map(rankOf).at(-1);
         if (before === undefined || before <= only) break;
       }
     }
@@ -202,7 +219,7 @@ export class RunStoreSaver<R extends Run = Run> extends BaseCheckpointSaver {
   }
 
   async deleteThread(threadId: string): Promise<void> {
-    return this.#on("deleteThread", threadId, (thread) => thread.inTurn(() => thread.remove()));
+    return this.#on("deleteThread", threadId, (thread) => thread.inOrder(() => thread.remove()));
   }
 
   /** Drops all but the newest `keep` checkpoints of each namespace, and the subgraph calls that the dropped ones made. */
@@ -210,7 +227,7 @@ export class RunStoreSaver<R extends Run = Run> extends BaseCheckpointSaver {
     checkFields("options", options, ["keep"]);
     const { keep } = options;
     if (!Number.isInteger(keep) || keep < 1) throw invalid("keep", "a whole number that is 1 or more");
-    return { removed: await this.#on("pruneHistory", threadId, (thread) => thread.inTurn(() => prune(thread, keep))) };
+    return { removed: await this.#on("pruneHistory", threadId, (thread) => thread.inOrder(() => prune(thread, keep))) };
   }
 
   /**

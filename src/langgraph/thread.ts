@@ -1,12 +1,16 @@
-// One thread as a saver knows it: its run, its log, and the queue in which this saver's calls on it take turns.
+// One thread as a saver knows it: its run, its log, and the queue in which this saver's calls on it wait for each other.
 
-import { monotonic } from "../core/async/clock.js";
+import { after, monotonic } from "../core/async/clock.js";
 import { lockKey } from "../core/async/keyed-mutex.js";
 import type { RunStore, WaitOptions } from "../index.js";
-import { describe, statusOf } from "./describe.js";
-import { gaveUp, hasCode, Outdated, unless } from "./errors.js";
+import type { Caller } from "./callers.js";
+import { describe } from "./describe.js";
+import { gaveUp, hasCode, notDeleted, Outdated, unless } from "./errors.js";
 import { Log, MAX_RECORDS_AT_ONCE } from "./log.js";
+import type { Head } from "./records.js";
 import { type Description, ThreadRun } from "./run.js";
+import { standingOf } from "./status.js";
+import { checkUnfenced } from "./turn.js";
 import { type Draft, Values } from "./values.js";
 import type { Step } from "./window.js";
 
@@ -16,10 +20,11 @@ const FAILURES_ALIKE = 3;
 const WRITE_EVERY_MS = 500;
 const WRITE_BURST = 10;
 
-export type Drafter = (log: Log) => Promise<Draft>;
+export type Drafter = (thread: Thread) => Promise<Draft>;
 
-/** Writes that wait together share one append, and so one sync. */
+/** One turn's writes that wait together share one append, and so one sync. */
 interface Batch {
+  readonly caller: Caller;
   readonly drafters: Promise<Drafter>[];
   /** It takes only one, since the next is likely to be a delta against it. */
   hasCheckpoint: boolean;
@@ -35,6 +40,8 @@ export class Thread {
   private batch?: Batch;
   /** When the run's writes so far would have ended at the steady rate. */
   private writtenUntil = 0;
+  /** Set while a checkpoint waits to be reported. */
+  private cancelLateReport?: () => void;
 
   constructor(
     store: RunStore,
@@ -49,7 +56,7 @@ export class Thread {
     return this.log.memoryBytes + this.values.memoryBytes;
   }
 
-  inTurn<T>(work: () => Promise<T>): Promise<T> {
+  inOrder<T>(work: () => Promise<T>): Promise<T> {
     const result = this.calls.then(work);
     this.calls = result.catch(() => undefined);
     this.batch = undefined;
@@ -57,11 +64,14 @@ export class Thread {
   }
 
   /** Takes its place in the queue while the values are being serialized, so that calls keep their order. */
-  async write(kind: "checkpoint" | "writes", drafter: Promise<Drafter>): Promise<void> {
+  async write(kind: "checkpoint" | "writes", caller: Caller, drafter: Promise<Drafter>): Promise<void> {
     const isCheckpoint = kind === "checkpoint";
     let { batch } = this;
-    if (!batch || batch.drafters.length === MAX_RECORDS_AT_ONCE || (isCheckpoint && batch.hasCheckpoint)) {
-      const next: Batch = { drafters: [], hasCheckpoint: false, done: this.inTurn(() => this.commit(next)) };
+    const isFull = batch?.drafters.length === MAX_RECORDS_AT_ONCE || (isCheckpoint && batch?.hasCheckpoint);
+    // Outside an invocation, a checkpoint is checked in a way of its own.
+    const fits = batch?.caller.turn === caller.turn && (!isCheckpoint || caller.turn !== undefined);
+    if (!batch || isFull || !fits) {
+      const next: Batch = { caller, drafters: [], hasCheckpoint: false, done: this.inOrder(() => this.commit(next)) };
       batch = this.batch = next;
     }
     batch.drafters.push(drafter);
@@ -77,10 +87,24 @@ export class Thread {
     if (ready.length === 0) return;
     await this.attempt(async () => {
       const drafts: Draft[] = [];
-      for (const { value: drafter } of ready) drafts.push(await drafter(this.log));
-      await this.values.append(drafts);
+      for (const { value: drafter } of ready) {
+        const { head, inputs } = await drafter(this);
+        drafts.push({ head: batch.caller.turn?.signal?.aborted ? { ...head, aborted: true } : head, inputs });
+      }
+      const heads = drafts.map(({ head }) => head);
+      await this.values.append(drafts, () => this.guard(batch.caller, heads));
+      batch.caller.turn?.advance(this.log, heads);
       await this.report(batch.hasCheckpoint);
     });
+  }
+
+  private async guard({ turn, writer, isUpdate = false }: Caller, heads: readonly Head[]): Promise<void> {
+    const { log } = this;
+    const check = () => (turn ? turn.check(log, heads, writer) : checkUnfenced(log, heads, isUpdate));
+    if (!(await check())) return;
+    // What we knew of the log may have been out of date.
+    await log.refresh();
+    throw (await check()) ?? new Outdated();
   }
 
   /** Runs `work` on what is known of the log, and again on a fresh reading if that turns out to be out of date. */
@@ -101,7 +125,7 @@ export class Thread {
 
   /** Runs `work` on the log as it is now. */
   read<T>(work: () => Promise<T>): Promise<T> {
-    return this.inTurn(() => {
+    return this.inOrder(() => {
       let isStale = this.log.isOpen;
       return this.attempt(async () => {
         if (isStale) {
@@ -122,12 +146,24 @@ export class Thread {
   private async report(isCheckpoint = true): Promise<void> {
     const { log, run } = this;
     const latest = await log.latest("");
-    const status = statusOf(latest);
+    const { status } = standingOf(latest);
     const now = monotonic();
     const isDue = isCheckpoint && this.writtenUntil - now < WRITE_BURST * WRITE_EVERY_MS;
-    if (status === "paused" && run.status === "paused" && !isDue) return;
+    if (status === "paused" && run.status === "paused" && !isDue) {
+      // This may be the last checkpoint, as at a breakpoint.
+      if (isCheckpoint) this.cancelLateReport ??= after(WRITE_EVERY_MS, () => this.reportLate());
+      return;
+    }
+    this.cancelLateReport?.();
+    this.cancelLateReport = undefined;
     if (isDue) this.writtenUntil = Math.max(now, this.writtenUntil) + WRITE_EVERY_MS;
     await run.write(status, await this.describe(latest), this.mark);
+  }
+
+  /** Nobody waits for this. If it fails, as on a closed store, the next write makes up for it. */
+  private reportLate(): void {
+    this.cancelLateReport = undefined;
+    this.read(async () => this.mark && this.report()).catch(() => undefined);
   }
 
   private describe(latest: Step | undefined): Promise<Description> {
@@ -145,6 +181,7 @@ export class Thread {
     await unless(["RUN_DAMAGED"], run.load());
     this.forget();
     if (!run.live) return run.remove();
+    if (run.live.run.pinned) throw notDeleted("pinned", "it is pinned");
     await run.write("completed", await this.describe(undefined), undefined);
     await log.dropAll();
   }
@@ -156,12 +193,12 @@ export class Thread {
     const leave = await lockKey(this, timeoutMs, signal);
     if (!leave) throw gaveUp(wait);
     try {
-      await this.inTurn(() => this.run.load());
+      await this.inOrder(() => this.run.load());
       const live = await this.run.claim(deadline, signal);
       if (!live) throw gaveUp(wait);
       this.run.live = live;
       const [outcome] = await Promise.allSettled([Promise.resolve(live.signal).then(work)]);
-      await this.inTurn(() => this.letGo()).catch((error) => {
+      await this.inOrder(() => this.letGo()).catch((error) => {
         // If both have failed, the work's error is the one to report.
         if (outcome.status === "fulfilled") throw error;
       });
@@ -178,7 +215,7 @@ export class Thread {
       const [status, description] = await this.attempt(async () => {
         await log.refresh();
         const latest = await log.latest("");
-        return [statusOf(latest), await this.describe(latest)] as const;
+        return [standingOf(latest).status, await this.describe(latest)] as const;
       });
       await live?.finish(this.mark ? status : "completed", { ...description, log: this.mark });
     } finally {

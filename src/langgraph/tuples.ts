@@ -1,6 +1,6 @@
 // From LangGraph's checkpoints to records, and back.
 
-import { types } from "node:util";
+import { isDeepStrictEqual, types } from "node:util";
 import type { RunnableConfig } from "@langchain/core/runnables";
 import {
   type ChannelVersions,
@@ -25,7 +25,7 @@ import {
 } from "./records.js";
 import type { Drafter, Thread } from "./thread.js";
 import { type Input, type Serialized, SMALL_BYTES } from "./values.js";
-import { type Step, writesOf } from "./window.js";
+import { rankAfter, type Step, writesOf } from "./window.js";
 
 async function serialize(serde: SerializerProtocol, value: unknown): Promise<Serialized> {
   // Bytes are passed through as they are, and the caller may change them as soon as we wait.
@@ -48,10 +48,27 @@ export function configOf(thread_id: unknown, checkpoint_ns: string, checkpoint_i
   return { configurable: { thread_id, checkpoint_ns, checkpoint_id } };
 }
 
-/** Serializes what has changed at once, and returns the function that drafts the record when its turn comes. */
+/** Whether other bytes stand for the stored value, as they do if a serializer encrypts with a random nonce. */
+async function isRespelt(serde: SerializerProtocol, thread: Thread, stored: Ref, fresh: Serialized): Promise<boolean> {
+  if ((await thread.values.load(stored)).bytes.equals(fresh.bytes)) return false;
+  const value = await serde.loadsTyped(fresh.type, new Uint8Array(fresh.bytes));
+  return isDeepStrictEqual(value, await deserialize(serde, thread, stored));
+}
+
+interface Place {
+  readonly ns: string;
+  readonly parent: string | undefined;
+  /** Whether the checkpoint becomes the latest, whatever its id. Otherwise it only comes after its parent. */
+  readonly isLatest: boolean;
+}
+
+/**
+ * Serializes the checkpoint at once, and returns the function that later drafts its record. Channels whose version has
+ * not changed are serialized too, because a node may have changed their values in place.
+ */
 export async function prepareCheckpoint(
   serde: SerializerProtocol,
-  { ns, parent }: { ns: string; parent: string | undefined },
+  { ns, parent, isLatest }: Place,
   checkpoint: Checkpoint,
   metadata: CheckpointMetadata,
   newVersions: ChannelVersions | undefined,
@@ -75,31 +92,28 @@ export async function prepareCheckpoint(
   const channels = Object.entries(channelValues ?? {}).filter(([name]) => isWhole || isNew(name));
   const versions = new Map(Object.entries(checkpoint.channel_versions ?? {}));
   const entries = [["__checkpoint__", rest] as const, ["__metadata__", metadata] as const, ...channels];
-  const fresh = await Promise.all(
-    entries.map(([name, value], slot) =>
-      slot < FIRST_CHANNEL_SLOT || isNew(name) ? serialize(serde, value) : undefined,
-    ),
-  );
+  const fresh = await Promise.all(entries.map(([, value]) => serialize(serde, value)));
 
-  return async (log) => {
+  return async (thread) => {
+    const { log } = thread;
     // Values are found through the parent and never by version alone, because two forks reach the same versions.
-    const { seq = 0, values: inherited = [] } =
-      (parent !== undefined && (await log.step(ns, parent))?.checkpoint) || {};
+    const parentStep = parent === undefined ? undefined : await log.step(ns, parent);
+    const { seq = 0, values: inherited = [] } = parentStep?.checkpoint ?? {};
     const slots = new Map(inherited.map(({ name }, slot) => [name, slot]));
     const inputs: Input[] = [];
-    for (const [slot, [name, value]] of entries.entries()) {
-      const version = versions.get(name);
+    for (const [slot, [name]] of entries.entries()) {
+      const [version, serialized] = [versions.get(name), fresh[slot] as Serialized];
       const at = slots.get(name);
-      const old = at === undefined ? undefined : inherited[at];
-      const isUnchanged = old && version !== undefined && old.version === version && old.size >= SMALL_BYTES;
-      if (!isUnchanged) fresh[slot] ??= await serialize(serde, value);
-      inputs.push({
-        label: { name, version },
-        serialized: fresh[slot],
-        base: at === undefined ? undefined : [seq, at],
-      });
+      const base = at === undefined ? undefined : ([seq, at] as const);
+      const isOldVersion = base && version !== undefined && inherited[base[1]]?.version === version;
+      const isLarge = serialized.bytes.length >= SMALL_BYTES;
+      const isSame = isOldVersion && isLarge && (await isRespelt(serde, thread, base, serialized));
+      inputs.push({ label: { name, version }, serialized: isSame ? undefined : serialized, base });
     }
-    return { head, inputs };
+    // A checkpoint that is put again keeps its place.
+    const again = log.window.step(ns, id)?.checkpoint;
+    const rank = again ? again.rank : rankAfter(isLatest ? await log.latest(ns) : parentStep, id);
+    return { head: { ...head, rank }, inputs };
   };
 }
 

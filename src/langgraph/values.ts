@@ -2,7 +2,7 @@
 
 import { applyChain, diff, isNew, type Piece } from "./delta.js";
 import { damaged } from "./errors.js";
-import type { Addition, Log } from "./log.js";
+import type { Addition, Guard, Log } from "./log.js";
 import type { Head, Label, Ref, Stored, Value } from "./records.js";
 
 /** A smaller value is always stored whole. */
@@ -113,10 +113,10 @@ export class Values {
   }
 
   /** None of the records can have a base in another. */
-  async append(drafts: readonly Draft[]): Promise<void> {
+  async append(drafts: readonly Draft[], guard?: Guard): Promise<void> {
     const additions: Addition[] = [];
     for (const draft of drafts) additions.push(await this.encodeRecord(draft));
-    for (const [at, record] of ((await this.log.appendAll(additions)) as Stored[]).entries()) {
+    for (const [at, record] of ((await this.log.appendAll(additions, guard)) as Stored[]).entries()) {
       for (const [slot, { serialized }] of (drafts[at] as Draft).inputs.entries()) {
         if (serialized && !isSame(record.values[slot] as Value)) this.remember(record, slot, serialized.bytes);
       }

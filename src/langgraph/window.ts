@@ -38,7 +38,8 @@ export interface Write {
 
 interface Namespace {
   readonly steps: Map<string, Step>;
-  latest?: string;
+  /** The checkpoint with the greatest rank. */
+  latest?: Step;
 }
 
 /** A first read goes back at least to the newest index. */
@@ -48,9 +49,24 @@ const LOG_TO_INDEX = 8;
 /** What an entry takes in memory beside its text. */
 const ENTRY_BYTES = 600;
 
-export const byId = (a: Step, b: Step): number => (a.id < b.id ? -1 : Number(a.id > b.id));
+/** Checkpoints are ordered by this. It is never less than the id. */
+export const rankOf = ({ id, checkpoint }: Step): string => checkpoint?.rank ?? id;
 
-const orderOf = (record: Stored): number => record.was ?? record.seq;
+const compare = (a: string, b: string): number => (a < b ? -1 : Number(a > b));
+export const byRank = (a: Step, b: Step): number => compare(rankOf(a), rankOf(b)) || compare(a.id, b.id);
+
+const RANK_DIGITS = 12;
+
+/** A rank just after that of `earlier`, for a checkpoint whose id is not greater. */
+export function rankAfter(earlier: Step | undefined, id: string): string | undefined {
+  if (!earlier || id > rankOf(earlier)) return undefined;
+  const rank = earlier.checkpoint?.rank;
+  const [stem, count] = rank ? [rank.slice(0, -RANK_DIGITS), Number(rank.slice(-RANK_DIGITS))] : [`${earlier.id}+`, 0];
+  return stem + String(count + 1).padStart(RANK_DIGITS, "0");
+}
+
+/** The order in which records were first written. */
+export const orderOf = (record: Stored): number => record.was ?? record.seq;
 
 const supersedes = (record: Stored, other: Stored | undefined): boolean =>
   !other || (orderOf(record) - orderOf(other) || record.seq - other.seq) > 0;
@@ -80,7 +96,7 @@ export class Window {
     return this.bytesSinceIndex >= Math.max(INDEX_EVERY_BYTES, LOG_TO_INDEX * (this.index?.namespaces.length ?? 0));
   }
 
-  /** Whether the unread part of the log may have records about a checkpoint with this id or a greater one. */
+  /** Whether the unread part of the log may have records about a checkpoint with this id or rank, or a greater one. */
   mayLack(ns: string | undefined, id: string): boolean {
     const { oldest } = this;
     if (oldest?.kind !== "index" || oldest.seq <= this.floor || oldest.top < id) return false;
@@ -117,7 +133,7 @@ export class Window {
       if (supersedes(record, step.ancestry)) step.ancestry = record;
     } else {
       if (supersedes(record, step.checkpoint)) step.checkpoint = record;
-      if (id >= (namespace.latest ?? "")) namespace.latest = id;
+      if (!namespace.latest || byRank(step, namespace.latest) > 0) namespace.latest = step;
       for (const [slot, { name }] of record.values.entries()) {
         if (seq > (this.newestValues.get(name)?.[0] ?? 0)) this.newestValues.set(name, [seq, slot]);
       }
@@ -133,7 +149,8 @@ export class Window {
       const { record } = this.entries.get(seq) as Entry;
       if (record.kind === "index" || record.kind === "part") continue;
       hashes.add(hashOfNamespace(record.ns));
-      if (record.id > top) top = record.id;
+      const rank = (record.kind === "checkpoint" && record.rank) || record.id;
+      if (rank > top) top = rank;
     }
     return { kind: "index", top, namespaces: [...hashes].join(" "), floor, cut };
   }

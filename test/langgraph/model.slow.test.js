@@ -74,14 +74,16 @@ class Story {
       ? (await this.model.getTuple(config)).checkpoint
       : emptyCheckpoint();
     this.time += 10;
-    const checkpoint = { ...structuredClone(parent), id: `${this.time - lag}`.padStart(6, "0") };
+    // The model would order a child before its parent, and so lose it.
+    const time = this.time - lag > Number(config.configurable.checkpoint_id ?? 0) ? this.time - lag : this.time;
+    const checkpoint = { ...structuredClone(parent), id: `${time}`.padStart(6, "0") };
     const newVersions = {};
     for (const [name, edit] of Object.entries(changes)) {
       checkpoint.channel_values[name] = EDITS[edit](parent.channel_values[name], seed);
       if (edit === "clear") delete checkpoint.channel_values[name];
       newVersions[name] = checkpoint.channel_versions[name] = (parent.channel_versions[name] ?? 0) + 1;
     }
-    if (early)
+    if (early && config.configurable.checkpoint_id)
       await this.both(saver, (each) => each.putWrites(this.at(ns, checkpoint.id), [["delta", noise(seed, 9000)]], "c"));
     await this.both(saver, (each) =>
       each.put(config, checkpoint, { source: "loop", step: seed % 2, parents: {} }, newVersions),

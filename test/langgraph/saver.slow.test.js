@@ -129,8 +129,19 @@ describe.each(ASYNCHRONOUS)("$name", ({ open, place }) => {
     const config = await putValues(saver, on("t"), growing(3));
     await other.deleteThread("t");
     await putValues(other, on("t"), { list: LINES.slice(10, 14) });
-    await putValues(saver, config, growing(4));
+    expect(await codeOf(() => putValues(saver, config, growing(4)))).toBe("RUN_NOT_FOUND");
+    await putValues(saver, on("t"), growing(4));
     expect(await stepsIn(store)).toEqual([growing(4), { list: LINES.slice(10, 14) }]);
+  });
+
+  test("a pinned thread is not deleted, even by its holder", async () => {
+    const store = await open();
+    const saver = new RunStoreSaver(store);
+    await putValues(saver, on("t"), { n: 1 });
+    await store.updateRun("thread-t", (run) => ({ ...run, pinned: true }));
+    await expect(saver.deleteThread("t")).rejects.toThrow("pinned");
+    await expect(saver.withThread("t", () => saver.deleteThread("t"))).rejects.toThrow("pinned");
+    expect(await valuesAt(store, on("t"))).toEqual({ n: 1 });
   });
 
   test("withThread takes turns, gives up when asked to, and passes on what the work throws", async () => {
