@@ -73,7 +73,7 @@ const LAYERS = [
   ["postgres"],
   ["index"],
   ["admin"],
-  ["dashboard"],
+  ["dashboard", "worker"],
   ["cli", "langgraph"],
 ];
 /** These import from outside themselves only what is named here. */
@@ -82,6 +82,7 @@ const NARROWER = {
   langgraph: /^(index|core\/async\/(clock|keyed-mutex))$/,
   admin: /^index$/,
   dashboard: /^(index|admin\/.*|core\/async\/(clock|sleep))$/,
+  worker: /^(index|core\/async\/(clock|sleep))$/,
   cli: /^(((taskflow|postgres|dashboard)\/)?index|admin\/.*)$/,
 };
 /** The folders that others enter by their `index.ts` alone. */

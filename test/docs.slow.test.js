@@ -103,10 +103,11 @@ test("the demo's pool retries, resumes a killed build, waits for approval and ca
   const { stdout, stderr } = await run([path.join(ROOT, "examples", "demo.mjs")]);
   expect(stderr).toBe("");
   expect(stdout).toContain("a worker dies of SIGKILL");
-  expect(stdout).toMatch(/v1-web +will be retried: the registry is down\n(.*\n)* +v1-web +is built, in attempt 2/);
-  expect(stdout).toContain("\n   fetch done in attempt 1\n   compile done in attempt 2\n\n");
-  expect(stdout).toMatch(/waits for approval\n(.*\n)*.*is approved by(.*\n)+ +v1 is completed/);
-  expect(stdout).toMatch(/v1-cli +completed +2400 tokens\n +v2 +cancelled +0 tokens\n +v2-api +cancelled +1200 tokens/);
+  const resumed = "fetch done in attempt 1, compile done in attempt 2, after";
+  expect(stdout).toContain(`web: ${resumed} "the registry is down"`);
+  expect(stdout).toContain(`cli: ${resumed} "its worker died"`);
+  expect(stdout).toMatch(/published for the release manager\n(.*\n)+ +cancelled: wrong branch/);
+  expect(stdout).toMatch(/build +3 completed +7200 tokens\n +build +1 failed +1200 tokens/);
   expect(stdout).toContain("verify finds 0 problems");
 });
 

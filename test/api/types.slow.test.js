@@ -5,7 +5,7 @@ import { expect, test } from "vitest";
 const here = (name) => fileURLToPath(new URL(name, import.meta.url));
 
 test.each([false, true])("the type assertions hold with exactOptionalPropertyTypes %s", (exact) => {
-  const files = [here("types/typed.ts"), here("types/first-release.ts")];
+  const files = [here("types/typed.ts"), here("types/first-release.ts"), here("types/worker.ts")];
   const { config } = ts.readConfigFile(here("../../tsconfig.json"), ts.sys.readFile);
   const { options } = ts.convertCompilerOptionsFromJson(config.compilerOptions, here("../.."));
   const paths = { runstore: [here("../../src/index.ts")], "runstore/*": [here("../../src/*/index.ts")] };

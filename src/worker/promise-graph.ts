@@ -1,0 +1,129 @@
+// Tells whether a flow still waits for a promise, so that a wait which lost a race takes no later message.
+//
+// JavaScript does not tell a promise that it has lost. So while a flow's own code runs, V8's promise hooks note where
+// each promise leads: to the promise that `then` derives, to the async function that awaits it, or to a combinator
+// such as `Promise.race`. A promise has lost when every path from it ends in a combinator that has settled. Whatever
+// the hooks cannot follow counts as still wanted.
+
+import { promiseHooks } from "node:v8";
+
+interface Node {
+  /** One for each `then` and `await` of this promise. */
+  readonly next: Node[];
+  /** Of an `await`: the async function that it is taken to be in. */
+  frame?: Node;
+  /** Of a `then` that a combinator made: the combinator's promise. */
+  joins?: Node;
+  isCombinator?: true;
+  isResolved?: true;
+}
+
+const nodes = new WeakMap<Promise<unknown>, Node>();
+const { then: nativeThen } = Promise.prototype;
+
+/**
+ * Set while a flow's code runs: the new promises that nothing follows yet, the latest last. An async function and a
+ * combinator both make their own promise first, so the last one is that of the code which is running.
+ */
+let stack: Node[] | undefined;
+let isInThen = false;
+let users = 0;
+let removeHooks: (() => void) | undefined;
+
+function add(promise: Promise<unknown>): Node {
+  const node: Node = { next: [] };
+  nodes.set(promise, node);
+  // biome-ignore lint/suspicious/noThenProperty: it is a promise already.
+  Object.defineProperty(promise, "then", { value: then, writable: true, configurable: true });
+  return node;
+}
+
+function popIfLast(node: Node | undefined): void {
+  if (node && stack?.at(-1) === node) stack.pop();
+}
+
+/** The functions that resolve a promise have neither a name nor source text. */
+const isResolver = (handler: unknown): boolean =>
+  typeof handler === "function" && handler.name === "" && String(handler).endsWith("{ [native code] }");
+
+function then(this: Promise<unknown>, ...handlers: Parameters<typeof nativeThen>): Promise<unknown> {
+  isInThen = true;
+  const derived = nativeThen.apply(this, handlers);
+  isInThen = false;
+  const [source, node] = [nodes.get(this), add(derived)];
+  source?.next.push(node);
+  popIfLast(source);
+  const target = stack?.at(-1);
+  if (!target || !isResolver(handlers[0]) || !isResolver(handlers[1])) return derived;
+  if (target.isResolved) {
+    // An async function has returned this promise.
+    node.next.push(target);
+  } else {
+    node.joins = target;
+    target.isCombinator = true;
+  }
+  return derived;
+}
+
+function init(promise: Promise<unknown>, parent: Promise<unknown> | undefined): void {
+  if (!stack || isInThen) return;
+  if (!parent) return void stack.push(add(promise));
+  const awaited = nodes.get(parent);
+  popIfLast(awaited);
+  while (stack.at(-1)?.isCombinator) stack.pop();
+  const node: Node = { next: [], frame: stack.pop() };
+  nodes.set(promise, node);
+  awaited?.next.push(node);
+}
+
+function before(promise: Promise<unknown>): void {
+  const node = nodes.get(promise);
+  stack = node && [node.frame ?? node];
+}
+
+function after(): void {
+  stack = undefined;
+}
+
+function settled(promise: Promise<unknown>): void {
+  const node = nodes.get(promise);
+  if (node) node.isResolved = true;
+  popIfLast(node);
+}
+
+/** Keeps the hooks installed until the returned function is called. */
+export function watchPromises(): () => void {
+  if (users++ === 0) removeHooks = promiseHooks.createHook({ init, before, after, settled }) as () => void;
+  return () => void (--users === 0 && removeHooks?.());
+}
+
+/** Calls a flow's function. What its promises go on to run counts as the flow's code too. */
+export function asFlowCode<T>(run: () => T): T {
+  const outer = stack;
+  stack = [];
+  try {
+    return run();
+  } finally {
+    stack = outer;
+  }
+}
+
+/** Says that a promise which was just made belongs to no async function. */
+export function markAsPlain<T>(promise: Promise<T>): Promise<T> {
+  popIfLast(nodes.get(promise));
+  return promise;
+}
+
+/** The hooks can take a `new Promise` for an async function. `surely` leaves out what rests on that guess. */
+export function hasLost(promise: Promise<unknown>, surely: boolean): boolean {
+  const reached = new Set([nodes.get(promise)]);
+  for (const node of reached) {
+    if (!node) return false;
+    const { next, joins, frame } = node;
+    if (next.length > 0) for (const each of next) reached.add(each);
+    else if (joins) reached.add(joins.isResolved ? node : joins);
+    else if (frame && !frame.isResolved && !surely) reached.add(frame);
+    else return false;
+  }
+  return true;
+}

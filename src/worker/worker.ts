@@ -1,0 +1,106 @@
+// The dispatcher, which claims runs for all of a worker's slots.
+
+import { after } from "../core/async/clock.js";
+import { sleep } from "../core/async/sleep.js";
+import { RunStoreError } from "../index.js";
+import { COUNT, check, DURATION, FLOW, FUNCTION, misuse, OBJECT, STORE } from "./checks.js";
+import { asError, hasCode, isRefusal } from "./errors.js";
+import { Execution } from "./execution.js";
+import { Isolation } from "./isolation.js";
+import type { AnyFlow, AnyStore, Worker, WorkerOptions } from "./types.js";
+
+const DEFAULT_GRACE_MS = 30_000;
+const FIRST_BACKOFF_MS = 100;
+const MAX_BACKOFF_MS = 5000;
+
+const backoff = (failures: number): number => Math.min(FIRST_BACKOFF_MS * 2 ** failures, MAX_BACKOFF_MS);
+
+function printError({ message }: Error): void {
+  console.error(`runstore worker: ${message.replace(/\p{Cc}+/gu, " ")}`);
+}
+
+/** Works on the runs of these flows until it is stopped or the store is closed. */
+export function startWorker(store: AnyStore, options: WorkerOptions): Worker {
+  check("the store", store, STORE);
+  const list = ["an array of one or more flows", (given: unknown) => Array.isArray(given) && given.length > 0] as const;
+  const concurrencyRule = typeof options?.concurrency === "object" ? OBJECT : COUNT;
+  check("a worker's options", options, { flows: list, slots: COUNT, concurrency: concurrencyRule, onError: FUNCTION });
+  check("flows", options.flows, list);
+  const { slots = 1, concurrency, onError = printError } = options;
+  const flows = new Map<string, AnyFlow>();
+  for (const flow of new Set(options.flows)) {
+    check("each of flows", flow, FLOW);
+    if (flows.has(flow.name)) throw misuse(`two flows have the name ${JSON.stringify(flow.name)}`);
+    flows.set(flow.name, flow);
+  }
+
+  const stopping = new AbortController();
+  const graceOver = new AbortController();
+  const executions = new Map<Execution, Promise<void>>();
+  let onFreeSlot: (() => void) | undefined;
+
+  function report(thrown: unknown): void {
+    // A listener that throws or rejects must not end the worker.
+    (async () => onError(asError(thrown)))().catch((error) => printError(asError(error)));
+  }
+
+  // The run stays claimed meanwhile, so that a step's result outlasts the outage.
+  async function persist<T>(call: () => Promise<T>): Promise<T> {
+    for (let failures = 0; ; failures++) {
+      try {
+        return await call();
+      } catch (error) {
+        const isFinal = isRefusal(error) || hasCode(error, "CLOSED", "CLAIM_LOST", "RUN_NOT_FOUND");
+        if (isFinal || !(error instanceof RunStoreError) || graceOver.signal.aborted) throw error;
+        report(error);
+        await sleep(backoff(failures), graceOver.signal);
+      }
+    }
+  }
+
+  const scope = { store, isolation: new Isolation(), persist, report };
+
+  async function claim(): Promise<void> {
+    const { signal } = stopping;
+    const live = await store.claimNext({ flows: [...flows.keys()], concurrency, wait: true, signal });
+    if (signal.aborted) return void (await live.requeue({ keepPlace: true }));
+    const execution = new Execution(scope, live, flows.get(live.run.flowName) as AnyFlow);
+    const done = execution.run().then(() => {
+      executions.delete(execution);
+      onFreeSlot?.();
+    });
+    executions.set(execution, done);
+  }
+
+  async function dispatch(): Promise<void> {
+    let failures = 0;
+    while (!stopping.signal.aborted) {
+      try {
+        if (executions.size < slots) await claim();
+        else await new Promise<void>((resolve) => (onFreeSlot = resolve));
+        failures = 0;
+      } catch (error) {
+        if (hasCode(error, "ABORTED", "CLOSED")) return;
+        report(error);
+        await sleep(backoff(failures++), stopping.signal);
+      }
+    }
+  }
+
+  const dispatching = dispatch();
+
+  async function stop(stopOptions: { graceMs?: number } = {}): Promise<void> {
+    check("the options of stop", stopOptions, { graceMs: DURATION });
+    stopping.abort();
+    for (const execution of executions.keys()) execution.stop();
+    const cancel = after(stopOptions.graceMs ?? DEFAULT_GRACE_MS, () => {
+      graceOver.abort();
+      for (const execution of executions.keys())
+        void execution.interrupt(new RunStoreError("ABORTED", "the worker stops"));
+    });
+    await Promise.all([dispatching, ...executions.values()]);
+    cancel();
+  }
+
+  return { stop, [Symbol.asyncDispose]: () => stop() };
+}
