@@ -26,11 +26,8 @@ import { newOwner } from "../dead-owners.js";
 import { columnKey, decodeRun, encodeRow } from "../rows.js";
 import { readRun } from "../runs/read.js";
 import type { Store } from "../store/store.js";
-import { BRIEFLY } from "./follow-ups.js";
+import { STALL_MS } from "./follow-ups.js";
 import { RESCUE_MS, type Rescuer } from "./rescuer.js";
-
-/** Whoever holds a run's lock for longer is suspended, and the caller should hear that there is nothing to do now. */
-const BUSY_WAIT_MS = 1000;
 
 /** `again`: something has changed. `busy`: the due runs are locked. `none`: no run may start. */
 type Miss = "again" | "busy" | "none";
@@ -45,7 +42,7 @@ export async function claimNext(store: Store, rescuer: Rescuer, request: NextReq
     const result = await handOut(store, rescuer, request, skipped, wait);
     if (typeof result === "object") return result;
     if (result === "again") continue;
-    if (result === "busy" && busyMs < BUSY_WAIT_MS) {
+    if (result === "busy" && busyMs < STALL_MS) {
       const pauseMs = busyMs / 2 + 1;
       busyMs += pauseMs;
       await sleep(pauseMs, wait.signal);
@@ -127,12 +124,13 @@ async function take(store: Store, id: RunId, request: NextRequest, wait: WaitOpt
     verdict = (yield* ask(facts.sql(admit, [id, ownLimits(request)])))[0]?.[0];
     return verdict === "admitted" ? decision : {};
   }
-  // One at a time, so that `mayHold` sees every suspect. Whoever holds the run's lock may be suspended.
-  const leave = await lockKey(store, Infinity);
+  // One at a time, so that `mayHold` sees every suspect.
+  const leave = await lockKey(store, wait.timeoutMs ?? store.db.settings.timeoutMs, wait.signal);
+  if (!leave) return undefined;
   try {
-    const session = await tryClaim(store, id, decide, { ...BRIEFLY, signal: wait.signal, terms: CLAIMED_RUN });
+    const session = await tryClaim(store, id, decide, { ...wait, maxLockMs: STALL_MS, terms: CLAIMED_RUN });
     return session ?? (verdict === "full" ? "again" : undefined);
   } finally {
-    leave?.();
+    leave();
   }
 }

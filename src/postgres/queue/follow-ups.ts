@@ -8,8 +8,8 @@ import { IS_UNFINISHED } from "../connection/sql-text.js";
 import type { FollowUp, Store } from "../store/store.js";
 import { cancelMember, cancelTree } from "./cancel-run.js";
 
-/** A lock that is held for longer is left to a later try. */
-export const BRIEFLY: WaitOptions = { timeoutMs: 1000 };
+/** Whoever holds a lock for longer has stalled, and the work is left to a later try. */
+export const STALL_MS = 1000;
 
 export const review = (store: Store, id: RunId, wait: WaitOptions) => transition(store, id, onReview, wait);
 
@@ -62,7 +62,11 @@ async function followUp(store: Store, [number, kind, id]: FollowUp, wait: WaitOp
 }
 
 /** Those that fail stay in the table. */
-export async function doFollowUps(store: Store, followUps: readonly FollowUp[], wait = BRIEFLY): Promise<void> {
+export async function doFollowUps(
+  store: Store,
+  followUps: readonly FollowUp[],
+  wait: WaitOptions = { timeoutMs: STALL_MS },
+): Promise<void> {
   for (const each of followUps) await succeeds(followUp(store, each, wait));
 }
 

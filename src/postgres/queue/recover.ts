@@ -53,12 +53,12 @@ export async function recoverRuns(store: Store, request: RecoverRequest): Promis
 
 /** The run is judged again under its lock, so racing recoverers finalise it once. Returns whether its attempt was ended. */
 export async function recover(store: Store, id: RunId, request: RecoverRequest, hadCompany = false): Promise<boolean> {
-  const { signal, timeoutMs, unownedForMs = Infinity } = request;
+  const { unownedForMs = Infinity } = request;
   function* decide(run: CheckedRun | undefined, facts: LockedFacts): Asking<Decision> {
     const isAbandoned = run && isInAttempt(run) && (stateOf(run).attempt || facts.now - run.updatedAt >= unownedForMs);
     return facts.lease || isAbandoned ? yield* onRecover(run, facts, { hadCompany }) : {};
   }
-  const { stored, written } = await transition(store, id, decide, { signal, timeoutMs, retention: true });
+  const { stored, written } = await transition(store, id, decide, { ...request, retention: true });
   const run = written?.row.run;
   // A run that its owner had stopped only loses its lease.
   return run !== undefined && (run.status !== stored?.status || stateOf(run).substatus !== stateOf(stored).substatus);

@@ -9,7 +9,7 @@ import { NOW, QUEUE_ORDER } from "../connection/sql-text.js";
 import { type Owners, probeOwners } from "../dead-owners.js";
 import { columnKey, unescaped } from "../rows.js";
 import type { Store } from "../store/store.js";
-import { BRIEFLY, doLeftFollowUps, review } from "./follow-ups.js";
+import { doLeftFollowUps, review, STALL_MS } from "./follow-ups.js";
 import { HAS_COMPANY, recover } from "./recover.js";
 import { changeSchedule } from "./schedules.js";
 
@@ -62,7 +62,7 @@ export class Rescuer {
     const nextInMs = Number(nextIn ?? Infinity);
     const nextAt = monotonic() + nextInMs;
 
-    const briefly = { ...BRIEFLY, signal: wait.signal };
+    const briefly = { ...wait, maxLockMs: STALL_MS };
     for (const [id, hadCompany] of JSON.parse(orphans ?? "[]") as [RunId, boolean][]) {
       await recover(store, id, briefly, hadCompany).catch((error) => this.report(id, error));
     }

@@ -48,6 +48,8 @@ export const fenceOf = (options: WriteOptions): Fence | undefined => options[FEN
 export interface TransactionOptions extends WriteOptions {
   /** Waits for the server's disk, whatever the store's `durability`. */
   readonly durable?: boolean;
+  /** Gives up on a lock after this long, but still rides out an outage until `timeoutMs`. */
+  readonly maxLockMs?: number;
   /** A claim on another run. The write fails unless it holds, and it cannot end before the commit. */
   readonly parent?: Fence;
 }
@@ -267,17 +269,22 @@ export class Database {
     }
   }
 
-  private async withRetries<T>(options: WaitOptions, work: (attempt: Attempt) => Promise<T>): Promise<T> {
-    const { signal, timeoutMs = this.settings.timeoutMs } = options;
+  private async withRetries<T>(options: TransactionOptions, work: (attempt: Attempt) => Promise<T>): Promise<T> {
+    const { signal, timeoutMs = this.settings.timeoutMs, maxLockMs } = options;
     const deadline = monotonic() + timeoutMs;
     for (let tries = 1; ; tries++) {
       // Even a call without a limit must leave a connection that has gone silent.
       const leftMs = timeoutMs > MAX_TIMER_MS ? LOCK_TIMEOUT_MS * tries : Math.max(0, deadline - monotonic());
       const connection = new Connection(this.source, { answerMs: leftMs + GRACE_MS, signal });
       try {
-        return await work({ connection, deadline, lockMs: Math.min(MAX_TIMER_MS, Math.ceil(leftMs) || 1) });
+        return await work({
+          connection,
+          deadline,
+          lockMs: Math.min(maxLockMs ?? MAX_TIMER_MS, Math.ceil(leftMs) || 1),
+        });
       } catch (error) {
         if (!(error instanceof RetryableError)) throw error;
+        if (maxLockMs !== undefined && error.error.code === "LOCK_TIMEOUT") throw error.error;
         // A server that has never answered is more likely mistyped than restarting.
         if (monotonic() >= deadline || (error.kind === "unreachable" && !this.found)) throw error.error;
       }

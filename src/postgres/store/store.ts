@@ -48,14 +48,15 @@ export async function inCallOrder<T, Options extends TransactionOptions>(
   options: Options,
   work: (left: Options) => Promise<T>,
 ): Promise<T> {
-  const { signal, timeoutMs = db.settings.timeoutMs } = options;
+  const { signal, timeoutMs = db.settings.timeoutMs, maxLockMs = Infinity } = options;
+  const waitMs = Math.min(timeoutMs, maxLockMs);
   checkNotAborted(signal);
   db.checkWritable();
   const began = monotonic();
-  const leave = await lockKey(key + id, timeoutMs, signal);
+  const leave = await lockKey(key + id, waitMs, signal);
   if (!leave) {
     checkNotAborted(signal);
-    throw new RunStoreError("LOCK_TIMEOUT", `waited ${timeoutMs} ms for this store's earlier writes to ${quote(id)}`);
+    throw new RunStoreError("LOCK_TIMEOUT", `waited ${waitMs} ms for this store's earlier writes to ${quote(id)}`);
   }
   try {
     return await underFence(options, () =>
