@@ -61,6 +61,7 @@ export function isProvenDead(pid: number, record: string | null): boolean {
 export interface Owners {
   /** A condition on a row of `leases`: its owner is neither out of time nor proven dead. */
   readonly isHeld: string;
+  readonly deadFences: readonly string[];
   /** Whether one of those that were alive has died since. It does not ask the server. */
   hasOneDied(): boolean;
 }
@@ -68,15 +69,16 @@ export interface Owners {
 /** Steps 2 and 3, for the owners of these runs or of all. */
 export async function probeOwners(schema: string, sql: Sql, ids?: readonly RunId[]): Promise<Owners> {
   const owners = await sql<[pid: string, record: string, fences: string]>(
-    `SELECT pid, process, string_agg(fence::text, ', ') FROM ${schema}.leases
+    `SELECT pid, process, string_agg(fence::text, ' ') FROM ${schema}.leases
      WHERE ${IS_UNEXPIRED} AND process @> ${WITH_ADDRESS} ${ids ? "AND run_id = ANY ($1)" : ""} GROUP BY pid, process`,
     ids && [ids],
   );
   const dead = owners.filter(([pid, record]) => isProvenDead(Number(pid), record));
   const living = owners.filter((owner) => !dead.includes(owner));
+  const deadFences = dead.flatMap(([, , fences]) => fences.split(" "));
   return {
-    isHeld:
-      dead.length > 0 ? `(${IS_UNEXPIRED} AND fence NOT IN (${dead.map(([, , fences]) => fences)}))` : IS_UNEXPIRED,
+    isHeld: `(${IS_UNEXPIRED} AND fence <> ALL ('{${deadFences}}'))`,
+    deadFences,
     hasOneDied: () => living.some(([pid, record]) => isProvenDead(Number(pid), record)),
   };
 }

@@ -132,28 +132,12 @@ export class LockedFacts implements Facts {
   }
 
   *line(exclusive: string): Asking<Line> {
-    yield* ask(this.sql(`SELECT ${this.schema}.lock_name('line ' || $1)`, [columnKey(exclusive)]));
-    return yield* ask(readLine(this.sql, this.schema, this.id, exclusive));
+    const text = `SELECT ${this.schema}.read_line($1, $2) FROM ${this.schema}.lock_name('line ' || $2)`;
+    return JSON.parse((yield* this.rows(text, columnKey(exclusive)))[0]?.[0] as string);
   }
 
   /** `$1` is the run's id. */
   private rows(text: string, ...values: unknown[]): Asking<Row[]> {
     return ask(this.sql(text, [this.id, ...values]));
   }
-}
-
-/** The line as the run `id` sees it. */
-export async function readLine(sql: Sql, schema: string, id: RunId, exclusive: string): Promise<Line> {
-  const first = (value: string, condition: string, order: string): string =>
-    `(SELECT ${value} FROM ${schema}.lines WHERE exclusive = $2 AND ${condition} ORDER BY ${order} LIMIT 1)`;
-  const [[line] = []] = await sql(
-    `SELECT json_strip_nulls(json_build_object(
-      'holder', ${first("run_id", "NOT is_over AND holds_key AND run_id <> $1", "ticket")},
-      'first', ${first("run_id", "NOT is_over", "ticket, run_id")},
-      'lastTicket', ${first("ticket", "NOT is_over", "ticket DESC")},
-      'replacer', ${first("json_build_object('runId', run_id, 'ticket', ticket)", "NOT is_over AND replaces", "ticket DESC")},
-      'highest', ${first("json_build_object('runId', run_id, 'order', rank)", "rank IS NOT NULL AND run_id <> $1", "rank DESC")}))`,
-    [id, columnKey(exclusive)],
-  );
-  return JSON.parse(line ?? "{}");
 }

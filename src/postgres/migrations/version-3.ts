@@ -44,7 +44,7 @@ export function version3(schema: string): string {
       replaces boolean NOT NULL,
       is_over boolean NOT NULL
     );
-    CREATE INDEX ON ${schema}.lines (exclusive, holds_key DESC, ticket, run_id) WHERE NOT is_over;
+    CREATE INDEX ON ${schema}.lines (exclusive, ticket) WHERE NOT is_over AND holds_key;
     CREATE INDEX ON ${schema}.lines (exclusive, ticket, run_id) WHERE NOT is_over;
     CREATE INDEX ON ${schema}.lines (exclusive, ticket) WHERE NOT is_over AND replaces;
     CREATE INDEX ON ${schema}.lines (exclusive, rank) WHERE rank IS NOT NULL;

@@ -5,7 +5,6 @@ import { describeGroups, type Explanation, explain, type GroupInfo } from "../..
 import { handOutsInWindow, LimitTable, rateFreesAt, type StoredLimits } from "../../core/queue/limits.js";
 import { stateOf } from "../../core/queue/state.js";
 import { groupOf } from "../../core/queue/transitions.js";
-import { readLine } from "../changes/facts.js";
 import type { Sql } from "../connection/connection.js";
 import { IS_UNFINISHED, NOW } from "../connection/sql-text.js";
 import { columnKey, escaped, unescaped } from "../rows.js";
@@ -88,7 +87,8 @@ export function explainRun({ db }: Store, id: RunId, wait: WaitOptions): Promise
         id,
       ),
       rateFreesAt: rate && rateFreesAt(handOutsInWindow(handOuts.map(Number), rate, now), rate),
-      line: exclusive === undefined ? undefined : await readLine(sql, schema, id, exclusive),
+      line:
+        exclusive === undefined ? undefined : JSON.parse(await db.callIn(sql, "read_line", [id, columnKey(exclusive)])),
     });
   });
 }

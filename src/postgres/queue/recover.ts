@@ -10,7 +10,7 @@ import type { CheckedRun } from "../../core/runs/run.js";
 import type { LockedFacts } from "../changes/facts.js";
 import { transition } from "../changes/transition.js";
 import { concernsOneRow } from "../connection/failure.js";
-import { IS_UNFINISHED, NOW } from "../connection/sql-text.js";
+import { HAS_COMPANY, IS_UNFINISHED, NOW } from "../connection/sql-text.js";
 import { probeOwners } from "../dead-owners.js";
 import type { Store } from "../store/store.js";
 import { doLeftFollowUps } from "./follow-ups.js";
@@ -19,9 +19,6 @@ import { doLeftFollowUps } from "./follow-ups.js";
 const isUnowned = (schema: string): string => `status = 'running'
   AND NOT EXISTS (SELECT FROM ${schema}.leases WHERE leases.run_id = runs.run_id)
   AND (attempt IS NOT NULL OR ${NOW} - updated_at >= $1::float8)`;
-
-/** For a row of `leases`: whether its process holds other runs too. Read it before any of them is recovered. */
-export const HAS_COMPANY = "count(*) OVER (PARTITION BY host, pid, process) > 1";
 
 export async function recoverRuns(store: Store, request: RecoverRequest): Promise<{ recovered: string[] }> {
   const { db } = store;

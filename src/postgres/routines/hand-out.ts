@@ -23,12 +23,12 @@ export function handOutRoutines(schema: string): string[] {
               (SELECT flow, grp, group_name FROM ${schema}.queue WHERE state = 'due' ORDER BY flow, grp LIMIT 1)
               UNION ALL SELECT next.* FROM lanes, LATERAL (SELECT flow, grp, group_name FROM ${schema}.queue
                 WHERE state = 'due' AND (flow, grp) > (lanes.flow, lanes.grp) ORDER BY flow, grp LIMIT 1) next)
-            SELECT heads.* FROM lanes, LATERAL (
-              SELECT * FROM ${due} AND flow = ANY (ARRAY[lanes.flow]) AND grp = ANY (ARRAY[lanes.grp])
-              ORDER BY flow, grp, ${QUEUE_ORDER} LIMIT ${CANDIDATES}) heads
-            WHERE lanes.grp <> ALL (full_groups) AND (flows IS NULL OR lanes.flow = ANY (flows))
-              AND (SELECT ${schema}.has_room(lanes.grp, ${schema}.limits_of(lanes.grp, lanes.group_name, request)))
-            ${FIRST};
+            SELECT heads.* FROM (SELECT * FROM lanes WHERE CASE
+                WHEN grp = ANY (full_groups) OR flow <> ALL (coalesce(flows, ARRAY[flow])) THEN false
+                ELSE ${schema}.has_room(grp, ${schema}.limits_of(grp, group_name, request)) END OFFSET 0) open,
+              LATERAL (SELECT * FROM ${due} AND (flow, grp) >= (open.flow, open.grp)
+                ORDER BY flow, grp, ${QUEUE_ORDER} LIMIT ${CANDIDATES}) heads
+            WHERE (heads.flow, heads.grp) = (open.flow, open.grp) ${FIRST};
         ELSIF flows IS NULL THEN
           RETURN QUERY SELECT * FROM ${due} ${FIRST};
         ELSE

@@ -10,15 +10,30 @@ const QUEUE = [
   ...["deadline", "follows_parent", "waits_for_children", "awaited", "not_before"],
 ];
 
+const firstInLine = (schema: string, value: string, condition: string, order: string): string =>
+  `(SELECT ${value} FROM ${schema}.lines WHERE exclusive = name AND ${condition} ORDER BY ${order} LIMIT 1)`;
+
 export const placeRoutines = (schema: string): string[] => [
+  // A `Line`, as the run `id` sees it.
+  routine(
+    schema,
+    "read_line(id text, name text) RETURNS json",
+    `BEGIN RETURN json_strip_nulls(json_build_object(
+      'holder', ${firstInLine(schema, "run_id", "NOT is_over AND holds_key AND run_id <> id", "ticket")},
+      'first', ${firstInLine(schema, "run_id", "NOT is_over", "ticket, run_id")},
+      'lastTicket', ${firstInLine(schema, "ticket", "NOT is_over", "ticket DESC")},
+      'replacer', ${firstInLine(schema, "json_build_object('runId', run_id, 'ticket', ticket)", "NOT is_over AND replaces", "ticket DESC")},
+      'highest', ${firstInLine(schema, "json_build_object('runId', run_id, 'order', rank)", "rank IS NOT NULL AND run_id <> id", "rank DESC")}));
+    END`,
+  ),
   // Gives the run at the head.
   routine(
     schema,
     "advance_line(name text) RETURNS text",
     `DECLARE head text; BEGIN
       PERFORM ${schema}.lock_name('line ' || name);
-      SELECT run_id INTO head FROM ${schema}.lines WHERE exclusive = name AND NOT is_over
-        ORDER BY holds_key DESC, ticket, run_id LIMIT 1;
+      head := coalesce(${firstInLine(schema, "run_id", "NOT is_over AND holds_key", "ticket")},
+        ${firstInLine(schema, "run_id", "NOT is_over", "ticket, run_id")});
       UPDATE ${schema}.queue SET state = CASE WHEN due_at <= queued_at THEN 'due' ELSE 'later' END
         WHERE run_id = head AND state = 'held';
       RETURN head;
