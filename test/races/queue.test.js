@@ -12,7 +12,7 @@ import { cases } from "../support/kit.js";
 import { Pool } from "./queue-pool.js";
 import { everyPromiseHolds, given, performing, race } from "./queue-stories.js";
 import { ROOT } from "./store-kit.js";
-import { appends, skipping } from "./weakening.js";
+import { appends, calling, skipping, withPrivate } from "./weakening.js";
 
 vi.mock("../../src/core/limits.ts", async (original) => ({ ...(await original()), SMALL_STORE_RUNS: 3 }));
 
@@ -29,16 +29,6 @@ const WITH_MESSAGE = Pool.after(function* (pool, by) {
   yield* pool.enqueue(by, "a", "listener");
   yield* pool.send(by, "a", "one");
 });
-
-const calling = (name, pattern) => (call) =>
-  call.name === name && call.args.flat().some((arg) => pattern.test(typeof arg === "string" ? arg : (arg?.path ?? "")));
-
-/** Gives each process locks of its own in place of those that match, so that they exclude nobody. */
-const withPrivate = (lock) => (world) =>
-  world.intercept(({ name, args }, { process }, perform) => {
-    const hide = (arg) => (typeof arg === "string" ? arg.replace(lock, `$&.${process.name}`) : arg);
-    return perform({ name, args: args.map(hide) });
-  });
 
 const twice = (role) => (pool) => [0, 1].map(() => pool.start("async", role));
 const creators = (kind) => (pool) => {

@@ -14,6 +14,17 @@ export const skipping = (isSkipped) => (world) =>
 export const appends = (kind) => (call) =>
   call.name === "write" && new RegExp(`^\\n\\w{8} ${kind}( |$)`).test(Buffer.from(call.args[1]).toString());
 
+/** Whether a call of this name has a path that matches. */
+export const calling = (name, pattern) => (call) =>
+  call.name === name && call.args.flat().some((arg) => pattern.test(typeof arg === "string" ? arg : (arg?.path ?? "")));
+
+/** Gives each process locks of its own in place of those that match, so that they exclude nobody. */
+export const withPrivate = (lock) => (world) =>
+  world.intercept(({ name, args }, { process }, perform) => {
+    const hide = (arg) => (typeof arg === "string" ? arg.replace(lock, `$&.${process.name}`) : arg);
+    return perform({ name, args: args.map(hide) });
+  });
+
 /** The property must fail, with this complaint, from each of several seeds. The search stops at the first failure. */
 export function expectCaught(property, complaint, withinCases = 20_000) {
   const { seed: first } = fc.readConfigureGlobal();

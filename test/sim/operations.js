@@ -39,6 +39,7 @@ export const { getOwner, requestCancel, recoverRuns, getRetention, setRetention,
 export const { writeOutput, appendOutput, readOutput, listOutputs, deleteOutput, appendEvents } = operations;
 export const { appendEventsAfter, dropEvents } = operations;
 export const { enqueue, cancelRun, sendMessage, getSummary, getCancelRequest } = operations;
+export const { enqueueMany, setLimits, setSchedule, listMessages } = operations;
 export const { scratchDir, workspaceDir, removeWorkspace, trackProcess, stopProcesses } = operations;
 
 /** Gives the back end's `Session`. */
