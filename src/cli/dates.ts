@@ -75,6 +75,14 @@ function refuseZone(name: string): never {
   return refuse(`"${name}" is no time zone that has one meaning: write UTC, an offset such as +01:00, or none.`);
 }
 
+/** Node would pick one of the zones that an abbreviation such as IST stands for. */
+export function parseZone(typed: string): string {
+  const name = typed.trim();
+  if (/^[a-z]{2,3}t$/i.test(name) && !/^gmt$/i.test(name))
+    refuse("It has no one meaning: name a place, as in Europe/Berlin.");
+  return name;
+}
+
 function dayOf(text: string, today: Day): Day {
   if (text === "" || text === "today") return today;
   if (text === "yesterday") return utcDayOf(new Date(utcOf(today) - DAY));

@@ -26,6 +26,7 @@ test("limit changes only what is given, and queue, ls and show say who holds a f
 test("pause holds a group back, and a slip or a pause that remains is pointed out", async () => {
   const { store, run } = await aProject();
   await store.enqueue(job("job"), { group: "tenant:a" });
+  expect((await run(["pause", ""])).code).toBe(2);
   expect((await run("pause tennant:a")).stderr).toContain('Did you mean "tenant:a"?');
   for (const group of ["tenant:a", "tenant:*"]) await run(`pause ${group}`);
   expect(await run("resume tenant:a")).toMatchObject({ code: 1, stderr: expect.stringContaining('"tenant:*"') });
@@ -77,6 +78,7 @@ test("a schedule is set, changed in part, run, paused and removed by its whole n
   await run("schedule pause nightly");
   expect((await run("schedule")).stdout).toMatch(/^nightly +30 2 \* \* \* +Europe\/Berlin +audit +paused +running /m);
   expect(await json("schedule resume nightly")).toMatchObject({ paused: false });
+  expect((await run("schedule set nightly --time-zone IST")).code).toBe(2);
   expect(await run("schedule rm night")).toMatchObject({ code: 5, stderr: expect.stringContaining('"nightly"') });
   expect((await run("schedule remvoe nightly")).code).toBe(2);
   await run("schedule remove nightly");

@@ -5,7 +5,7 @@ import { type Group, groupsOf } from "../../admin/groups.js";
 import type { Limits, LimitsChange } from "../../index.js";
 import { isLifted, parseCount, parseRate } from "../amounts.js";
 import { addCommand, type Context, onStore } from "../command.js";
-import { EXIT } from "../failure.js";
+import { EXIT, misuse } from "../failure.js";
 import { nameRuns } from "../removals.js";
 import { type Cell, table } from "../table.js";
 import { note, print, printJson, warn } from "../terminal.js";
@@ -67,6 +67,7 @@ async function report({ store, options, signal }: Context<object>, name: string)
 async function change(context: Context<object>, limits: LimitsChange): Promise<[string, Limits][]> {
   const { store, options, args, signal } = context;
   const [name = ""] = args;
+  if (name === "") throw misuse("the group's name is empty");
   const known = (await store.getGroups({ signal })).map(({ group }) => group);
   await store.setLimits(name, limits, { signal });
   // Limits may come before a group's first run, so an unknown name is no error. It may well be a slip.

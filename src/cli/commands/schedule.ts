@@ -3,6 +3,7 @@ import { ago, timestamp } from "../../admin/format.js";
 import type { Schedule, ScheduleOptions } from "../../index.js";
 import { oneOf, parseCount, parseInteger, parseLabel, parsePayloadArgument } from "../amounts.js";
 import { addCommand, type Context, onStore } from "../command.js";
+import { parseZone } from "../dates.js";
 import { Failure, misuse } from "../failure.js";
 import { stateCell } from "../format.js";
 import { type Cell, table } from "../table.js";
@@ -123,7 +124,7 @@ export function addSchedule(program: Command): void {
     .option("--flow <name>", "the flow of its runs")
     .option("--input <json>", "their input")
     .option("-l, --label <key=value>", "one of their labels; may be repeated", parseLabel)
-    .option("--time-zone <zone>", "the zone of the pattern, such as Europe/Berlin (UTC if unset)")
+    .option("--time-zone <zone>", "the zone of the pattern, such as Europe/Berlin (UTC if unset)", parseZone)
     .option(
       "--missed <which>",
       "the missed ticks that fire: latest (if unset), all or none",
