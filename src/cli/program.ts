@@ -18,6 +18,7 @@ import { addSchedule } from "./commands/schedule.js";
 import { addSearch } from "./commands/search.js";
 import { addSend } from "./commands/send.js";
 import { addShow } from "./commands/show.js";
+import { addStart } from "./commands/start.js";
 import { addStats } from "./commands/stats.js";
 import { addUi } from "./commands/ui.js";
 import { addWait } from "./commands/wait.js";
@@ -27,7 +28,7 @@ declare const RUNSTORE_VERSION: string;
 
 const GROUPS = {
   "Look:": [addLs, addShow, addSearch, addCat, addEvents, addStats, addUi],
-  "Live runs:": [addWait, addSend, addRetry, addCancel, addRecover],
+  "Live runs:": [addStart, addWait, addSend, addRetry, addCancel, addRecover],
   "Queue:": [addQueue, addSchedule],
   "Keep and remove:": [addPins, addRm, addPolicy, addPrune],
   "Upkeep:": [addDoctor, addCopy],

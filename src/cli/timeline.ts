@@ -1,7 +1,8 @@
 // A run's phases as bars.
 
-import { count, duration, plural } from "../admin/format.js";
-import { extentOf, lengthOf, type Phase, phasesOf } from "../admin/phases.js";
+import { dataOf } from "../admin/condition.js";
+import { count, duration, plural, timestamp } from "../admin/format.js";
+import { type Attempt, extentOf, fieldsOf, lengthOf, type Phase, phasesOf } from "../admin/phases.js";
 import type { Run } from "../index.js";
 import { statusCell, styleOf } from "./format.js";
 import { type Cell, table } from "./table.js";
@@ -12,11 +13,13 @@ import { brief, safe, shown } from "./text.js";
 const MAX_PHASES = 30;
 const MAX_OF_A_KIND = 10;
 
-/** The failed, the running and the slowest, in their own order. */
+/** The failed, the unfinished, the retried and the slowest, in their own order. */
 function notable(phases: readonly Phase[]): Set<Phase> {
   const kinds = [
     phases.filter(({ status, error }) => status === "failed" || error),
     phases.filter(({ status }) => status === "running"),
+    phases.filter(({ status }) => status === "waiting"),
+    phases.filter(({ attempts }) => attempts.length > 0),
     phases.filter((phase) => lengthOf(phase) >= 0).sort((a, b) => lengthOf(b) - lengthOf(a)),
   ];
   return new Set(kinds.flatMap((kind) => kind.slice(0, MAX_OF_A_KIND)));
@@ -33,13 +36,24 @@ function describeHidden(hidden: readonly Phase[], isAll: boolean): string {
   return paint("dim", `${number}${kinds.length > 0 ? ` (${kinds.join(", ")})` : ""}; --all shows them`);
 }
 
-/** A phase that is still running reaches to `openEnd`. */
+/** What a phase of the worker waits for or has come to, where its status does not say. */
+function noteOn(run: Run, { name, kind, status, until, runId, attempt }: Phase): string {
+  const time = status === "waiting" && until !== undefined ? timestamp(until) : undefined;
+  if (runId !== undefined) return safe(runId);
+  if (kind === "step") return time ? `attempt ${attempt} at ${time}` : attempt > 1 ? `attempt ${attempt}` : "";
+  if (time) return `until ${time}`;
+  const hasNoMessage = kind === "message" && fieldsOf(fieldsOf(run.phases)[name]).result === undefined;
+  return hasNoMessage && status === "completed" ? "timed out" : "";
+}
+
+/** A phase that is still running reaches to `openEnd`, and one of a run that is still waiting to now. */
 export async function timeline(run: Run, openEnd: number, all = false): Promise<string[]> {
-  const phases = phasesOf(run, openEnd);
+  const { substatus } = dataOf(run);
+  const phases = phasesOf(run, substatus === "waiting" || substatus === "queued" ? Date.now() : openEnd);
   const { first, span } = extentOf(phases);
   const width = Math.max(10, Math.min(40, Math.floor(columns() / 3)));
 
-  function bar({ start, end, status }: Phase): Cell {
+  function bar({ start, end }: Attempt, status: unknown): Cell {
     const from = start ?? end;
     if (from === undefined) return "";
     const left = Math.min(width - 1, Math.round(((from - first) / span) * width));
@@ -47,20 +61,31 @@ export async function timeline(run: Run, openEnd: number, all = false): Promise<
     return [" ".repeat(left) + "█".repeat(length), styleOf(status)];
   }
 
+  function row(name: Cell, kind: string, status: unknown, attempt: Attempt, note = ""): Cell[] {
+    const { start, end, error } = attempt;
+    const took = start === undefined || end === undefined ? "" : duration(end - start);
+    return [name, safe(kind), statusCell(status), took, bar(attempt, status), [note, "dim"], error ? shown(error) : ""];
+  }
+
   const picked = all || phases.length <= MAX_PHASES ? new Set(phases) : notable(phases);
   const hidden = phases.filter((phase) => !picked.has(phase));
   const rows = phases
     .filter((phase) => picked.has(phase))
-    .map((phase): Cell[] => {
-      const { name, status, error, start, end } = phase;
-      const took = start === undefined || end === undefined ? "" : duration(end - start);
-      return [safe(name), statusCell(status), took, bar(phase), error ? shown(error) : ""];
-    });
+    .flatMap((phase) => [
+      row(safe(phase.name), phase.kind ?? "", phase.status, phase, noteOn(run, phase)),
+      ...phase.attempts.map((attempt, n) => {
+        // Attempts from before a retry of the run have no number among the present ones.
+        const number = phase.attempt - phase.attempts.length + n;
+        return row([number > 0 ? `  attempt ${number}` : "  earlier", "dim"], "", "failed", attempt);
+      }),
+    ]);
   const layout = [
     { title: "PHASE", least: 12 },
+    { title: "KIND", spare: 2 },
     { title: "STATUS", least: 9 },
     { title: "TOOK", right: true },
     { title: "TIMELINE", spare: 1 },
+    { title: "NOTE", least: 12 },
     { title: "ERROR", least: 12 },
   ];
   const lines = rows.length > 0 ? await table(layout, rows) : [];

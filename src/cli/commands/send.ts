@@ -1,39 +1,15 @@
-import { addAbortSignal } from "node:stream";
 import type { Command } from "commander";
 import { dataOf } from "../../admin/condition.js";
-import { parsePayloadArgument } from "../amounts.js";
 import { addCommand, type Context, onStore } from "../command.js";
 import { awaited } from "../condition.js";
-import { Failure, misuse } from "../failure.js";
 import { findTarget, summaryOf } from "../find.js";
+import { readJson } from "../input.js";
 import { note, print, printJson } from "../terminal.js";
 import { json, safe } from "../text.js";
 
-/** Well past the store's own limit, which leaves room for indentation and for UTF-16. */
-const MAX_INPUT_BYTES = 8 * 1024 * 1024;
-
-async function readInput(signal: AbortSignal): Promise<string> {
-  const pieces: Buffer[] = [];
-  let length = 0;
-  for await (const piece of addAbortSignal(signal, process.stdin)) {
-    length += piece.length;
-    if (length > MAX_INPUT_BYTES) throw new Failure("LIMIT_EXCEEDED", "the input is far larger than a message may be");
-    pieces.push(piece);
-  }
-  const bytes = Buffer.concat(pieces);
-  try {
-    // Windows PowerShell saves text as UTF-16. The decoder drops a byte order mark.
-    return new TextDecoder(bytes[0] === 0xff && bytes[1] === 0xfe ? "utf-16le" : "utf-8", { fatal: true }).decode(
-      bytes,
-    );
-  } catch {
-    throw misuse("the input is not UTF-8 text");
-  }
-}
-
 async function send({ store, options, args, signal }: Context<{ key?: string }>): Promise<void> {
   const [typed = "", name = "", text] = args;
-  const payload = text === undefined ? undefined : parsePayloadArgument(text === "-" ? await readInput(signal) : text);
+  const payload = await readJson(text, signal);
   const runId = await findTarget(store, typed);
   const before = await store.loadRun(runId);
   await store.sendMessage(runId, name, payload, { key: options.key, signal });
