@@ -22,10 +22,10 @@ export function call<T>(operation: string, op: Op<T>, runId?: unknown): T {
   }
 }
 
-/** Whether a write must survive a power cut. Read at each call. */
-export function isDurable(): boolean {
+/** Whether a write must survive a power cut. The setting is read at each call. */
+export function isDurable(byDefault = false): boolean {
   const setting = process.env.RUNSTORE_DURABILITY;
-  if (!setting) return false;
+  if (!setting) return byDefault;
   const level = setting.trim().toLowerCase();
   if (level !== "power" && level !== "process") {
     const message = `RUNSTORE_DURABILITY must be "process" or "power", but is ${quote(setting)}; "power" is used`;

@@ -1,9 +1,10 @@
 // The policy that the drop-in's saves follow: arguments win over a stored policy, which wins over taskflow's defaults.
+// Only a stored policy reaches the runs of other programs.
 
 import { FLAT, isStoreError } from "../core/index.js";
-import { checkRetention, type Retention } from "../core/retention/policy.js";
+import { checkRetention, covers, DEFAULT_MIN_KEEP, type Retention } from "../core/retention/policy.js";
 import { warn } from "../core/warn.js";
-import type { Entry } from "../file/index/entry.js";
+import { type Entry, isTaskflows } from "../file/index/entry.js";
 import type { PolicyChoice } from "../file/store.js";
 
 export const DEFAULT_KEPT_RUNS = 100;
@@ -29,8 +30,24 @@ export function chooseRetention(cleanup: CleanupOptions | undefined): PolicyChoi
     return false;
   }
   if (given.maxKeep === 0 && given.maxAgeDays === 0) return false;
-  // Taskflow removes only what its index names. A host that gives limits wants them to hold in the flow folders.
   const hasLimits = Object.keys(given).length > 0;
-  const spares = ({ unlisted, dir }: Entry): boolean => unlisted === true && (dir === FLAT || !hasLimits);
-  return (stored) => ({ ...TASKFLOW_RULES, ...(stored ?? { ...DEFAULT_LIMITS, spares }), ...given });
+  return (stored) => {
+    const sparesForeign = stored && !hasLimits ? sparedBy(stored) : () => true;
+    // Taskflow removes only what its index names. A host that gives limits wants them to hold in the flow folders.
+    const sparesOwn = ({ unlisted, dir }: Entry): boolean =>
+      !stored && unlisted === true && (dir === FLAT || !hasLimits);
+    const spares = (run: Entry): boolean => (isTaskflows(run) ? sparesOwn(run) : sparesForeign(run));
+    return { ...TASKFLOW_RULES, ...(stored ?? DEFAULT_LIMITS), ...given, spares };
+  };
+}
+
+/** The runs that a stored policy keeps, although it would not with `TASKFLOW_RULES`. A pass asks newest first. */
+function sparedBy(stored: Retention): (run: Entry) => boolean {
+  const minKeep = stored.maxAgeDays && stored.minKeep === undefined ? DEFAULT_MIN_KEEP : 0;
+  const newest = new Set<string>();
+  return ({ runId, status }) => {
+    if (!covers(stored, status)) return true;
+    if (newest.size < minKeep) newest.add(runId);
+    return newest.has(runId);
+  };
 }

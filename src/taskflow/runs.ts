@@ -6,9 +6,10 @@ import { warn } from "../core/warn.js";
 import { describeDamage, findAndReport } from "../file/runs/read.js";
 import { saveRun as saveToStore } from "../file/state/save.js";
 import { isFault, type Op, sys } from "../file/sys/index.js";
-import { call } from "./call.js";
+import { call, isDurable } from "./call.js";
 import { missing, unparseable } from "./flows/read.js";
 import { asJson, listWholeRuns } from "./list.js";
+import { asSavedByHost } from "./queued.js";
 import { type CleanupOptions, chooseRetention } from "./retention.js";
 import { storeFor } from "./stores.js";
 import type { LoadResult, RunIndexEntry, RunState } from "./types.js";
@@ -24,12 +25,11 @@ function* save(state: RunState, cleanup: CleanupOptions | undefined): Op<void> {
     // Taskflow's hosts are promised that nothing is checked or added beyond what the layout needs.
     const run = { ...copyOfRun(state), updatedAt: yield* sys.now() } as CheckedRun;
     if (run.error !== undefined) run.error = errorField(run.error) as string;
-    yield* saveToStore(
-      yield* storeFor(state.cwd),
-      { run, basedOn: state.updatedAt, terms: TASKFLOW_RUN },
-      {},
-      chooseRetention(cleanup),
-    );
+    const store = yield* storeFor(state.cwd);
+    const request = { run: yield* asSavedByHost(store, run), basedOn: state.updatedAt, terms: TASKFLOW_RUN };
+    // A running run is saved again within a second. Any other state may be its last.
+    const durable = isDurable(run.status !== "running");
+    yield* saveToStore(store, { ...request, durable }, {}, chooseRetention(cleanup));
   } else {
     const message = `the run ${quote(state.runId)} was not saved, because an id must be ${RUN_ID_RULE}`;
     warn({ code: "INVALID_ARGUMENT", message, path: quote(state.cwd) });

@@ -1,10 +1,10 @@
 // Taskflow's hosts in a store whose queue is in use. They know nothing of it, and see only the five statuses.
 import fs from "node:fs";
-import { expect, test, vi } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import * as dropIn from "../../src/taskflow/index.js";
 import { sleeper } from "../support/children.js";
-import { DAY } from "../support/kit.js";
-import { aProject } from "../support/project.js";
+import { codeOf, DAY } from "../support/kit.js";
+import { aProject, DROP_IN, elsewhere } from "../support/project.js";
 import { readJson, syncStore } from "../support/stores.js";
 
 /** A project with a run that waits for a message, and one that is queued. */
@@ -45,6 +45,78 @@ test("a queued run that a host has ended has left the queue", () => {
   dropIn.saveRun({ ...dropIn.loadRun(cwd, "queued"), status: "completed" });
   expect([store.claimNext(), store.getSummary("queued").substatus]).toEqual([undefined, undefined]);
 });
+
+/** Saves one loaded copy with each status in turn, as a host does. */
+function drive(cwd, runId, fields, sequence) {
+  const copy = { ...dropIn.loadRun(cwd, runId), ...fields };
+  for (const status of sequence.split(" ")) dropIn.saveRun({ ...copy, status, updatedAt: Date.now() + 1 });
+}
+
+function handedOut(store) {
+  store.recoverRuns();
+  return Array.from({ length: 3 }, () => store.claimNext()?.run.runId).filter(Boolean);
+}
+
+describe.each([
+  ["a host", {}],
+  ["a detached worker", { detached: true, pid: process.ppid }],
+])("a run that %s has resumed", (_, fields) => {
+  test.each([
+    "running running",
+    "running completed completed",
+    "running paused paused",
+    "running blocked",
+    "failed failed",
+  ])("goes to no worker after the saves: %s", (sequence) => {
+    const { cwd, store } = withQueue();
+    for (const runId of ["queued", "waiting"]) drive(cwd, runId, fields, sequence);
+    expect(handedOut(store)).toEqual([]);
+    expect(store.listRuns({ substatus: ["queued", "waiting"] }).runs).toEqual([]);
+    expect(Object.values(statuses(dropIn.listRuns(cwd)))).toEqual(Array(2).fill(sequence.split(" ").at(-1)));
+  });
+});
+
+test("a save that leaves the status alone leaves the run in the queue", () => {
+  const { cwd, store } = withQueue();
+  drive(cwd, "queued", { note: "seen" }, "paused paused");
+  expect(store.claimNext().run).toMatchObject({ runId: "queued", note: "seen" });
+});
+
+test("a host is refused a run that a worker has taken or finished since it was loaded", () => {
+  const { cwd, store } = withQueue();
+  const copy = { ...dropIn.loadRun(cwd, "queued"), status: "running" };
+  const live = store.claimNext();
+  expect(codeOf(() => dropIn.saveRun(copy))).toBe("RUN_CLAIMED");
+  live.finish("completed");
+  expect(codeOf(() => dropIn.saveRun(copy))).toBe("CONDITION_FAILED");
+  expect(store.loadRun("queued").status).toBe("completed");
+});
+
+test("a host can take over the run of a worker that has died", () => {
+  const { cwd, store, inRuns } = withQueue();
+  const body = `
+    const { openStoreSync } = await import(${JSON.stringify(new URL("index.js", DROP_IN).href)});
+    openStoreSync(input).claimNext();
+    process.exit(1);`;
+  elsewhere(body, inRuns());
+  const copy = dropIn.loadRun(cwd, "queued");
+  expect(copy.status).toBe("running");
+  for (const step of [1, 2]) dropIn.saveRun({ ...copy, step });
+  expect([handedOut(store), store.loadRun("queued").step]).toEqual([[], 2]);
+});
+
+test.each(["running running completed", "paused paused"])(
+  "a copy under a new id is not of the queue: %s",
+  (sequence) => {
+    const { cwd, store } = withQueue();
+    const request = [{ flowName: "flow", cwd, due: new Date(5) }, { key: "once" }];
+    const { runId } = store.enqueue(...request).run;
+    drive(cwd, runId, { runId: "copy" }, sequence);
+    expect(store.loadRun("copy").$runstore).toBeUndefined();
+    expect([store.loadRun("copy").due, store.enqueue(...request).run.runId]).toEqual([new Date(5), runId]);
+    expect(handedOut(store)).toEqual(["queued", runId]);
+  },
+);
 
 test("after going back to taskflow and returning, the queue is as the run files say", () => {
   const { store, inRuns } = withQueue();

@@ -146,3 +146,56 @@ test("taskflow's temp files are cleared once their writer is dead", () => {
   keptAfterSave(project);
   expect(files.map(fs.existsSync)).toEqual([false, true]);
 });
+
+/** Adds old runs that `openStore` has written: a bare one, one with a `cwd`, and one with all of taskflow's fields. */
+function withForeignRuns(project) {
+  const opened = openStoreSync(project.inRuns());
+  const { def, ...noDefinition } = project.state("with-cwd");
+  for (const run of [{ runId: "bare", flowName: "flow", status: "paused" }, noDefinition, project.state("lookalike")]) {
+    opened.saveRun({ ...run, ...daysAgo(50) }, { keepUpdatedAt: true });
+  }
+  opened.close();
+  return project;
+}
+
+test.each([undefined, { maxKeep: 2, maxAgeDays: 30 }])(
+  "the options %j neither count nor remove other programs' runs",
+  (options) => {
+    const project = aProject();
+    for (const runId of ["own-1", "own-2"]) store.saveRun(project.state(runId), KEEP_ALL);
+    withForeignRuns(project);
+    const all = ["bare", "lookalike", "own-1", "own-2", "with-cwd"];
+    expect(keptAfterSave(project, options).sort()).toEqual(all);
+
+    // A copy of the store has the same runs in files that its index does not describe.
+    const copy = aProject();
+    fs.cpSync(project.inRuns(), copy.inRuns(), { recursive: true });
+    vi.spyOn(Date, "now").mockReturnValue(Date.now() + 40 * DAY);
+    expect(keptAfterSave(copy, options).sort()).toEqual(["bare", "lookalike", "with-cwd"]);
+  },
+);
+
+test("without an index, a run is taskflow's if it has a `cwd` and a `def`, and none of the store's own data", () => {
+  const project = aProject();
+  const runs = {
+    own: {},
+    "no-cwd": { cwd: undefined },
+    "no-def": { def: undefined },
+    claimed: { $runstore: { metrics: {} } },
+  };
+  for (const [runId, fields] of Object.entries(runs)) project.plant(runId, { ...daysAgo(40), ...fields });
+  expect(keptAfterSave(project).sort()).toEqual(["claimed", "no-cwd", "no-def"]);
+});
+
+test.each([
+  [{ maxAgeDays: 5, minKeep: 0 }, undefined, "bare d1"],
+  [{ maxAgeDays: 5 }, undefined, "bare d1 lookalike with-cwd"],
+  [{ maxAgeDays: 60, minKeep: 0 }, { maxAgeDays: 5 }, "bare d1 lookalike with-cwd"],
+])(
+  "the stored policy %j, with the options %j, takes no more of other programs' runs than it says",
+  (stored, options, kept) => {
+    const project = withForeignRuns(threeAges());
+    put(project.inRuns(".runstore", "config.jsonc"), { retention: stored });
+    expect(keptAfterSave(project, options).sort().join(" ")).toBe(kept);
+  },
+);

@@ -1,7 +1,7 @@
 import fs from "node:fs";
 import path from "node:path";
 import { describe, expect, test, vi } from "vitest";
-import { listRuns, loadRun, newRunId, safeFlowDirName, saveRun } from "../../src/taskflow/index.js";
+import { listRuns, loadRun, newRunId, safeFlowDirName, saveFlow, saveRun } from "../../src/taskflow/index.js";
 import { codeOf, put } from "../support/kit.js";
 import { aProject, elsewhere, failing, IS_POSIX, KEEP_ALL, NOT_FILES, putLink } from "../support/project.js";
 
@@ -125,18 +125,34 @@ test("taskflow sees a new run and a new status in index.json as soon as the save
   }
 });
 
-test("a save waits for the disk only while RUNSTORE_DURABILITY says so", () => {
-  const { state } = aProject();
-  const sync = vi.spyOn(fs, "fdatasyncSync");
-  saveRun(state("job"), KEEP_ALL);
-  const synced = ["", "power", "process"].map((setting) => {
+test.each([
+  ["", "completed failed paused blocked flow"],
+  ["power", "running completed failed paused blocked flow"],
+  ["process", ""],
+])(
+  "with RUNSTORE_DURABILITY=%s, these are synced before their rename and their folder after it: %s",
+  (setting, synced) => {
+    const { cwd, state } = aProject();
     vi.stubEnv("RUNSTORE_DURABILITY", setting);
-    sync.mockClear();
     saveRun(state("job"), KEEP_ALL);
-    return sync.mock.calls.length > 0;
-  });
-  expect(synced).toEqual([false, true, false]);
-});
+    let steps;
+    for (const name of ["fsyncSync", "fdatasyncSync", "renameSync"]) {
+      const real = fs[name];
+      vi.spyOn(fs, name).mockImplementation((...args) => {
+        if (name !== "renameSync") steps += fs.fstatSync(args[0]).isFile() ? "file " : "folder ";
+        else if (args[1].endsWith("job.json")) steps += "rename ";
+        return real(...args);
+      });
+    }
+    const isSynced = (what) => {
+      steps = "";
+      if (what === "flow") saveFlow(cwd, { name: "job" });
+      else saveRun(state("job", { status: what }), KEEP_ALL);
+      return steps.includes(process.platform === "win32" ? "file rename file" : "file rename folder");
+    };
+    expect(["running", "completed", "failed", "paused", "blocked", "flow"].filter(isSynced).join(" ")).toBe(synced);
+  },
+);
 
 test.each([
   ["openSync", "EMFILE", "IO_ERROR"],

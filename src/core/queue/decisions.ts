@@ -221,7 +221,7 @@ const isDetached = ({ status, detached, pid }: CheckedRun): boolean =>
   status === "running" && detached === true && isPid(pid);
 
 /** The run keeps its key, so that enqueueing that again makes no second run. */
-function outOfQueue(run: CheckedRun): CheckedRun {
+export function outOfQueue(run: CheckedRun): CheckedRun {
   const { queue, key = queue?.key } = stateOf(run);
   const gone = { queue: undefined, attempt: undefined, substatus: undefined, runAt: undefined, waitingFor: undefined };
   return withState(run, { ...gone, claimed: undefined, key });

@@ -32,6 +32,8 @@ export interface Entry extends RunSummary {
   logBytes: number | undefined;
   /** The file was found in a folder, and no writer has put it into the index. Taskflow would never remove it. */
   unlisted?: true;
+  /** The run has a `cwd`, as all of taskflow's have, but is another program's. */
+  foreign?: true;
 }
 
 const MAX_NOTE_LENGTH = 256;
@@ -64,8 +66,8 @@ export function optionalText(entry: Entry): string {
 }
 
 function checkOf(entry: Entry, stat: Stat): number {
-  const { runId, dir, flowName, status, createdAt, updatedAt } = entry;
-  const facts = `${runId} ${dir} ${flowName} ${status} ${createdAt} ${updatedAt} ${optionalText(entry)}`;
+  const { runId, dir, flowName, status, createdAt, updatedAt, cwd = "" } = entry;
+  const facts = `${runId} ${dir} ${flowName} ${status} ${createdAt} ${updatedAt} ${cwd}${optionalText(entry)}`;
   // 31 bits, which V8 stores without an allocation.
   return checksum(`${stampOf(stat)} ${facts}`) >>> 1;
 }
@@ -76,9 +78,17 @@ export function entryOf(run: StoredRun, dir: FlowDir, stat: Stat | undefined, lo
   if (entry) {
     entry.check = stat && checkOf(entry, stat);
     entry.logBytes = logBytes;
+    // Who wrote the file is unknown here, so its fields have to tell.
+    noteWriter(entry, isRecord(run.def) && !(STATE_KEY in run));
   }
   return entry;
 }
+
+export function noteWriter(entry: Entry, isTaskflow: boolean): void {
+  if (entry.cwd !== undefined) entry.foreign = isTaskflow ? undefined : true;
+}
+
+export const isTaskflows = ({ cwd, foreign }: Entry): boolean => cwd !== undefined && !foreign;
 
 /** The entry after checkpoints that changed these fields of its run. */
 export function relisted(entry: Entry, changed: Record<string, unknown>): Entry {
@@ -109,6 +119,7 @@ export function parseEntry(value: unknown): Entry | undefined {
   const entry = build(runId, shared(dir as FlowDir), value, value);
   if (entry && typeof check === "number") entry.check = check;
   if (entry && value.unlisted === true) entry.unlisted = true;
+  if (entry && value.foreign === true) entry.foreign = true;
   return entry;
 }
 
@@ -141,6 +152,7 @@ export function encodeEntry(entry: Entry): string {
   };
   for (const field of SUMMARY_FIELDS) line[field] = entry[field];
   line.unlisted = entry.unlisted;
+  line.foreign = entry.foreign;
   line.check = entry.check;
   return JSON.stringify(line);
 }

@@ -157,6 +157,9 @@ function* check(state: IndexState, batch: [RunId, FlowDir[]][], earlier: Depth["
     // Without an index to go by, the runs in flow folders count as listed, as after a rebuild by taskflow.
     const wasPassedOver = !view.pending.has(id) && (view.reader.state === "ended" || found?.dir === FLAT);
     if (found && (before ? before.unlisted : wasPassedOver)) found.unlisted = true;
+    // A file that was only copied or touched still has the same writer.
+    const known = before ?? earlier?.get(id);
+    if (found && known?.foreign && known.updatedAt === found.updatedAt) found.foreign = true;
     if (!read && !view.pending.has(id)) view.pending.set(id, { dir });
   }
 

@@ -28,11 +28,11 @@ import { type WriteTerms, type Written, writeRun } from "./write.js";
 /** `retention` is the drop-in's choice of a policy, and false for none. */
 export function* saveRun(
   store: Store,
-  request: SaveRequest,
+  request: SaveRequest & Pick<WriteTerms, "durable">,
   wait: WaitOptions,
   retention?: PolicyChoice | false,
 ): Op<CheckedRun> {
-  const { run } = request;
+  const { run, durable } = request;
   const encoded = { run, bytes: encodeRun(run, request.terms ?? GIVEN_RUN) };
   // The caller may change its objects while this call waits, and a decision about a run of the queue encodes it again.
   const given = STATE_KEY in run ? decodeRun(encoded.bytes) : run;
@@ -43,7 +43,8 @@ export function* saveRun(
     isCopy: request.isCopy,
     before: request.ifAbsent ? refuseExisting : undefined,
     read: (held) => held.head(),
-    write: (held, next, how) => writeSaved(held, next === given ? encoded : { run: next, bytes: encodeRun(next) }, how),
+    write: (held, next, how) =>
+      writeSaved(held, next === given ? encoded : { run: next, bytes: encodeRun(next) }, { ...how, durable }),
   };
   const save = () =>
     commitDecision(store, run.runId, (stored, { now }) => onSave(stored, now, request, encoded, given), terms);

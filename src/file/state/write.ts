@@ -17,7 +17,7 @@ import { consumeCancel, prepareCancel } from "../claims/cancel.js";
 import { appendToLog, claimed, evict, removeClaim, removeLog, syncLiveFolder } from "../claims/claim-file.js";
 import { syncRoot } from "../context.js";
 import { bumpMtime, createFile, removeFile, syncFolder, syncName } from "../fs/index.js";
-import { type Entry, entryOf } from "../index/entry.js";
+import { type Entry, entryOf, noteWriter } from "../index/entry.js";
 import { announce, confirm, endAnnouncement } from "../index/journal.js";
 import { flowPath, runPath, tracePath } from "../layout.js";
 import { assertHeld, type ClaimState, commitWith, type HeldLock, removeUnder, renameUnder } from "../lock/index.js";
@@ -55,6 +55,8 @@ export interface WriteTerms {
   readonly hash?: string;
   /** What becomes of a claim when no log is started. The default removes it, and `try` does not fail if it cannot. */
   readonly claim?: "keep" | "try";
+  /** Syncs the run's file even in a store that otherwise does not. */
+  readonly durable?: boolean;
   /** The caller syncs the folder and the root, once for many new runs. */
   readonly syncsLater?: boolean;
   /** An empty log needs no record of what replaces it. */
@@ -66,6 +68,7 @@ export interface WriteTerms {
 export function* writeRun(held: LockedRun, { run, bytes }: EncodedRun, terms: WriteTerms): Op<Written> {
   const { store, id, copies } = held;
   const { startLog } = terms;
+  const durable = store.durable || terms.durable === true;
   assert(held.target && !held.relockFor(run.flowName), "a run is written only with its flow's folder locked");
   const { dir } = held.target;
   const lock = held.lockIn(dir);
@@ -80,10 +83,10 @@ export function* writeRun(held: LockedRun, { run, bytes }: EncodedRun, terms: Wr
   const announcement = yield* announce(store, id, held.home ?? dir);
   try {
     if (others.length > 0) yield* noteMove(store);
-    yield* commitRun(held, lock, path, bytes);
+    yield* commitRun(held, lock, path, bytes, durable);
     held.writtenTo = dir;
     store.hasWritten = true;
-    if (store.durable && !terms.syncsLater) {
+    if (durable && !terms.syncsLater) {
       yield* syncName(path);
       // A folder that held the run before is no newer than the last sync of the root.
       if (!replaced || !store.listing?.synced) yield* syncRoot(store);
@@ -104,6 +107,7 @@ export function* writeRun(held: LockedRun, { run, bytes }: EncodedRun, terms: Wr
     if (stat?.size === bytes.length) store.known.noteSound(run, stat, !startLog && !held.hasClaim);
     if (others.length === 0) held.locations?.set(id, dir);
     const entry = entryOf(run, dir, stat, logBytes);
+    if (entry) noteWriter(entry, store.isTaskflows === true);
     yield* confirm(announcement, entry);
     return { entry, path, stat, journalBytes: announcement.journalBytes };
   } finally {
@@ -112,8 +116,8 @@ export function* writeRun(held: LockedRun, { run, bytes }: EncodedRun, terms: Wr
 }
 
 /** `lock` is the one beside `path`. While the run is new or moving, a rival need not take it, so it is no fence. */
-function* commitRun(held: LockedRun, lock: HeldLock, path: string, bytes: Buffer): Op<void> {
-  const create = (stage: string) => stageRun(held, stage, bytes);
+function* commitRun(held: LockedRun, lock: HeldLock, path: string, bytes: Buffer, durable: boolean): Op<void> {
+  const create = (stage: string) => stageRun(held, stage, bytes, durable);
   if (held.lock !== lock) {
     yield* assertHeld(lock);
     // Nothing can be renamed into a flow folder that is a mount of its own.
@@ -122,9 +126,9 @@ function* commitRun(held: LockedRun, lock: HeldLock, path: string, bytes: Buffer
   yield* commitWith(lock, path, create);
 }
 
-function* stageRun({ store, copies }: LockedRun, stage: string, bytes: Buffer): Op<void> {
+function* stageRun({ copies }: LockedRun, stage: string, bytes: Buffer, durable: boolean): Op<void> {
   const replaced = copies.map((copy) => copy.stat);
-  yield* createFile(stage, bytes, store);
+  yield* createFile(stage, bytes, { durable });
   yield* bumpMtime(stage, replaced);
 }
 

@@ -15,7 +15,7 @@ import { countReuse, readSidecar, readSidecarNextTo, sidecarFor } from "./sideca
 
 type Definition = { name: string; [key: string]: Loose };
 
-const writing = (): save.Writing => ({ wait: WAIT, durable: isDurable(), replaceOwned });
+const writing = (): save.Writing => ({ wait: WAIT, durable: isDurable(true), replaceOwned });
 
 /** Hosts resolve a flow's scripts against its `filePath`, and expect a real one. */
 function* folderAt(scope: Scope, path: string): Op<FlowFolder> {
