@@ -81,6 +81,8 @@ test("a workspace that is being checked out is not removed, though no process wo
     furnish(world);
     const [task, { call }] = [client(world).checkOut(), client(world)];
     halfway(task);
+    world.monotonic += 120_000;
+    expect(call(verify).problems).toEqual([]);
     const busy = { removed: false, reason: "in-use", detail: expect.stringContaining("being checked out") };
     expect([call(removeWorkspace, "a", "w", { force: true }), call(deleteRun, "a")]).toEqual([busy, busy]);
     expect(task.finish().value).toBe(PATH);

@@ -9,7 +9,7 @@ export type Machine = "here" | "earlier-boot" | "elsewhere";
 /** The time of the boot moves when the clock is corrected. */
 const BOOT_DRIFT_MS = 60_000;
 
-/** A host name can change at any moment, so it decides only what the boot leaves open. */
+/** A host name can change at any moment, so the boot id is compared first. */
 export function machineOf(other: Omit<Identity, "pid" | "thread">, self: Identity): Machine {
   const sameName = other.host === self.host;
   if (other.boot !== self.boot) return sameName && other.boot && self.boot ? "earlier-boot" : "elsewhere";
@@ -22,7 +22,7 @@ export function isNewer({ startedAt = -Infinity }: Probe, aliveAt: number): bool
   return startedAt > aliveAt + LEASE_MS;
 }
 
-/** The answers that each thread has had within the last lease. */
+/** Each thread's cache of probes, kept for one lease. */
 const answers = new WeakMap<Identity, Map<string, { probe: Probe; at: number }>>();
 
 /**

@@ -108,7 +108,7 @@ export function findDescendants(
  * found only through one of those, since their other children have nothing to do with the run.
  */
 export function stoppable(
-  { living }: ProcessTree,
+  { members, living }: ProcessTree,
   roots: readonly Member[],
   processes: readonly ProcessInfo[],
   ownPid: number,
@@ -122,7 +122,11 @@ export function stoppable(
     const ownStart = listed.get(ownPid)?.startedAt ?? Infinity;
     for (const each of processes) if ((each.startedAt ?? 0) <= ownStart) spared.add(each.pid);
   }
-  const targets = new Set(roots.flatMap((each) => (spared.has(each.pid) || spared.has(each.via) ? [] : each.pid)));
+  // The pid of a member that has ended may be ours by now, which says nothing about what was found through it.
+  const sparedMembers = new Set(members.flatMap(({ pid, ended }) => (spared.has(pid) && !ended ? pid : [])));
+  const targets = new Set(
+    roots.flatMap((each) => (spared.has(each.pid) || sparedMembers.has(each.via) ? [] : each.pid)),
+  );
   const children = indexBy(processes, "parent");
   const groups = indexBy(processes, "group");
   for (const target of targets) {

@@ -15,6 +15,7 @@ import { clearKey, KEYS, keyOfLock } from "../state/keys.js";
 import type { Store } from "../store.js";
 import { ABSENT, type Op, type Stat, sys, tolerate } from "../sys/index.js";
 import { atParent } from "../trash.js";
+import { isCheckoutLock } from "../workspaces/holders.js";
 import { WORKSPACES } from "../workspaces/names.js";
 
 const TEMP = /\.(\d{1,10})\.([0-9a-f]+)\.tmp$|\.lock\.stale\.(\d{1,10})\.[0-9a-f]+$/;
@@ -81,7 +82,9 @@ export function* checkTransient(
   const isOwn = segments[0] === META_FOLDER;
   const isTrash = isOwn && segments[1] === "trash";
   if (!isTrash && LOCK.test(name))
-    return stat.kind === "folder" ? undefined : yield* checkLock(store, path, segments[1] === RESOURCES.outputs.folder);
+    return stat.kind === "folder"
+      ? undefined
+      : yield* checkLock(store, path, segments[1] === RESOURCES.outputs.folder || isCheckoutLock(name));
   // Outside `.runstore`, a folder with such a name may be a flow's, or a run's context or workspace.
   const isBin = isRunBin(name) && segments[0] !== CONTEXTS && segments[0] !== WORKSPACES;
   if (stat.kind === "folder" && !isOwn && !isBin) return undefined;
@@ -118,12 +121,12 @@ function* isAbandoned(name: string, stat: Stat, quietMs: number): Op<boolean> {
   return isOurs ? ageMs > (dead ? QUIET_MS : DAY_MS) : dead && ageMs > quietMs;
 }
 
-/** An upload holds its lock for as long as its stream lasts. */
-function* checkLock(store: Store, path: string, isUpload: boolean): Op<Leftover | undefined> {
+/** An upload holds its lock for as long as its stream lasts, and a checkout for as long as git takes. */
+function* checkLock(store: Store, path: string, isHeldLong: boolean): Op<Leftover | undefined> {
   const seen = yield* readLock(path);
   if (!seen || (!seen.owner && Math.abs((yield* sys.realNow()) - seen.stat.mtimeMs) < NAMELESS_MS)) return undefined;
   const verdict = yield* verdictOn(seen, store.leaseMs);
-  const heldMs = seen.owner && !isUpload ? (yield* sys.realNow()) - seen.owner.ts : 0;
+  const heldMs = seen.owner && !isHeldLong ? (yield* sys.realNow()) - seen.owner.ts : 0;
   if (!verdict.ownerIsGone && heldMs < LONG_HELD_MS) return undefined;
   // A living owner may have released it since it was read.
   const again = yield* readLock(path);

@@ -27,7 +27,7 @@ export function* registeredFolder(entry: string): Op<string | undefined> {
   return link && dirname(link);
 }
 
-/** Whether git means `realPath`. On macOS it precomposes accents; elsewhere that spelling can be another folder's. */
+/** Whether a path from git is `realPath`. Git on macOS precomposes accents; elsewhere that spelling can be another folder. */
 export function* isSpellingOf(spelt: string | undefined, realPath: string): Op<boolean> {
   if (spelt?.normalize() !== realPath.normalize()) return false;
   return spelt === realPath || ((yield* realPathOf(spelt)) ?? realPath) === realPath;
@@ -37,7 +37,7 @@ export function* leadsTo(link: string | undefined, realPath: string): Op<boolean
   return link !== undefined && ((yield* isSpellingOf(link, realPath)) || (yield* realPathOf(link)) === realPath);
 }
 
-/** The repository's folder for this worktree. Git gives its name to another once it is pruned, so it is not recorded. */
+/** The worktree's entry in the repository. It is looked up each time, because git reuses the names of pruned entries. */
 export function* entryOf({ commonDir, path }: { commonDir: string; path: string }): Op<string | undefined> {
   let respelt: string | undefined;
   for (const name of yield* namesIn(join(commonDir, "worktrees"))) {

@@ -71,7 +71,7 @@ function* removeEntry(store: Context, workspace: Workspace, name: string): Op<vo
   yield* withFolder(store.root, names, (folder) => removeFile(inside(folder, name)));
   yield* atParent(store, names, function* (parent, key) {
     yield* removeIfEmpty(inside(parent, key));
-    // The sidecar goes next, and an entry that a power cut brought back would then be found by no sweep.
+    // Sync before the sidecar is removed. Without the sidecar, no sweep would find an entry that a power cut brought back.
     if (store.durable) for (const each of [inside(parent, key), parent.path]) yield* tolerate(ABSENT, syncFolder(each));
   });
 }
@@ -99,6 +99,8 @@ export function* isMarkedUnfinished(store: Context, workspace: Workspace): Op<bo
 export const checkoutLockPath = (store: Context, workspace: Workspace): string =>
   metaPath(store, `checkout.${workspaceKey(workspace)}.lock`);
 
+export const isCheckoutLock = (name: string): boolean => /^checkout\.\w+\.lock$/.test(name);
+
 export function* firstExisting(store: Context, ids: readonly RunId[]): Op<RunId | undefined> {
   for (const id of ids) if ((yield* findRun(store, id)).state !== "missing") return id;
   return undefined;
@@ -114,7 +116,7 @@ export function* collidingRun(store: Context, id: RunId): Op<RunId | undefined> 
       candidates.push(...ids.filter((each) => workspaceFolderOf(each) === segment));
     }
   }
-  // On a case-blind disk, looking for this run also finds those that are spelt with other capitals.
+  // On a case-insensitive disk, looking for this run also finds ids that differ only in case.
   for (const copy of (yield* locate(store, id)).copies) {
     const otherId = yield* otherRunIn(id, copy);
     if (isRunId(otherId) && otherId.toLowerCase() === id.toLowerCase()) return otherId;
@@ -131,7 +133,7 @@ export interface Sharing {
   readonly isMarkedWorktree: boolean;
 }
 
-/** `collision` is that of `id`. */
+/** `collision` is the result of `collidingRun` for `id`. */
 export function* sharingOf(store: Context, workspace: Workspace, id: RunId, collision: RunId | undefined): Op<Sharing> {
   const names = (yield* withFolder(store.root, holdersNames(workspace), (folder) => namesIn(folder.path))) ?? [];
   const holders = names.flatMap((name) => runIdOfKey(name) ?? []);

@@ -149,7 +149,7 @@ export function* removeSidecars(store: Context, id: RunId): Op<void> {
     const names = workspaceSegments(workspace);
     if (!(yield* identifyExactly(store, names))) yield* forgetWorktree(store, workspace);
     else if ((yield* sharingOf(store, workspace, id, undefined)).other === undefined) {
-      // Its last two runs were deleted at once, and each left it to the other. The sidecar brings a later sweep back.
+      // Its last two runs were deleted at once, and each left it to the other. Keep the sidecar, so that a sweep finds it.
       orphans.push(workspace);
       continue;
     }

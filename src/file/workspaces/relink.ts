@@ -56,7 +56,7 @@ export function* locateWorktree(
   if (claimed === undefined) return undefined;
 
   const entryIn = (commonDir: string): string => join(commonDir, "worktrees", basename(claimed));
-  /** The entry's folder, unless a worktree lives there that is not ours. */
+  /** The folder that the entry points to, unless another working worktree is there. */
   function* vacated(commonDir: string): Op<string | undefined> {
     const folder = yield* registeredFolder(entryIn(commonDir));
     if (folder === undefined || (yield* leadsTo(folder, path))) return folder;
@@ -64,7 +64,7 @@ export function* locateWorktree(
   }
   function* found(old: Worktree, commonDir: string, strandedAt?: string): Op<Located> {
     const inode = yield* inodeOf(commonDir);
-    // Trust was given to one repository, and does not pass to another that has taken its place beside the store.
+    // Trust does not pass to a different repository at the same relative path.
     const trusted = old.trusted && (commonDir === old.commonDir || inode === old.inode);
     return {
       worktree: { ...old, commonDir, path, inode, trusted },
@@ -77,7 +77,7 @@ export function* locateWorktree(
   const stranded = own ? [] : yield* strandedWorktrees(store, workspace);
   for (const { worktree: old, file } of own ? [{ worktree: own, file: undefined }] : stranded) {
     const movedAlong = resolve(path, relative(old.path, old.commonDir));
-    // The last is where `git worktree repair` has pointed it. Only an entry that points back bears that out.
+    // The last place comes from the `.git` file, which `git worktree repair` updates. It counts only if the entry points back.
     for (const place of [movedAlong, old.commonDir, named, dirname(dirname(claimed))]) {
       const commonDir = place && (yield* realPathOf(place));
       if (!commonDir || (yield* liesInStore(store, commonDir))) continue;

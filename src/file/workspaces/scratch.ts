@@ -43,7 +43,7 @@ export function* isOver(store: Store, id: RunId): Op<boolean> {
   return reading.state === "found" && hasRunEnded(reading.run.status);
 }
 
-/** Without a listing only the tracked pids can be probed, so their descendants are given a day. */
+/** Without a listing only the tracked pids can be probed, so their descendants are assumed to end within a day. */
 function* endedLongAgo(store: Store, id: RunId): Op<boolean> {
   const reading = yield* findRun(store, id);
   return reading.state === "found" && (yield* sys.now()) - Number(reading.run.updatedAt) > DAY_MS;
@@ -60,7 +60,7 @@ export function* releaseScratch(store: Store, id: RunId, processes: ProcessCache
   return Array.isArray(outcome) ? outcome : [];
 }
 
-/** A busy or deleted run is no fault. */
+/** A locked or deleted run is not worth a warning. */
 function warnNotReleased(store: Store, id: RunId, fault: Fault | undefined): void {
   if (!fault || isStoreError(fault, "LOCK_TIMEOUT", "LOCK_DEADLOCK", "RUN_NOT_FOUND")) return;
   const message = `what a run left behind could not be cleared: ${fault.message}`;

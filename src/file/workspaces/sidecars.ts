@@ -18,14 +18,14 @@ const MAX_SIDECAR_BYTES = 16 * MIB;
 export type Fields = Record<string, unknown>;
 export type SidecarKind = "tracked" | "spaces";
 
-/** A file that is there but cannot be understood has no fields. */
+/** Undefined if the file is missing, and an empty object if it cannot be parsed. */
 function* read(path: string): Op<Fields | undefined> {
   const content = yield* readFile(path, MAX_SIDECAR_BYTES);
   if (content === "missing") return undefined;
   return (typeof content === "string" ? undefined : parseRecord(content.bytes)) ?? {};
 }
 
-/** The stage has a fixed name, so what a crash leaves goes with the next change. */
+/** The temp file has a fixed name, so the next write removes one that a crash has left. */
 export function* writeStaged({ durable }: Context, path: string, bytes: Buffer, permissions?: number): Op<void> {
   yield* removeFile(path + SIDECAR_STAGE);
   yield* createFile(path + SIDECAR_STAGE, bytes, { durable, permissions });
@@ -48,7 +48,7 @@ export function* readSidecar(store: Context, kind: SidecarKind, id: RunId): Op<F
   return (yield* hasMetaFolder(store, kind)) ? yield* read(resourcePath(store, kind, id)) : undefined;
 }
 
-/** No `fields` removes it. */
+/** Removes the sidecar if `fields` is undefined. */
 export function* writeSidecar(store: Context, kind: SidecarKind, id: RunId, fields: object | undefined): Op<void> {
   if (fields) {
     yield* ensureMetaFolder(store, kind);
@@ -60,7 +60,7 @@ function* privateFolder(store: Context): Op<string> {
   return resolve(yield* sys.agentDir(), "runstore", digest(yield* sys.realpath(store.root)));
 }
 
-/** The first of the folder and its parent that is missing, or that someone else could have written to. */
+/** Returns the folder or its parent, if that is missing or is not private to this user. */
 function* flawedFolder(folder: string): Op<string | undefined> {
   const { uid } = yield* sys.self();
   for (const path of [dirname(folder), folder]) {
@@ -103,8 +103,8 @@ export function* removePrivateFile(file: string): Op<void> {
 }
 
 /**
- * The records of this name that other stores have left behind by moving: the real path in their field `path` is real no
- * longer. The caller must find out whether one of them is this store's.
+ * The records of this name that other stores have left behind by moving: their field `path` no longer exists as
+ * a real path. The caller must find out whether one of them is this store's.
  */
 export function* readStranded(store: Context, name: string): Op<{ fields: Fields; file: string }[]> {
   const parent = dirname(yield* privateFolder(store));

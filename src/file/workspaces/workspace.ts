@@ -98,7 +98,7 @@ function* makeFolder(store: Context, id: RunId, workspace: Workspace): Op<Folder
   yield* checkUsableNames(names);
   for (const parent of parents) yield* ensureFolder(parent);
   yield* faultOf(ignoreWorkspaces(store));
-  // What is known of an earlier folder of this name must not pass to the new one.
+  // A new folder must not inherit the worktree record of a deleted one.
   if (!(yield* sys.lstat(path))) yield* forgetWorktree(store, workspace);
   yield* addToListed(store, id, workspace);
   yield* addHolder(store, workspace, id);
@@ -163,7 +163,7 @@ export function* provideWorkspace(store: Context, id: RunId, name: string, repos
     const known = yield* ensureLinked(store, workspace, folder.realPath, repository?.commonDir);
     // After a move of the store, the record is only found by relinking.
     if (known?.ready === false) return { workspace, isReady: false };
-    // A crash may have left the marker, on whose word another user would discard the worktree.
+    // A crash may have left the marker. Another user, who has no record, would then discard the worktree.
     if (known && (yield* isMarkedUnfinished(store, workspace))) yield* markUnfinished(store, workspace, false);
     if (known && repository) yield* reuseWorktree(store, workspace, known, repository);
     return { workspace, isReady: true };
