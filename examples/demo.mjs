@@ -1,15 +1,19 @@
 // A pool of three workers, and the program that submits to it.
-// Usage: npm run demo [-- <folder>]. Given a folder, it leaves the store there for the `runstore` command.
+// Usage: npm run demo [-- <folder>] [--ui]. Given a folder, it leaves the store there for the `runstore` command.
+// With --ui it goes on, and serves the dashboard until Ctrl-C.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
 import { fileURLToPath } from "node:url";
+import { parseArgs } from "node:util";
 import { openStore } from "runstore";
+import { serveDashboard } from "runstore/dashboard";
 import { release } from "./flows.mjs";
 
-const [kept] = process.argv.slice(2);
+const { values, positionals } = parseArgs({ options: { ui: { type: "boolean" } }, allowPositionals: true });
+const [kept] = positionals;
 const store = await openStore(kept ?? fs.mkdtempSync(path.join(os.tmpdir(), "runstore-demo-")));
 const say = (text) => console.log(`   ${text}`);
 
@@ -26,6 +30,19 @@ async function reaching(query, phase) {
     const whole = await store.loadRun(run.runId);
     if (whole?.phases?.[phase]) return whole;
   }
+}
+
+async function showDashboard() {
+  await store.setLimits("build", { concurrency: 2 });
+  await store.setSchedule("smoke test", { cron: "* * * * *", run: { flowName: "build", input: { trouble: "error" } } });
+  await release.start(store, { api: "none", web: "error" });
+  const { url, close } = await serveDashboard(store);
+  console.log(
+    `\n6. The workers go on, and a third release waits for your approval. Open this, and end with Ctrl-C:\n${url}`,
+  );
+  // npm passes a Ctrl-C on, so it may come twice.
+  await new Promise((resolve) => process.on("SIGINT", resolve).on("SIGTERM", resolve));
+  await close();
 }
 
 try {
@@ -59,6 +76,7 @@ try {
   for (const { flowName, status, runs, metrics } of await store.getUsage()) {
     say(`${flowName.padEnd(8)} ${runs} ${status.padEnd(10)} ${metrics?.tokens ?? 0} tokens`);
   }
+  if (values.ui) await showDashboard();
 } finally {
   for (const worker of workers) worker.kill("SIGTERM");
   await Promise.all(exits);

@@ -21,5 +21,5 @@ export const release = defineFlow("release", async (ctx, packages) => {
   const approval = await ctx.waitFor("approval");
   await ctx.sleep("cool off", 200);
   await ctx.step("publish", (step) => pretend(step, "publish"));
-  return `published for ${approval.payload.by}`;
+  return `published for ${approval.payload?.by ?? "someone"}`;
 });

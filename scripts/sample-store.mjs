@@ -90,6 +90,12 @@ export async function fillSampleStore(store) {
   const now = Date.now();
   await addHistory(store, now);
   await addShownRun(store, now);
+  await store.setLimits("review", { concurrency: 3, rate: { max: 60, perMs: MINUTE } });
+  await store.setSchedule("nightly audit", {
+    cron: "30 2 * * *",
+    timeZone: "Europe/Berlin",
+    run: { flowName: "audit" },
+  });
   for (let n = 0; n < 7; n++) await store.enqueue({ runId: idOf("review", now + n), flowName: "review" });
   for (let n = 0; n < 3; n++) await store.claimNext({ flows: "review" });
   await store.enqueue({ runId: idOf("triage", now), flowName: "triage" }, { runAt: now - 12 * MINUTE });

@@ -11,7 +11,7 @@ import { launchChromium } from "../../test/browser/chromium.mjs";
 import { aRun, FLOWS } from "../lib/data.mjs";
 import { race } from "../lib/measure.mjs";
 
-export const defaults = { small: 1000, runs: 100_000, rounds: 9 };
+export const defaults = { small: 1000, runs: 100_000, rounds: 9, pause: 3000 };
 
 const CLI = fileURLToPath(new URL("../../dist/cli.js", import.meta.url));
 /** Every run lies in the overview's first period, which is its worst case. */
@@ -72,14 +72,8 @@ async function opening(context, browser, fill, where) {
     for (const { store } of [large, small]) await store.saveRun({ flowName: FLOWS[0], status: "completed" });
   };
   async function open(url, [address, last]) {
-    await page.goto(url, { waitUntil: "commit" });
-    await page.waitForFunction(
-      ([hash, selector]) => {
-        if (location.hash === "#/") location.hash = hash;
-        return document.querySelector(selector) !== null;
-      },
-      [address, last],
-    );
+    await page.goto(address ? new URL(address, url).href : url, { waitUntil: "commit" });
+    await page.waitForFunction((selector) => document.querySelector(selector) !== null, last);
   }
   const contenders = (urls, view) => ({
     [`${options.runs} runs`]: () => open(urls[0], view),
@@ -88,7 +82,9 @@ async function opening(context, browser, fill, where) {
 
   await withCommand(large.args, (first) =>
     withCommand(small.args, async (second) => {
-      const cold = await race(contenders([first, second], VIEWS.overview), { rounds: 1, warmUp: 0, prepare });
+      // The first opening brings the token, and comes when a person would have turned to the browser.
+      await page.waitForTimeout(options.pause);
+      const cold = await race(contenders([first, second], ["", VIEWS.overview[1]]), { rounds: 1, warmUp: 0, prepare });
       report.timed(`Open the overview for the first time, ${where}`, cold);
       for (const [name, view] of Object.entries(VIEWS)) {
         const results = await race(contenders([first, second], view), { rounds: options.rounds, burst: 1, prepare });

@@ -35,7 +35,7 @@ function activityOf(run: Run): "queued" | "running" | "waiting" | undefined {
   return substatus === "waiting" && run.status === "blocked" ? substatus : undefined;
 }
 
-function timesOf(run: Run, now: number): Details["times"] {
+export function timesOf(run: Run, now: number): Details["times"] {
   const { queue, times = {}, changedAt } = dataOf(run);
   if (!queue || changedAt === undefined) return null;
   const activity = activityOf(run);

@@ -25,6 +25,7 @@ const STATUS_BY_CODE: Partial<Record<ErrorCode, number>> = {
   RUN_CLAIMED: 409,
   RUN_COMPLETED: 409,
   RUN_NOT_FOUND: 404,
+  SCHEDULE_NOT_FOUND: 404,
   UNAVAILABLE: 503,
 };
 

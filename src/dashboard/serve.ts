@@ -8,6 +8,7 @@ import { messageOf } from "../admin/errors.js";
 import { RunStoreError } from "../index.js";
 import { TOKEN_HEADER } from "./guards.js";
 import { type AnyStore, checkOptions, createDashboard, type DashboardOptions, invalidOption } from "./handler.js";
+import { edgesOf, periodFor } from "./periods.js";
 
 export interface ServeOptions extends Pick<DashboardOptions, "readOnly" | "name"> {
   /** The default, 0, takes a free one. */
@@ -25,6 +26,14 @@ const LOOPBACK = "127.0.0.1";
 
 /** Hashes have one length, which a comparison in constant time needs. */
 const hashOf = (text: string): Buffer => createHash("sha256").update(text).digest();
+
+/** The first overview reads every summary. Asking for it now does that while the person turns to the browser. */
+async function warmUp(get: (query: string) => Promise<Response>): Promise<void> {
+  const { oldestAt, newestAt } = (await (await get("api=about")).json()) as { oldestAt?: number; newestAt?: number };
+  if (oldestAt === undefined || newestAt === undefined) return;
+  const edges = edgesOf(periodFor(oldestAt, newestAt, Date.now()), Date.now());
+  await get(`api=overview&edge=${edges.join("&edge=")}`);
+}
 
 export async function serveDashboard(store: AnyStore, options: ServeOptions = {}): Promise<ServedDashboard> {
   checkOptions(options, ["port", "readOnly", "name"]);
@@ -44,12 +53,19 @@ export async function serveDashboard(store: AnyStore, options: ServeOptions = {}
   const authorize = ({ url, headers }: Request): boolean =>
     !new URL(url).searchParams.has("api") || timingSafeEqual(hashOf(headers.get(TOKEN_HEADER) ?? ""), hashOf(token));
   const origins = [LOOPBACK, "localhost"].map((host) => `http://${host}:${port}`);
-  server.on("request", createDashboard(store, { authorize, readOnly, origins, name }).node);
+  const dashboard = createDashboard(store, { authorize, readOnly, origins, name });
+  server.on("request", dashboard.node);
+
+  const origin = `http://${LOOPBACK}:${port}`;
+  const closing = new AbortController();
+  const init = { headers: { [TOKEN_HEADER]: token }, signal: closing.signal };
+  const warm = warmUp((query) => dashboard(new Request(`${origin}/?${query}`, init)));
 
   async function close(): Promise<void> {
     const closed = new Promise((resolve) => server.close(resolve));
     server.closeAllConnections();
-    await closed;
+    closing.abort();
+    await Promise.all([closed, warm]);
   }
-  return { url: `http://${LOOPBACK}:${port}/#token=${token}`, close, [Symbol.asyncDispose]: close };
+  return { url: `${origin}/#token=${token}`, close, [Symbol.asyncDispose]: close };
 }

@@ -70,7 +70,7 @@ test("retrying and cancelling by filter change only the runs that the question c
   await save(store, "newcomer", "failed");
   await save(store, "failed-7", "completed");
   await button("Retry 55 runs").click();
-  await sees("Queued 54, and left 1");
+  await sees("Queued 54 runs, left 1");
   await button("Close").click();
   await lists("newcomer", "stopped");
 

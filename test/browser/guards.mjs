@@ -19,6 +19,8 @@ async function listen(t, handler) {
 test("`runstore ui --read-only` prints an address that works, and offers no action", async (t) => {
   const store = await newStore(t);
   await save(store, "job", "failed");
+  await store.setLimits("build", { concurrency: 2 });
+  await store.setSchedule("yearly", { cron: "0 0 1 1 *", run: { flowName: "build" } });
   const child = spawn(process.execPath, ["dist/cli.js", "ui", "--dir", store.dir, "--read-only"]);
   t.after(() => child.kill());
   const [url] = await once(createInterface(child.stdout), "line");
@@ -28,6 +30,14 @@ test("`runstore ui --read-only` prints an address that works, and offers no acti
   await go("runs?status=failed");
   await lists("job");
   assert.equal(await page.locator("main button").count(), 0);
+  for (const [address, text] of [
+    ["queues", "2 at once"],
+    ["schedules", "not yet"],
+  ]) {
+    await go(address);
+    await sees(text);
+    assert.equal(await page.locator("main button").count(), 0);
+  }
   await go("runs/job");
   await sees("It failed");
   assert.equal(await page.locator("main button").count(), 0);
@@ -66,9 +76,11 @@ test("markup in any part of a run stays text", async (t) => {
   await store.writeOutput("job", "page.html", markup);
   await store.appendEvents("job", [{ markup }]);
   await store.sendMessage("job", markup, markup);
+  await store.setLimits(markup, { paused: true });
+  await store.setSchedule(markup, { cron: "0 0 1 1 *", run: { flowName: markup } });
   const { page, go, sees } = await openDashboard(t, store, { name: "store" });
   const tabs = ["summary", "outputs", "events", "messages"].map((tab) => `runs/job?tab=${tab}`);
-  for (const address of ["", "runs", "runs?q=bold", ...tabs]) {
+  for (const address of ["", "runs", "runs?q=bold", "queues", "schedules", ...tabs]) {
     await go(address);
     await page.reload();
     await sees(markup, page.locator(".card"));
@@ -110,6 +122,7 @@ test("mounted under a prefix in Express, it uses the host's login and outlasts a
   const { page, link, button, sees, lists } = await openTab(t, `${origin}/admin/runs/`);
   await link("job").click();
   await button("Retry").click();
+  await button("Queue 1 run").click();
   await eventually(() => stateOf(store, "job"), "queued");
 
   await link("Runs").first().click();

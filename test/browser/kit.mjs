@@ -22,7 +22,7 @@ after(async () => {
 export const newDir = () => fs.mkdtempSync(path.join(root, "store-"));
 
 export async function newStore(t, dir = newDir()) {
-  const store = await openStore(dir, { durability: "process" });
+  const store = await openStore(dir, { durability: "process", onWarning: () => undefined });
   t.after(() => store.close());
   return store;
 }

@@ -1,7 +1,9 @@
 import assert from "node:assert/strict";
 import fs from "node:fs";
 import { test } from "node:test";
-import { eventually, newStore, openDashboard, save } from "./kit.mjs";
+import { Annotation, interrupt, START, StateGraph } from "@langchain/langgraph";
+import { RunStoreSaver } from "runstore/langgraph";
+import { eventually, newDir, newStore, openDashboard, save } from "./kit.mjs";
 
 test("an empty store says so, and then the overview follows its runs", async (t) => {
   const store = await newStore(t);
@@ -137,6 +139,31 @@ test("a run of many steps and children is paged and can be searched", async (t) 
   await sees("5 more: 5 completed", region("Family"));
   await link("List all 15 children").click();
   await eventually(() => page.locator("tbody tr").count(), 15);
+});
+
+test("taskflow's runs show their phases and outputs, and a LangGraph thread its question", async (t) => {
+  const dir = newDir();
+  fs.cpSync(new URL("../fixtures/taskflow-sample/dot-pi/taskflows/runs", import.meta.url), dir, { recursive: true });
+  const store = await newStore(t, dir);
+  // With these, LangGraph would send traces to LangSmith.
+  for (const name of Object.keys(process.env)) if (/^LANG(SMITH|CHAIN)_/.test(name)) delete process.env[name];
+  const graph = new StateGraph(Annotation.Root({ verdict: Annotation() }))
+    .addNode("review", () => ({ verdict: interrupt("Ship on Friday?") }))
+    .addEdge(START, "review")
+    .compile({ checkpointer: new RunStoreSaver(store) });
+  await graph.invoke({}, { configurable: { thread_id: "memo" } });
+  const { page, link, button, region, go, sees } = await openDashboard(t, store);
+  await link(/^Blocked 2 /).click();
+  await link("thread-memo").click();
+  await sees("Ship on Friday?", region("Why"));
+  await go("runs/release-notes-my34y1du-266b86");
+  await sees("draft: the step failed", region("Why"));
+  await go("runs/audit_routes_v2-my34y1f7-4f93ec");
+  await button(/^done check/).click();
+  await sees("Done: Check b.ts", region("Steps"));
+  await link(/^Outputs/).click();
+  await link(/^find /).click();
+  await sees('["a.ts","b.ts","c.ts"]', page.locator(".terminal"));
 });
 
 test("a missing run, a damaged one and an unknown page each say what is wrong", async (t) => {

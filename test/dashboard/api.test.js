@@ -36,7 +36,7 @@ describe.each(ASYNCHRONOUS)("$name", ({ open }) => {
       ["flow", 2],
       ["other", 1],
     ]);
-    expect(unfinished.counts).toEqual({ queued: 1 });
+    expect(unfinished.counts).toEqual({ queued: 1, paused: 1 });
     expect((await read("overview", { edge: now - DAY })).period.metrics).toEqual([["usd", 1]]);
   });
 
@@ -121,12 +121,42 @@ describe.each(ASYNCHRONOUS)("$name", ({ open }) => {
     await store.enqueue({ runId: "stopped", flowName: "flow" });
     await store.cancelRun("stopped");
     const filter = { status: "failed", action: "retry" };
-    expect(await read("targets", filter)).toEqual({ ids: expect.arrayContaining(["a", "b"]), others: 1 });
+    expect(await read("targets", filter)).toEqual({ ids: expect.arrayContaining(["a", "b"]), others: 1, followers: 0 });
     await store.updateRun("b", (run) => ({ ...run, status: "paused" }));
     const { left } = await change("applyToAll", filter, { ids: ["a", "b", "stopped"] });
     expect(left.map(({ runId }) => runId)).toEqual(["b", "stopped"]);
     expect(idsOf(await read("runs", { status: "queued" }))).toEqual(["a"]);
     expect((await change("applyToAll", { action: "cancel" }, { ids: ["a"] })).error.message).toMatch(/filter first/);
+  });
+
+  test("a cancel of the stuck runs leaves one that a worker has taken since", async () => {
+    const { store, read, change } = await dashboardOf();
+    for (const runId of ["a", "b"]) await store.enqueue({ runId, flowName: "flow" }, { runAt: Date.now() - DAY });
+    const filter = { status: "stuck", action: "cancel" };
+    await store.enqueue({ flowName: "flow", parentRunId: "b" });
+    const { ids, followers } = await read("targets", filter);
+    expect(followers).toBe(1);
+    const live = await store.claimRun("a");
+    expect((await change("applyToAll", filter, { ids })).left).toEqual([
+      { runId: "a", detail: "it is no longer stuck" },
+    ]);
+    expect([await store.getCancelRequest("a"), (await store.getSummary("b")).substatus]).toEqual([
+      undefined,
+      "cancelled",
+    ]);
+    await live.release();
+  });
+
+  test("resuming a group says if a prefix still pauses it, and a schedule keeps its pattern through a pause", async () => {
+    const { store, read, change } = await dashboardOf();
+    await store.setLimits("tenant:*", { paused: true });
+    await store.setSchedule("tick", { cron: "0 0 1 1 *", run: { flowName: "flow" }, options: { group: "tenant:a" } });
+    await change("pauseSchedule", { name: "tick" }, { paused: true });
+    const { runId } = await change("runSchedule", { name: "tick" });
+    expect((await read("schedules")).rows).toMatchObject([{ cron: "0 0 1 1 *", paused: true, lastRun: { runId } }]);
+    expect((await change("pauseGroup", { name: "tenant:a" }, { paused: false })).refusal).toMatch(/prefix/);
+    expect(await change("pauseGroup", { name: "tenant:*" }, { paused: false })).toEqual({});
+    expect((await read("groups")).rows).toMatchObject([{ group: "tenant:a", due: 1, limits: {} }]);
   });
 
   test("a payload that would lose a digit is refused, and a part of an id names no run", async () => {

@@ -1,8 +1,8 @@
 // The parts of the page that need no browser.
 import { expect, test } from "vitest";
 import { piecesOf } from "../../src/dashboard/page/ansi.js";
-import { edgesOf, PERIODS, periodFor } from "../../src/dashboard/page/periods.js";
 import { timeScale } from "../../src/dashboard/page/time-scale.js";
+import { edgesOf, PERIODS, periodFor } from "../../src/dashboard/periods.js";
 import { DAY } from "../support/kit.js";
 
 const textOf = (output) =>

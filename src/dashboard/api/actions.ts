@@ -4,6 +4,8 @@
 // then sends those ids in batches, with the filter, which is checked again for each run.
 
 import { cancelRun, hasEnded, removeRun, retryRun, setPin, whyNotRetried } from "../../admin/actions.js";
+import { whyStuck } from "../../admin/condition.js";
+import { hasCode, messageOf } from "../../admin/errors.js";
 import { parsePayload } from "../../admin/payload.js";
 import type { RunSummary } from "../../index.js";
 import { badRequest } from "../refusal.js";
@@ -22,6 +24,18 @@ function bulkActionOf({ params }: Call): "retry" | "cancel" {
   return action;
 }
 
+/** How many further runs may end with these, because their parents do. */
+async function countFollowers({ store, signal }: Call, ids: readonly string[]): Promise<number> {
+  const children = new Map<string | undefined, string[]>();
+  for await (const { runId, parentRunId } of store.scanRuns({ status: ["running", "paused", "blocked"], signal })) {
+    if (!children.has(parentRunId)) children.set(parentRunId, []);
+    children.get(parentRunId)?.push(runId);
+  }
+  const reached = new Set(ids);
+  for (const id of reached) for (const child of children.get(id) ?? []) reached.add(child);
+  return reached.size - ids.length;
+}
+
 /** The runs that the action would change, oldest first, and how many more the filter selects. */
 export async function targets(call: Call) {
   const action = bulkActionOf(call);
@@ -33,32 +47,42 @@ export async function targets(call: Call) {
     if (isLeft) others++;
     else chosen.push(run);
   }
-  return { ids: chosen.sort((a, b) => a.updatedAt - b.updatedAt).map(({ runId }) => runId), others };
+  const ids = [...new Set(chosen.sort((a, b) => a.updatedAt - b.updatedAt).map(({ runId }) => runId))];
+  return { ids, others, followers: action === "cancel" ? await countFollowers(call, ids) : 0 };
 }
 
 export async function applyToAll(call: Call, body: Fields) {
-  const { store } = call;
+  const { store, params } = call;
   const action = bulkActionOf(call);
   const selection = selectionOf(call);
+  const reason = body.optional("reason") || undefined;
   const ids = body.list("ids");
   if (ids.length > MAX_BATCH) throw badRequest(`a batch has at most ${MAX_BATCH} runs`);
+  let asked = 0;
 
+  /** Returns why the run stays as it is, if it does. */
   async function cancelOne(runId: string): Promise<string | undefined> {
     const run = await store.getSummary(runId);
     if (!run) return "it has just been removed";
-    const { cancelled, requested } = await cancelRun(store, run, {
-      selection,
-      reason: body.optional("reason") || undefined,
-    });
+    // Its parent may have taken it along.
+    if (run.substatus === "cancelled") return undefined;
+    if (params.optional("status") === "stuck" && !(await whyStuck(store, run))) return "it is no longer stuck";
+    const { cancelled, requested } = await cancelRun(store, run, { selection, reason });
+    if (requested.includes(runId)) asked++;
     return cancelled.length + requested.length > 0 ? undefined : "it has changed since it was chosen";
   }
 
   const left: { runId: string; detail: string }[] = [];
   for (const runId of ids) {
-    const detail = await (action === "retry" ? retryRun(store, runId, { selection }) : cancelOne(runId));
-    if (detail !== undefined) left.push({ runId, detail });
+    try {
+      const detail = await (action === "retry" ? retryRun(store, runId, { selection }) : cancelOne(runId));
+      if (detail !== undefined) left.push({ runId, detail });
+    } catch (error) {
+      if (!hasCode(error, "RUN_DAMAGED", "RUN_NOT_FOUND", "LOCK_TIMEOUT")) throw error;
+      left.push({ runId, detail: messageOf(error) });
+    }
   }
-  return { left };
+  return { left, asked };
 }
 
 /** How many unfinished runs lie below a run, for the question before its tree is cancelled. */

@@ -1,6 +1,8 @@
 // The store as a whole.
 
+import { REFINED } from "../../admin/selection.js";
 import { Total } from "../../admin/totals.js";
+import type { Substatus } from "../../index.js";
 import { badRequest } from "../refusal.js";
 import type { Call } from "./call.js";
 import { type Cell, slotOf } from "./tallies.js";
@@ -15,10 +17,13 @@ export async function about({ store, storeName, readOnly, signal }: Call) {
   return { name: storeName, readOnly, oldestAt, newestAt };
 }
 
-/** The number of runs in each state, and the sums of their metrics. */
+/** The number of runs that each status or substatus selects, and the sums of their metrics. */
 function sumOf(cells: readonly Cell[] = []) {
   const counts = new Map<string, number>();
-  for (const { state, total } of cells) counts.set(state, (counts.get(state) ?? 0) + total.runs);
+  for (const { state, total } of cells) {
+    const states = Object.hasOwn(REFINED, state) ? [state, REFINED[state as Substatus]] : [state];
+    for (const each of states) counts.set(each, (counts.get(each) ?? 0) + total.runs);
+  }
   const { runs, sums } = Total.of(cells.map(({ total }) => total));
   return { runs, counts: Object.fromEntries(counts), metrics: [...sums] };
 }

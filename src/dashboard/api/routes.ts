@@ -6,6 +6,7 @@ import { changes } from "./changes.js";
 import { family } from "./family.js";
 import { downloadOutput, output, outputs } from "./outputs.js";
 import { about, flowNames, overview } from "./overview.js";
+import { groups, pauseGroup, pauseSchedule, runSchedule, schedules } from "./queue.js";
 import { downloadRun, events, messages, rawJson, run, workspaces } from "./run.js";
 import { runs } from "./runs.js";
 import { step, steps } from "./steps.js";
@@ -17,6 +18,7 @@ export const READS = {
   events,
   family,
   flowNames,
+  groups,
   messages,
   output,
   outputs,
@@ -24,6 +26,7 @@ export const READS = {
   rawJson,
   run,
   runs,
+  schedules,
   step,
   steps,
   targets,
@@ -37,7 +40,14 @@ export const DOWNLOADS = { changes, downloadOutput, downloadRun } satisfies Reco
 >;
 
 /** By POST. One that has begun is finished, even if the client goes away. */
-export const CHANGES = { applyToAll, cancel, pin, remove, retry, send } satisfies Record<
-  string,
-  (call: Call, body: Fields) => Promise<unknown>
->;
+export const CHANGES = {
+  applyToAll,
+  cancel,
+  pauseGroup,
+  pauseSchedule,
+  pin,
+  remove,
+  retry,
+  runSchedule,
+  send,
+} satisfies Record<string, (call: Call, body: Fields) => Promise<unknown>>;

@@ -1,7 +1,7 @@
 // One run, and what belongs to it.
 
 import { dataOf, errorOf } from "../../admin/condition.js";
-import { ownFields } from "../../admin/details.js";
+import { ownFields, timesOf } from "../../admin/details.js";
 import { fieldsOf, inlineOutputs } from "../../admin/phases.js";
 import { type FileRunStore, jsonReplacer, type Run, RunStoreError, type RunSummary } from "../../index.js";
 import { attachment } from "../responses.js";
@@ -41,7 +41,7 @@ export async function run(call: Call) {
     store.getCancelRequest(runId, { signal }),
     store.listOutputs(runId, { signal }),
   ]);
-  const { queue, errors = [], times, schedule } = dataOf(stored);
+  const { queue, errors = [], schedule } = dataOf(stored);
   const own = new Map(ownFields(stored));
   /** Takes the first of these fields that the run has out of `own`. */
   function take(...names: string[]) {
@@ -62,7 +62,7 @@ export async function run(call: Call) {
     cancelRequest,
     queue,
     errors,
-    times,
+    times: timesOf(stored, Date.now()) ?? {},
     schedule,
     outputs: new Set([...outputs.map(({ name }) => name), ...inlineOutputs(stored).keys()]).size,
     hasWorkspaces: "listWorkspaces" in store,

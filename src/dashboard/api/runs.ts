@@ -36,6 +36,7 @@ export function selectionOf({ store, params, signal }: Call): Selection {
   const within = params.count("within");
   const query = {
     flowName: params.optional("flow"),
+    group: params.optional("group"),
     labels: labelsOf(params),
     parentRunId: params.optional("parent") ?? (params.flag("roots") ? null : undefined),
     since: within === undefined ? params.count("since") : Date.now() - within,

@@ -11,8 +11,10 @@ import { Toasts } from "./parts/toast.js";
 import { type Route, route } from "./route.js";
 import { useShared } from "./shared-state.js";
 import { Overview } from "./views/overview.js";
+import { Queues } from "./views/queues.js";
 import { RunView } from "./views/run/run.js";
 import { Runs } from "./views/runs/runs.js";
+import { Schedules } from "./views/schedules.js";
 
 const THEME_KEY = "runstore.theme";
 
@@ -75,6 +77,8 @@ function View({ at, about }: { at: Route; about: Read<"about"> }) {
   if (view === "") return <Overview about={about} params={params} />;
   if (view === "runs" && runId) return <RunView key={runId} id={runId} params={params} readOnly={readOnly} />;
   if (view === "runs") return <Runs params={params} readOnly={readOnly} />;
+  if (view === "queues") return <Queues params={params} readOnly={readOnly} />;
+  if (view === "schedules") return <Schedules params={params} readOnly={readOnly} />;
   return (
     <Empty title="There is no such page">
       <a href="#/">Go to the overview</a>

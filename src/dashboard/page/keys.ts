@@ -5,6 +5,8 @@ import { go } from "./route.js";
 export const VIEWS = [
   { view: "", title: "Overview", key: "o" },
   { view: "runs", title: "Runs", key: "r" },
+  { view: "queues", title: "Queues", key: "q" },
+  { view: "schedules", title: "Schedules", key: "s" },
 ];
 
 export const SHORTCUTS = [

@@ -10,6 +10,16 @@ import { Elapsed, When } from "./time.js";
 export const awaitedBy = ({ messages, awaitsChildren }: Row): string =>
   [...messages.map((name) => `“${name}”`), ...(awaitsChildren ? ["its children"] : [])].join(" or ");
 
+export const HOLDS: Record<string, string> = {
+  paused: "its group is paused",
+  concurrency: "its group is full",
+  rate: "its group has reached its rate",
+  exclusive: "another run has its exclusive key",
+};
+
+/** Without the word that its status says. */
+export const causeOf = (error: string): string => error.replace(/^(cancelled|expired)(: |$)/, "");
+
 /** Nothing for a run that has not started. */
 export function Took({ run }: { run: Row }) {
   const { status, substatus, stuck, createdAt, updatedAt } = run;
@@ -31,7 +41,7 @@ export function Labels({ labels = {} }: { labels?: Record<string, string> }) {
 
 /** What someone who scans a list wants to know, the most pressing first. */
 function Remark({ run }: { run: Row }) {
-  const { match, stuck, runAt, attempt = 1, error, substatus } = run;
+  const { match, stuck, runAt, attempt = 1, error, heldBack } = run;
   if (match) {
     return (
       <>
@@ -40,11 +50,11 @@ function Remark({ run }: { run: Row }) {
     );
   }
   const awaited = awaitedBy(run);
-  // The status has said so.
-  const cause = substatus === "cancelled" ? error?.replace(/^cancelled(: |$)/, "") : error;
+  const cause = withoutEscapes(causeOf(error ?? ""));
   return (
     <>
       {stuck && <strong class="bad">{stuck}</strong>}
+      {heldBack && <span>{HOLDS[heldBack.reason]}</span>}
       {awaited && <span>for {awaited}</span>}
       {runAt !== undefined && (
         <span>
@@ -52,7 +62,7 @@ function Remark({ run }: { run: Row }) {
         </span>
       )}
       {attempt > 1 && <span>attempt {attempt}</span>}
-      {cause && <span title={withoutEscapes(cause)}>{withoutEscapes(cause)}</span>}
+      {cause && <span title={cause}>{cause}</span>}
     </>
   );
 }

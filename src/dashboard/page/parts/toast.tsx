@@ -26,6 +26,13 @@ export async function act(action: () => Promise<string | undefined>): Promise<vo
   refresh();
 }
 
+/** Returns the report, or throws why nothing happened. */
+export async function unlessRefused(answer: Promise<{ refusal?: string }>, report: string): Promise<string> {
+  const { refusal } = await answer;
+  if (refusal !== undefined) throw new Error(`it had no effect: ${refusal}`);
+  return report;
+}
+
 export function Toasts() {
   const shown = useShared(latest);
   return (

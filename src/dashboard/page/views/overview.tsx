@@ -2,26 +2,40 @@
 
 import { amount, count, decimalsFor, plural } from "../../../admin/format.js";
 import type { Sum } from "../../api/overview.js";
+import { edgesOf, PERIODS, type Period, periodFor } from "../../periods.js";
 import type { Read } from "../client.js";
 import { type Reading, useRead } from "../live.js";
 import { Card, Choices } from "../parts/card.js";
 import { Chart } from "../parts/chart.js";
 import { Icon } from "../parts/icon.js";
+import { CountCell } from "../parts/links.js";
 import { RunList } from "../parts/run-table.js";
 import { Empty, Loaded, sentence } from "../parts/states.js";
 import { lookOf } from "../parts/status.js";
-import { edgesOf, PERIODS, type Period, periodFor } from "../periods.js";
 import { go, href, hrefWith, type Params } from "../route.js";
 
 type Data = Read<"overview">;
 
 const LISTED_RUNS = 5;
 const MAX_METRIC_COLUMNS = 3;
-/** The states that `status=failed` selects. */
-const FAILED = ["failed", "crashed", "expired", "cancelled"];
 
-const runsIn = ({ counts }: Sum, ...states: string[]): number =>
-  states.reduce((sum, state) => sum + (counts[state] ?? 0), 0);
+const NOTES = {
+  running: "now",
+  queued: "for a worker",
+  paused: "until resumed or taken",
+  waiting: "for messages or children",
+  blocked: "on a person or a child",
+};
+
+const runsIn = ({ counts }: Sum, state: string): number => counts[state] ?? 0;
+
+/** Runs outside the queue, such as taskflow's and LangGraph's, are paused or blocked and never queued or waiting. */
+const unfinishedStates = (now: Sum): (keyof typeof NOTES)[] => [
+  "running",
+  runsIn(now, "paused") > runsIn(now, "queued") ? "paused" : "queued",
+  runsIn(now, "blocked") > runsIn(now, "waiting") ? "blocked" : "waiting",
+];
+
 const metricOf = ({ metrics }: Sum, wanted: string): number | undefined =>
   metrics.find(([name]) => name === wanted)?.[1];
 const metricNames = ({ metrics }: Sum): string[] => metrics.map(([name]) => name).sort();
@@ -47,33 +61,15 @@ function Tiles({ data, stuck, period }: { data: Data; stuck: Reading<Read<"runs"
   const since = data.bars[0]?.since;
   const stuckRuns = stuck.data ? `${stuck.data.rows.length}${stuck.data.cursor ? "+" : ""}` : "…";
   const cancelled = runsIn(data.period, "cancelled");
-  // Runs outside the queue, such as taskflow's and LangGraph's, are paused or blocked instead of queued or waiting.
-  const [paused, blocked] = [runsIn(now, "paused"), runsIn(now, "blocked")];
   return (
     <div class="tiles">
-      <Tile state="running" value={count(runsIn(now, "running"))} note="now" />
-      {paused > 0 ? (
-        <Tile
-          state="paused"
-          value={count(runsIn(now, "paused", "queued"))}
-          note={`${count(runsIn(now, "queued"))} of them queued`}
-        />
-      ) : (
-        <Tile state="queued" value={count(runsIn(now, "queued"))} note="for a worker" />
-      )}
-      {blocked > 0 ? (
-        <Tile
-          state="blocked"
-          value={count(runsIn(now, "blocked", "waiting"))}
-          note={`${count(runsIn(now, "waiting"))} of them waiting`}
-        />
-      ) : (
-        <Tile state="waiting" value={count(runsIn(now, "waiting"))} note="for messages or children" />
-      )}
+      {unfinishedStates(now).map((state) => (
+        <Tile key={state} state={state} value={count(runsIn(now, state))} note={NOTES[state]} />
+      ))}
       <Tile state="stuck" value={stuckRuns} note="overdue or without owner" />
       <Tile
         state="failed"
-        value={count(runsIn(data.period, ...FAILED))}
+        value={count(runsIn(data.period, "failed"))}
         note={cancelled > 0 ? `${count(cancelled)} of them cancelled` : `in ${period.title}`}
         filter={{ since }}
       />
@@ -128,7 +124,7 @@ function Charts({ data, period, chosen }: { data: Data; period: Period; chosen: 
           format={count}
           bars={barsOf((sum) => [
             runsIn(sum, "completed"),
-            runsIn(sum, "failed", "crashed", "expired"),
+            runsIn(sum, "failed") - runsIn(sum, "cancelled"),
             runsIn(sum, "cancelled"),
           ])}
         />
@@ -151,9 +147,7 @@ function Flows({ data }: { data: Data }) {
   const metrics = metricNames(data.period)
     .slice(0, MAX_METRIC_COLUMNS)
     .map((name) => ({ name, decimals: decimalsFor(data.flows.map(({ period }) => metricOf(period, name) ?? 0)) }));
-  const cell = (runs: number, filter: Params) => (
-    <td class="number">{runs > 0 ? <a href={href("runs", filter)}>{count(runs)}</a> : <span class="faint">–</span>}</td>
-  );
+  const unfinished = unfinishedStates(data.now);
   return (
     <Card title="Flows">
       <div class="scrolls">
@@ -161,7 +155,7 @@ function Flows({ data }: { data: Data }) {
           <thead>
             <tr>
               <th>Flow</th>
-              {["Running", "Queued", "Waiting", "Failed", "Completed"].map((title) => (
+              {[...unfinished, "failed", "completed"].map(sentence).map((title) => (
                 <th key={title} class="number">
                   {title}
                 </th>
@@ -181,11 +175,11 @@ function Flows({ data }: { data: Data }) {
                     {flow || "(no name)"}
                   </a>
                 </td>
-                {cell(runsIn(now, "running"), { flow, status: "running" })}
-                {cell(runsIn(now, "queued"), { flow, status: "queued" })}
-                {cell(runsIn(now, "waiting"), { flow, status: "waiting" })}
-                {cell(runsIn(period, ...FAILED), { flow, status: "failed", since })}
-                {cell(runsIn(period, "completed"), { flow, status: "completed", since })}
+                {unfinished.map((status) => (
+                  <CountCell key={status} runs={runsIn(now, status)} filter={{ flow, status }} />
+                ))}
+                <CountCell runs={runsIn(period, "failed")} filter={{ flow, status: "failed", since }} />
+                <CountCell runs={runsIn(period, "completed")} filter={{ flow, status: "completed", since }} />
                 {metrics.map(({ name, decimals }) => {
                   const sum = metricOf(period, name);
                   return (

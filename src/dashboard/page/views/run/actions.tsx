@@ -7,18 +7,11 @@ import { change } from "../../client.js";
 import { useRead } from "../../live.js";
 import { Dialog, showDialog } from "../../parts/dialog.js";
 import { Icon } from "../../parts/icon.js";
-import { act } from "../../parts/toast.js";
+import { act, unlessRefused } from "../../parts/toast.js";
 import { go } from "../../route.js";
 
 interface Props {
   run: RunDetails;
-}
-
-/** Returns the report, or throws why the run stays as it is. */
-async function unlessRefused(answer: Promise<{ refusal?: string }>, report: string): Promise<string> {
-  const { refusal } = await answer;
-  if (refusal !== undefined) throw new Error(`nothing was changed: ${refusal}`);
-  return report;
 }
 
 function SendDialog({ run }: Props) {
@@ -127,7 +120,16 @@ export function Actions({ run }: Props) {
   const { runId: id, status, substatus, runAt = 0, pinned, messages } = run;
   const isDelayed = substatus === "queued" && runAt > Date.now();
   const hasStopped = status === "failed" || (!substatus && (status === "paused" || status === "blocked"));
-  const retry = () => act(() => unlessRefused(change("retry", { id }), "It is queued for the next free worker"));
+  const queue = () => unlessRefused(change("retry", { id }), "It is queued for the next free worker");
+  const question = (
+    <Dialog title={`Put ${id} into the queue?`} confirm={{ label: "Queue 1 run", run: queue }}>
+      <p>
+        It has never been in the queue. It goes on from there only if a worker takes runs of “{run.flowName}”. A run of
+        taskflow or LangGraph is resumed by its own program instead.
+      </p>
+    </Dialog>
+  );
+  const retry = () => (run.attempt === undefined ? showDialog(question) : act(queue));
   const pin = () =>
     act(() =>
       unlessRefused(
@@ -138,7 +140,11 @@ export function Actions({ run }: Props) {
   return (
     <div class="actions">
       {(hasStopped || isDelayed) && (
-        <button type="button" class={status === "failed" && substatus !== "cancelled" ? "primary" : ""} onClick={retry}>
+        <button
+          type="button"
+          class={status === "failed" && substatus !== "cancelled" && run.queue ? "primary" : ""}
+          onClick={retry}
+        >
           <Icon name="retry" /> {isDelayed ? "Run now" : "Retry"}
         </button>
       )}

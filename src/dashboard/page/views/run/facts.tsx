@@ -27,7 +27,7 @@ function FactList({ facts }: { facts: [string, ComponentChildren][] }) {
 }
 
 export function Facts({ run }: { run: RunDetails }) {
-  const { owner, queue, attempt, times = {}, parentRunId, schedule, errors, labels = {}, metrics = {} } = run;
+  const { owner, queue, attempt, times, parentRunId, schedule, errors, labels = {}, metrics = {} } = run;
   const attempts = queue && queue.maxAttempts < Number.MAX_SAFE_INTEGER ? ` of ${queue.maxAttempts}` : "";
   const spent = Object.entries(times).map(([state, ms]) => `${duration(ms)} ${state}`);
   const facts = {

@@ -3,10 +3,12 @@
 import type { ComponentChildren } from "preact";
 import type { RunDetails } from "../../../api/run.js";
 import { Icon } from "../../parts/icon.js";
-import { awaitedBy } from "../../parts/run-table.js";
+import { RunLinks } from "../../parts/links.js";
+import { awaitedBy, causeOf, HOLDS } from "../../parts/run-table.js";
 import { lookOf, stateOf } from "../../parts/status.js";
 import { When } from "../../parts/time.js";
 import { Coloured, Value } from "../../parts/value.js";
+import { href } from "../../route.js";
 
 function Notice({ state, title, children }: { state: string; title: ComponentChildren; children?: ComponentChildren }) {
   const [tone, icon] = lookOf(state);
@@ -38,7 +40,7 @@ function Failure({ run }: { run: RunDetails }) {
   const title = titles[substatus ?? ""] ?? (failedStep ? `It failed in “${failedStep}”` : "It failed");
   return (
     <Notice state={stateOf(run)} title={title}>
-      {error ? <ErrorText text={error.replace(/^cancelled(: |$)/, "")} /> : <p>It recorded no error.</p>}
+      {error ? <ErrorText text={causeOf(error)} /> : <p>It recorded no error.</p>}
       {stack && (
         <details>
           <summary>Stack trace</summary>
@@ -49,25 +51,49 @@ function Failure({ run }: { run: RunDetails }) {
   );
 }
 
-function InQueue({ run }: { run: RunDetails }) {
-  const { runAt, stuck, flowName, attempt = 1, errors } = run;
-  const awaited = awaitedBy(run);
-  const isDue = runAt !== undefined && runAt <= Date.now();
+/** The title and the detail for a run that is queued or waiting. */
+function explain(run: RunDetails): [ComponentChildren, ComponentChildren] {
+  const { runAt, flowName, group, heldBack, messages } = run;
+  if (heldBack) {
+    const { reason, heldBy, until } = heldBack;
+    const limits = reason !== "exclusive" && <a href={href("queues", { q: group })}>See the group “{group}”</a>;
+    return [
+      `It cannot start: ${HOLDS[reason]}`,
+      <>
+        {heldBy && heldBy.length > 0 && (
+          <>
+            In its way: <RunLinks ids={heldBy} />.{" "}
+          </>
+        )}
+        {until !== undefined && (
+          <>
+            The next start is allowed <When time={until} />.{" "}
+          </>
+        )}
+        {limits}
+      </>,
+    ];
+  }
   const due = runAt !== undefined && <When time={runAt} />;
+  if (runAt !== undefined && runAt <= Date.now())
+    return [
+      "It waits for a worker",
+      <>
+        It became due {due}. Is a worker for “{flowName}” running, with a free slot?
+      </>,
+    ];
+  const awaited = awaitedBy(run);
+  if (!awaited) return [<>It goes on {due}</>, undefined];
+  return [
+    `It waits for ${messages.length > 0 ? "the message " : ""}${awaited}`,
+    due && <>Otherwise it goes on {due}.</>,
+  ];
+}
+
+function InQueue({ run }: { run: RunDetails }) {
+  const { stuck, attempt = 1, errors } = run;
   const lastError = attempt > 1 ? errors.at(-1) : undefined;
-  const [title, detail] = isDue
-    ? [
-        "It waits for a worker",
-        <>
-          It became due {due}. Is a worker for “{flowName}” running, with a free slot?
-        </>,
-      ]
-    : awaited
-      ? [
-          `It waits for ${run.messages.length > 0 ? "the message " : ""}${awaited}`,
-          due && <>Otherwise it goes on {due}.</>,
-        ]
-      : [<>It goes on {due}</>];
+  const [title, detail] = explain(run);
   return (
     <Notice state={stuck ? "stuck" : stateOf(run)} title={title}>
       {detail && <p>{detail}</p>}

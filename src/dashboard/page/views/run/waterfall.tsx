@@ -1,16 +1,17 @@
 // A run's steps and their attempts, along the time that they took.
 
 import { useState } from "preact/hooks";
-import { count, duration, timestamp } from "../../../../admin/format.js";
+import { duration, timestamp } from "../../../../admin/format.js";
 import type { Step } from "../../../api/steps.js";
 import type { Read } from "../../client.js";
 import { useRead } from "../../live.js";
 import { Card, Choices } from "../../parts/card.js";
+import { FindField, Pager } from "../../parts/paging.js";
 import { Empty, Loaded } from "../../parts/states.js";
 import { lookOf, StatusIcon } from "../../parts/status.js";
 import { When } from "../../parts/time.js";
 import { Coloured, Value } from "../../parts/value.js";
-import { go, hrefWith, runHref } from "../../route.js";
+import { hrefWith, runHref } from "../../route.js";
 import { type TimeScale, timeScale } from "../../time-scale.js";
 
 const VIEWS = { all: "All", failed: "With errors", open: "Under way", slowest: "Slowest" };
@@ -112,7 +113,7 @@ function StepRow({ id, step, scale }: { id: string; step: Step; scale: TimeScale
   );
 }
 
-function Steps({ id, data, skip }: { id: string; data: Read<"steps">; skip: number }) {
+function Steps({ id, data }: { id: string; data: Read<"steps"> }) {
   const { steps, first, span, runFirst, matching, pageSize } = data;
   if (steps.length === 0) return <Empty icon="search" title="No steps match" />;
   const work = steps.flatMap(barsOf).filter(({ isWait }) => !isWait);
@@ -139,28 +140,7 @@ function Steps({ id, data, skip }: { id: string; data: Read<"steps">; skip: numb
           <StepRow key={step.name} id={id} step={step} scale={scale} />
         ))}
       </ol>
-      {matching > steps.length && (
-        <nav class="pager" aria-label="Pages of steps">
-          <span>
-            {count(skip + 1)} to {count(skip + steps.length)} of {count(matching)}
-          </span>
-          {skip > 0 && (
-            <a class="button" href={hrefWith({ skip: Math.max(0, skip - pageSize) || undefined })}>
-              Previous
-            </a>
-          )}
-          {skip + pageSize < matching && (
-            <>
-              <a class="button" href={hrefWith({ skip: skip + pageSize })}>
-                Next
-              </a>
-              <a class="button" href={hrefWith({ skip: Math.floor((matching - 1) / pageSize) * pageSize })}>
-                Last
-              </a>
-            </>
-          )}
-        </nav>
-      )}
+      <Pager matching={matching} pageSize={pageSize} />
     </>
   );
 }
@@ -169,7 +149,6 @@ export function Waterfall({ id, params }: { id: string; params: URLSearchParams 
   const [view, name, skip] = [params.get("steps") ?? "all", params.get("step") ?? "", Number(params.get("skip") ?? 0)];
   const reading = useRead("steps", { id, view, name, skip });
   const total = reading.data?.total;
-  const find = (text: string): void => go(hrefWith({ step: text || undefined, skip: undefined }), { replace: true });
   const views = Object.entries(VIEWS).map(([key, title]) => ({
     title,
     href: hrefWith({ steps: key, skip: undefined }),
@@ -177,22 +156,14 @@ export function Waterfall({ id, params }: { id: string; params: URLSearchParams 
   }));
   const tools = (total ?? 0) >= MIN_STEPS_TO_FILTER && (
     <>
-      <input
-        type="search"
-        aria-label="Find a step"
-        placeholder="Find a step"
-        value={name}
-        onInput={(event) => find(event.currentTarget.value)}
-      />
+      <FindField label="Find a step" param="step" />
       <Choices label="Which steps" items={views} />
     </>
   );
   return (
     <Card title="Steps" tools={tools}>
       <Loaded reading={reading}>
-        {(data) =>
-          total === 0 ? <p class="note">This run has recorded no steps.</p> : <Steps id={id} data={data} skip={skip} />
-        }
+        {(data) => (total === 0 ? <p class="note">This run has recorded no steps.</p> : <Steps id={id} data={data} />)}
       </Loaded>
     </Card>
   );

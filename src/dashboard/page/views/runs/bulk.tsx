@@ -22,16 +22,32 @@ const WORDS = {
   cancel: {
     verb: "Cancel",
     done: "Cancelled",
-    effect: "Queued and waiting runs end at once, and running ones are asked to stop. A flow's children end with it.",
+    effect: "Queued and waiting runs end at once, and running ones are asked to stop.",
     others: "They have already ended.",
   },
 };
+
+interface Progress {
+  readonly sent: number;
+  /** How many are running, and have been asked to stop. */
+  readonly asked: number;
+  readonly left: readonly { runId: string; detail: string }[];
+}
+
+function describe(done: string, { sent, asked, left }: Progress): string {
+  const parts = [
+    `${done} ${plural(sent - asked - left.length, "run")}`,
+    asked > 0 && `asked ${count(asked)} to stop`,
+    left.length > 0 && `left ${count(left.length)}`,
+  ];
+  return parts.filter(Boolean).join(", ");
+}
 
 export function BulkDialog({ action, filter }: { action: "retry" | "cancel"; filter: Params }) {
   const { verb, done, effect, others } = WORDS[action];
   const params = { ...filter, action };
   const [targets, setTargets] = useState<Reading<Read<"targets">>>({});
-  const [progress, setProgress] = useState<{ sent: number; left: { runId: string; detail: string }[] }>();
+  const [progress, setProgress] = useState<Progress>({ sent: 0, asked: 0, left: [] });
   const closed = useRef(new AbortController()).current;
   useLayoutEffect(() => {
     read("targets", params, closed.signal).then(
@@ -43,17 +59,20 @@ export function BulkDialog({ action, filter }: { action: "retry" | "cancel"; fil
   const ids = targets.data?.ids ?? [];
 
   async function run(form: FormData): Promise<string | undefined> {
-    let { sent, left } = progress ?? { sent: 0, left: [] };
-    while (sent < ids.length && !closed.signal.aborted) {
-      const batch = ids.slice(sent, sent + BATCH_RUNS);
-      const answer = await change("applyToAll", params, { ids: batch, reason: form.get("reason") ?? undefined });
-      [sent, left] = [sent + batch.length, [...left, ...answer.left]];
-      setProgress({ sent, left });
+    let now = progress;
+    while (now.sent < ids.length && !closed.signal.aborted) {
+      const batch = ids.slice(now.sent, now.sent + BATCH_RUNS);
+      const { asked, left } = await change("applyToAll", params, {
+        ids: batch,
+        reason: form.get("reason") ?? undefined,
+      });
+      now = { sent: now.sent + batch.length, asked: now.asked + asked, left: [...now.left, ...left] };
+      setProgress(now);
     }
-    return left.length === 0 || closed.signal.aborted ? `${done} ${plural(sent - left.length, "run")}` : undefined;
+    return now.left.length === 0 || closed.signal.aborted ? describe(done, now) : undefined;
   }
 
-  const isDone = (progress?.sent ?? 0) === ids.length;
+  const isDone = progress.sent === ids.length;
   const confirm = isDone
     ? undefined
     : { label: `${verb} ${plural(ids.length, "run")}`, destroys: action === "cancel", run };
@@ -68,6 +87,12 @@ export function BulkDialog({ action, filter }: { action: "retry" | "cancel"; fil
         {(data) => (
           <>
             {ids.length > 0 && <p>{effect}</p>}
+            {data.followers > 0 && (
+              <p>
+                <strong>Up to {plural(data.followers, "more run")} below them</strong> will end too, since a flow takes
+                its children along.
+              </p>
+            )}
             {data.others > 0 && (
               <p class="faint">
                 The filter also selects {plural(data.others, "run")} that this leaves alone. {others}
@@ -81,10 +106,10 @@ export function BulkDialog({ action, filter }: { action: "retry" | "cancel"; fil
           </>
         )}
       </Loaded>
-      {progress && !isDone && <progress max={ids.length} value={progress.sent} />}
-      {progress && progress.left.length > 0 && (
+      {progress.sent > 0 && !isDone && <progress max={ids.length} value={progress.sent} />}
+      {progress.left.length > 0 && (
         <div class="problem" role="alert">
-          {done} {count(progress.sent - progress.left.length)}, and left {count(progress.left.length)}:
+          {describe(done, progress)}:
           {progress.left.slice(0, LISTED_RUNS).map(({ runId, detail }) => (
             <p key={runId}>
               <a href={runHref(runId)}>{runId}</a>: {detail}

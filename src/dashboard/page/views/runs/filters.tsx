@@ -2,11 +2,11 @@
 
 import { useLayoutEffect, useState } from "preact/hooks";
 import { timestamp } from "../../../../admin/format.js";
+import { PERIODS } from "../../../periods.js";
 import { read } from "../../client.js";
 import { Choices } from "../../parts/card.js";
 import { Icon } from "../../parts/icon.js";
 import { sentence } from "../../parts/states.js";
-import { PERIODS } from "../../periods.js";
 import { go, hrefWith, type Params } from "../../route.js";
 
 const STATES = ["running", "queued", "waiting", "stuck", "failed", "completed"];

@@ -1,6 +1,6 @@
 // The spans of time that the overview shows. Their bars start at round times of the browser's own zone.
 
-import { DAY, HOUR, MINUTE } from "../../admin/format.js";
+import { DAY, HOUR, MINUTE } from "../admin/format.js";
 
 export interface Period {
   readonly name: string;
