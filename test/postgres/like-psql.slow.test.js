@@ -135,6 +135,8 @@ describe.skipIf(!PG_URL)("a URL and an environment", () => {
     for (const name of Object.keys(process.env)) if (name.startsWith("PG")) vi.stubEnv(name, undefined);
     home = fs.mkdtempSync(path.join(dir, "home-"));
     vi.stubEnv("HOME", home);
+    // Node warns of NODE_TLS_REJECT_UNAUTHORIZED, although it has no effect here.
+    vi.spyOn(process, "emitWarning").mockImplementation(() => undefined);
   });
   afterEach(() => vi.unstubAllEnvs());
 
@@ -175,7 +177,7 @@ describe.skipIf(!PG_URL)("a URL and an environment", () => {
     ["app@{plain}?sslmode=disable&ssl=true", /sslmode/],
     ["app@{secure}?sslmode=require", /sslrootcert/, { PGSSLROOTCERT: "@/other.crt" }],
     ["app@{secure}?sslmode=verify-full&sslrootcert=@/ca.crt", /host's name/],
-    ["app@{secure}?sslmode=verify-ca", /sslrootcert/, { NODE_TLS_REJECT_UNAUTHORIZED: "0", NODE_NO_WARNINGS: "1" }],
+    ["app@{secure}?sslmode=verify-ca", /sslrootcert/, { NODE_TLS_REJECT_UNAUTHORIZED: "0" }],
     ["app@{secure}?sslmode=require&sslrootcert=@/ca.crt&sslcrl=@/revoked.crl", /revoked/],
     ["certified@{secure}/app?sslcert=@/certified.crt&sslkey=@/locked.key&sslpassword=no", /sslpassword/],
     ["certified@{secure}/app", /client certificate/],
@@ -279,6 +281,12 @@ describe.skipIf(!PG_URL)("a URL and an environment", () => {
     }
     const { address } = await scriptedServer(ASK_SCRAM, `${request("\0")}Z\0\0\0\x05I`);
     expect(await refusalOf(`postgres://app:hunter2@${address}?${query}`)).toMatch(/without proving/);
+  });
+
+  test("a certificate that allows no channel binding is named as the cause", async () => {
+    const fields = "SFATAL\0CXX000\0Mcould not find digest for NID UNDEF\0\0";
+    const { address } = await scriptedServer(`E\0\0\0${String.fromCharCode(4 + fields.length)}${fields}`);
+    expect(await refusalOf(`postgres://app@${address}?sslmode=disable`)).toMatch(/channel_binding=disable/);
   });
 
   test("a silent host is given up after connect_timeout", async () => {

@@ -1,7 +1,7 @@
 // One attempt to connect by one route: a client of `pg` that also makes libpq's checks.
 
 import { isRecord } from "../../core/data/json.js";
-import { MAX_TIMER_MS } from "../../core/index.js";
+import { MAX_TIMER_MS, messageOf } from "../../core/index.js";
 import { accountName } from "../../os/account.js";
 import { Authentication, denied } from "./authentication.js";
 import type { Driver, DriverClient } from "./driver.js";
@@ -80,6 +80,12 @@ function catchParserErrors({ stream }: DriverClient["connection"]): void {
   });
 }
 
+/** A login cannot be bound to a certificate that names no hash, such as one of Ed25519. The server says so obscurely. */
+function explained(error: unknown): unknown {
+  if (!/could not find digest/.test(messageOf(error))) return error;
+  return denied("the server's kind of certificate allows no channel binding; set channel_binding=disable");
+}
+
 /** The options of a `pg.Pool` whose connections all go by this route. Its `connect` may reject with a `LoginFailure`. */
 export function poolOptions(driver: Driver, keywords: Keywords, route: Route): object {
   const options = clientOptions(keywords, route);
@@ -110,7 +116,9 @@ export function poolOptions(driver: Driver, keywords: Keywords, route: Route): o
       this.#logIn().then(done, (error) => {
         const { authorizationError } = connection.stream;
         connection.stream.destroy();
-        done(new LoginFailure(route, error, Boolean(authorizationError) && error?.code === authorizationError));
+        done(
+          new LoginFailure(route, explained(error), Boolean(authorizationError) && error?.code === authorizationError),
+        );
       });
     }
 
