@@ -8,7 +8,7 @@ import { encodeEntry, parseEntry } from "../../src/file/index/entry.ts";
 import { faultOf } from "../../src/file/sys/failure.ts";
 import { sys } from "../../src/file/sys/op.ts";
 import * as sim from "../sim/index.js";
-import { enqueue, enqueueMany, getSummary, recoverRuns, setLimits, setSchedule } from "../sim/operations.js";
+import { countRuns, enqueue, enqueueMany, getSummary, recoverRuns, setLimits, setSchedule } from "../sim/operations.js";
 import { cases } from "../support/kit.js";
 import { Crew, race } from "./controls-crew.js";
 import { metLeaseHazard, watchLeaseHazard } from "./hazards.js";
@@ -130,7 +130,7 @@ const RACES = {
   },
   "a rate holds wherever its worker dies, and through a power cut": {
     story: { from: RATED, begin: once("work"), rate: RATE, ...alone, durable: true },
-    "the sync of its hand-outs": [skipping(calling("syncFolder", /rates$/)), /rate is exceeded/],
+    "the sync of that record": [skipping(calling("syncFolder", /(rates|\.runstore)$/)), /rate is exceeded/],
   },
   "a key goes on in order, wherever its holder's worker dies": {
     story: {
@@ -143,10 +143,11 @@ const RACES = {
   },
   "a key has one holder although two workers disagree on who is first": {
     story: { from: FIRST_IN_LINE, begin: overtaking("async") },
-    "the key's pointer": [skipping(calling("rename", /exclusive\//)), /overlap/],
+    "the key's lock": [withPrivate(/exclusive\.\w+\.lock$/), /overlap/],
   },
   "so it has if one of them outsleeps its lease": {
     story: { from: FIRST_IN_LINE, begin: overtaking("other host"), events: [OVERSLEEP], eventsOnly: true },
+    "the key's pointer": [skipping(calling("rename", /exclusive\//)), /overlap/],
   },
   "of racing replacements the newest wins": {
     story: {
@@ -203,16 +204,16 @@ const RACES = {
       begin(crew) {
         const by = crew.join("other host");
         const { session } = by.process.run(crew.claim(by));
-        const child = { runId: "child", flowName: "g", parentRunId: "a" };
+        const child = { flowName: "g", parentRunId: "a" };
         by.process.start(faultOf(enqueue(by.store, child, { [FENCE]: session.fence })));
         crew.start("spared", function* (store) {
           yield* sys.sleep(1);
           if ((yield* recoverRuns(store)).recovered.length > 0)
-            crew.hadChild = Boolean(yield* getSummary(store, "child"));
+            crew.hadChild = (yield* countRuns(store, { flowName: "g" })) > 0;
         });
       },
       check(states, { hadChild }) {
-        if (hadChild === false && states.child) throw new Error("a deposed owner has added a child");
+        if (hadChild === false && Object.keys(states).length > 1) throw new Error("a deposed owner has added a child");
       },
     },
   },

@@ -329,7 +329,7 @@ describe("cancelling", () => {
       stopAt(pool.start("async", "cancel", "a"), calling("rename", /cancel\/a\.cancel$/)).process.kill();
       const worker = pool.start("async", "claim");
       stopAt(worker, calling("open", /trees\/a\.cancel$/));
-      stopAt(worker, calling("lstat", /journal$/));
+      stopAt(worker, calling("lstat", /cancel\/a\.cancel$/));
       const { process } = owner.by;
       // The owner's own attempts to carry on with the cancellation come to nothing.
       pool.world.intercept((call, task, perform) =>

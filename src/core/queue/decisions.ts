@@ -147,7 +147,7 @@ export function* onCancel(run: Stored, facts: Facts, cancellation: Cancellation)
   const { reason, expired, condition } = cancellation;
   if (!run) return NO_CHANGE;
   checkCondition(condition, run);
-  const tree = cancellation.tree ? { reason } : undefined;
+  const tree = cancellation.tree ? { reason, expired } : undefined;
   if (run.status === "completed") return { tree };
   if ((yield* facts.owner())?.isAlive) return { tree, request: { reason, expired, final: true } };
   if (hasRunEnded(run.status)) return { tree };

@@ -120,6 +120,8 @@ export interface EnqueueRequest {
   readonly terms: Partial<Omit<QueueTerms, "queuedAt" | "serial">> & { readonly serial: number };
   readonly runAt?: number;
   readonly condition?: Condition;
+  /** The run has neither an id nor a key from the caller, so no other call can be for the same run. */
+  readonly isAnonymous: boolean;
   readonly schedule?: StoreData["schedule"];
 }
 
@@ -191,7 +193,8 @@ export function enqueueRequest(input: unknown, options: EnqueueOptions): Enqueue
   const create = detached(request);
   const { runId, flowName, status, createdAt, updatedAt, ...patch } = create.run;
   const runAt = checkTimePoint("runAt", options.runAt);
-  return { create, patch, terms, runAt, condition: checkConditionOption(options.if) };
+  const isAnonymous = fields.runId === undefined && terms.key === undefined;
+  return { create, patch, terms, runAt, isAnonymous, condition: checkConditionOption(options.if) };
 }
 
 function exclusiveTerms({ exclusive, replace = false }: QueueOptions): Partial<QueueTerms> {

@@ -1,5 +1,9 @@
 // Putting a run into the queue is one transition, under the lock of its key if it has one. For `live.enqueue` it is also
 // under the parent's lock, so that the parent's claim cannot end meanwhile.
+//
+// One rename can be fenced by only one lock, against a process that outsleeps its lease. A child with an id or a key is
+// committed under its own, which the parent's next owner takes when it enqueues that child again. Any other child is
+// committed under the parent's.
 
 import { hashOfText } from "../../core/data/hash.js";
 import { FENCE, type FlowDir, type WaitOptions, type WriteOptions } from "../../core/index.js";
@@ -82,10 +86,11 @@ function underFence(call: Call, request: EnqueueRequest, guards: readonly HeldLo
 /** `guards` are the other locks that the write depends on. */
 function commit(call: Call, request: EnqueueRequest, guards: readonly HeldLock[]): Op<Committed> {
   const { runId, flowName } = request.create.run;
+  const fence = request.isAnonymous ? guards[0] : undefined;
   return commitDecision(call.store, runId, (run, facts) => onEnqueue(run, facts, request, call.now), {
     wait: call.wait,
     target: checkFlowName(flowName),
-    write: (held, run, terms) => writeQueued(call, held, run, terms, guards),
+    write: (held, run, terms) => writeQueued(call, held, run, { ...terms, fence }, guards),
   });
 }
 

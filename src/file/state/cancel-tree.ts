@@ -12,6 +12,7 @@
 import { type FlowDir, isStoreError, type RunId, type WaitOptions } from "../../core/index.js";
 import { onCancel } from "../../core/queue/decisions.js";
 import type { Asking, Decision, Facts } from "../../core/queue/facts.js";
+import type { CancelRequest } from "../../core/queue/transitions.js";
 import { type CheckedRun, hasRunEnded } from "../../core/runs/run.js";
 import { readCancel, removeTreeRecord } from "../claims/cancel.js";
 import { claimOn } from "../claims/claim-file.js";
@@ -94,7 +95,7 @@ class TreePass {
   constructor(
     private readonly store: Store,
     private readonly root: RunId,
-    private readonly record: { readonly stat: Stat; readonly reason?: string },
+    private readonly record: CancelRequest & { readonly stat: Stat },
     private readonly terms: TreeTerms,
   ) {
     this.proven = new Set([root]);
@@ -146,6 +147,8 @@ class TreePass {
     const lineage = yield* lineageOf(store, id, proven);
     const isMember = proven.has(lineage.at(-1) as RunId);
     for (const each of lineage) isMember ? proven.add(each) : store.index.distrust(each);
-    return isMember ? yield* onCancel(run, facts, { reason: this.record.reason }) : {};
+    const { reason, expired } = this.record;
+    // Only the root has expired. Its descendants are cancelled because of that.
+    return isMember ? yield* onCancel(run, facts, { reason, expired: expired && id === this.root }) : {};
   }
 }

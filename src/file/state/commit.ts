@@ -81,6 +81,8 @@ function* underRunLock(held: LockedRun, decide: Decide, terms: Terms): Op<Commit
 function* decideOn(held: LockedRun, facts: FileFacts, decide: Decide, terms: Terms): Op<Outcome> {
   if (!terms.read) held.hasClaim ||= (yield* facts.claim()) !== undefined;
   facts.run = terms.read ? yield* terms.read(held) : checkedRun(held.id, yield* held.read());
+  // A file can vanish under its lock only if that lock has been taken from us.
+  if (!facts.run && !terms.read && held.copies.length > 0) yield* assertHeld(held.lock);
   // The facts are this back end's, so what a decision yields on their behalf are system calls.
   if (!terms.isCopy) return yield* outcomeOf(decide, facts.run, facts) as Op<Outcome>;
   return { ...(yield* decide(facts.run, facts) as Op<Outcome>), effects: [] };

@@ -40,12 +40,13 @@ export function* cancelledRoots(store: Context): Op<ReadonlySet<RunId>> {
 export function* readTreeRecord(store: Context, root: RunId): Op<(CancelRequest & { stat: Stat }) | undefined> {
   const content = yield* readFile(resourcePath(store, "tree", root), 64 * KIB);
   if (typeof content === "string") return undefined;
-  return { reason: textUpTo(Infinity, parseRecord(content.bytes)?.reason), stat: content.stat };
+  const { reason, expired } = parseRecord(content.bytes) ?? {};
+  return { reason: textUpTo(Infinity, reason), expired: expired === true, stat: content.stat };
 }
 
-export function* writeTreeRecord({ store, id, lock }: LockedRun, { reason }: CancelRequest): Op<void> {
+export function* writeTreeRecord({ store, id, lock }: LockedRun, { reason, expired }: CancelRequest): Op<void> {
   yield* ensureDurableFolder(store, folder);
-  const record = Buffer.from(JSON.stringify({ reason }));
+  const record = Buffer.from(JSON.stringify({ reason, expired }));
   yield* commit(lock, resourcePath(store, "tree", id), record, { durable: store.durable });
   if (store.durable) yield* syncFolder(metaPath(store, folder));
 }

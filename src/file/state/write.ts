@@ -59,6 +59,8 @@ export interface WriteTerms {
   readonly durable?: boolean;
   /** The caller syncs the folder and the root, once for many new runs. */
   readonly syncsLater?: boolean;
+  /** A lock to commit under in place of the run's own, whose theft must stop the write. */
+  readonly fence?: HeldLock;
   /** An empty log needs no record of what replaces it. */
   readonly logIsEmpty?: boolean;
   /** Starts the log that will extend the new file, and returns its size. */
@@ -83,7 +85,7 @@ export function* writeRun(held: LockedRun, { run, bytes }: EncodedRun, terms: Wr
   const announcement = yield* announce(store, id, held.home ?? dir);
   try {
     if (others.length > 0) yield* noteMove(store);
-    yield* commitRun(held, lock, path, bytes, durable);
+    yield* commitRun(held, terms.fence ?? held.lock, lock, path, bytes, durable);
     held.writtenTo = dir;
     store.hasWritten = true;
     if (durable && !terms.syncsLater) {
@@ -116,12 +118,19 @@ export function* writeRun(held: LockedRun, { run, bytes }: EncodedRun, terms: Wr
 }
 
 /** `lock` is the one beside `path`. While the run is new or moving, a rival need not take it, so it is no fence. */
-function* commitRun(held: LockedRun, lock: HeldLock, path: string, bytes: Buffer, durable: boolean): Op<void> {
+function* commitRun(
+  held: LockedRun,
+  fence: HeldLock,
+  lock: HeldLock,
+  path: string,
+  bytes: Buffer,
+  durable: boolean,
+): Op<void> {
   const create = (stage: string) => stageRun(held, stage, bytes, durable);
-  if (held.lock !== lock) {
+  if (fence !== lock) {
     yield* assertHeld(lock);
     // Nothing can be renamed into a flow folder that is a mount of its own.
-    if (yield* succeeds("EXDEV", commitWith(held.lock, path, create))) return;
+    if (yield* succeeds("EXDEV", commitWith(fence, path, create))) return;
   }
   yield* commitWith(lock, path, create);
 }
