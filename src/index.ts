@@ -5,6 +5,8 @@ export type {
   LiveRunSync,
   RemoveWorkspaceOptions,
   RunStore,
+  StopProcessesOptions,
+  StopProcessesResult,
   StoreOptions,
   WorkspaceInfo,
   WorkspaceOptions,

@@ -92,7 +92,10 @@ export async function prepareCheckpoint(
   const channels = Object.entries(channelValues ?? {}).filter(([name]) => isWhole || isNew(name));
   const versions = new Map(Object.entries(checkpoint.channel_versions ?? {}));
   const entries = [["__checkpoint__", rest] as const, ["__metadata__", metadata] as const, ...channels];
-  const fresh = await Promise.all(entries.map(([, value]) => serialize(serde, value)));
+  // A string cannot change in place, so it can wait until we know whether the parent has it.
+  const fresh = await Promise.all(
+    entries.map(([name, value]) => (typeof value === "string" && !isNew(name) ? undefined : serialize(serde, value))),
+  );
 
   return async (thread) => {
     const { log } = thread;
@@ -101,14 +104,15 @@ export async function prepareCheckpoint(
     const { seq = 0, values: inherited = [] } = parentStep?.checkpoint ?? {};
     const slots = new Map(inherited.map(({ name }, slot) => [name, slot]));
     const inputs: Input[] = [];
-    for (const [slot, [name]] of entries.entries()) {
-      const [version, serialized] = [versions.get(name), fresh[slot] as Serialized];
+    for (const [slot, [name, value]] of entries.entries()) {
+      const [version, serialized] = [versions.get(name), fresh[slot]];
       const at = slots.get(name);
       const base = at === undefined ? undefined : ([seq, at] as const);
-      const isOldVersion = base && version !== undefined && inherited[base[1]]?.version === version;
-      const isLarge = serialized.bytes.length >= SMALL_BYTES;
-      const isSame = isOldVersion && isLarge && (await isRespelt(serde, thread, base, serialized));
-      inputs.push({ label: { name, version }, serialized: isSame ? undefined : serialized, base });
+      const old = at === undefined ? undefined : inherited[at];
+      const mayBeSame = base && old && version !== undefined && old.version === version && old.size >= SMALL_BYTES;
+      const isSame = mayBeSame && (!serialized || (await isRespelt(serde, thread, base, serialized)));
+      const label = { name, version };
+      inputs.push({ label, base, serialized: isSame ? undefined : (serialized ?? (await serialize(serde, value))) });
     }
     // A checkpoint that is put again keeps its place.
     const again = log.window.step(ns, id)?.checkpoint;

@@ -175,6 +175,65 @@ test.each(["a prune", "a look at the history"])("%s meanwhile neither fails a tu
   }
 });
 
+/** A graph whose saver waits at `pass` before it calls `method`. */
+function pausing(builder, store, method, pass) {
+  const graph = compile(builder, store);
+  const original = graph.checkpointer[method].bind(graph.checkpointer);
+  graph.checkpointer[method] = (...args) => pass().then(() => original(...args));
+  return graph;
+}
+
+test.each([
+  ["a new thread", [], "put"],
+  // LangGraph rebuilds a delta channel from the first writes that were stored, whichever checkpoint follows them.
+  ["a delta channel", ["hello"], "putWrites"],
+])("of two updates of %s, the one that is accepted is the one that is read", async (_, earlier, firstWrite) => {
+  const store = await asyncStore();
+  const builder = oneNode(undefined, new StateSchema({ messages: MessagesDeltaValue }));
+  const saying = (content) => ({ messages: [{ role: "user", content }] });
+  const graph = compile(builder, store);
+  for (const content of earlier) await graph.invoke(saying(content), THREAD);
+  const update = (each, text) =>
+    each.updateState(THREAD, saying(text), "a").then(
+      () => [text],
+      () => [],
+    );
+  const [slowPut, quickStart] = [gate(), gate()];
+  const quick = update(pausing(builder, store, firstWrite, quickStart.pass), "quick");
+  await quickStart.reached;
+  const slow = update(pausing(builder, store, "put", slowPut.pass), "slow");
+  await slowPut.reached;
+  quickStart.open();
+  await quick;
+  slowPut.open();
+  const accepted = [...(await quick), ...(await slow)];
+  const { messages } = (await graph.getState(THREAD)).values;
+  expect([accepted.length, messages.map(({ content }) => content)]).toEqual([1, [...earlier, ...accepted]]);
+});
+
+test("an invocation that has lost in a subgraph does not go on to defeat the winner", async () => {
+  const store = await asyncStore();
+  const gates = [gate(), gate()];
+  const subgraphWith = (work) => oneNode(oneNode(work).compile());
+  const failing = subgraphWith(() => Promise.reject(new Error("planned")));
+  await expect(compile(failing, store).invoke({ notes: [] }, THREAD)).rejects.toThrow("planned");
+  const loser = codeOf(() => compile(subgraphWith(gates[0].pass), store).invoke(null, THREAD));
+  await gates[0].reached;
+  // The winner has written in the subgraph, and has yet to in the root graph.
+  const graph = compile(subgraphWith(), store);
+  const putWrites = graph.checkpointer.putWrites.bind(graph.checkpointer);
+  graph.checkpointer.putWrites = async (config, ...rest) => {
+    if (config.configurable.checkpoint_ns === "") await gates[1].pass();
+    return putWrites(config, ...rest);
+  };
+  const winner = graph.invoke(null, { ...THREAD, durability: "sync" });
+  await gates[1].reached;
+  gates[0].open();
+  expect(await loser).toBe("CONDITION_FAILED");
+  gates[1].open();
+  await expect(winner).resolves.toEqual({ notes: [] });
+});
+
 test("the last writes of an aborted invocation do not fail the next", async () => {
   const store = await asyncStore();
   await compile(oneNode(), store).invoke({ notes: ["old"] }, THREAD);
@@ -188,6 +247,19 @@ test("the last writes of an aborted invocation do not fail the next", async () =
   await expect.poll(() => notesIn(store)).toContain("aborted");
   second.open();
   expect([(await next).notes, await notesIn(store)]).toEqual(Array(2).fill(["old", "next"]));
+});
+
+test.each(DURABILITIES)("a stream that its reader leaves does not fail the next turn (%s)", async (durability) => {
+  const store = await asyncStore();
+  const pause = () => new Promise((resolve) => setTimeout(resolve, 5, {}));
+  const graph = compile(oneNode(pause).addNode("b", pause).addEdge("a", "b"), store);
+  for (let turn = 0; turn < 5; turn++) {
+    const stream = await graph.stream({ notes: ["left"] }, { ...THREAD, durability });
+    await stream.next();
+    await stream.cancel();
+    await graph.invoke({ notes: [`turn ${turn}`] }, { ...THREAD, durability });
+    expect((await notesIn(store)).at(-1)).toBe(`turn ${turn}`);
+  }
 });
 
 test.each(DURABILITIES)("forks from an earlier checkpoint can run side by side (%s)", async (durability) => {
