@@ -7,7 +7,7 @@ import type { AnyFlow, AnyStore, StandardSchema } from "./types.js";
 /** What a value must be, and the test for it. A record of rules stands for an object with those optional fields. */
 type Rule = readonly [wanted: string, holds: (value: never) => boolean] | { readonly [field: string]: Rule };
 
-export const NAME: Rule = ["a string of 1 to 256 characters", (name) => isText(name) && /^.{1,256}$/s.test(name)];
+export const NAME: Rule = ["a string of 1 to 256 characters", (s) => typeof s === "string" && /^.{1,256}$/s.test(s)];
 export const OBJECT: Rule = ["an object", (value) => typeof value === "object" && value && !Array.isArray(value)];
 export const FUNCTION: Rule = ["a function", (value) => typeof value === "function"];
 export const FINITE: Rule = ["a finite number", Number.isFinite];
@@ -15,18 +15,13 @@ export const NUMBER: Rule = ["a number", (value) => typeof value === "number" &&
 export const DURATION: Rule = ["a number of milliseconds, 0 or more", (ms) => typeof ms === "number" && ms >= 0];
 export const COUNT: Rule = ["a whole number, 1 or more", (n) => n === Infinity || (Number.isInteger(n) && n >= 1)];
 export const FLOW: Rule = ["a flow from defineFlow", (flow?: AnyFlow) => typeof flow?.handle === "function"];
-export const STORE: Rule = [
-  "an open, asynchronous store",
-  (store?: AnyStore) => typeof store?.waitForRun === "function",
-];
+export const STORE: Rule = ["an asynchronous store", (store?: AnyStore) => typeof store?.waitForRun === "function"];
 export const RETRY: Rule = { maxAttempts: COUNT, delayMs: FINITE, maxDelayMs: DURATION };
 export const FLOW_OPTIONS: Rule = {
   schema: ["a Standard Schema", (schema?: StandardSchema) => typeof schema?.["~standard"]?.validate === "function"],
   retry: RETRY,
-  version: ["a string or a number", (version) => isText(version) || Number.isFinite(version)],
+  version: ["a string or a number", (version) => typeof version === "string" || Number.isFinite(version)],
 };
-
-const isText = (value: unknown): boolean => typeof value === "string";
 
 export const misuse = (message: string): RunStoreError => new RunStoreError("INVALID_ARGUMENT", message);
 

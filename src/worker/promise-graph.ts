@@ -33,6 +33,8 @@ let removeHooks: (() => void) | undefined;
 function add(promise: Promise<unknown>): Node {
   const node: Node = { next: [] };
   nodes.set(promise, node);
+  // A subclass may have a `then` of its own, which must not be hidden.
+  if (Object.getPrototypeOf(promise) !== Promise.prototype) return node;
   // biome-ignore lint/suspicious/noThenProperty: it is a promise already.
   Object.defineProperty(promise, "then", { value: then, writable: true, configurable: true });
   return node;
@@ -97,22 +99,16 @@ export function watchPromises(): () => void {
   return () => void (--users === 0 && removeHooks?.());
 }
 
-/** Calls a flow's function. What its promises go on to run counts as the flow's code too. */
-export function asFlowCode<T>(run: () => T): T {
-  const outer = stack;
+/** Calls an async function as a flow's code. What its promises go on to run counts as that too. */
+export function asFlowCode<T>(run: () => Promise<T>): Promise<T> {
   stack = [];
-  try {
-    return run();
-  } finally {
-    stack = outer;
-  }
+  const running = run();
+  stack = undefined;
+  return running;
 }
 
 /** Says that a promise which was just made belongs to no async function. */
-export function markAsPlain<T>(promise: Promise<T>): Promise<T> {
-  popIfLast(nodes.get(promise));
-  return promise;
-}
+export const markAsPlain = (promise: Promise<unknown>): void => popIfLast(nodes.get(promise));
 
 /** The hooks can take a `new Promise` for an async function. `surely` leaves out what rests on that guess. */
 export function hasLost(promise: Promise<unknown>, surely: boolean): boolean {

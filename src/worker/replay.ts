@@ -100,7 +100,8 @@ export class Replay {
   /** `open` is called if the phase has no outcome. It checks the call's other arguments, and takes the phase up. */
   private call(kind: PhaseRecord["kind"], name: string, open: () => void): Promise<never> {
     let settle!: Omit<Call, "promise">;
-    const promise = markAsPlain(new Promise<unknown>((resolve, reject) => (settle = { resolve, reject })));
+    const promise = new Promise<unknown>((resolve, reject) => (settle = { resolve, reject }));
+    markAsPlain(promise);
     if (this.ending) return promise as Promise<never>;
     try {
       this.checkCall(kind, name);

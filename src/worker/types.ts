@@ -97,7 +97,7 @@ export interface StepContext extends Pick<Store.LiveRun, "writeOutput" | "append
   trackProcess(pid: number | undefined): Promise<void>;
 }
 
-export interface WorkerOptions extends Pick<Store.ClaimNextOptions, "concurrency"> {
+export interface WorkerOptions {
   flows: readonly AnyFlow[];
   /** The most runs to work on at once. The default is 1. */
   slots?: number;

@@ -3,7 +3,7 @@
 import { after } from "../core/async/clock.js";
 import { sleep } from "../core/async/sleep.js";
 import { RunStoreError } from "../index.js";
-import { COUNT, check, DURATION, FLOW, FUNCTION, misuse, OBJECT, STORE } from "./checks.js";
+import { COUNT, check, DURATION, FLOW, FUNCTION, misuse, STORE } from "./checks.js";
 import { asError, hasCode, isRefusal } from "./errors.js";
 import { Execution } from "./execution.js";
 import { Isolation } from "./isolation.js";
@@ -23,10 +23,9 @@ function printError({ message }: Error): void {
 export function startWorker(store: AnyStore, options: WorkerOptions): Worker {
   check("the store", store, STORE);
   const list = ["an array of one or more flows", (given: unknown) => Array.isArray(given) && given.length > 0] as const;
-  const concurrencyRule = typeof options?.concurrency === "object" ? OBJECT : COUNT;
-  check("a worker's options", options, { flows: list, slots: COUNT, concurrency: concurrencyRule, onError: FUNCTION });
+  check("a worker's options", options, { flows: list, slots: COUNT, onError: FUNCTION });
   check("flows", options.flows, list);
-  const { slots = 1, concurrency, onError = printError } = options;
+  const { slots = 1, onError = printError } = options;
   const flows = new Map<string, AnyFlow>();
   for (const flow of new Set(options.flows)) {
     check("each of flows", flow, FLOW);
@@ -62,7 +61,7 @@ export function startWorker(store: AnyStore, options: WorkerOptions): Worker {
 
   async function claim(): Promise<void> {
     const { signal } = stopping;
-    const live = await store.claimNext({ flows: [...flows.keys()], concurrency, wait: true, signal });
+    const live = await store.claimNext({ flows: [...flows.keys()], wait: true, signal });
     if (signal.aborted) return void (await live.requeue({ keepPlace: true }));
     const execution = new Execution(scope, live, flows.get(live.run.flowName) as AnyFlow);
     const done = execution.run().then(() => {

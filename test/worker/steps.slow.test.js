@@ -5,6 +5,7 @@ import { defineFlow, NonRetryableError } from "../../src/worker/index.js";
 import { ASYNCHRONOUS } from "../conformance/backends.js";
 import { adopt, isAlive } from "../support/children.js";
 import { asyncStore, collect, failureOf } from "../support/stores.js";
+import { startWorker as startProcess } from "../support/worker.js";
 import { begin, eventually, gate, HOUR, mortal, never, pause, phasesOf, QUICK, retry, suspended, work } from "./kit.js";
 
 const throwing = (error) => () => Promise.reject(error);
@@ -301,4 +302,29 @@ test.each(["a timeout", "a cancel", "an error"])("%s stops the step's tracked pr
   if (cause === "a cancel") await run.cancel();
   await (cause === "a cancel" ? failureOf(run.result) : suspended(store, run, "doomed"));
   expect([isAlive(pids.server), isAlive(pids.doomed)]).toEqual([true, false]);
+});
+
+test("a step that kills real workers runs three times, and the runs beside it complete", async () => {
+  const store = await asyncStore();
+  const body = `
+    const { defineFlow, startWorker } = await import(input.entry);
+    const flow = defineFlow("flow", (ctx, name) => ctx.step(name, async () => {
+      say(name);
+      await new Promise((resolve) => setTimeout(resolve, name === "poison" ? 300 : 1000));
+      if (name === "poison") process.kill(process.pid, "SIGKILL");
+    }));
+    startWorker(await runstore.openStore(input.dir, { durability: "process" }), { flows: [flow], slots: 3 });`;
+  const runs = [];
+  for (const input of ["a", "poison", "b"]) runs.push((await store.enqueue({ flowName: "flow", input })).run);
+  const ended = Promise.all(runs.map(({ runId }) => store.waitForRun(runId)));
+  const heard = [];
+  for (let isOver = false; !isOver; ) {
+    const worker = startProcess(body, { dir: store.dir, entry: new URL("../../dist/worker.js", import.meta.url).href });
+    isOver = await Promise.race([ended, worker.ended.then(() => false)]);
+    await worker.kill();
+    heard.push(...worker.heard);
+  }
+  const failure = 'step "poison" failed: its worker died during attempt 3, the last';
+  expect((await ended).map(({ status, error }) => error ?? status)).toEqual(["completed", failure, "completed"]);
+  expect(heard.filter((name) => name === "poison")).toHaveLength(3);
 });

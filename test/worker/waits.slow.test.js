@@ -111,6 +111,17 @@ describe.each(ASYNCHRONOUS)("$name", ({ open }) => {
     expect(await run.result({ timeoutMs: 20_000 })).toBe("done");
   });
 
+  test("a promise of a subclass keeps its own then in a flow", async () => {
+    class Lazy extends Promise {
+      // biome-ignore lint/suspicious/noThenProperty: some clients of APIs give such promises.
+      then(...handlers) {
+        return Promise.resolve("lazy").then(...handlers);
+      }
+    }
+    const run = await begin(await open(), async () => await new Lazy((resolve) => resolve(null)));
+    expect(await run.result()).toBe("lazy");
+  });
+
   test("a retry gives a wait that timed out its time again", async () => {
     const store = await open();
     const run = await begin(store, async (ctx) => {
