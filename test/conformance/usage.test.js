@@ -8,6 +8,7 @@ const YESTERDAY = Date.now() - DAY;
 const TOUCHES = {
   pinned: (store) => store.updateRun("old", (run) => ({ ...run, pinned: true })),
   "saved again": async (store) => store.saveRun(await store.loadRun("old")),
+  "saved anew": (store) => store.saveRun(aRun("old")),
   "queued again": (store) => store.enqueue({ runId: "old", flowName: "flow" }),
   "claimed and finished": async (store) => (await store.claimRun("old")).finish("completed"),
 };
@@ -31,6 +32,25 @@ describe.each(BACKENDS)("$name", ({ open }) => {
     const { store, costs } = await withOldCost();
     await TOUCHES[name](store);
     expect(await costs()).toEqual([100, 0, 100]);
+  });
+
+  test("saving a copy from before an addition keeps the addition, and updateRun can clear the metrics", async () => {
+    const { store, costs } = await withOldCost();
+    const stale = await store.loadRun("old");
+    await store.updateRun("old", (run) => run, { add: { usd: 1 } });
+    await store.saveRun({ ...stale, note: "seen" });
+    expect(await costs()).toEqual([100, 1, 101]);
+    await store.updateRun("old", (run) => ({ ...run, $runstore: {} }));
+    expect(await costs()).toEqual([0, 0, 0]);
+  });
+
+  test("a save that keeps the metrics stores the run as it was at the call", async () => {
+    const { store } = await withOldCost();
+    const seen = new Set([1]);
+    const saving = store.saveRun(aRun("old", { seen }));
+    seen.add(2);
+    await saving;
+    expect((await store.loadRun("old")).seen).toEqual(new Set([1]));
   });
 
   test("a run that goes on counts for today only what it adds today", async () => {

@@ -1,13 +1,14 @@
 // What each event does to a run. A back end calls these through its `transition`, with the run locked. They do no I/O.
 
 import { type Condition, checkCondition, NO_OWNER } from "../claims/rules.js";
+import { isSameValue } from "../data/encode.js";
 import { quote, RunStoreError, runNotFound } from "../errors.js";
 import { isPid, type RunId } from "../ids.js";
 import { type CheckedRun, hasRunEnded } from "../runs/run.js";
 import type { Asking, Decision, Facts } from "./facts.js";
 import { waitsForMessage } from "./messages.js";
 import type { EnqueueRequest } from "./requests.js";
-import { awaitedNames, stateOf, withState } from "./state.js";
+import { awaitedNames, type StoreData, stateOf, withState } from "./state.js";
 import {
   type CancelRequest,
   cancelledRun,
@@ -204,7 +205,8 @@ function* reasonToCancel(run: CheckedRun, facts: Facts): Asking<Cancellation | u
 export function saved(stored: Stored, given: CheckedRun, basedOn: unknown): Decision {
   const [was, is] = [stateOf(stored), stateOf(given)];
   // A program that has taken a run out of the queue goes on saving the copy that it loaded before.
-  const run = stored && !was.queue && was.changedAt !== undefined && is.queue ? outOfQueue(given) : given;
+  const hasLeft = stored && !was.queue && was.changedAt !== undefined && is.queue;
+  const run = withMetricsOf(was, hasLeft ? outOfQueue(given) : given);
   if (!stored || !was.queue) return { run };
   const hasStamp = is.changedAt !== undefined && !isInAttempt(stored);
   // One of taskflow's detached workers saves the same object again and again.
@@ -214,6 +216,13 @@ export function saved(stored: Stored, given: CheckedRun, basedOn: unknown): Deci
     throw new RunStoreError("CONDITION_FAILED", message, { runId: run.runId });
   }
   return edited(stored, run);
+}
+
+/** What was spent stays spent, even if the saved run lacks it or is a copy from before an addition. */
+function withMetricsOf({ metrics, metricsAdded }: StoreData, run: CheckedRun): CheckedRun {
+  const is = stateOf(run);
+  const isCurrent = !metrics || isSameValue([metrics, metricsAdded], [is.metrics, is.metricsAdded]);
+  return isCurrent ? run : withState(run, { metrics, metricsAdded });
 }
 
 /** Such a worker holds no claim, but leaves its pid in the run, so the queue can tell when it has died. */

@@ -73,8 +73,11 @@ function* onSave(
     restamp(encoded, "createdAt", isFiniteNumber(stored?.createdAt) ? stored.createdAt : encoded.run.updatedAt);
   given.createdAt = encoded.run.createdAt;
   given.updatedAt = encoded.run.updatedAt;
+  if (isCopy) return { run: given };
+  // A run that takes over the stored metrics is encoded again, and must not share objects with the caller's.
+  const isShared = given === encoded.run && stateOf(stored).metrics !== undefined;
   // Whoever saves a whole run outside the queue has taken charge of it, so a dead owner's claim goes.
-  return isCopy ? { run: given } : saved(stored, given, basedOn);
+  return saved(stored, isShared ? decodeRun(encoded.bytes) : given, basedOn);
 }
 
 function* writeSaved(held: LockedRun, encoded: EncodedRun, terms: WriteTerms): Op<Written> {

@@ -77,10 +77,10 @@ export const runRoutines = (schema: string): string[] => [
       keeps_lease boolean := terms @> '{"keepLease": true}';
     BEGIN
       PERFORM ${schema}.lock_run(id);
-      SELECT status, parent, attempt INTO old FROM ${schema}.runs WHERE run_id = id;
+      SELECT status, parent, attempt, metrics INTO old FROM ${schema}.runs WHERE run_id = id;
       leased := EXISTS (SELECT FROM ${schema}.leases WHERE run_id = id);
       IF terms ->> 'onlyIf' = 'absent' AND old.status IS NOT NULL THEN RETURN ''; END IF;
-      IF terms ->> 'onlyIf' = 'plain' AND (leased OR old.attempt IS NOT NULL OR (old.status IS NOT NULL AND place <> '{}')) THEN RETURN ''; END IF;
+      IF terms ->> 'onlyIf' = 'plain' AND (leased OR old.attempt IS NOT NULL OR old.metrics IS NOT NULL OR (old.status IS NOT NULL AND place <> '{}')) THEN RETURN ''; END IF;
       IF terms ? 'takesKey' AND place ? 'key' THEN
         PERFORM ${schema}.lock_name('key ' || (place ->> 'key'));
         IF EXISTS (SELECT FROM ${schema}.keys WHERE key = place ->> 'key') THEN RETURN ''; END IF;
