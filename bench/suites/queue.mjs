@@ -89,6 +89,29 @@ async function sizes() {
   await atBothSizes("among ended runs", await both((store) => store.enqueue(filler).then(() => takeNext(store))));
 }
 
+/** Times the claim alone, beside runs that may not start. */
+async function controls() {
+  const many = (store, options) => store.enqueueMany(Array.from({ length: 10_000 }, () => ({ run: JOB, options })));
+  const limited = (limits) => (store) => store.setLimits("held", limits).then(() => many(store, { group: "held" }));
+  const obstacles = {
+    "10,000 runs held back by a key": (store) => many(store, { exclusive: "held" }),
+    "10,000 paused runs": limited({ paused: true }),
+    "10,000 runs held back by a rate": limited({ rate: { max: 1, perMs: 1e9 } }),
+    async "1,000 schedules"(store) {
+      for (let n = 0; n < 1000; n++) await store.setSchedule(`s${n}`, { cron: "0 0 29 2 *", run: JOB });
+    },
+  };
+  for (const [name, obstruct] of Object.entries(obstacles)) {
+    const stores = { beside: closedLater(await open(newPlace())), plain: closedLater(await open(newPlace())) };
+    await obstruct(stores.beside);
+    await stores.beside.claimNext();
+    for (const store of Object.values(stores)) await store.enqueue(JOB);
+    const contenders = { beside: () => stores.beside.claimNext(), plain: () => stores.plain.claimNext() };
+    const check = (live, _, which) => live.finish("completed").then(() => stores[which].enqueue(JOB));
+    report.timed(`claimNext beside ${name}`, await race(contenders, { rounds: ROUNDS, check }), { plain: 1.3 });
+  }
+}
+
 /**
  * V8 compiles for about the first 2,000 runs of each process, which eight workers reach eight times later than one.
  * Eight that have a store each show what the machine allows when nothing is shared.
@@ -214,7 +237,7 @@ export async function run(context) {
   [root, report, isFiles, large] = [context.root, context.report, options.on === "files", options.runs];
   if (!isFiles) await postgres({ shared_buffers: "1GB" });
   try {
-    for (const [, measure] of only({ claims, sizes, workers, latency, idle, peers })) {
+    for (const [, measure] of only({ claims, sizes, controls, workers, latency, idle, peers })) {
       await measure();
       for (const thing of opened.splice(0)) await thing.close();
     }
