@@ -18,6 +18,17 @@ function random() {
 const idOf = (flow, time) => `${flow}-${Math.floor(time).toString(36).slice(2)}-${random().toString(16).slice(2, 8)}`;
 const save = (store, run) => store.saveRun(run, { keepUpdatedAt: true });
 
+/** The store takes a run's times from `Date.now`. */
+async function asOf(time, write) {
+  const { now } = Date;
+  Date.now = () => time;
+  try {
+    return await write();
+  } finally {
+    Date.now = now;
+  }
+}
+
 async function addHistory(store, now) {
   for (let hour = 24; hour >= 1; hour--) {
     const runs = 6 + Math.round(9 * (1 + Math.cos(hour / 3.2 - 1)) + random() * 7);
@@ -68,11 +79,9 @@ async function addShownRun(store, now) {
   phases.approval = { kind: "message", status: "waiting", startedAt: start + 352 * SECOND, until: now + 23.5 * HOUR };
   const input = { issue: 4182, title: "The total is a cent off when a cart has two tax rates" };
   const labels = { repo: "shop" };
-  await store.enqueue(
-    { runId: SHOWN_RUN, flowName: "fix-issue", createdAt: start, labels, input, phases },
-    { key: "shop#4182" },
-  );
-  const live = await store.claimNext({ flows: "fix-issue" });
+  const run = { runId: SHOWN_RUN, flowName: "fix-issue", labels, input, phases };
+  await asOf(start - 2 * SECOND, () => store.enqueue(run, { key: "shop#4182" }));
+  const live = await asOf(start, () => store.claimNext({ flows: "fix-issue" }));
   await store.appendOutput(
     SHOWN_RUN,
     "agent.log",
@@ -82,7 +91,9 @@ async function addShownRun(store, now) {
     { type: "tool", name: "read_file", path: "src/tax.ts" },
     { type: "tool", name: "edit_file", path: "src/tax.ts", lines: 12 },
   ]);
-  await live.suspend({ message: "approval", until: phases.approval.until, add: { tokens: 184_220, usd: 1.11 } });
+  await asOf(phases.approval.startedAt, () =>
+    live.suspend({ message: "approval", until: phases.approval.until, add: { tokens: 184_220, usd: 1.11 } }),
+  );
 }
 
 /** Some runs stay claimed until the store is closed. */

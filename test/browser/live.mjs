@@ -34,7 +34,7 @@ test("a flow is followed through a failed attempt, a child, an approval, a failu
       .evaluateAll((bars) => bars.map((bar) => bar.className)),
     ["bad", "good"],
   );
-  await sees("build", region("Family"));
+  await sees("build it", region("Family"));
 
   await button("Send a message…").click();
   await page.getByLabel("Payload").fill("{by: ops}");
@@ -48,6 +48,12 @@ test("a flow is followed through a failed attempt, a child, an approval, a failu
   await save(store, "registry", "completed");
   await button("Retry").click();
   await sees("published for ops", region("Result"));
+
+  await store.enqueue({ runId: "later", flowName: "patient" });
+  await go("runs/later");
+  await sees("It tries “call” again in", region("Why"));
+  await sees("too many requests", region("Why"));
+  await button(/hint timed out/).waitFor();
 });
 
 test("a full group names its holder, whose log follows, and a killed worker's run shows as stuck", async (t) => {

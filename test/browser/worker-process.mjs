@@ -30,4 +30,12 @@ const endless = defineFlow("endless", (ctx) =>
   }),
 );
 
-startWorker(store, { flows: [release, build, endless], slots: 2 });
+function refuse() {
+  throw new Error("too many requests");
+}
+const patient = defineFlow("patient", async (ctx) => {
+  await ctx.waitFor("hint", { timeoutMs: 1 });
+  await ctx.step("call", refuse, { retry: { delayMs: 3_600_000 } });
+});
+
+startWorker(store, { flows: [release, build, endless, patient], slots: 2 });

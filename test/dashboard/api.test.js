@@ -96,6 +96,14 @@ describe.each(ASYNCHRONOUS)("$name", ({ open }) => {
     expect((await read("output", { id: "job", name: "my draft" })).text).toBe("inline");
   });
 
+  test("a run that failed by a child names that child", async () => {
+    const phases = { build: { kind: "child", status: "failed", runId: "build-1" } };
+    const { read } = await dashboardOf(
+      aRun("job", { status: "failed", phases, failure: { step: "build", error: {} } }),
+    );
+    expect(await read("run", { id: "job" })).toMatchObject({ failedStep: "build", failedChild: "build-1" });
+  });
+
   test("a family shows ancestors and descendants, even if parents form a circle", async () => {
     const children = numbered(14, (n) =>
       aRun(`c${n}`, { parentRunId: "mid", status: n === 13 ? "failed" : "completed" }),

@@ -1,8 +1,10 @@
 // A run's ancestors and descendants.
 
+import { phasesOf } from "../../admin/phases.js";
 import { Forest } from "../../admin/tree.js";
 import type { RunSummary } from "../../index.js";
 import type { Call } from "./call.js";
+import { loadRun } from "./run.js";
 
 const MAX_ANCESTORS = 8;
 /** Each costs a query. A run further down shows its own family on its own page. */
@@ -41,9 +43,14 @@ export async function family(call: Call) {
   }
 
   const above = await ancestorsOf(call, top);
+  // The id of a flow's child says little, and the name that its parent gave it more.
+  const names = new Map(phasesOf(await loadRun(call), 0).map(({ runId, name }) => [runId, name]));
   const rows = [
     ...above.map((run, depth) => ({ run, depth })),
     ...walk().map(({ run, depth }) => ({ run, depth: depth + above.length })),
   ];
-  return { rows: rows.slice(0, MAX_ROWS), children: childCounts.get(top.runId) ?? 0 };
+  const named = rows
+    .slice(0, MAX_ROWS)
+    .map((row) => ({ ...row, name: typeof row.run === "string" ? undefined : names.get(row.run.runId) }));
+  return { rows: named, children: childCounts.get(top.runId) ?? 0 };
 }

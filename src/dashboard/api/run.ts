@@ -2,7 +2,7 @@
 
 import { dataOf, errorOf } from "../../admin/condition.js";
 import { ownFields, timesOf } from "../../admin/details.js";
-import { fieldsOf, inlineOutputs } from "../../admin/phases.js";
+import { fieldsOf, inlineOutputs, type Phase, phasesOf } from "../../admin/phases.js";
 import { type FileRunStore, jsonReplacer, type Run, RunStoreError, type RunSummary } from "../../index.js";
 import { attachment } from "../responses.js";
 import type { Call } from "./call.js";
@@ -31,6 +31,20 @@ export async function loadSummary({ store, params, signal }: Call): Promise<RunS
   return summary;
 }
 
+/** The sleep, or the step with another attempt to come, whose time is up first. */
+function nextTimer(phases: readonly Phase[]) {
+  const [next] = phases
+    .filter(({ status, kind }) => status === "waiting" && (kind === "sleep" || kind === "step"))
+    .sort((a, b) => (a.until ?? 0) - (b.until ?? 0));
+  return (
+    next && {
+      name: next.name,
+      isSleep: next.kind === "sleep",
+      error: excerpt(next.attempts.at(-1)?.error, MAX_ERROR_CHARS),
+    }
+  );
+}
+
 export async function run(call: Call) {
   const { store, params, signal } = call;
   const runId = params.text("id");
@@ -42,6 +56,7 @@ export async function run(call: Call) {
     store.listOutputs(runId, { signal }),
   ]);
   const { queue, errors = [], schedule } = dataOf(stored);
+  const phases = phasesOf(stored, stored.updatedAt);
   const own = new Map(ownFields(stored));
   /** Takes the first of these fields that the run has out of `own`. */
   function take(...names: string[]) {
@@ -57,6 +72,8 @@ export async function run(call: Call) {
     ...row,
     error: excerpt(errorOf(stored), MAX_ERROR_CHARS),
     failedStep: excerpt(failedStep),
+    failedChild: phases.find(({ name }) => name === failedStep)?.runId,
+    timer: nextTimer(phases),
     stack: excerpt(fieldsOf(thrown).stack, MAX_ERROR_CHARS),
     owner,
     cancelRequest,

@@ -2,6 +2,7 @@
 
 import { whyStuck } from "../../admin/condition.js";
 import { extentOf, fieldsOf, lengthOf, type Phase, phasesOf } from "../../admin/phases.js";
+import type { Run } from "../../index.js";
 import type { Call } from "./call.js";
 import { excerpt, preview } from "./preview.js";
 import { loadRun } from "./run.js";
@@ -17,8 +18,10 @@ const VIEWS = {
   slowest: (phases: Phase[]) => phases.sort((a, b) => lengthOf(b) - lengthOf(a)),
 };
 
-const stepOf = ({ status, error, attempts, ...rest }: Phase) => ({
+const stepOf = ({ status, error, attempts, ...rest }: Phase, run: Run) => ({
   ...rest,
+  hasTimedOut:
+    rest.kind === "message" && status === "completed" && fieldsOf(run.phases?.[rest.name]).result === undefined,
   status: excerpt(status, 40),
   error: excerpt(error),
   attempts: attempts.slice(-MAX_ATTEMPTS).map((attempt) => ({ ...attempt, error: excerpt(attempt.error) })),
@@ -40,7 +43,7 @@ export async function steps(call: Call) {
   const skip = params.count("skip") ?? 0;
   const page = chosen.slice(skip, skip + PAGE_STEPS);
   return {
-    steps: page.map(stepOf),
+    steps: page.map((phase) => stepOf(phase, run)),
     ...extentOf(page),
     runFirst: extentOf(phases).first,
     total: phases.length,

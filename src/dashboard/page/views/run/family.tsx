@@ -20,7 +20,7 @@ export function Family({ id }: { id: string }) {
       <Loaded reading={reading}>
         {() => (
           <ul class="list">
-            {rows.map(({ run, depth }, slot) => {
+            {rows.map(({ run, depth, name }, slot) => {
               const indent = { paddingLeft: `${16 + Math.min(depth, MAX_INDENT) * 20}px` };
               if (typeof run === "string")
                 return (
@@ -34,7 +34,7 @@ export function Family({ id }: { id: string }) {
                   <a class="whole-row id" data-row href={runHref(run.runId)}>
                     {run.runId}
                   </a>
-                  <span class="remark">{run.flowName}</span>
+                  <span class="remark">{name ?? run.flowName}</span>
                   <When time={run.updatedAt} />
                 </li>
               );

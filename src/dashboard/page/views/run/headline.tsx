@@ -31,7 +31,7 @@ const ErrorText = ({ text }: { text: string | undefined }) =>
   ) : null;
 
 function Failure({ run }: { run: RunDetails }) {
-  const { substatus, failedStep, error, stack } = run;
+  const { substatus, failedStep, failedChild, error, stack } = run;
   const titles: Record<string, string> = {
     cancelled: "It was cancelled",
     crashed: "Its worker died",
@@ -41,6 +41,11 @@ function Failure({ run }: { run: RunDetails }) {
   return (
     <Notice state={stateOf(run)} title={title}>
       {error ? <ErrorText text={causeOf(error)} /> : <p>It recorded no error.</p>}
+      {failedChild && (
+        <p>
+          See that child: <RunLinks ids={[failedChild]} />
+        </p>
+      )}
       {stack && (
         <details>
           <summary>Stack trace</summary>
@@ -53,7 +58,7 @@ function Failure({ run }: { run: RunDetails }) {
 
 /** The title and the detail for a run that is queued or waiting. */
 function explain(run: RunDetails): [ComponentChildren, ComponentChildren] {
-  const { runAt, flowName, group, heldBack, messages } = run;
+  const { runAt, flowName, group, heldBack, messages, timer } = run;
   if (heldBack) {
     const { reason, heldBy, until } = heldBack;
     const limits = reason !== "exclusive" && <a href={href("queues", { q: group })}>See the group “{group}”</a>;
@@ -83,6 +88,13 @@ function explain(run: RunDetails): [ComponentChildren, ComponentChildren] {
       </>,
     ];
   const awaited = awaitedBy(run);
+  if (!awaited && timer)
+    return [
+      <>
+        It {timer.isSleep ? "wakes from" : "tries"} “{timer.name}” {!timer.isSleep && "again"} {due}
+      </>,
+      undefined,
+    ];
   if (!awaited) return [<>It goes on {due}</>, undefined];
   return [
     `It waits for ${messages.length > 0 ? "the message " : ""}${awaited}`,
@@ -97,6 +109,7 @@ function InQueue({ run }: { run: RunDetails }) {
   return (
     <Notice state={stuck ? "stuck" : stateOf(run)} title={title}>
       {detail && <p>{detail}</p>}
+      <ErrorText text={run.timer?.error} />
       {lastError && <ErrorText text={`Attempt ${lastError.attempt}: ${lastError.message}`} />}
     </Notice>
   );

@@ -90,7 +90,7 @@ function StepRow({ id, step, scale }: { id: string; step: Step; scale: TimeScale
         <span class="name">
           <StatusIcon state={status} />
           <bdi title={name}>{name}</bdi>
-          {kind && kind !== "step" && <small>{kind}</small>}
+          {kind && kind !== "step" && <small>{step.hasTimedOut ? "timed out" : kind}</small>}
           {attempt > 1 && (
             <small class="bad" title={`attempt ${attempt}`}>
               ×{attempt}
