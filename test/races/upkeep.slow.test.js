@@ -226,18 +226,18 @@ describe("a compaction that holds the lock only at its ends", () => {
     }),
   );
 
-  test.each([
-    [100, true],
-    [2000, false],
-  ])("is begun by the save that fills the journal; with %i runs, that save finishes it: %s", (runs, isFinished) => {
+  test("is begun by the save that fills the journal, which does only its first slice", () => {
     simulate({ maxSteps: 2_000_000 }, (world) => {
-      backlog(world, runs);
+      backlog(world);
       elsewhere(world, setRetention, {});
       const { process, store } = client(world, "async", { durable: false });
       const before = stampOfIndex(world);
+      world.watch(({ call }) => {
+        if (call.name === "read") world.monotonic += 1;
+      });
       while (!world.disk.find(`${ROOT}/.runstore/journal.closing`) && stampOfIndex(world).ino === before.ino)
         process.run(saveRun(store, { ...BUSY, labels: { pad: "x".repeat(8000) } }));
-      expect(store.maintenance.scheduler.isIdle).toBe(isFinished);
+      expect(store.maintenance.scheduler.isIdle).toBe(false);
       world.pass(1000);
       expect(stampOfIndex(world)).not.toEqual(before);
     });

@@ -31,6 +31,12 @@ test("by default the newest 100 runs that are not running stay", () => {
   expect(keptAfterSave(project)).toEqual([...ids.slice(0, store.DEFAULT_KEPT_RUNS), "active"]);
 });
 
+test("a save deletes up to 64 runs before it returns, and the next save goes on", () => {
+  const project = aProject();
+  for (let age = 1; age <= 100; age++) project.plant(`r${age}`, daysAgo(age / 100));
+  expect([1, 2].map(() => keptAfterSave(project, { maxKeep: 5 }).length)).toEqual([36, 5]);
+});
+
 test("by default every run over 30 days old goes unless it is running, in silence and with no minimum kept", () => {
   const project = aProject();
   for (const status of ["completed", "failed", "paused", "blocked", "running"]) {

@@ -1,18 +1,16 @@
 // Runs maintenance in short slices, so that no write waits long for it. The write that starts a task runs its first
-// slice, which in a small store is all of it. Further slices run on a timer, after each write of a thread that blocks,
-// and without a pause when the store closes or the process exits.
+// slice. Further slices run on a timer, after each write of a thread that blocks, and without a pause when the store
+// closes or the process exits.
 //
 // A slice ends only where the task holds no lock. To everyone else, a task between two slices therefore looks like a
 // suspended process, which each protocol must tolerate in any case.
 
 import { type Call, intercept, type Op, perform, sys } from "../sys/index.js";
 
-/** The first slice is measured in work and not in time, so that what a write completes does not depend on the load. */
-const FIRST_SLICE_WORK = 2500;
 const BYTES_PER_WORK = 128;
 const SLICE_MS = 4;
 const REST_MS = 1;
-/** A write that uses the thread pool could meet a slice at each of its calls, so the timer gives way to it for this long. */
+/** A write that uses the thread pool could meet a slice at each of its calls, so the timer waits this long for it. */
 const GIVE_WAY_MS = 100;
 const NAMES_AT_ONCE = 512;
 /** What a task may still delete once a closing store, or an exiting process, waits for it. */
@@ -25,6 +23,8 @@ type Kind = "compaction" | "sweep";
 
 export interface Task {
   readonly op: Op<void>;
+  /** Bounds the first slice by `workOf` and not by time, so that what it completes does not depend on the load. */
+  readonly firstSliceWork?: number;
   /** Runs before each slice but the first, since any time may have passed. */
   onResume?(): Op<void>;
   /** Called when somebody waits for the task to end. */
@@ -39,7 +39,7 @@ function workOf({ name }: Call, answer: unknown): number {
 
 class SlicedTask {
   private readonly steps: Op<void>;
-  /** When the slice ends. Undefined in the first. */
+  /** When the slice ends. Undefined while it is bounded by work. */
   private until?: number;
   private work = 0;
   private locks = 0;
@@ -60,10 +60,9 @@ class SlicedTask {
 
   /** Whether the task has ended. */
   *slice(): Op<boolean> {
-    if (this.work > 0) {
-      this.until = (yield* sys.monotonic()) + SLICE_MS;
-      if (this.task.onResume) yield* this.task.onResume();
-    }
+    const isFirst = this.work === 0;
+    if (!isFirst || !this.task.firstSliceWork) this.until = (yield* sys.monotonic()) + SLICE_MS;
+    if (!isFirst && this.task.onResume) yield* this.task.onResume();
     let step = this.steps.next();
     while (!step.done && step.value !== PAUSE) {
       let answer: unknown;
@@ -93,7 +92,8 @@ class SlicedTask {
   }
 
   private *isSliceOver(): Op<boolean> {
-    return this.until === undefined ? this.work >= FIRST_SLICE_WORK : (yield* sys.monotonic()) >= this.until;
+    if (this.until === undefined) return this.work >= (this.task.firstSliceWork ?? 0);
+    return (yield* sys.monotonic()) >= this.until;
   }
 
   /** One `readdir` of a large folder would take many slices' time. */

@@ -12,6 +12,9 @@ import { type Fault, faultOf, isFault, type Op, sys } from "../sys/index.js";
 import type { Task } from "./scheduler.js";
 import { isRecent, Throttle } from "./throttle.js";
 
+/** Enough to list a small store and remove a few of its runs. In a large one it is spent on names, which are cheap. */
+const FIRST_SLICE_WORK = 2500;
+
 export class Sweeper {
   private readonly throttle: Throttle;
   /** A cached policy can only make a write skip its sweep. A sweep reads the file again. */
@@ -59,6 +62,7 @@ export class Sweeper {
     }
     return {
       op: this.run(sweep),
+      firstSliceWork: FIRST_SLICE_WORK,
       *onResume() {
         if (yield* faultOf(check())) outdated.abort();
       },

@@ -36,7 +36,7 @@ export function* cancelRun(store: Store, id: RunId, cancellation: Cancellation, 
   return { cancelled: [...cancelled], requested: [...requested] };
 }
 
-/** A sweep has just been made over the tree. */
+/** A pass has just been made over the tree. */
 function withoutTreeEffect(committed: Committed, _: number, [root]: readonly Committed[]): Committed {
   const { outcome } = committed;
   if (!root?.outcome.tree) return committed;
