@@ -43,8 +43,8 @@ const withoutEscapes = (field: string): string => field.replace(/\\(.)/g, "$1");
 export function storedPassword(keywords: Keywords, wanted: readonly string[]): string | undefined {
   const file = keywords.passfile ?? defaultFile("passfile");
   if (file === undefined || !isPrivateFile(file)) return undefined;
-  // The decoder drops a byte order mark.
-  for (const line of new TextDecoder().decode(readUserFile(keywords, "passfile")).split(/\r?\n/)) {
+  const text = String(readUserFile(keywords, "passfile") ?? "").replace(/^\uFEFF/, "");
+  for (const line of text.split(/\r?\n/)) {
     const [, ...fields] = ENTRY.exec(line) ?? [];
     const password = fields.pop();
     const matches = fields.every((field, at) => field === "*" || withoutEscapes(field) === wanted[at]);
