@@ -11,8 +11,6 @@ import type { StepContext } from "./types.js";
 
 /** How long an interrupted function has to clean up before its run moves on. */
 const CLEANUP_MS = 500;
-/** Node fires a longer timer at once. */
-const MAX_TIMER_MS = 2 ** 31 - 1;
 
 export interface Attempt {
   readonly name: string;
@@ -84,7 +82,8 @@ export async function runAttempt(scope: RunScope, attempt: Attempt): Promise<End
     timeout = { error: new RunStoreError("TIMEOUT", `the attempt timed out after ${timeoutMs} ms`) };
     controller.abort(timeout.error);
   }
-  const cancelTimer = timeoutMs <= MAX_TIMER_MS ? after(timeoutMs, timeOut) : undefined;
+  // No timer can be set for over 24 days.
+  const cancelTimer = timeoutMs < 2 ** 31 ? after(timeoutMs, timeOut) : undefined;
   const aborted = new Promise<undefined>((resolve) => signal.addEventListener("abort", () => resolve(undefined)));
   const returned = currentStep.run({ claim: live.signal, name }, async () => ({ result: await work(context) }));
   const working = returned.catch((thrown) => ({ error: asError(thrown) }));

@@ -15,7 +15,6 @@ export function defineFlow<Input, Result, Given = Input>(
   check("a flow's options", options, FLOW_OPTIONS);
 
   function handle(store: AnyStore, runId: string): RunHandle<Result> {
-    check("the store", store, STORE);
     return {
       runId,
       async result(wait) {

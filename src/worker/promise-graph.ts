@@ -14,6 +14,8 @@ interface Node {
   frame?: Node;
   /** Of a `then` that a combinator made: the combinator's promise. */
   joins?: Node;
+  /** To be called when it gets a new `next`. */
+  revivers?: (() => void)[];
   isCombinator?: true;
   isResolved?: true;
 }
@@ -40,6 +42,11 @@ function add(promise: Promise<unknown>): Node {
   return node;
 }
 
+function link(from: Node | undefined, to: Node): void {
+  from?.next.push(to);
+  for (const revive of from?.revivers?.splice(0) ?? []) revive();
+}
+
 function popIfLast(node: Node | undefined): void {
   if (node && stack?.at(-1) === node) stack.pop();
 }
@@ -53,7 +60,7 @@ function then(this: Promise<unknown>, ...handlers: Parameters<typeof nativeThen>
   const derived = nativeThen.apply(this, handlers);
   isInThen = false;
   const [source, node] = [nodes.get(this), add(derived)];
-  source?.next.push(node);
+  link(source, node);
   popIfLast(source);
   const target = stack?.at(-1);
   if (!target || !isResolver(handlers[0]) || !isResolver(handlers[1])) return derived;
@@ -75,7 +82,7 @@ function init(promise: Promise<unknown>, parent: Promise<unknown> | undefined): 
   while (stack.at(-1)?.isCombinator) stack.pop();
   const node: Node = { next: [], frame: stack.pop() };
   nodes.set(promise, node);
-  awaited?.next.push(node);
+  link(awaited, node);
 }
 
 function before(promise: Promise<unknown>): void {
@@ -110,16 +117,20 @@ export function asFlowCode<T>(run: () => Promise<T>): Promise<T> {
 /** Says that a promise which was just made belongs to no async function. */
 export const markAsPlain = (promise: Promise<unknown>): void => popIfLast(nodes.get(promise));
 
-/** The hooks can take a `new Promise` for an async function. `surely` leaves out what rests on that guess. */
-export function hasLost(promise: Promise<unknown>, surely: boolean): boolean {
+/**
+ * The hooks can take a `new Promise` for an async function. With `revive`, no answer rests on that guess, and a yes
+ * holds until `revive` is called.
+ */
+export function hasLost(promise: Promise<unknown>, revive?: () => void): boolean {
   const reached = new Set([nodes.get(promise)]);
   for (const node of reached) {
     if (!node) return false;
     const { next, joins, frame } = node;
     if (next.length > 0) for (const each of next) reached.add(each);
     else if (joins) reached.add(joins.isResolved ? node : joins);
-    else if (frame && !frame.isResolved && !surely) reached.add(frame);
+    else if (frame && !frame.isResolved && !revive) reached.add(frame);
     else return false;
   }
+  if (revive) for (const node of reached as Set<Node>) node.revivers = [...(node.revivers ?? []), revive];
   return true;
 }

@@ -20,11 +20,7 @@ import { openWait, type Wait } from "./wait.js";
 /** Steps, waits and children together. Each suspension writes them all, and each waking replays them. */
 const MAX_PHASES = 50_000;
 
-interface Call {
-  readonly promise: Promise<unknown>;
-  readonly resolve: (value: unknown) => void;
-  readonly reject: (error: Error) => void;
-}
+type Call = { promise: Promise<unknown>; resolve: (value: unknown) => void; reject: (error: Error) => void };
 
 export class Replay {
   /** The calls that have no outcome yet, by name. */
@@ -40,6 +36,8 @@ export class Replay {
   /** The outcomes that were delivered since the flow's last call, which therefore no call depends on. */
   unused: string[] = [];
   private readonly calls = new Map<string, Call>();
+  /** The waits that are not known to have lost. A loop of races leaves thousands that are. */
+  private readonly awake = new Set<string>();
   private followsDeath = false;
 
   constructor(private readonly scope: RunScope) {}
@@ -65,7 +63,7 @@ export class Replay {
   accept(name: string): boolean {
     const order = this.scope.history.stored(name)?.order;
     if (order === undefined) return false;
-    for (const open of [this.steps, this.waits, this.children]) open.delete(name);
+    for (const open of [this.steps, this.waits, this.awake, this.children]) open.delete(name);
     const index = this.ready.findIndex((other) => other.order < order);
     this.ready.splice(index < 0 ? this.ready.length : index, 0, { name, order });
     return true;
@@ -91,10 +89,11 @@ export class Replay {
 
   /** The waits that have not lost a race. A doubtful one counts if the flow has nothing else to wait for. */
   wantedWaits(): Wait[] {
-    const wanted = (surely: boolean): Wait[] =>
-      [...this.waits.values()].filter(({ name }) => !hasLost((this.calls.get(name) as Call).promise, surely));
-    const waits = wanted(false);
-    return waits.length + this.steps.size + this.children.size > 0 ? waits : wanted(true);
+    const promiseOf = (name: string) => (this.calls.get(name) as Call).promise;
+    for (const name of this.awake) if (hasLost(promiseOf(name), () => this.awake.add(name))) this.awake.delete(name);
+    const doubtful = [...this.awake].flatMap((name) => this.waits.get(name) ?? []);
+    const waits = doubtful.filter(({ name }) => !hasLost(promiseOf(name)));
+    return waits.length + this.steps.size + this.children.size > 0 ? waits : doubtful;
   }
 
   /** `open` is called if the phase has no outcome. It checks the call's other arguments, and takes the phase up. */
@@ -108,6 +107,7 @@ export class Replay {
       this.calls.set(name, { promise, ...settle });
       this.unused = [];
       if (!this.accept(name)) open();
+      if (this.waits.has(name)) this.awake.add(name);
       this.scope.wake();
     } catch (error) {
       // A mistake in the program fails the run, whatever the flow catches.

@@ -2,14 +2,9 @@
 
 import type { Message } from "../index.js";
 import type { Entry, RunScope } from "./history.js";
-import type { PhaseRecord } from "./types.js";
 
-export interface Wait {
-  readonly name: string;
-  readonly record: PhaseRecord;
-  /** A sleep has none. */
-  readonly message?: string;
-}
+/** A sleep has no `message`. */
+export type Wait = Pick<Entry, "name" | "record"> & { readonly message?: string };
 
 /** `ms` counts only the first time. It may be negative, if the flow has worked it out from a date. */
 export function openWait({ history }: RunScope, name: string, ms: number, message?: string): Wait {

@@ -10,10 +10,7 @@ import { Isolation } from "./isolation.js";
 import type { AnyFlow, AnyStore, Worker, WorkerOptions } from "./types.js";
 
 const DEFAULT_GRACE_MS = 30_000;
-const FIRST_BACKOFF_MS = 100;
-const MAX_BACKOFF_MS = 5000;
-
-const backoff = (failures: number): number => Math.min(FIRST_BACKOFF_MS * 2 ** failures, MAX_BACKOFF_MS);
+const backoffMs = (failures: number): number => Math.min(100 * 2 ** failures, 5000);
 
 function printError({ message }: Error): void {
   console.error(`runstore worker: ${message.replace(/\p{Cc}+/gu, " ")}`);
@@ -52,7 +49,7 @@ export function startWorker(store: AnyStore, options: WorkerOptions): Worker {
         const isFinal = isRefusal(error) || hasCode(error, "CLOSED", "CLAIM_LOST", "RUN_NOT_FOUND");
         if (isFinal || !(error instanceof RunStoreError) || graceOver.signal.aborted) throw error;
         report(error);
-        await sleep(backoff(failures), graceOver.signal);
+        await sleep(backoffMs(failures), graceOver.signal);
       }
     }
   }
@@ -81,7 +78,7 @@ export function startWorker(store: AnyStore, options: WorkerOptions): Worker {
       } catch (error) {
         if (hasCode(error, "ABORTED", "CLOSED")) return;
         report(error);
-        await sleep(backoff(failures++), stopping.signal);
+        await sleep(backoffMs(failures++), stopping.signal);
       }
     }
   }

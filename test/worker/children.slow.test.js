@@ -157,6 +157,26 @@ describe.each(ASYNCHRONOUS)("$name", ({ open }) => {
     expect(await run.result()).toBe("done");
   });
 
+  test("a flow never catches the cancel of a child that went with its own, even if its signal is late", async () => {
+    const store = await open();
+    const mayEnd = gate();
+    const late = (live) => Object.defineProperty(live, "signal", { value: new AbortController().signal });
+    const parent = defineFlow("flow", async (ctx) => {
+      const child = ctx.child("child", patient).catch(() => "caught");
+      await ctx.step("long", () => mayEnd);
+      return child;
+    });
+    work(
+      intercepted(store, (_, call) => call(), late),
+      parent,
+    );
+    const run = await parent.start(store);
+    await eventually(async () => expect(await store.countRuns({ parentRunId: run.runId })).toBe(1));
+    await run.cancel();
+    mayEnd.open(pause(500));
+    expect((await failureOf(run.result)).code).toBe("CANCELLED");
+  });
+
   test("a child whose key names another's run waits for that run", async () => {
     const store = await open();
     const shared = await patient.start(store, null, { key: "shared" });

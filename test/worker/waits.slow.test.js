@@ -34,6 +34,12 @@ const WANTING = {
     await Promise.race([wait, ctx.step("quick", () => 1)]);
     return await wait;
   },
+  "an await some steps after a lost race": async (ctx) => {
+    const wait = ctx.waitFor("a").then((message) => message);
+    await Promise.race([wait, ctx.step("quick", () => 1)]);
+    await ctx.step("between", () => 1);
+    return await wait;
+  },
   "a second race": async (ctx) => {
     const wait = ctx.waitFor("a");
     await Promise.race([wait, ctx.step("quick", () => 1)]);

@@ -108,6 +108,27 @@ describe.each(ASYNCHRONOUS)("$name", ({ open }) => {
     expect(signal.aborted).toBe(true);
   });
 
+  test("a worker that takes its claim for lost aborts the step, and does not fail the run", async () => {
+    const store = await open();
+    const [claims, errors] = [[], []];
+    const withOwnSignal = (live) => {
+      claims.push(new AbortController());
+      Object.defineProperty(live, "signal", { value: claims.at(-1).signal });
+    };
+    function step({ signal }) {
+      if (claims.length > 1) return "done";
+      claims[0].abort(new RunStoreError("CLAIM_LOST", "the lease could not be renewed"));
+      return pause(HOUR, 0, { signal });
+    }
+    const flow = defineFlow("flow", (ctx) => ctx.step("step", step));
+    work(
+      intercepted(store, (_, call) => call(), withOwnSignal),
+      flow,
+      { onError: ({ code }) => errors.push(code) },
+    );
+    expect([await (await flow.start(store)).result(), errors]).toEqual(["done", ["CLAIM_LOST"]]);
+  });
+
   test.each(["before", "after"])(
     "a worker outlives a failure %s each call of the store, and does nothing twice",
     async (when) => {
