@@ -77,26 +77,26 @@ export class Dispatcher {
     const { store, rescuer } = this;
     if (store.readOnly) yield* prepareToWrite(store);
     const nextTickAt = yield* this.schedules.fireDue(request.flows, { ...BRIEFLY, signal: wait.signal });
-    yield* rescuer.runIfDue(yield* hintedQueue(store, wait), wait);
+    let view = yield* rescuer.runIfDue(yield* hintedQueue(store, wait), wait);
     const limits = yield* readLimits(store);
     if (this.rated.limits !== limits) this.rated = { limits, until: new Map() };
     const search: Search = { request, wait, limits, stage: "hint", tried: new Set(), busy: new Set(), full: new Set() };
 
     for (;;) {
       checkNotAborted(wait.signal);
-      const view = yield* (search.stage === "hint" ? hintedQueue : currentQueue)(store, wait);
       const run = yield* this.propose(view, search);
       if (run) {
         const session = yield* this.attempt(view, run, search);
         if (session) return session;
+        view = yield* (search.stage === "hint" ? hintedQueue : currentQueue)(store, wait);
         continue;
       }
       if (search.stage === "hint") {
-        yield* rescuer.run(yield* currentQueue(store, wait), wait);
+        view = yield* rescuer.run(yield* currentQueue(store, wait), wait);
         search.stage = "current";
         search.tried.clear();
       } else if (search.stage === "current" && search.busy.size + search.full.size + this.trying.size > 0) {
-        if (search.full.size > 0) yield* rescuer.run(view, wait);
+        if (search.full.size > 0) view = yield* rescuer.run(view, wait);
         search.stage = "patient";
       } else return yield* this.timeToWait(view, search, nextTickAt);
       search.busy.clear();

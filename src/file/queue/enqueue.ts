@@ -90,6 +90,7 @@ function commit(call: Call, request: EnqueueRequest, guards: readonly HeldLock[]
   return commitDecision(call.store, runId, (run, facts) => onEnqueue(run, facts, request, call.now), {
     wait: call.wait,
     target: checkFlowName(flowName),
+    isNewId: request.isAnonymous,
     write: (held, run, terms) => writeQueued(call, held, run, { ...terms, fence }, guards),
   });
 }

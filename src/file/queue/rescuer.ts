@@ -57,31 +57,36 @@ export class Rescuer {
     return this.owners.hasOneDied();
   }
 
-  /** Makes a round if the worker can afford it. Returns whether it did. */
-  *runIfDue(view: QueueView, wait: WaitOptions): Op<boolean> {
+  /** Makes a round if the worker can afford it. */
+  *runIfDue(view: QueueView, wait: WaitOptions): Op<QueueView> {
     const began = yield* sys.monotonic();
-    if (began < this.paidUpAt && began < this.fullRoundAt) return false;
+    if (began < this.paidUpAt && began < this.fullRoundAt) return view;
     const isFull = began >= this.fullRoundAt;
-    yield* this.run(isFull ? yield* currentQueue(this.store, wait) : view, wait);
+    const after = yield* this.run(isFull ? yield* currentQueue(this.store, wait) : view, wait);
     const costMs = isFull ? 0 : (yield* sys.monotonic()) - began;
     this.paidUpAt = Math.min(Math.max(this.paidUpAt, began - ROUND_PERIOD_MS) + costMs / ROUND_SHARE, this.fullRoundAt);
-    return true;
+    return after;
   }
 
-  *run(view: QueueView, { signal }: WaitOptions): Op<void> {
+  /** Makes a round, and returns a view that shows what it has done. */
+  *run(view: QueueView, { signal }: WaitOptions): Op<QueueView> {
     const wait = { ...BRIEFLY, signal };
     const began = yield* sys.monotonic();
     const isFull = began >= this.fullRoundAt;
     // Set at once, so that this store's other calls do not begin full rounds beside this one.
     if (isFull) this.fullRoundAt = began + MIN_FULL_ROUND_GAP_MS;
-    yield* this.recoverDead(view, wait, isFull);
-    yield* finishEffects(this.store, view, wait, isFull);
-    if (!isFull) return;
-    const now = yield* sys.monotonic();
-    this.fullRoundAt = now + Math.min(MAX_FULL_ROUND_GAP_MS, MIN_FULL_ROUND_GAP_MS + (now - began) / FULL_ROUND_SHARE);
+    const count =
+      (yield* this.recoverDead(view, wait, isFull)) + (yield* finishEffects(this.store, view, wait, isFull));
+    if (isFull) {
+      const now = yield* sys.monotonic();
+      this.fullRoundAt =
+        now + Math.min(MAX_FULL_ROUND_GAP_MS, MIN_FULL_ROUND_GAP_MS + (now - began) / FULL_ROUND_SHARE);
+    }
+    return count > 0 ? yield* currentQueue(this.store, { signal }) : view;
   }
 
-  private *recoverDead(view: QueueView, wait: WaitOptions, isFull: boolean): Op<void> {
+  /** Returns how many runs had a dead owner. */
+  private *recoverDead(view: QueueView, wait: WaitOptions, isFull: boolean): Op<number> {
     const { store, owners, doubted, unrecoverable } = this;
     const isClaimed = (id: RunId) => view.claimed.get(view.entries.get(id)?.group as string)?.has(id) === true;
     const ids = new Set([...doubted, ...view.newClaims, ...(yield* owners.takeDoubtful(store, isClaimed))]);
@@ -109,6 +114,7 @@ export class Rescuer {
       if (outcome === "busy") doubted.add(id);
       store.index.distrust(id);
     }
+    return dead.size;
   }
 
   /** What is wrong with one run must not stop a worker. It is reported once for each version of the run. */
@@ -128,8 +134,11 @@ export class Rescuer {
   }
 }
 
-/** Carries out the effects that their own processes did not get to. With `readsAll`, it reads every tree's record. */
-export function* finishEffects(store: Store, view: QueueView, wait: WaitOptions, readsAll: boolean): Op<void> {
+/**
+ * Carries out the effects that their own processes did not get to, and returns how many decisions that took. With
+ * `readsAll`, it reads every tree's record.
+ */
+export function* finishEffects(store: Store, view: QueueView, wait: WaitOptions, readsAll: boolean): Op<number> {
   const commits: Committed[] = [];
   const onCommit = (committed: Committed): void => void commits.push(committed);
   const roots = yield* cancelledRoots(store);
@@ -140,4 +149,5 @@ export function* finishEffects(store: Store, view: QueueView, wait: WaitOptions,
   for (const id of [...view.toReview])
     if (view.toReview.has(id)) yield* faultOf(review(store, view, id, wait, onCommit));
   yield* followUp(store, commits);
+  return commits.length;
 }

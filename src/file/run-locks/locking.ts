@@ -21,6 +21,8 @@ export interface Intent {
 
   /** A store that does not exist has no run to lock, and is then not created for the attempt. */
   readonly mustExist?: boolean;
+  /** The id has just been made, so no earlier run can have left anything under it. */
+  readonly isNewId?: boolean;
   /** Whether to take the trace's lock too, where that costs no wait. */
   readonly withTraceLock?: boolean;
 }
@@ -87,7 +89,8 @@ function* lockRun<T>(store: Store, id: RunId, intent: Intent, take: Take, body: 
   const trash: string[] = [];
   try {
     return yield* lockExclusively(store, id, intent.target, take, function* (held) {
-      yield* store.maintenance.clearRemains(held, trash, held.copies.length === 0 ? held.target?.dir : undefined);
+      if (!intent.isNewId)
+        yield* store.maintenance.clearRemains(held, trash, held.copies.length === 0 ? held.target?.dir : undefined);
       return yield* body(held);
     });
   } finally {
