@@ -12,11 +12,12 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { openStore } from "../../dist/index.js";
 import { openPostgresStore } from "../../dist/postgres.js";
+import { checkControls, drainControls } from "./controls.mjs";
 import { createDice } from "./dice.mjs";
 import { checkPool, drain } from "./pool.mjs";
 
 const URL_OF_SERVER = process.env.RUNSTORE_TEST_PG_URL;
-const POOL = ["submit", "submit", "work", "work", "work", "work"];
+const POOL = ["submit", "submit", "work", "work", "work", "work", "control", "control"];
 const ROLES = URL_OF_SERVER ? POOL : [...POOL, "checkpoint", "checkpoint", "save", "save", "prune", "watch"];
 const SILENT = ["prune", "watch"];
 const [kills = 1000, seed = Date.now() % 1e6] = process.argv.slice(2).map(Number);
@@ -55,7 +56,8 @@ async function check() {
     [],
   );
   await drain(store, below, facts);
-  const pool = await checkPool(store, facts);
+  await drainControls(store, below, facts);
+  const pool = `${await checkPool(store, facts)}, ${await checkControls(store, facts)}`;
   await store.recoverRuns();
   await store.prune();
   assert.deepEqual((await store.verify()).problems, []);

@@ -4,6 +4,7 @@ import fs from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { openStore, openStoreSync } from "../../dist/index.js";
 import { openPostgresStore } from "../../dist/postgres.js";
+import { setUpControls, submitControlled, workControlled } from "./controls.mjs";
 import { createDice } from "./dice.mjs";
 import { submit, work } from "./pool.mjs";
 
@@ -40,6 +41,11 @@ const roles = {
       // On a server, a worker that the machine starves for longer than its lease is replaced.
       if (!URL_OF_SERVER || error.code !== "CLAIM_LOST") throw error;
     }),
+  async control(store, round) {
+    if (round === 0) await setUpControls(store);
+    await (below(3) ? workControlled : submitControlled)(store, below, say);
+    await sleep(5);
+  },
   /** Each phase is numbered by those before it, so a lost checkpoint or a second owner shows as an overwritten phase. */
   async checkpoint(store) {
     const live = await claimSomeJob(store);
