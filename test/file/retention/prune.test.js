@@ -189,6 +189,7 @@ describe("inside a save", () => {
     for (let age = 1; age < 70; age++) put(store.at(".runstore", "tracked", `d${age}.json`), "{");
     store.setRetention({ maxKeep: 500 });
     tick(store);
+    store.close();
     expect(fs.readdirSync(store.at(".runstore", "scratch"))).toHaveLength(69);
   });
 
