@@ -25,10 +25,10 @@ import {
 import type { CheckedRun } from "../runs/run.js";
 import { logHasRoom } from "./rules.js";
 
-/** The listed fields that a log may change. Who waits for a status, or decides on a deletion, looks at the run alone. */
+/** Of the fields that listings show, those that a log may change. Waiters and retention read the rest without it. */
 const APPENDABLE = ["labels", STATE_KEY];
 
-/** Each write that consumes a message carries all positions, so past this many names they are left to the inbox. */
+/** Each write that consumes a message carries all positions, so past this many names the inbox stores them. */
 const MAX_POSITIONS = 32;
 
 /** The positions of `a` that `b` does not cover. */
@@ -37,7 +37,7 @@ function beyond(a: MessagePositions | undefined, b: MessagePositions | undefined
   return left.length > 0 ? Object.fromEntries(left) : undefined;
 }
 
-/** What counts as progress if it changes. */
+/** The run without the fields that change by themselves. If this differs at a release, the owner made progress. */
 const workIn = (run: CheckedRun) => ({ ...run, status: 0, updatedAt: 0, error: 0, [STATE_KEY]: stateOf(run).consumed });
 
 /** A claimed run as its owner knows it. A back end's session writes, and then tells this what it wrote. */
@@ -48,8 +48,9 @@ export class ClaimedRun {
   unsure = false;
   /** The indented size of the run when it was last written whole. */
   runBytes = 0;
+  /** Acknowledged patches that `base` lacks. They are applied when `run` is read. */
   private unapplied: Applicable[] = [];
-  /** What indenting adds to the patches that have been appended since. */
+  /** The bytes that indenting will add to the patches appended since then. */
   private padding = 0;
   private updatedAt = 0;
   private listed: Listed = {};
@@ -63,6 +64,7 @@ export class ClaimedRun {
   /** The positions that the inbox itself has stored, and that the run may therefore drop. */
   positionsInInbox?: MessagePositions;
   onLetGo?: () => void;
+  /** The run as it was claimed. */
   private readonly first: CheckedRun;
 
   constructor(private base: CheckedRun) {
@@ -113,15 +115,15 @@ export class ClaimedRun {
     if (this.ended) throw this.ended === "lost" ? claimLost(this.id) : claimEnded(this.id);
   }
 
-  /** What `receive` must pass over. */
+  /** For each name, the last message that was consumed or received. `receive` gives the one after it. */
   get positions(): MessagePositions | undefined {
     const { consumed } = this.state;
     return this.received ? mergeNumbers(consumed, this.received, Math.max) : consumed;
   }
 
   /**
-   * Makes each patch store what it adds and consumes, since a crash can cut a log between any two. Call it in the
-   * write's turn: it builds on the last.
+   * Puts the resulting metrics, consumed positions and attempt into each patch, since a crash can cut a log between any
+   * two. It builds on the last acknowledged write, so call it only once the earlier writes have ended.
    */
   complete(patches: readonly Patch[]): readonly Patch[] {
     let { state } = this;
@@ -139,7 +141,7 @@ export class ClaimedRun {
     });
   }
 
-  /** The listed fields once the patches are applied, if they change any. */
+  /** The fields that listings show, once the patches are applied, if they change any. */
   relisted(patches: readonly Patch[]): CheckedRun | undefined {
     if (changedFields(patches, this.listed).length === 0) return undefined;
     const listed: Listed = Object.assign({}, this.listed, ...patches.map((patch) => patch.listed));
@@ -176,7 +178,7 @@ export class ClaimedRun {
     return applyPatches(hasStopped && patches.length > 0 ? this.goingOn(stored) : stored, changes, stored.updatedAt);
   }
 
-  /** A `requeue` or `suspend` that threw has landed all the same, and the owner writes on. The run is its own again. */
+  /** Undoes a `requeue` or `suspend` that threw but was stored, since the owner has gone on writing. */
   private goingOn(stored: CheckedRun): CheckedRun {
     const { status, error } = this.run;
     const { metrics, metricsAdded, consumed } = stateOf(stored);

@@ -40,7 +40,7 @@ export class FileMaintenance implements Maintenance {
   private compactAtBytes = 0;
   private saveFailedAt = -Infinity;
 
-  /** The drop-in gives a `mirror`. */
+  /** Only the taskflow drop-in gives a `mirror`. */
   constructor(
     private readonly store: Store,
     private readonly mirror?: Mirror,
@@ -77,7 +77,7 @@ export class FileMaintenance implements Maintenance {
     if (!this.scheduler.isIdle) yield* this.scheduler.afterWrite();
   }
 
-  /** A listing is right without this, so a store that is busy or cannot be written to is left as it is. */
+  /** Saves what a read has learnt to the index. Listings are right without that, so a store that is busy or cannot be written to is left as it is. */
   *afterRead(): Op<void> {
     const { store } = this;
     if (!store.index.isUnsaved || store.readOnly) return;

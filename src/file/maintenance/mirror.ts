@@ -8,7 +8,7 @@ import { hasMore, newReader, readEntries } from "../index/snapshot.js";
 import { indexPath } from "../layout.js";
 import { faultOf, type Op, type Stat, sys } from "../sys/index.js";
 
-const factsOf = (entry: Entry | undefined): string | undefined => entry && `${entry.dir}/${entry.status}`;
+const listedAs = (entry: Entry | undefined): string | undefined => entry && `${entry.dir}/${entry.status}`;
 
 export class Mirror {
   private stat?: Stat;
@@ -23,7 +23,7 @@ export class Mirror {
   /** Whether `index.json` is kept current, and lacks this entry's status. No entry means that the run was removed. */
   *lags(store: Context, id: RunId, entry: Entry | undefined): Op<boolean> {
     yield* this.read(store);
-    return this.listed !== "large" && this.listed.get(id) !== factsOf(entry);
+    return this.listed !== "large" && this.listed.get(id) !== listedAs(entry);
   }
 
   private *read(store: Context): Op<void> {
@@ -33,7 +33,7 @@ export class Mirror {
     yield* withFile(indexPath(store), function* (file, { size }) {
       const reader = newReader();
       while (hasMore(reader) && listed.size <= SMALL_STORE_RUNS) {
-        yield* readEntries(file, size, reader, (one) => listed.set(one.runId, factsOf(one)));
+        yield* readEntries(file, size, reader, (one) => listed.set(one.runId, listedAs(one)));
       }
     });
     this.listed = listed.size > SMALL_STORE_RUNS ? "large" : listed;

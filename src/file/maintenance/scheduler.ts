@@ -10,7 +10,7 @@ import { type Call, intercept, type Op, perform, sys } from "../sys/index.js";
 const BYTES_PER_WORK = 128;
 const SLICE_MS = 4;
 const REST_MS = 1;
-/** A write that uses the thread pool could meet a slice at each of its calls, so the timer waits this long for it. */
+/** A slice could delay each system call of an asynchronous write, so the timer waits up to this long for the write. */
 const GIVE_WAY_MS = 100;
 const NAMES_AT_ONCE = 512;
 /** What a task may still delete once a closing store, or an exiting process, waits for it. */
@@ -31,7 +31,7 @@ export interface Task {
   limitDeletions?(count: number): void;
 }
 
-/** One for the call, and more for each name, file or stretch of bytes that it handles. */
+/** A call's cost in units of work: one, and more for each name, file or stretch of bytes that it handles. */
 function workOf({ name }: Call, answer: unknown): number {
   if (name === "read") return 1 + (answer as Buffer).length / BYTES_PER_WORK;
   return 1 + (Array.isArray(answer) ? answer.length : 0);
@@ -44,7 +44,7 @@ class SlicedTask {
   private work = 0;
   private locks = 0;
 
-  /** `tokens` are those of the locks that the thread holds. */
+  /** `tokens` has one for each lock that the thread holds. What a step of the task adds to it is the task's. */
   constructor(
     readonly task: Task,
     tokens: ReadonlySet<string>,

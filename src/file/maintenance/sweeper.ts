@@ -12,7 +12,7 @@ import { type Fault, faultOf, isFault, type Op, sys } from "../sys/index.js";
 import type { Task } from "./scheduler.js";
 import { isRecent, Throttle } from "./throttle.js";
 
-/** Enough to list a small store and remove a few of its runs. In a large one it is spent on names, which are cheap. */
+/** Enough to list a small store and remove a few of its runs. In a large one it only covers listing names. */
 const FIRST_SLICE_WORK = 2500;
 
 export class Sweeper {
@@ -51,13 +51,13 @@ export class Sweeper {
     return this.cached.policy;
   }
 
-  /** The task stops once the store is gone, or the stored settings no longer have the stamp `settings`. */
-  private task(settings: string, makeSweep: (signal: AbortSignal) => Sweep): Task {
+  /** The task stops once the store is gone, or the settings file no longer has the stamp `settingsStamp`. */
+  private task(settingsStamp: string, makeSweep: (signal: AbortSignal) => Sweep): Task {
     const { store } = this;
     const outdated = new AbortController();
     const sweep = makeSweep(outdated.signal);
     function* check(): Op<void> {
-      const hasChanged = stampOf(yield* sys.lstat(configPath(store))) !== settings;
+      const hasChanged = stampOf(yield* sys.lstat(configPath(store))) !== settingsStamp;
       if (hasChanged || !(yield* listRoot(store)).hasMeta) outdated.abort();
     }
     return {

@@ -34,7 +34,7 @@ import { Rescuer } from "./rescuer.js";
 import { Schedules } from "./schedules.js";
 import type { FileSession } from "./session.js";
 
-/** How many runs are made due between two turns of the event loop. */
+/** How many delayed runs are made due before yielding to the event loop. */
 const DUE_AT_ONCE = 2048;
 
 /** One call of `claimNext`. */
@@ -42,9 +42,11 @@ interface Search {
   readonly request: NextRequest;
   readonly wait: WaitOptions;
   readonly limits: LimitTable;
+  /** Which pass this is: on the hint, on a current view, or on a current view with a short wait for locks. */
   stage: "hint" | "current" | "patient";
-  /** The runs that were not to be had, and those whose locks were taken. */
+  /** The runs that turned out not to be claimable. */
   readonly tried: Set<RunId>;
+  /** The runs whose locks were held by someone else. */
   readonly busy: Set<RunId>;
   /** The groups that turned out to be full, which the index may not show. */
   readonly full: Set<string>;
@@ -62,9 +64,9 @@ export class Dispatcher {
   readonly sessions = new Map<RunId, FileSession>();
   /** The runs that this store's other calls are trying just now. */
   private readonly trying = new Map<RunId, Queued>();
-  /** The groups at their rates, with the monotonic time at which each may go on. It holds for one table of limits. */
-  private rated = { limits: undefined as LimitTable | undefined, until: new Map<string, number>() };
-  /** The sessions of runs that have been in a crash. */
+  /** The groups that have used up their rates, and the monotonic time when each may go on. Reset when limits change. */
+  private rateLimited = { limits: undefined as LimitTable | undefined, until: new Map<string, number>() };
+  /** This store's sessions of suspects: runs whose earlier owner died, and which may have caused that. */
   private readonly suspects = new Set<FileSession>();
 
   constructor(private readonly store: Store) {
@@ -79,7 +81,7 @@ export class Dispatcher {
     const nextTickAt = yield* this.schedules.fireDue(request.flows, { ...BRIEFLY, signal: wait.signal });
     let view = yield* rescuer.runIfDue(yield* hintedQueue(store, wait), wait);
     const limits = yield* readLimits(store);
-    if (this.rated.limits !== limits) this.rated = { limits, until: new Map() };
+    if (this.rateLimited.limits !== limits) this.rateLimited = { limits, until: new Map() };
     const search: Search = { request, wait, limits, stage: "hint", tried: new Set(), busy: new Set(), full: new Set() };
 
     for (;;) {
@@ -107,9 +109,9 @@ export class Dispatcher {
   private *timeToWait(view: QueueView, { tried }: Search, nextTickAt: number): Op<number> {
     let waitMs = Math.min(view.due.nextDueAt, view.nextDeadline, nextTickAt) - (yield* sys.now());
     const now = yield* sys.monotonic();
-    for (const [group, until] of this.rated.until) {
+    for (const [group, until] of this.rateLimited.until) {
       if (until > now) waitMs = Math.min(waitMs, until - now);
-      else if (this.rated.until.delete(group)) waitMs = 0;
+      else if (this.rateLimited.until.delete(group)) waitMs = 0;
     }
     return tried.size > 0 ? Math.min(waitMs, PROBE_MS) : waitMs;
   }
@@ -120,7 +122,7 @@ export class Dispatcher {
     const now = yield* sys.monotonic();
     const isFull = (group: string): boolean => {
       const { paused, concurrency } = limitsFor(search, group);
-      if (paused || search.full.has(group) || (this.rated.until.get(group) ?? now) > now) return true;
+      if (paused || search.full.has(group) || (this.rateLimited.until.get(group) ?? now) > now) return true;
       return (view.claimed.get(group)?.size ?? 0) >= concurrency;
     };
     const isSkipped = (run: Queued): boolean =>
@@ -131,7 +133,7 @@ export class Dispatcher {
     return view.due.first({ flows: search.request.flows, isFull, isSkipped });
   }
 
-  /** A run that kills its worker must not take another's last attempt with it. */
+  /** A suspect may kill this process, so one on its last attempt never runs here beside another suspect. */
   private mustKeepApart({ runId, place }: Queued): boolean {
     if (!place.suspect) return false;
     const others = [...this.trying.values()].flatMap((run) => (run.runId !== runId && run.place.suspect) || []);
@@ -143,7 +145,7 @@ export class Dispatcher {
     return others.some((other) => other === "last" || place.suspect === "last");
   }
 
-  /** Steps 3 and 4. What it learns instead of a session goes into `search`. */
+  /** Steps 3 and 4. If it gets no session, it records why in `search`. */
   private *attempt(view: QueueView, run: Queued, search: Search): Op<FileSession | undefined> {
     const { store, trying } = this;
     const { runId } = run;
@@ -208,15 +210,15 @@ export class Dispatcher {
       if (!(started instanceof HeldBack)) return started;
       refusal = started;
     } catch (error) {
-      // A worker that is suspended with the group's lock must not hold up the other groups.
+      // A worker that hangs while it holds the group's lock must not hold up the other groups.
       if (!isFault(error) || !isBusy(error)) throw error;
     }
     if (refusal.until === undefined) search.full.add(group);
-    else this.rated.until.set(group, (yield* sys.monotonic()) + Math.max(1, refusal.until - (yield* sys.now())));
+    else this.rateLimited.until.set(group, (yield* sys.monotonic()) + Math.max(1, refusal.until - (yield* sys.now())));
     return undefined;
   }
 
-  /** Counts the group's claims, under its lock. */
+  /** Whether the proposed run may start within the group's concurrency. Called under the group's lock. */
   private *hasRoom(proposed: Queued, limit: number, { request, wait, tried }: Search): Op<boolean> {
     const { claims, unrecoverable } = this.rescuer;
     const group = groupOfEntry(proposed);
@@ -232,14 +234,14 @@ export class Dispatcher {
       for (const id of holders) if (!view.claimed.get(group)?.has(id)) this.rescuer.doubt(id);
       return false;
     }
-    // The room may be that of a run which was given back after this one was proposed, and which keeps its place.
+    // A run that was given back after this one was proposed keeps its place, so the free slot goes to it.
     const isSkipped = (run: Queued) => tried.has(run.runId) || this.mustKeepApart(run);
     const first = view.due.firstOfGroup(group, request.flows, isSkipped);
     return first?.startedAt === undefined || !isAhead(first, proposed);
   }
 }
 
-/** The flow and the group decided that this worker may have the run, so the run itself must agree on both. */
+/** The run was chosen by what the index says of its flow, its group and being a suspect, so its file must agree. */
 function* takeIfProposed(proposed: Queued, run: CheckedRun | undefined, facts: Facts): Asking<Decision> {
   const isAsProposed = run?.flowName === proposed.flowName && groupOf(run) === groupOfEntry(proposed);
   return isAsProposed && Boolean(stateOf(run).suspect) === Boolean(proposed.place.suspect)

@@ -83,7 +83,7 @@ export function* changeLimits(
 
 interface KnownClaim {
   readonly cached: StatCache;
-  readonly snapshot: LockRecord | undefined;
+  readonly record: LockRecord | undefined;
 }
 
 /** The last reading of each claim. */
@@ -101,7 +101,7 @@ export class ClaimCache {
   }
 
   last(id: RunId): LockRecord | undefined {
-    return this.known.get(id)?.snapshot;
+    return this.known.get(id)?.record;
   }
 
   /** Each run's claim, if it has one. A file is read again only if it has changed. */
@@ -112,10 +112,10 @@ export class ClaimCache {
       const id = ids[slot] as RunId;
       let known = this.known.get(id);
       if (stat && !isUnchanged(known?.cached, stat))
-        known = { cached: yield* cacheStat(known?.cached, stat), snapshot: yield* readLock(paths[slot] as string) };
+        known = { cached: yield* cacheStat(known?.cached, stat), record: yield* readLock(paths[slot] as string) };
       if (stat && known) this.known.set(id, known);
       else this.known.delete(id);
-      claims.set(id, stat && known?.snapshot);
+      claims.set(id, stat && known?.record);
     }
     return claims;
   }

@@ -1,11 +1,11 @@
-// The rescuer does what nobody else is left to do. It runs inside a worker's calls of `claimNext`, and:
+// The rescuer does the work that no living process is responsible for. It runs inside a worker's calls of `claimNext`, and:
 //
 // - recovers the runs whose owners have died;
 // - reviews the runs that the index proposes: past their deadline, replaced, left by a failed parent, or due to wake;
 // - carries on with the trees that are being cancelled.
 //
 // An ordinary round looks only at what has changed in the index, and probes each owning process once. A full round,
-// made every so often, also reads every claim and every tree's record, since not all that befalls those shows in the index.
+// made every so often, also reads every claim and every tree's record, since those can change without the index.
 
 import { isStoreError, type RunId, type WaitOptions } from "../../core/index.js";
 import { isBusy, judgeClaim, type LockRecord } from "../lock/index.js";
@@ -30,15 +30,15 @@ const ROUND_PERIOD_MS = 2000;
 
 export class Rescuer {
   readonly claims: ClaimCache;
-  /** The runs that have a dead owner and cannot be read. They keep no place in their groups. */
+  /** The runs that have a dead owner and cannot be read. They do not count against their groups' limits. */
   readonly unrecoverable = new Set<RunId>();
   private readonly owners = new Owners();
   /** Runs whose claims the next round is to read. */
   private readonly doubted = new Set<RunId>();
   private readonly reported = new Map<RunId, number | undefined>();
   private fullRoundAt = -Infinity;
-  /** The time at which the ordinary rounds so far will have been paid for. */
-  private paidUpAt = -Infinity;
+  /** `runIfDue` makes no ordinary round before this time, which keeps them within `ROUND_SHARE`. */
+  private nextRoundAt = -Infinity;
 
   /** `isOurs` says whether this store has a session for the run. */
   constructor(
@@ -48,6 +48,7 @@ export class Rescuer {
     this.claims = new ClaimCache(store);
   }
 
+  /** Has the next round read this run's claim. */
   doubt(id: RunId): void {
     this.doubted.add(id);
   }
@@ -57,14 +58,17 @@ export class Rescuer {
     return this.owners.hasOneDied();
   }
 
-  /** Makes a round if the worker can afford it. */
+  /** Makes a round, unless rounds have used up their share of the time. */
   *runIfDue(view: QueueView, wait: WaitOptions): Op<QueueView> {
     const began = yield* sys.monotonic();
-    if (began < this.paidUpAt && began < this.fullRoundAt) return view;
+    if (began < this.nextRoundAt && began < this.fullRoundAt) return view;
     const isFull = began >= this.fullRoundAt;
     const after = yield* this.run(isFull ? yield* currentQueue(this.store, wait) : view, wait);
     const costMs = isFull ? 0 : (yield* sys.monotonic()) - began;
-    this.paidUpAt = Math.min(Math.max(this.paidUpAt, began - ROUND_PERIOD_MS) + costMs / ROUND_SHARE, this.fullRoundAt);
+    this.nextRoundAt = Math.min(
+      Math.max(this.nextRoundAt, began - ROUND_PERIOD_MS) + costMs / ROUND_SHARE,
+      this.fullRoundAt,
+    );
     return after;
   }
 
@@ -135,8 +139,8 @@ export class Rescuer {
 }
 
 /**
- * Carries out the effects that their own processes did not get to, and returns how many decisions that took. With
- * `readsAll`, it reads every tree's record.
+ * Carries on with cancelled trees and due reviews, which their own processes may have left undone. Returns how many
+ * decisions it made. Without `readsAll`, it skips the trees that the index shows to be waiting for an owner.
  */
 export function* finishEffects(store: Store, view: QueueView, wait: WaitOptions, readsAll: boolean): Op<number> {
   const commits: Committed[] = [];

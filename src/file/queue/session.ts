@@ -4,7 +4,7 @@
 //
 // 1. Appends its patch to the log, and in "power" mode syncs it.
 // 2. Checks that the log is still at its path, with exactly the size that our own appends gave it. Whoever takes the
-//    claim away appends first, so this is the fence.
+//    claim away appends first, so a former owner fails this check.
 // 3. Checks that the run's file is still the one that the log extends. If so, the checkpoint is acknowledged.
 //
 // Otherwise it folds: an ordinary write of the whole run, which starts a new log or finds the claim lost.
@@ -37,13 +37,13 @@ import { type WriteTerms, type Written, writeRun } from "../state/write.js";
 import type { Store } from "../store.js";
 import { faultOf, type Op, type Stat, sys } from "../sys/index.js";
 
-/** A heartbeat costs as much as a third of a checkpoint, so a burst of checkpoints shares one. */
+/** The least gap between a synchronous store's heartbeats. Each costs a third of a checkpoint, so a burst shares one. */
 const BLOCKING_BEAT_MS = 0.25;
 /** A small file is folded soon after a checkpoint, so that people and other programs see it fresh. */
 const FRESH_FILE_BYTES = 256 * KIB;
 const FRESH_AFTER_MS = 750;
 
-/** A fold that adds no patch only tidies, and leaves the run's time alone. */
+/** A fold that adds no patch only merges the log into the file, and leaves `updatedAt` alone. */
 // biome-ignore lint/correctness/useYield: every decision is a generator, and this one needs no facts.
 function* onFold(run: CheckedRun, hasPatches: boolean, { now }: Facts): Asking<Decision> {
   return { run: hasPatches ? { ...run, updatedAt: now } : run };
@@ -58,8 +58,9 @@ export class FileSession implements Fence {
   private logIsEmpty = false;
   /** The run's file as we wrote it. */
   private file?: { readonly path: string; readonly stat: Stat | undefined };
-  /** The hashes of what the run's file can hold by our doing: our last write, and those that have failed since. */
+  /** The hashes of the contents that we may have written: our last write's, and those of any that failed since. */
   private readonly hashes = new Set<string>();
+  /** The monotonic time of the oldest checkpoint that is only in the log. */
   private unfoldedSince?: number;
   private readonly timers: (() => void)[] = [];
 
@@ -118,7 +119,7 @@ export class FileSession implements Fence {
   *checkClaim(): Op<void> {
     this.claimed.checkOpen();
     if (yield* stillOwns(this.heartbeat.claim)) return;
-    // A write of the owner's may be under way, which must find the session as it left it.
+    // Only abort the signal. Ending the session would close the log under a write that may be in progress.
     this.claimed.letGo("lost");
     throw claimLost(this.id);
   }
@@ -140,7 +141,7 @@ export class FileSession implements Fence {
     yield* faultOf(this.exclusively(this.foldInBackground(isDue)));
   }
 
-  /** Checkpoints that were acknowledged depend on the run's file, so one that has changed is written again at once. */
+  /** The log is valid only beside the file that it extends, so if another program changed that, fold at once. */
   private *foldInBackground(isDue: boolean): Op<void> {
     if (!isDue && (yield* this.fileIsOurs())) return;
     yield* sys.background(this.writeWhole([], { timeoutMs: 0 }));
@@ -200,7 +201,7 @@ export class FileSession implements Fence {
     return true;
   }
 
-  /** Leaves the positions of consumed messages to the inbox, so that checkpoints need not carry them. */
+  /** Stores the positions of consumed messages in the inbox, so that checkpoints need not carry them. */
   private *movePositions(held: LockedRun): Op<void> {
     const positions = this.claimed.positionsToMove;
     if (!positions) return;
@@ -237,13 +238,13 @@ export class FileSession implements Fence {
   }
 
   private *writeLast(held: LockedRun, run: CheckedRun, terms: WriteTerms): Op<Written> {
-    // The run is finished even if its claim cannot be removed. That is then emptied, and cleared by recovery.
+    // The run is finished even if its claim cannot be removed. The claim is then emptied, and recovery removes it.
     const written = yield* this.write(held, run, { ...terms, claim: "try" }, true);
     yield* this.end("released");
     return written;
   }
 
-  /** What a failed write of ours may have left. What another program has written is kept aside instead. */
+  /** The stored run, if a failed write of ours may have changed it. Another program's version is quarantined. */
   private *storedState(held: LockedRun): Op<CheckedRun | undefined> {
     const [only, second] = held.copies;
     if (!this.claimed.unsure && !second && isSameVersion(only?.stat, this.file?.stat)) return undefined;

@@ -29,6 +29,7 @@ export function* removeExpiredRuns(sweep: Sweep): Op<void> {
   const now = yield* sys.now();
   const report = { ...settings, result: sweep.result, warn: store.warn };
   const plan = new PrunePlan<Entry>(policy, now, yield* neededAmong(runs.concat(sweep.pending)), report);
+  // Two passes, since the plan needs the runs whose `updatedAt` is in seconds before the others.
   for (const inSeconds of [true, false]) {
     yield* visitAll(runs.entries(), ([slot, run]) => {
       if (inMilliseconds(run.updatedAt, now) > run.updatedAt !== inSeconds || policy.spares?.(run)) return;
@@ -37,7 +38,11 @@ export function* removeExpiredRuns(sweep: Sweep): Op<void> {
   }
   plan.endAdding();
   for (const doubt of plan.doubts()) {
-    const removal = yield* tried(sweep, doubt.run, dryRunDelete(store, doubt.run.runId, sweep, { planned: doubt.run }));
+    const removal = yield* refuseOnFault(
+      sweep,
+      doubt.run,
+      dryRunDelete(store, doubt.run.runId, sweep, { planned: doubt.run }),
+    );
     if (!removal.removed) plan.mustStay(doubt, removal);
   }
   yield* carryOut(sweep, plan);
@@ -48,7 +53,7 @@ function* carryOut(sweep: Sweep, plan: PrunePlan<Entry>): Op<void> {
     const [expired] = plan.next(1, sweep.settings.saving);
     if (!expired || (!expired.keep && !sweep.mayDelete())) return;
     const { run } = expired;
-    const removal = expired.keep ?? (yield* tried(sweep, run, sweep.deleteRun(run.runId, { planned: run })));
+    const removal = expired.keep ?? (yield* refuseOnFault(sweep, run, sweep.deleteRun(run.runId, { planned: run })));
     if (removal.removed) sweep.deletionsLeft--;
     plan.record(expired, removal.removed ? undefined : removal);
     if (done % 1024 === 0) yield* sys.yieldToLoop();
@@ -56,7 +61,7 @@ function* carryOut(sweep: Sweep, plan: PrunePlan<Entry>): Op<void> {
 }
 
 /** What is wrong with one run must not keep the others from being removed. */
-function* tried(sweep: Sweep, { runId }: Entry, removing: Op<Removal>): Op<Removal> {
+function* refuseOnFault(sweep: Sweep, { runId }: Entry, removing: Op<Removal>): Op<Removal> {
   try {
     return yield* removing;
   } catch (error) {

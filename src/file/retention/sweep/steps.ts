@@ -60,7 +60,7 @@ function* clearLeftovers(sweep: Sweep): Op<void> {
     for (const segments of uploadsAmong(key, yield* namesIn(metaPath(store, RESOURCES.outputs.folder, key))))
       yield* clear(segments);
   }
-  // Taking a dead deleter's lock renames its bin, so the locks go last.
+  // Taking a dead process's lock renames the folder of files that it was deleting, so the locks go last.
   const found = yield* findTransients(store);
   for (const segments of found.sort((a, b) => Number(isLock(a)) - Number(isLock(b))))
     yield* sweep.tidy(clear(segments));
@@ -111,7 +111,7 @@ function* releaseEndedScratch(sweep: Sweep): Op<void> {
   }
 }
 
-/** Records descendants while their parents still show whose they are, and forgets the processes that have ended. */
+/** Records the descendants of tracked processes before their parents exit, and forgets those that have ended. */
 function* followProcesses(sweep: Sweep): Op<void> {
   const { store } = sweep;
   function* check(id: RunId): Op<void> {

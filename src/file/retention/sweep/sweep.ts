@@ -29,7 +29,7 @@ import { DeleteContext } from "../remove-resources.js";
 /** A run that is locked for longer is being worked on, and the others should not wait for it. */
 const PRUNE_WAIT_MS = 1000;
 const SAMPLE_SIZE = 128;
-/** A slice cannot end inside a call. */
+/** Small, since a slice of maintenance cannot end in the middle of a batch. */
 const STATS_AT_ONCE = 256;
 
 export interface SweepSettings {
@@ -38,7 +38,7 @@ export interface SweepSettings {
   readonly saving?: RunId;
   readonly dryRun?: boolean;
   readonly signal?: AbortSignal;
-  /** For each lock. */
+  /** How long to wait for each lock. */
   readonly timeoutMs?: number;
   readonly onProgress?: (progress: Progress) => void;
 }
@@ -48,12 +48,12 @@ export class Sweep extends DeleteContext {
   readonly isAutomatic: boolean;
   readonly result: PruneResult = { removed: [], kept: [] };
   /** The folders that may have become empty. */
-  private readonly thinned = new Set<FlowDir>();
+  private readonly maybeEmpty = new Set<FlowDir>();
   /** A step subtracts one for each run that it takes something from. Reading costs nothing. */
   deletionsLeft = Infinity;
   /** Set once there was more to delete than the budget allowed. */
   ranOut = false;
-  /** The runs that `runs` leaves out. They may still need others. */
+  /** The runs with a pending write, which `runs` leaves out. Their relatives may still have to be kept for them. */
   pending: readonly Entry[] = [];
   private listed?: Entry[];
 
@@ -107,7 +107,7 @@ export class Sweep extends DeleteContext {
   *deleteRun(id: RunId, request: DeleteRequest): Op<Removal> {
     if (this.settings.dryRun) return yield* dryRunDelete(this.store, id, this, request);
     return yield* this.locked(id, (held) => {
-      for (const { dir } of held.copies) this.thinned.add(dir);
+      for (const { dir } of held.copies) this.maybeEmpty.add(dir);
       return deleteLocked(held, this, request);
     });
   }
@@ -133,7 +133,7 @@ export class Sweep extends DeleteContext {
     // An index of its own, so that no listing waits for it, and a process that only saves keeps no entries.
     const index = new RunIndex(store);
     const list = () => index.current({ signal }, (view) => this.settledAmong(view));
-    // Each run is read again before it goes, so an automatic sweep need only prove that the runs that outrank it exist.
+    // Each run is read again before it is deleted, so an automatic sweep checks only the runs that push others out.
     const indexed = this.isAutomatic && !policy.maxBytes ? yield* list() : undefined;
     if (indexed && (yield* matchTheirFiles(store, yield* newestKept(indexed, policy)))) this.listed = indexed;
     else {
@@ -152,7 +152,7 @@ export class Sweep extends DeleteContext {
 
   /** A writer that was about to use one of these folders makes it again. */
   *removeEmptyFolders(): Op<void> {
-    for (const dir of this.thinned) {
+    for (const dir of this.maybeEmpty) {
       if (dir !== FLAT && dir !== CONTEXTS && dir !== WORKSPACES) yield* faultOf(sys.rmdir(flowPath(this.store, dir)));
     }
   }
@@ -164,15 +164,15 @@ function* newestKept(runs: readonly Entry[], policy: SweepPolicy): Op<Entry[]> {
   const now = yield* sys.now();
   const kept: Entry[] = [];
   let rank = 0;
-  let surePlaces = 0;
+  let counted = 0;
   let selectsAny = false;
   yield* visitAll(runs, (run) => {
     if (!covers(policy, run.status) || protectionOf(run) || policy.spares?.(run)) return;
     selectsAny ||= limitByRank(policy, rank++, now - run.updatedAt) !== undefined;
-    if (surePlaces >= wanted) return;
+    if (counted >= wanted) return;
     kept.push(run);
     // A protected child does not count towards `maxKeep`.
-    if (run.parentRunId === undefined) surePlaces++;
+    if (run.parentRunId === undefined) counted++;
   });
   return selectsAny ? kept : [];
 }
