@@ -77,7 +77,7 @@ export class FileMaintenance implements Maintenance {
     if (!this.scheduler.isIdle) yield* this.scheduler.afterWrite();
   }
 
-  /** Saves what a read has learnt to the index. Listings are right without that, so a store that is busy or cannot be written to is left as it is. */
+  /** Saves what a read has learnt to the index. That only adds speed, so a busy or unwritable store is left alone. */
   *afterRead(): Op<void> {
     const { store } = this;
     if (!store.index.isUnsaved || store.readOnly) return;

@@ -1,4 +1,4 @@
-// The rescuer does the work that no living process is responsible for. It runs inside a worker's calls of `claimNext`, and:
+// The rescuer does the work that no living process is responsible for. Inside a worker's `claimNext`, it:
 //
 // - recovers the runs whose owners have died;
 // - reviews the runs that the index proposes: past their deadline, replaced, left by a failed parent, or due to wake;

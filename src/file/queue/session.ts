@@ -37,7 +37,7 @@ import { type WriteTerms, type Written, writeRun } from "../state/write.js";
 import type { Store } from "../store.js";
 import { faultOf, type Op, type Stat, sys } from "../sys/index.js";
 
-/** The least gap between a synchronous store's heartbeats. Each costs a third of a checkpoint, so a burst shares one. */
+/** The least gap between a synchronous store's heartbeats, each of which costs a third of a checkpoint. */
 const BLOCKING_BEAT_MS = 0.25;
 /** A small file is folded soon after a checkpoint, so that people and other programs see it fresh. */
 const FRESH_FILE_BYTES = 256 * KIB;
