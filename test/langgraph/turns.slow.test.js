@@ -221,11 +221,14 @@ test("an invocation that has lost in a subgraph does not go on to defeat the win
   await gates[0].reached;
   // The winner has written in the subgraph, and has yet to in the root graph.
   const graph = compile(subgraphWith(), store);
-  const putWrites = graph.checkpointer.putWrites.bind(graph.checkpointer);
-  graph.checkpointer.putWrites = async (config, ...rest) => {
-    if (config.configurable.checkpoint_ns === "") await gates[1].pass();
-    return putWrites(config, ...rest);
-  };
+  let paused;
+  for (const method of ["put", "putWrites"]) {
+    const original = graph.checkpointer[method].bind(graph.checkpointer);
+    graph.checkpointer[method] = async (config, ...rest) => {
+      if (config.configurable.checkpoint_ns === "") await (paused ??= gates[1].pass());
+      return original(config, ...rest);
+    };
+  }
   const winner = graph.invoke(null, { ...THREAD, durability: "sync" });
   await gates[1].reached;
   gates[0].open();
