@@ -225,7 +225,10 @@ test("an invocation that has lost in a subgraph does not go on to defeat the win
   for (const method of ["put", "putWrites"]) {
     const original = graph.checkpointer[method].bind(graph.checkpointer);
     graph.checkpointer[method] = async (config, ...rest) => {
-      if (config.configurable.checkpoint_ns === "") await (paused ??= gates[1].pass());
+      if (config.configurable.checkpoint_ns === "") {
+        paused ??= gates[1].pass();
+        await paused;
+      }
       return original(config, ...rest);
     };
   }
