@@ -1,4 +1,4 @@
-// What only a browser can show of the guards. test/dashboard/guards.test.js sends the wrong headers.
+// What only a browser can show of the guards. test/dashboard/guards.slow.test.js sends the wrong headers.
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
