@@ -17,7 +17,7 @@ export class Child {
   isStarted: boolean;
   /** Its `key` led to a run that is not this parent's own, whose end wakes nobody here. */
   isShared = false;
-  /** The parent has been retried since it started this child, so a failure of the child is to be retried too. */
+  /** The parent may have started this child before its own retry, even unrecorded. A failed child is retried too. */
   private mustRetry: boolean;
 
   constructor(
@@ -31,7 +31,7 @@ export class Child {
     const runId = stored?.runId ?? `${prefix}-${history.keyOf(name).slice(0, 20)}`;
     this.record = { ...(current ?? history.fresh("child")), runId };
     this.isStarted = current !== undefined;
-    this.mustRetry = stored !== undefined && !current;
+    this.mustRetry = !current && (stored !== undefined || this.record.retries !== undefined);
   }
 
   /** Gives an outcome only if the child cannot be started. */

@@ -16,7 +16,8 @@ interface Node {
   joins?: Node;
   /** To be called when it gets a new `next`. */
   revivers?: (() => void)[];
-  isCombinator?: true;
+  /** Of a combinator: a node that joins it. One that gets a `next` came from `finally`, which looks the same. */
+  member?: Node;
   isResolved?: true;
 }
 
@@ -44,6 +45,7 @@ function add(promise: Promise<unknown>): Node {
 
 function link(from: Node | undefined, to: Node): void {
   from?.next.push(to);
+  popIfLast(from);
   for (const revive of from?.revivers?.splice(0) ?? []) revive();
 }
 
@@ -59,9 +61,8 @@ function then(this: Promise<unknown>, ...handlers: Parameters<typeof nativeThen>
   isInThen = true;
   const derived = nativeThen.apply(this, handlers);
   isInThen = false;
-  const [source, node] = [nodes.get(this), add(derived)];
-  link(source, node);
-  popIfLast(source);
+  const node = add(derived);
+  link(nodes.get(this), node);
   const target = stack?.at(-1);
   if (!target || !isResolver(handlers[0]) || !isResolver(handlers[1])) return derived;
   if (target.isResolved) {
@@ -69,7 +70,7 @@ function then(this: Promise<unknown>, ...handlers: Parameters<typeof nativeThen>
     node.next.push(target);
   } else {
     node.joins = target;
-    target.isCombinator = true;
+    target.member = node;
   }
   return derived;
 }
@@ -77,12 +78,11 @@ function then(this: Promise<unknown>, ...handlers: Parameters<typeof nativeThen>
 function init(promise: Promise<unknown>, parent: Promise<unknown> | undefined): void {
   if (!stack || isInThen) return;
   if (!parent) return void stack.push(add(promise));
-  const awaited = nodes.get(parent);
-  popIfLast(awaited);
-  while (stack.at(-1)?.isCombinator) stack.pop();
-  const node: Node = { next: [], frame: stack.pop() };
+  const node: Node = { next: [] };
   nodes.set(promise, node);
-  link(awaited, node);
+  link(nodes.get(parent), node);
+  while (stack.at(-1)?.member?.next.length === 0) stack.pop();
+  node.frame = stack.pop();
 }
 
 function before(promise: Promise<unknown>): void {

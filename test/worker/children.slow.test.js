@@ -97,6 +97,22 @@ describe.each(ASYNCHRONOUS)("$name", ({ open }) => {
     expect(await store.countRuns()).toBe(2);
   });
 
+  test("a retry brings back a cancelled child that its parent died before recording", async () => {
+    const store = await open();
+    const parent = defineFlow("flow", (ctx) => ctx.child("child", double, 4));
+    const [life, died] = [mortal(store), gate()];
+    const run = await parent.start(store);
+    work(
+      intercepted(life.store, (name, call) => call().finally(() => name === "enqueue" && died.open(life.kill()))),
+      parent,
+    );
+    await died;
+    expect((await run.cancel()).cancelled).toHaveLength(2);
+    await retry(store, run);
+    work(store, [parent, double]);
+    expect(await run.result()).toBe(8);
+  });
+
   test("a failure cancels the children that are not detached, and a retry goes on with the failed and the cancelled", async () => {
     const store = await open();
     const names = ["done", "fails", "beside", "detached"];

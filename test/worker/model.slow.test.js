@@ -22,6 +22,18 @@ const { program } = fc.letrec((tie) => ({
   ),
 }));
 
+const WAIT = { kind: "wait", name: NAMES[0], timeoutMs: null };
+const sequence = (...parts) => ({ kind: "sequence", parts });
+
+/** Chance alone seldom makes a flow that goes on after a wait has lost. */
+const programs = fc.oneof(
+  program,
+  fc.tuple(program, program).map(([before, rival]) => {
+    const race = { kind: "race", parts: [sequence(before, WAIT), rival] };
+    return sequence({ kind: "catch", body: race }, WAIT);
+  }),
+);
+
 const events = fc.array(
   fc.record({
     afterMs: fc.nat(25),
@@ -40,6 +52,7 @@ function named(node, id = "0") {
 
 /** Whether an uninterrupted run of the node can end with this `{ value }` or `{ error }`. */
 function isPossible(node, end) {
+  if (!end) return false;
   const { kind, id, parts, body } = node;
   const { value, error } = end;
   const isEach = () => value.length === parts.length && parts.every((part, n) => isPossible(part, { value: value[n] }));
@@ -49,7 +62,7 @@ function isPossible(node, end) {
   if (kind === "child") return isPossible(body, end);
   if (kind === "catch")
     return !error && isPossible(body, value?.caught ? { error: value.caught } : { value: value?.fine });
-  if (kind === "allSettled") return !error && parts.every((part, n) => isPossible(part, value[n]));
+  if (kind === "allSettled") return Array.isArray(value) && parts.every((part, n) => isPossible(part, value[n]));
   if (kind === "race" || error) return parts.some((part) => isPossible(part, end));
   return Array.isArray(value) && isEach();
 }
@@ -201,7 +214,7 @@ describe.each(ASYNCHRONOUS)("$name", ({ open }) => {
     timeout: 3_600_000,
   }, async () => {
     const property = fc.asyncProperty(
-      program.map((node) => named(node)),
+      programs.map((node) => named(node)),
       events,
       fc.constantFrom(1, 3),
       async (root, script, slots) => {

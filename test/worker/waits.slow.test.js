@@ -19,7 +19,7 @@ const LOSING = {
     Promise.race([(async () => ctx.waitFor("a"))(), ctx.step("quick", () => 1)]),
   "a race, deep in async functions": (ctx) => {
     const inner = async () => (await ctx.waitFor("a")).payload;
-    const outer = async () => [await ctx.step("before", () => 1), await inner()];
+    const outer = async () => [await ctx.step("before", () => 1).finally(String), await inner()];
     return Promise.race([outer(), ctx.step("quick", () => pause(30))]);
   },
   "an all that failed": (ctx) =>
