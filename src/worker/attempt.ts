@@ -5,7 +5,7 @@ import { after } from "../core/async/clock.js";
 import { sleep } from "../core/async/sleep.js";
 import { type FileRunStore, RunStoreError } from "../index.js";
 import { check, FINITE, misuse } from "./checks.js";
-import { asError } from "./errors.js";
+import { asError, hasCode } from "./errors.js";
 import type { RunScope } from "./history.js";
 import type { StepContext } from "./types.js";
 
@@ -27,6 +27,8 @@ export type Ending = { result: unknown } | { error: Error };
 
 /** A socket may keep this for long, so it knows the run only by its claim's signal. */
 export const currentStep = new AsyncLocalStorage<{ claim: AbortSignal; name: string }>();
+
+const timeoutOf = ({ reason }: AbortSignal) => (hasCode(reason, "TIMEOUT") ? { error: reason } : undefined);
 
 /** Gives nothing if the attempt was interrupted. It never rejects. */
 export async function runAttempt(scope: RunScope, attempt: Attempt): Promise<Ending | undefined> {
@@ -58,7 +60,9 @@ export async function runAttempt(scope: RunScope, attempt: Attempt): Promise<End
     runId,
     attempt: attempt.number,
     signal,
-    idempotencyKey: history.keyOf(name),
+    get idempotencyKey() {
+      return history.keyOf(name);
+    },
     add(metrics) {
       const amounts = Object.entries(metrics).filter((pair): pair is [string, number] => pair[1] !== undefined);
       for (const [metric, amount] of amounts) check(`the metric ${JSON.stringify(metric)}`, amount, FINITE);
@@ -77,17 +81,13 @@ export async function runAttempt(scope: RunScope, attempt: Attempt): Promise<End
   };
 
   if (signal.aborted) return undefined;
-  let timeout: Ending | undefined;
-  function timeOut(): void {
-    timeout = { error: new RunStoreError("TIMEOUT", `the attempt timed out after ${timeoutMs} ms`) };
-    controller.abort(timeout.error);
-  }
+  const timeOut = () => controller.abort(new RunStoreError("TIMEOUT", `the attempt timed out after ${timeoutMs} ms`));
   // No timer can be set for over 24 days.
   const cancelTimer = timeoutMs < 2 ** 31 ? after(timeoutMs, timeOut) : undefined;
   const aborted = new Promise<undefined>((resolve) => signal.addEventListener("abort", () => resolve(undefined)));
   const returned = currentStep.run({ claim: live.signal, name }, async () => ({ result: await work(context) }));
   const working = returned.catch((thrown) => ({ error: asError(thrown) }));
-  const ending = (await Promise.race([aborted, working])) ?? timeout;
+  const ending = (await Promise.race([aborted, working])) ?? timeoutOf(signal);
   cancelTimer?.();
   if (!ending) await Promise.race([working, sleep(CLEANUP_MS)]);
   isOver = true;
