@@ -178,10 +178,10 @@ describe.each(ASYNCHRONOUS)("$name", ({ open }) => {
     let attempts = 0;
     const argument = { sleep: 10, step: () => 1 }[method];
     const run = await begin(await open(), (ctx) =>
-      ctx.step("outer", async () => {
+      ctx.step("outer", async ({ signal }) => {
         attempts++;
         await pause(1);
-        await ctx[method]("inner", argument).catch(() => {});
+        await Promise.race([ctx[method]("inner", argument).catch(() => {}), pause(HOUR, 0, { signal })]);
       }),
     );
     expect((await failureOf(run.result)).message).toMatch(/for "inner" inside the step "outer"/);
