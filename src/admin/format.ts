@@ -68,3 +68,9 @@ export function timestamp(time: number, withMs = false): string {
     .replace("T", " ")
     .slice(0, withMs ? -1 : -5);
 }
+
+/** Such as "2 of 3". A run that has ended gets no more attempts, so its limit is left out. */
+export function attemptOutOf(status: unknown, attempt: number, max = Infinity): string {
+  const hasMore = status !== "completed" && status !== "failed" && max < Number.MAX_SAFE_INTEGER;
+  return hasMore ? `${attempt} of ${max}` : String(attempt);
+}

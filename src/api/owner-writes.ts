@@ -39,12 +39,15 @@ export class OwnerWrites {
     private readonly fence: unknown,
   ) {}
 
-  /** The received messages are consumed with the patch, unless it reports a failure: the retry needs them again. */
-  private patchOf(given: unknown, options: MetricOptions | undefined, fails = false): Patch {
+  /**
+   * The received messages are consumed with the patch, unless the write reports a failure: the retry needs them again.
+   * Where `fails` does not say, the patch does.
+   */
+  private patchOf(given: unknown, options: MetricOptions | undefined, fails?: boolean): Patch {
     const { claimed } = this;
     const patch = encodePatch(given, claimed.fixed);
     const { status, error } = patch.change[0];
-    const consumed = fails || status === "failed" || error ? undefined : claimed.received;
+    const consumed = (fails ?? (status === "failed" || error)) ? undefined : claimed.received;
     const add = checkAddition(options?.add);
     return add || consumed ? { ...patch, add, consumed } : patch;
   }
@@ -63,7 +66,11 @@ export class OwnerWrites {
   finish(status: unknown, patch: unknown = {}, options?: WaitOptions & MetricOptions): LastWrite {
     const wait = checkWait(options, ["add"]);
     const last = encodePatch({ status: checkFinalStatus(status) }, this.claimed.fixed);
-    return { patches: [this.patchOf(patch, options, status === "failed"), last], wait, ending: this.ending() };
+    return {
+      patches: [this.patchOf(patch, options, status === "failed" || undefined), last],
+      wait,
+      ending: this.ending(),
+    };
   }
 
   requeue(options: RequeueOptions = {}): LastWrite {
@@ -72,13 +79,14 @@ export class OwnerWrites {
     const runAt = checkTimePoint("runAt", options.runAt);
     const keepPlace = checkFlag("keepPlace", options.keepPlace);
     if (keepPlace && runAt !== undefined) throw invalid("runAt", "absent where keepPlace is given", runAt);
-    const patches = [this.patchOf(options.patch ?? {}, options, error !== undefined)];
+    const patches = [this.patchOf(options.patch ?? {}, options, error !== undefined || undefined)];
     return { patches, wait, ending: this.ending({ requeue: { runAt, error, keepPlace } }) };
   }
 
   suspend(options: SuspendOptions = {}): LastWrite {
     const wait = checkWait(options, ["message", "children", "until", "patch", "add"]);
-    const patches = [this.patchOf(options.patch ?? {}, options)];
+    // A run that rejects a message and waits for the next must not be woken by the same one again.
+    const patches = [this.patchOf(options.patch ?? {}, options, options.message === undefined ? undefined : false)];
     return { patches, wait, ending: this.ending({ suspend: wakeConditions(options) }) };
   }
 

@@ -36,7 +36,7 @@ export function remarkOn(
       : stuck
         ? `overdue by ${duration(now - runAt, true)}`
         : runAt > now
-          ? `due ${ago(runAt, now)}`
+          ? `${waitingFor?.message || waitingFor?.children ? "times out" : "due"} ${ago(runAt, now)}`
           : "due now";
   const { message, children } = waitingFor ?? {};
   const wanted = [message !== undefined && namesOf(message), children && "children"].filter(Boolean).join(" or ");

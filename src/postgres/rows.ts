@@ -81,7 +81,8 @@ export function placeOf(run: CheckedRun) {
           rank: order,
           holds_key: holdsKey,
           replaces,
-          is_over: isOver(run),
+          // A run that someone has edited out of the queue will never start, so it has no turn unless it has the key.
+          is_over: isOver(run) || !(holdsKey || isRunUnderWay(run)),
         };
   if (!isRunUnderWay(run)) return { key, line };
   const group = groupOf(run) as string;

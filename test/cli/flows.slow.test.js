@@ -18,6 +18,13 @@ test("start queues a run with its input and enqueue's options, and a key makes t
   expect(await json("start review 42 --key k")).toEqual(again);
 });
 
+test("start points out a flow's name that looks like a slip", async () => {
+  const { run } = await aProject();
+  expect((await run("start review 1")).stderr).toBe("");
+  expect((await run("start reveiw 1")).stderr).toMatch(/Did you mean "review"\?/);
+  expect((await run("start review 2")).stderr).toBe("");
+});
+
 test("a worker does what start has read from stdin", async () => {
   const { store, run } = await aProject();
   const flow = defineFlow("echo", (_, input) => input);

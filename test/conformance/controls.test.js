@@ -177,6 +177,67 @@ describe.each(BACKENDS)("$name: an exclusive key", ({ open }) => {
     expect([await stateOf(store, "running"), idsHeld(await takeAll(store))]).toEqual(["cancelled", ["new"]]);
   });
 
+  test("goes to no run while a descendant of a replaced run is still at work", async () => {
+    const store = await open();
+    await fill(store, ["old"], KEY);
+    const old = await store.claimNext();
+    await old.enqueue({ runId: "child", flowName: "flow" });
+    await old.suspend({ children: true });
+    const child = await store.claimNext();
+    await store.enqueue(job("new"), { ...KEY, replace: true });
+    const before = await store.getSummary("new");
+    expect([await store.claimNext(), await codeOf(() => store.claimRun("new"))]).toEqual([undefined, "RUN_CLAIMED"]);
+    expect(await store.getSummary("new")).toEqual(before);
+    expect(await store.explainRun("new")).toEqual({ reason: "exclusive", heldBy: ["child"] });
+    await child.release();
+    expect(idsHeld(await takeAll(store))).toEqual(["new"]);
+  });
+
+  test("takes the tree of a replaced run that had been asked to stop by itself", async () => {
+    const store = await open();
+    await fill(store, ["old"], KEY);
+    await (await store.claimNext()).enqueue({ runId: "child", flowName: "flow" });
+    await store.cancelRun("old");
+    await store.enqueue(job("new"), { ...KEY, replace: true });
+    expect(await stateOf(store, "child")).toBe("cancelled");
+  });
+
+  test("orders its runs as they were enqueued, even behind a ticket from a clock that is ahead", async () => {
+    const store = await open();
+    await store.enqueue(job("first"), { ...KEY, replace: true });
+    await store.updateRun("first", (run) => {
+      run.$runstore.queue.ticket += HOUR * 1000;
+      return run;
+    });
+    await fill(store, ["later"], KEY);
+    await (await store.claimNext()).finish("completed");
+    expect([await stateOf(store, "first"), idsHeld(await takeAll(store))]).toEqual(["completed", ["later"]]);
+  });
+
+  test("is not given up by an edit that sets its holder running", async () => {
+    const store = await open();
+    await fill(store, ["holder", "next"], KEY);
+    await (await store.claimNext()).finish("blocked");
+    const drive = () => store.updateRun("holder", (run) => ({ ...run, status: "running" }));
+    expect([await codeOf(drive), await store.claimNext()]).toEqual(["CONDITION_FAILED", undefined]);
+  });
+
+  test("is not held up by a failed run that an edit has paused", async () => {
+    const store = await open();
+    await fill(store, ["failed"], KEY);
+    await (await store.claimNext()).finish("failed");
+    await store.updateRun("failed", (run) => ({ ...run, status: "paused" }));
+    await fill(store, ["next"], KEY);
+    expect(idsHeld(await takeAll(store))).toEqual(["next"]);
+  });
+
+  test("forgets a run's order when the run is enqueued again without one", async () => {
+    const store = await open();
+    for (const order of [1, 2]) await store.enqueue(job(`push-${order}`), { ...KEY, replace: { order } });
+    await store.enqueue(job("push-1"), { ...KEY, replace: true });
+    expect([await stateOf(store, "push-1"), await stateOf(store, "push-2")]).toEqual(["queued", "cancelled"]);
+  });
+
   test("goes to the highest order, however the requests arrive", async () => {
     const store = await open();
     const push = (order) => store.enqueue(job(`push-${order}`), { ...KEY, replace: { order } });

@@ -38,6 +38,49 @@ describe.each(BACKENDS)("$name: an owner", ({ open, place }) => {
     expect(await unread(store)).toEqual([1]);
   });
 
+  test("that rejects a message with an error and waits for the next is not woken by the same one", async () => {
+    const store = await open();
+    const live = await started(store);
+    await store.sendMessage("job", "approval", 1);
+    await live.receive("approval");
+    const run = await live.suspend({ message: "approval", patch: { error: "bad signature" } });
+    expect([run.$runstore.substatus, await unread(store)]).toEqual(["waiting", []]);
+  });
+
+  test("that waits for a deleted child is woken, though it has other children", async () => {
+    const store = await open();
+    const live = await started(store);
+    for (const id of ["gone", "other"]) await live.enqueue({ runId: id, flowName: "child" });
+    await store.cancelRun("gone");
+    await store.deleteRun("gone");
+    await live.suspend({ children: { runIds: ["gone"] } });
+    expect((await store.getSummary("job")).substatus).toBe("queued");
+  });
+
+  test("has not ended for its parent or its tree by a checkpoint of the status failed", async () => {
+    const store = await open();
+    const parent = await started(store);
+    await parent.enqueue({ runId: "child", flowName: "child" });
+    const child = await store.claimNext();
+    await child.checkpoint({ status: "failed" });
+    await parent.suspend({ children: true });
+    expect(await store.explainRun("job")).toEqual({ reason: "children", heldBy: ["child"] });
+    expect(await store.cancelRun("job", { tree: true })).toEqual({ cancelled: ["job"], requested: ["child"] });
+    expect((await child.requeue({ error: "no" })).$runstore.substatus).toBe("cancelled");
+  });
+
+  test("wakes its parent only when it lets go of a run that a checkpoint has failed", async () => {
+    const store = await open();
+    const parent = await started(store);
+    await parent.enqueue({ runId: "child", flowName: "child" });
+    await parent.suspend({ children: true });
+    const child = await store.claimNext();
+    await child.checkpoint({ status: "failed" });
+    expect(await store.claimNext()).toBeUndefined();
+    await child.release();
+    expect((await store.getSummary("job")).substatus).toBe("queued");
+  });
+
   test("consumes a peeked message in the write that names it, and in no other", async () => {
     const store = await open();
     const live = await started(store);

@@ -160,7 +160,7 @@ test.each([
   });
 });
 
-test("a folder that we may not move is kept at once, and one that fails to move is cleared by the next pass", () => {
+test("a folder that we may not move is kept at once, and one that fails to move is cleared by the next sweep", () => {
   inStore({}, ({ warnings, call, is, refuse }) => {
     const refused = refuse(is("rename", OUTPUTS), "EACCES");
     call(deleteRun, "a");
@@ -169,7 +169,7 @@ test("a folder that we may not move is kept at once, and one that fails to move 
   inStore({}, ({ world, warnings, call, is, refuse }) => {
     refuse(is("rename", OUTPUTS), "EIO", 1);
     call(deleteRun, "a");
-    expect(warnings).toEqual([expect.stringContaining("the next pass must clear")]);
+    expect(warnings).toEqual([expect.stringContaining("the next sweep must clear")]);
     call(prune);
     expect(belongingsLeft(world)).toEqual([]);
   });

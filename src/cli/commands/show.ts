@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { dataOf, whyStuck } from "../../admin/condition.js";
 import { type Details, detailsOf, ownFields } from "../../admin/details.js";
-import { ago, amount, count, duration, size, timestamp } from "../../admin/format.js";
+import { ago, amount, attemptOutOf, count, duration, size, timestamp } from "../../admin/format.js";
 import { fieldsOf } from "../../admin/phases.js";
 import { tally } from "../../admin/tree.js";
 import type { CancelRequest, RunStore, RunSummary } from "../../index.js";
@@ -64,7 +64,7 @@ async function queueFacts(store: RunStore, details: Details, summary: RunSummary
     ["Deadline", deadline === undefined ? "" : when(deadline)],
     ["Schedule", schedule ? `${safe(schedule.name)}, for ${timestamp(schedule.tick)}` : ""],
     ["Time", describeTimes(times)],
-    ["Attempt", maxAttempts < Number.MAX_SAFE_INTEGER ? `${attempt} of ${maxAttempts}` : String(attempt)],
+    ["Attempt", attemptOutOf(run.status, attempt, maxAttempts)],
     [
       "Queue",
       pairs({

@@ -1,12 +1,12 @@
 import type { Command } from "commander";
-import type { QueueOptions } from "../../index.js";
+import type { QueueOptions, RunStore } from "../../index.js";
 import { durationIn, parseCount, parseInteger, parseLabel, refuse } from "../amounts.js";
 import { addCommand, type Context, onStore } from "../command.js";
 import { parseTime } from "../dates.js";
 import { summaryOf } from "../find.js";
 import { readJson } from "../input.js";
 import { note, print, printJson } from "../terminal.js";
-import { safe } from "../text.js";
+import { didYouMean, json, safe } from "../text.js";
 
 type Options = QueueOptions & { label?: Record<string, string>; order?: number };
 
@@ -16,6 +16,14 @@ function parseFutureTime(typed: string): number {
   const delay = /ago\s*$/i.test(typed) ? undefined : durationIn(typed.replace(/^\s*in\s+/i, ""));
   const time = delay === undefined ? parseTime(typed, now) : now + delay;
   return time >= now ? time : refuse("That time has passed. Give a delay, such as 2h, or a date with its year.");
+}
+
+/** No worker takes a run whose flow is mistyped, and nothing else would say so. */
+async function slipsFor(store: RunStore, flowName: string): Promise<string[]> {
+  if ((await store.listRuns({ flowName, limit: 2 })).runs.length > 1) return [];
+  const others = new Set((await store.listRuns({ limit: 1000 })).runs.map((run) => run.flowName));
+  others.delete(flowName);
+  return didYouMean(flowName, others);
 }
 
 async function start({ store, options, args, signal }: Context<Options>): Promise<void> {
@@ -31,6 +39,8 @@ async function start({ store, options, args, signal }: Context<Options>): Promis
   await print([runId]);
   if (!created) note(`A run with this key exists already, and is ${safe(substatus ?? status)}. Nothing was started.`);
   else if (substatus === "cancelled") note("A run with a higher order exists, so this one is cancelled.");
+  else
+    for (const hint of await slipsFor(store, flowName)) note(`No other run is of the flow ${json(flowName)}. ${hint}`);
 }
 
 export function addStart(program: Command): void {

@@ -5,7 +5,7 @@ import { isSameValue } from "../data/encode.js";
 import { quote, RunStoreError, runNotFound } from "../errors.js";
 import { isPid, type RunId } from "../ids.js";
 import { type CheckedRun, hasRunEnded } from "../runs/run.js";
-import type { Asking, Decision, Facts } from "./facts.js";
+import type { Asking, Decision, Facts, Line } from "./facts.js";
 import { waitsForMessage } from "./messages.js";
 import type { EnqueueRequest } from "./requests.js";
 import { awaitedNames, type StoreData, stateOf, withState } from "./state.js";
@@ -35,8 +35,8 @@ export function* onEnqueue(stored: Stored, facts: Facts, request: EnqueueRequest
   const run = enqueued(stored, request, at);
   if (!run || (stored && (yield* facts.owner())?.isAlive)) return NO_CHANGE;
   const restarts = stored !== undefined;
-  const { exclusive, replaces, order, ticket = 0 } = stateOf(run).queue ?? {};
-  if (exclusive === undefined || (!replaces && order === undefined)) return { run, restarts };
+  const { exclusive, order, ticket = 0 } = stateOf(run).queue ?? {};
+  if (exclusive === undefined) return { run, restarts };
 
   const { highest, lastTicket = 0 } = yield* facts.line(exclusive);
   if (highest && order !== undefined && highest.order > order) {
@@ -62,7 +62,7 @@ export function* onClaim(stored: Stored, facts: Facts, { id, first, condition }:
   if (!from) throw runNotFound(id);
   const decision = claim(from, facts.now);
   const exclusive = stateOf(from).queue?.exclusive;
-  const holder = exclusive === undefined ? undefined : (yield* facts.line(exclusive)).holder;
+  const { stopping, holder = stopping } = exclusive === undefined ? ({} as Line) : yield* facts.line(exclusive);
   if (holder === undefined) return { ...decision, restarts: stored !== undefined };
   const message = `the run ${quote(holder)} holds the exclusive key ${quote(exclusive)} until it has ended`;
   throw new RunStoreError("RUN_CLAIMED", message, { runId: id });
@@ -92,7 +92,7 @@ export function* onTake(run: Stored, facts: Facts): Asking<Decision> {
     if (!hasMessage) return { run: waiting(run, waitingFor, now) };
   }
   if (queue?.exclusive !== undefined) {
-    const { holder, first = run.runId } = yield* facts.line(queue.exclusive);
+    const { stopping, holder = stopping, first = run.runId } = yield* facts.line(queue.exclusive);
     if (holder !== undefined || (!queue.holdsKey && first !== run.runId)) return NO_CHANGE;
   }
   return claim(run, now);
@@ -168,7 +168,9 @@ export function* onReview(run: Stored, facts: Facts): Asking<Decision> {
   const cancel = yield* reasonToCancel(run, facts);
   if (cancel) {
     const isAsked = isInAttempt(run) && (yield* facts.cancelRequest())?.final;
-    return isAsked ? NO_CHANGE : yield* onCancel(run, facts, cancel);
+    // An earlier request may have been for the run alone.
+    const isDone = isAsked && (!cancel.tree || (yield* facts.cancelledTree()));
+    return isDone ? NO_CHANGE : yield* onCancel(run, facts, cancel);
   }
   const { substatus, waitingFor: { children, notBefore = 0, ...others } = {} } = stateOf(run);
   if (substatus !== "waiting" || !children) return NO_CHANGE;
@@ -238,9 +240,15 @@ export function outOfQueue(run: CheckedRun): CheckedRun {
 
 /** A caller's own version of a run, from `saveRun` or `updateRun`. The status that the caller gives it decides. */
 export function edited(stored: CheckedRun, run: CheckedRun): Decision {
-  // Whoever sets a run running without a claim drives it, and no worker may be handed it as well.
-  if (run.status === "running" && !isInAttempt(stored) && stateOf(run).queue && !isDetached(run))
-    return { run: outOfQueue(run) };
+  const { queue } = stateOf(run);
+  if (run.status === "running" && !isInAttempt(stored) && queue) {
+    if (queue.exclusive !== undefined) {
+      const message = `the run ${quote(run.runId)} has an exclusive key, so only claimRun or claimNext can set it running`;
+      throw new RunStoreError("CONDITION_FAILED", message, { runId: run.runId });
+    }
+    // Whoever sets a run running without a claim drives it, and no worker may be handed it as well.
+    if (!isDetached(run)) return { run: outOfQueue(run) };
+  }
   if (stored.status === run.status || !stateOf(run).claimed) return { run, keepsClaim: isInAttempt(run) };
   return { run: withState(run, { claimed: undefined }), keepsClaim: run.status === "running" };
 }

@@ -74,7 +74,8 @@ export function explain(run: CheckedRun, facts: ExplainFacts): Explanation {
     return { reason: message === undefined ? "delayed" : "message", ...until };
   }
   if (limits.paused) return { reason: "paused" };
-  const ahead = line?.holder ?? (queue?.holdsKey || line?.first === run.runId ? undefined : line?.first);
+  const ahead =
+    line?.holder ?? line?.stopping ?? (queue?.holdsKey || line?.first === run.runId ? undefined : line?.first);
   if (ahead !== undefined) return { reason: "exclusive", heldBy: [ahead] };
   if (holders.length >= (limits.concurrency ?? Infinity)) return { reason: "concurrency", heldBy: [...holders].sort() };
   return rateFreesAt === undefined ? { reason: "due" } : { reason: "rate", until: rateFreesAt };

@@ -21,6 +21,8 @@ export interface OwnerFact {
 export interface Line {
   /** The other run that has started under the key and is not over. */
   readonly holder?: RunId;
+  /** A run that its owner has yet to stop, in the cancelled tree of another run with the key. No run starts beside it. */
+  readonly stopping?: RunId;
   /** Of those that are not over, the one with the lowest ticket. */
   readonly first?: RunId;
   /** Of those that are not over and replace the ones ahead, the one with the highest ticket. */

@@ -79,18 +79,20 @@ const NO_LIMITS: Limits = Object.freeze({});
 
 /** Finds a group's limits. For each kind of limit, the group's own wins over a prefix's, and a longer prefix over a shorter. */
 export class LimitTable {
-  private readonly prefixes: string[];
+  /** The lengths that the prefixes have, shortest first. */
+  private readonly lengths: number[];
 
   constructor(readonly stored: StoredLimits = {}) {
-    this.prefixes = Object.keys(stored)
-      .filter((name) => name.endsWith("*"))
-      .sort((a, b) => a.length - b.length);
+    const prefixes = Object.keys(stored).filter((name) => name.endsWith("*"));
+    this.lengths = [...new Set(prefixes.map((name) => name.length - 1))].sort((a, b) => a - b);
   }
 
   of(group: string): Limits {
     let limits = NO_LIMITS;
-    for (const prefix of this.prefixes)
-      if (group.startsWith(prefix.slice(0, -1))) limits = { ...limits, ...this.stored[prefix] };
+    for (const length of this.lengths) {
+      const ofPrefix = length <= group.length && this.stored[`${group.slice(0, length)}*`];
+      if (ofPrefix) limits = { ...limits, ...ofPrefix };
+    }
     return Object.hasOwn(this.stored, group) ? { ...limits, ...this.stored[group] } : limits;
   }
 }

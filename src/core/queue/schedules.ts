@@ -163,7 +163,7 @@ function* enqueueTick(schedule: Schedule, tick: number, facts: ScheduleFacts): A
   const prefix = safeFlowDirName(name).replaceAll(".", "_").slice(0, 40);
   const runId = `${prefix}-${new Date(tick).toISOString().replace(/\.000|[-:.]/g, "")}-${hashOfText(name).slice(0, 8)}`;
   const exclusive = options.exclusive ?? (overlap === "allow" ? undefined : `schedule:${name}`);
-  const request = enqueueRequest({ runId, ...run }, { ...options, exclusive, if: (stored) => !stored });
+  const request = enqueueRequest({ ...run, runId }, { ...options, exclusive, if: (stored) => !stored });
   try {
     yield* facts.enqueue({ ...request, schedule: { name, tick } });
   } catch (error) {

@@ -118,7 +118,9 @@ export function enqueued(stored: CheckedRun | undefined, request: EnqueueRequest
     ? applyPatches(restarted(stored, now), [[patch, ["error"], []]], now)
     : { ...create.run, updatedAt: now };
   if (!stored && create.inheritCreatedAt) run.createdAt = now;
-  const terms = withoutUndefined({ key: stateOf(stored).key, ...withoutUndefined(request.terms) }) as QueueTerms;
+  const given = withoutUndefined({ key: stateOf(stored).key, ...withoutUndefined(request.terms) }) as QueueTerms;
+  // An order belongs to the key that it was given with.
+  const terms = given.exclusive === undefined ? given : { ...given, order: given.order };
   const next = place(run, "queued", now, {
     runAt,
     attempt: 1,

@@ -18,6 +18,7 @@ import { isLastChance, stateOf } from "../../core/queue/state.js";
 import { groupOf } from "../../core/queue/transitions.js";
 import { encodeRun } from "../../core/runs/encode.js";
 import type { CheckedRun } from "../../core/runs/run.js";
+import { claimOn } from "../claims/claim-file.js";
 import { prepareToWrite } from "../context.js";
 import { runLockPath } from "../layout.js";
 import { isBusy, isHeld } from "../lock/index.js";
@@ -223,6 +224,9 @@ export class Dispatcher {
     const { claims, unrecoverable } = this.rescuer;
     const group = groupOfEntry(proposed);
     const hash = hashOfText(group);
+    // Such a run may have been mended since, and have a new owner.
+    for (const id of unrecoverable)
+      if (!(yield* claimOn(this.store, id))?.verdict.ownerIsGone) unrecoverable.delete(id);
     const all = (yield* claims.list()).filter((id) => id !== proposed.runId && !unrecoverable.has(id));
     const view = yield* currentQueue(this.store, wait);
     // A claim is not read again if its last reading and the index agree that it is another group's.

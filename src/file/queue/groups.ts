@@ -31,6 +31,7 @@ import {
   type LockHandle,
   type LockRecord,
   readLock,
+  removeUnder,
   takeLock,
 } from "../lock/index.js";
 import { resourcePath, runsWith } from "../resources.js";
@@ -155,6 +156,25 @@ function* countHandOut(store: Context, group: string, rate: Rate, lock: HeldLock
   return until;
 }
 
+const lockGroup = (store: Context, hash: string, wait: WaitOptions): Op<HeldLock> =>
+  takeLock(metaPath(store, `group.${hash}.lock`), { ...lockWait(store, wait), brief: true });
+
+/** Removes a group's hand-outs once they lie outside the window of every rate. */
+export function* clearHandOuts(store: Context, hash: string, wait: WaitOptions): Op<void> {
+  const path = metaPath(store, RATES, hash);
+  function* isSpent(): Op<boolean> {
+    const ageMs = (yield* sys.now()) - ((yield* sys.lstat(path))?.mtimeMs ?? Infinity);
+    return ageMs > 0 && (yield* readSetting(store, LIMITS)).every(({ rate }) => ageMs > (rate?.perMs ?? 0));
+  }
+  if (!(yield* isSpent())) return;
+  const lock = yield* lockGroup(store, hash, wait);
+  try {
+    if (yield* isSpent()) yield* removeUnder(lock, path);
+  } finally {
+    yield* lock.release();
+  }
+}
+
 /** Why a group takes no run now. Without `until`, it is full. */
 export class HeldBack {
   constructor(readonly until?: number) {}
@@ -179,7 +199,7 @@ export function* claimWithin<T>(
   const hash = hashOfText(group);
   if (concurrency === Infinity && !rate) return yield* start(yield* writeClaim(store, id, held.lock, { group: hash }));
 
-  const lock = yield* takeLock(metaPath(store, `group.${hash}.lock`), { ...lockWait(store, terms.wait), brief: true });
+  const lock = yield* lockGroup(store, hash, terms.wait);
   let claim: LockHandle;
   try {
     if (concurrency < Infinity && !(yield* terms.hasRoom())) return new HeldBack();

@@ -82,7 +82,8 @@ class Send {
     this.lastNumber = inbox.lastNumber;
     this.isRepeat = message.key !== undefined && inbox.keyed.has(message.key);
     if (this.isRepeat || this.head?.status === "completed") return;
-    const mayBeFull = !hasInboxRoom(inbox.total, message);
+    // The total takes in the consumed messages that are kept for their keys.
+    const mayBeFull = !hasInboxRoom(inbox.total, message) && !hasInboxRoom(inbox.countUnread(this.consumed), message);
     if (!mayBeFull && !inbox.isFormat2 && inbox.size <= Math.max(MIN_REWRITE_BYTES, inbox.reviewAtBytes)) return;
     // Reading the run is worth it for an inbox that is no smaller.
     if (mayBeFull || this.runBytes <= inbox.size)

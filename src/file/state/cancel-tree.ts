@@ -13,7 +13,7 @@ import { type FlowDir, isStoreError, type RunId, type WaitOptions } from "../../
 import { onCancel } from "../../core/queue/decisions.js";
 import type { Asking, Decision, Facts } from "../../core/queue/facts.js";
 import type { CancelRequest } from "../../core/queue/transitions.js";
-import { type CheckedRun, hasRunEnded } from "../../core/runs/run.js";
+import type { CheckedRun } from "../../core/runs/run.js";
 import { readCancel, removeTreeRecord } from "../claims/cancel.js";
 import { claimOn } from "../claims/claim-file.js";
 import { isSameVersion, syncFolder } from "../fs/index.js";
@@ -25,7 +25,7 @@ import type { Store } from "../store.js";
 import { ABSENT, type Fault, faultOf, type Op, type Stat, sys, tolerate } from "../sys/index.js";
 import { type Committed, commitDecision } from "./commit.js";
 import { lineageOf, readTreeRecord } from "./trees.js";
-import { currentQueue, type QueueView } from "./view.js";
+import { currentQueue, isClaimed, isOver, type QueueView } from "./view.js";
 
 /** What this process has seen of a tree: the version of its record, and the runs whose owners were asked to stop. */
 interface Progress {
@@ -44,7 +44,7 @@ export function treesInProgress(store: Store): Map<RunId, Progress> {
 /** Whether the index shows that the tree still waits for an owner. It costs no system call. */
 export function isTreeWaiting(store: Store, root: RunId, view: QueueView): boolean {
   const last = view.entries.get(treesInProgress(store).get(root)?.asked.at(-1) as RunId);
-  return last !== undefined && !hasRunEnded(last.status);
+  return last !== undefined && !isOver(last);
 }
 
 /** Whether there is nothing to do for the run but to wait for its owner. */
@@ -130,10 +130,11 @@ class TreePass {
     for (const dir of this.folders) yield* tolerate(ABSENT, syncFolder(flowPath(this.store, dir)));
   }
 
-  private *visit({ runId, status, dir }: Entry, asked: RunId[]): Op<void> {
+  private *visit(entry: Entry, asked: RunId[]): Op<void> {
+    const { runId, dir } = entry;
     const { store, terms } = this;
-    if (hasRunEnded(status)) return void this.folders.add(dir);
-    if (status === "running" && (yield* isAsked(store, runId))) return void asked.push(runId);
+    if (isOver(entry)) return void this.folders.add(dir);
+    if (isClaimed(entry) && (yield* isAsked(store, runId))) return void asked.push(runId);
     const decide = (run: CheckedRun | undefined, facts: Facts) => this.cancelIfMember(runId, run, facts);
     const committed = yield* commitDecision(store, runId, decide, { wait: terms.wait, mustExist: true });
     if (committed.outcome.request) asked.push(runId);

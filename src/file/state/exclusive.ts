@@ -15,6 +15,7 @@ import { isRunId, KIB, type RunId, type WaitOptions } from "../../core/index.js"
 import type { Line } from "../../core/queue/facts.js";
 import { stateOf } from "../../core/queue/state.js";
 import { isOver } from "../../core/queue/transitions.js";
+import { claimOn } from "../claims/claim-file.js";
 import { type Context, ensureMetaFolder, lockWait } from "../context.js";
 import { decodeRecord, encodeRecord, readFile } from "../fs/index.js";
 import type { Entry } from "../index/entry.js";
@@ -25,7 +26,8 @@ import { findHead } from "../runs/read.js";
 import { syncRun } from "../runs/sync.js";
 import type { Store } from "../store.js";
 import { isFault, type Op } from "../sys/index.js";
-import { currentQueue } from "./view.js";
+import { cancelledRoots } from "./trees.js";
+import { currentQueue, isClaimed, type QueueView } from "./view.js";
 
 export const EXCLUSIVE = "exclusive";
 
@@ -45,8 +47,10 @@ function* pointerOf(store: Context, hash: string): Op<RunId | undefined> {
 
 function* holds(store: Context, id: RunId, hash: string): Op<boolean> {
   const run = yield* findHead(store, id);
+  // An owner whose file has been moved away writes it again with its next checkpoint.
+  if (!run) return (yield* claimOn(store, id))?.verdict.ownerIsGone === false;
   const { exclusive, holdsKey } = stateOf(run).queue ?? {};
-  return run !== undefined && holdsKey === true && !isOver(run) && hashOfText(exclusive ?? "") === hash;
+  return holdsKey === true && !isOver(run) && hashOfText(exclusive ?? "") === hash;
 }
 
 /** Step 2. It waits for no lock, since a key's comes after a run's in the order of locks. */
@@ -62,12 +66,23 @@ function* mayHold(store: Store, id: RunId, hash: string): Op<boolean> {
   return false;
 }
 
+/** A run that still has an owner, in the cancelled tree of a run with this key. No other run of that tree can start. */
+function* stillStopping(store: Store, self: RunId, exclusive: string, view: QueueView): Op<RunId | undefined> {
+  for (const root of yield* cancelledRoots(store)) {
+    if (root === self || stateOf(yield* findHead(store, root)).queue?.exclusive !== exclusive) continue;
+    const member = view.treeOf(root).find((entry) => entry.runId !== self && entry.place && isClaimed(entry));
+    if (member) return member.runId;
+  }
+  return undefined;
+}
+
 /** The line as the run `self` sees it. Without the key's lock, it only describes and fences nobody off. */
 export function* readLine(store: Store, self: RunId, exclusive: string, wait: WaitOptions, lock?: HeldLock): Op<Line> {
   const hash = hashOfText(exclusive);
   const pointed = yield* pointerOf(store, hash);
   const isHeld = pointed && (yield* (lock && pointed !== self ? mayHold : holds)(store, pointed, hash));
-  const line = (yield* currentQueue(store, wait)).lines.get(exclusive);
+  const view = yield* currentQueue(store, wait);
+  const line = view.lines.get(exclusive);
   const first = line?.members.first;
   const holder = isHeld ? pointed : first?.place.holdsKey ? first.runId : undefined;
   const [highest, second] = line?.ordered ?? [];
@@ -82,6 +97,7 @@ export function* readLine(store: Store, self: RunId, exclusive: string, wait: Wa
   const rival = yield* confirmed(highest?.runId === self ? second : highest);
   return {
     holder: holder === self ? undefined : holder,
+    stopping: holder === undefined ? yield* stillStopping(store, self, exclusive, view) : undefined,
     first: first?.runId,
     replacer:
       replacer?.replaces && !replacer.isOver ? { runId: replacer.runId, ticket: replacer.ticket ?? 0 } : undefined,

@@ -35,9 +35,9 @@ export class IndexedLine {
     return found;
   }
 
-  change(run: Queued, isOver: boolean, how: "add" | "delete"): void {
+  change(run: Queued, isMember: boolean, how: "add" | "delete"): void {
     if (run.place.order !== undefined) this.ordered[how](run);
-    if (isOver) return;
+    if (!isMember) return;
     this.members[how](run);
     if (run.place.replaces) this.replacers[how](run);
   }

@@ -14,8 +14,8 @@ import { IndexedLine } from "./lines.js";
 
 const hasPlace = (entry: Entry | undefined): entry is Queued => entry?.place !== undefined;
 const isInQueue = ({ substatus }: Entry): boolean => substatus === "queued" || substatus === "waiting";
-const isClaimed = ({ status, place }: Queued): boolean => status === "running" || place.claimed === true;
-const isOver = ({ status, place }: Entry): boolean => hasRunEnded(status) && !place?.claimed;
+export const isClaimed = ({ status, place }: Entry): boolean => status === "running" || place?.claimed === true;
+export const isOver = ({ status, place }: Entry): boolean => hasRunEnded(status) && !place?.claimed;
 const byDeadline = (a: Queued, b: Queued): number => (a.place.deadline ?? 0) - (b.place.deadline ?? 0) || byId(a, b);
 
 type Change = "add" | "delete";
@@ -76,8 +76,8 @@ export class QueueView {
     if (old) this.toReview.delete(old.runId);
     if (entry) this.considerRun(entry);
     // A child that has ended, or is no longer this parent's, may be what the parent waits for.
-    const goesOn = entry && !hasRunEnded(entry.status) && entry.parentRunId === old?.parentRunId;
-    if (old && !hasRunEnded(old.status) && !goesOn) this.considerParent(old.parentRunId);
+    const goesOn = entry && !isOver(entry) && entry.parentRunId === old?.parentRunId;
+    if (old && !isOver(old) && !goesOn) this.considerParent(old.parentRunId);
     if (entry?.status === "failed" && isOver(entry) && !(old?.status === "failed" && isOver(old)))
       for (const id of this.unfinishedChildren.get(entry.runId) ?? []) this.considerRun(this.entries.get(id));
   }
@@ -86,10 +86,8 @@ export class QueueView {
   considerRun(entry: Entry | undefined): void {
     if (!hasPlace(entry) || hasRunEnded(entry.status)) return;
     const { runId, parentRunId, place } = entry;
-    const unfinished = this.unfinishedChildren.get(runId)?.size ?? 0;
-    // The index does not say which children are awaited, so any that has ended or is missing may be one of them.
-    const all = typeof place.children === "number" ? Math.max(place.children, this.children.get(runId)?.size ?? 0) : 1;
-    const mayWake = place.children !== undefined && unfinished < all;
+    // The index does not say which children a list names, and one of them may have ended or been deleted.
+    const mayWake = place.children === true ? !this.unfinishedChildren.has(runId) : place.children !== undefined;
     const hasLostParent = place.cancelWithParent && this.entries.get(parentRunId as RunId)?.status === "failed";
     const replacer = place.exclusive === undefined ? undefined : this.lines.get(place.exclusive)?.replacers.first;
     const isReplaced = (replacer?.place.ticket ?? -Infinity) > (place.ticket ?? 0);
@@ -105,7 +103,7 @@ export class QueueView {
     const { runId, parentRunId, status } = entry;
     if (parentRunId !== undefined) {
       this.children.change(parentRunId, runId, how);
-      if (!hasRunEnded(status)) this.unfinishedChildren.change(parentRunId, runId, how);
+      if (!isOver(entry)) this.unfinishedChildren.change(parentRunId, runId, how);
     }
     if (!hasPlace(entry)) return;
     const { deadline, exclusive } = entry.place;
@@ -122,7 +120,9 @@ export class QueueView {
   private changeLine(entry: Queued, exclusive: string, how: Change): void {
     const line = this.lines.get(exclusive) ?? new IndexedLine();
     const before = line.members.first;
-    line.change(entry, isOver(entry), how);
+    // A run that someone has edited out of the queue will never start, so it has no turn unless it has the key.
+    const isMember = !isOver(entry) && (isInQueue(entry) || isClaimed(entry) || entry.place.holdsKey === true);
+    line.change(entry, isMember, how);
     const after = line.members.first;
     if (line.isEmpty) this.lines.delete(exclusive);
     else this.lines.set(exclusive, line);

@@ -7,7 +7,7 @@ import type { MessagePositions, Substatus } from "../../core/queue/state.js";
 import type { CancelRequest } from "../../core/queue/transitions.js";
 import type { CheckedRun } from "../../core/runs/run.js";
 import type { Row, Sql } from "../connection/connection.js";
-import { IS_UNEXPIRED, IS_UNFINISHED, literal, NOW, treesAbove } from "../connection/sql-text.js";
+import { IS_UNEXPIRED, literal, NOW, treesAbove, unfinishedChildrenOf } from "../connection/sql-text.js";
 import { isProvenDead, LOCAL_PROCESS } from "../dead-owners.js";
 import { columnKey, reasonOf, runColumns } from "../rows.js";
 import { decodeRequest, REQUEST_COLUMNS } from "../runs/cancel-requests.js";
@@ -83,6 +83,8 @@ export class LockedFacts implements Facts {
   readonly request?: CancelRequest;
   /** The root of the tree that `cancelledTree` has found. */
   root?: RunId;
+  /** What `line` has found. */
+  knownLine?: Line;
   private judged?: OwnerFact;
 
   constructor(
@@ -124,16 +126,17 @@ export class LockedFacts implements Facts {
   }
 
   *unfinishedChildren(among?: readonly string[]): Asking<number> {
-    const children = `SELECT FROM ${this.schema}.runs WHERE parent = $1 AND ${IS_UNFINISHED}`;
+    const children = unfinishedChildrenOf(this.schema, "$1");
     const asked = among
-      ? this.rows(`${children} AND run_id = ANY ($2)`, among.map(columnKey))
+      ? this.rows(`${children} WHERE run_id = ANY ($2)`, among.map(columnKey))
       : this.rows(`${children} LIMIT 1`);
     return (yield* asked).length;
   }
 
   *line(exclusive: string): Asking<Line> {
     const text = `SELECT ${this.schema}.read_line($1, $2) FROM ${this.schema}.lock_name('line ' || $2)`;
-    return JSON.parse((yield* this.rows(text, columnKey(exclusive)))[0]?.[0] as string);
+    this.knownLine = JSON.parse((yield* this.rows(text, columnKey(exclusive)))[0]?.[0] as string) as Line;
+    return this.knownLine;
   }
 
   /** `$1` is the run's id. */

@@ -32,6 +32,12 @@ export const WITH_ADDRESS = "jsonb_build_object('address', inet_client_addr())";
 /** For a row of `runs`. */
 export const IS_UNFINISHED = "status IN ('running', 'paused', 'blocked')";
 
+/** Selects their ids. A claimed run is one of them whatever status a checkpoint has given it. */
+export const unfinishedChildrenOf = (schema: string, parent: string): string => `SELECT run_id FROM (
+  SELECT run_id FROM ${schema}.runs WHERE parent = ${parent} AND ${IS_UNFINISHED}
+  UNION ALL SELECT run_id FROM ${schema}.queue JOIN ${schema}.runs USING (run_id)
+    WHERE state = 'running' AND parent = ${parent} AND NOT ${IS_UNFINISHED}) children`;
+
 export const QUEUE_ORDER = "priority DESC, due_at, queued_at, serial, run_id";
 
 /** Selects the root and the reason of each cancelled tree that takes a run in. While there is none, it reads no run. */

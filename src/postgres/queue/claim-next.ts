@@ -118,6 +118,7 @@ async function take(store: Store, id: RunId, request: NextRequest, wait: WaitOpt
   function* decide(run: CheckedRun | undefined, facts: LockedFacts): Asking<Decision> {
     if (!run || facts.lease || request.flows?.includes(run.flowName) === false || !mayHold(store, run)) return {};
     const decision = yield* onTake(run, facts);
+    if (!decision.run && facts.knownLine?.stopping) return {};
     // Its line has a new head, or its body was edited by hand. Writing the run as it is corrects its row in `queue`.
     if (!decision.run) return (yield* ask(facts.sql(`SELECT ${isDue}`, [id]))).length > 0 ? { run } : {};
     if (!decision.claims) return decision;

@@ -6,7 +6,7 @@ import { handOutsInWindow, LimitTable, rateFreesAt, type StoredLimits } from "..
 import { stateOf } from "../../core/queue/state.js";
 import { groupOf } from "../../core/queue/transitions.js";
 import type { Sql } from "../connection/connection.js";
-import { IS_UNFINISHED, NOW } from "../connection/sql-text.js";
+import { NOW, unfinishedChildrenOf } from "../connection/sql-text.js";
 import { columnKey, escaped, unescaped } from "../rows.js";
 import { readRun, serverTime } from "../runs/read.js";
 import type { Store } from "../store/store.js";
@@ -82,10 +82,7 @@ export function explainRun({ db }: Store, id: RunId, wait: WaitOptions): Promise
       now,
       limits,
       holders: await column(`SELECT run_id FROM ${schema}.queue WHERE state = 'running' AND grp = $1`, group),
-      unfinished: await column(
-        `SELECT run_id FROM ${schema}.runs WHERE parent = $1 AND ${IS_UNFINISHED} ORDER BY 1`,
-        id,
-      ),
+      unfinished: await column(`${unfinishedChildrenOf(schema, "$1")} ORDER BY 1`, id),
       rateFreesAt: rate && rateFreesAt(handOutsInWindow(handOuts.map(Number), rate, now), rate),
       line:
         exclusive === undefined ? undefined : JSON.parse(await db.callIn(sql, "read_line", [id, columnKey(exclusive)])),

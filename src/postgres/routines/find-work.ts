@@ -1,5 +1,5 @@
 // What a pass of `queue/rescuer.ts` has to do. Apart from the claims, it reads only what is due.
-import { HAS_COMPANY, IS_UNEXPIRED, NOW, QUEUE_ORDER } from "../connection/sql-text.js";
+import { HAS_COMPANY, IS_UNEXPIRED, NOW, QUEUE_ORDER, treesAbove } from "../connection/sql-text.js";
 import { routine } from "./define.js";
 
 /** A schedule that was planned this far in the future was planned by a wrong clock, as `scheduleDueAt` has it. */
@@ -21,7 +21,8 @@ export function findWorkRoutines(schema: string): string[] {
       "find_work(flows text[], dead_fences bigint[]) RETURNS json",
       `DECLARE moment float8 := ${NOW}; BEGIN RETURN json_strip_nulls(json_build_object(
         'orphans', (${orphans}),
-        'overdue', (SELECT json_agg(run_id) FROM ${schema}.queue WHERE deadline <= moment AND NOT ${isAsked("queue.run_id")}),
+        'overdue', (SELECT json_agg(run_id) FROM ${schema}.queue WHERE deadline <= moment
+          AND NOT (${isAsked("queue.run_id")} AND EXISTS (${treesAbove(schema, "queue.run_id")}))),
         'ticking', (SELECT json_agg(name) FROM (SELECT name FROM ${schedules} AND next_at <= moment
           UNION ALL SELECT name FROM ${schedules} AND next_at IS NOT NULL AND planned_at > moment + ${SET_BACK_MS}) due),
         'hasFollowUps', EXISTS (SELECT FROM ${schema}.follow_ups),

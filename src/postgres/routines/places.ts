@@ -2,6 +2,7 @@
 //
 // The runs with one exclusive key form a line, and only the one at its head can be due. The others are `held`, so a claim
 // never looks at them. Whoever changes a line holds its lock, and lets the new head go.
+import { treesAbove } from "../connection/sql-text.js";
 import { fieldsOf, routine } from "./define.js";
 
 /** The columns that `placeOf` fills. */
@@ -20,6 +21,10 @@ export const placeRoutines = (schema: string): string[] => [
     "read_line(id text, name text) RETURNS json",
     `BEGIN RETURN json_strip_nulls(json_build_object(
       'holder', ${firstInLine(schema, "run_id", "NOT is_over AND holds_key AND run_id <> id", "ticket")},
+      'stopping', (SELECT queue.run_id FROM ${schema}.queue WHERE state = 'running' AND queue.run_id <> id
+        AND EXISTS (SELECT FROM ${schema}.trees JOIN ${schema}.lines USING (run_id) WHERE exclusive = name)
+        AND EXISTS (SELECT FROM (${treesAbove(schema, "queue.run_id")}) roots JOIN ${schema}.lines USING (run_id)
+          WHERE exclusive = name AND roots.run_id <> id) LIMIT 1),
       'first', ${firstInLine(schema, "run_id", "NOT is_over", "ticket, run_id")},
       'lastTicket', ${firstInLine(schema, "ticket", "NOT is_over", "ticket DESC")},
       'replacer', ${firstInLine(schema, "json_build_object('runId', run_id, 'ticket', ticket)", "NOT is_over AND replaces", "ticket DESC")},

@@ -1,4 +1,6 @@
 // The queue between real processes.
+import fs from "node:fs";
+import path from "node:path";
 import { expect, test } from "vitest";
 import { asyncStore } from "../../support/stores.js";
 import { startWorker } from "../../support/worker.js";
@@ -47,6 +49,22 @@ test("only a living owner fills a group's slot", async () => {
   expect(await store.claimNext({ concurrency: 1 })).toBeUndefined();
   await holder.kill();
   expect((await store.claimNext({ concurrency: 1 })).run.runId).toBe("next");
+});
+
+test("a run that could not be recovered fills a slot again once it has a new owner", async () => {
+  const store = await asyncStore(undefined, { onWarning() {} });
+  await store.enqueue({ runId: "mended", flowName: "flow" });
+  await (await owner(store)).kill();
+  const file = path.join(store.dir, "flow", "mended.json");
+  const whole = fs.readFileSync(file);
+  fs.writeFileSync(file, "{broken");
+  expect(await store.claimNext()).toBeUndefined();
+  fs.writeFileSync(file, whole);
+  const other = await asyncStore(store.dir);
+  await other.claimRun("mended");
+  await other.enqueue({ runId: "next", flowName: "flow" });
+  await store.setLimits("flow", { concurrency: 1 });
+  expect(await store.claimNext()).toBeUndefined();
 });
 
 test("a message that a killed owner had received comes again", async () => {

@@ -6,9 +6,12 @@ import { consumeCancel, isServed, readCancel } from "../../claims/cancel.js";
 import { namesIn } from "../../fs/index.js";
 import { metaPath, type PathSegments } from "../../layout.js";
 import { metaNames } from "../../names.js";
+import { clearHandOuts, RATES } from "../../queue/groups.js";
 import { withReserve } from "../../reserve.js";
 import { RESOURCES, runsWith } from "../../resources.js";
 import { findRun } from "../../runs/read.js";
+import { clearExclusive, EXCLUSIVE, isPointerUsed } from "../../state/exclusive.js";
+import { isKeyHash } from "../../state/keys.js";
 import type { Store } from "../../store.js";
 import { type Op, sys } from "../../sys/index.js";
 import { listedWorkspaces } from "../../workspaces/holders.js";
@@ -33,6 +36,7 @@ const STEPS: readonly ((sweep: Sweep) => Op<void>)[] = [
   finishDeletions,
   clearOrphans,
   clearServedCancels,
+  clearQueueRecords,
   releaseEndedScratch,
   followProcesses,
   forgetRemovedWorkspaces,
@@ -88,6 +92,19 @@ function* clearServedCancels(sweep: Sweep): Op<void> {
   }
   const ids = yield* runsWith(sweep.store, "cancel");
   for (const id of yield* sweep.sample(ids)) yield* sweep.tidy(clear(id), id);
+}
+
+/** The pointers of exclusive keys that no run holds, and the hand-outs that no rate counts any more. */
+function* clearQueueRecords(sweep: Sweep): Op<void> {
+  const { store } = sweep;
+  const wait = { signal: sweep.signal, timeoutMs: 0 };
+  function* clearPointer(hash: string): Op<void> {
+    if (!(yield* isPointerUsed(store, hash))) yield* clearExclusive(store, hash, wait);
+  }
+  for (const hash of yield* sweep.sample((yield* metaNames(store, EXCLUSIVE)).filter(isKeyHash)))
+    yield* sweep.tidy(clearPointer(hash));
+  for (const hash of yield* sweep.sample((yield* metaNames(store, RATES)).filter(isKeyHash)))
+    yield* sweep.tidy(clearHandOuts(store, hash, wait));
 }
 
 function* finishDeletions(sweep: Sweep): Op<void> {

@@ -120,7 +120,7 @@ export function Actions({ run }: Props) {
   const { runId: id, status, substatus, runAt = 0, pinned, messages } = run;
   const isDelayed = substatus === "queued" && runAt > Date.now();
   const hasStopped = status === "failed" || (!substatus && (status === "paused" || status === "blocked"));
-  const queue = () => unlessRefused(change("retry", { id }), "It is queued for the next free worker");
+  const queue = () => unlessRefused(change("retry", { id }), `Queued ${id} for the next free worker`);
   const question = (
     <Dialog title={`Put ${id} into the queue?`} confirm={{ label: "Queue 1 run", run: queue }}>
       <p>

@@ -1,7 +1,7 @@
 // What the store knows of a run.
 
 import type { ComponentChildren } from "preact";
-import { amount, duration, timestamp } from "../../../../admin/format.js";
+import { amount, attemptOutOf, duration, timestamp } from "../../../../admin/format.js";
 import type { RunDetails } from "../../../api/run.js";
 import { Card } from "../../parts/card.js";
 import { Labels, Took } from "../../parts/run-table.js";
@@ -28,14 +28,15 @@ function FactList({ facts }: { facts: [string, ComponentChildren][] }) {
 
 export function Facts({ run }: { run: RunDetails }) {
   const { owner, queue, attempt, times, parentRunId, schedule, errors, labels = {}, metrics = {} } = run;
-  const attempts = queue && queue.maxAttempts < Number.MAX_SAFE_INTEGER ? ` of ${queue.maxAttempts}` : "";
   const spent = Object.entries(times).map(([state, ms]) => `${duration(ms)} ${state}`);
   const facts = {
     Created: timestamp(run.createdAt),
     Updated: <When time={run.updatedAt} />,
-    Took: run.substatus !== "queued" && <Took run={run} />,
+    [run.status === "completed" || run.status === "failed" ? "Took" : "So far"]: run.substatus !== "queued" && (
+      <Took run={run} />
+    ),
     Spent: spent.join("\n"),
-    Attempt: attempt !== undefined && `${attempt}${attempts}`,
+    Attempt: attempt !== undefined && attemptOutOf(run.status, attempt, queue?.maxAttempts),
     Owner: owner && `pid ${owner.pid}${owner.host ? ` on ${owner.host}` : ""}${owner.alive ? "" : ", gone"}`,
     Parent: parentRunId && <a href={runHref(parentRunId)}>{parentRunId}</a>,
     Schedule: schedule?.name,
