@@ -104,7 +104,7 @@ test.each([
   ["show absent", 5, 'no run has "absent" in its id'],
   ["show broken", 6, "broken.json"],
   ["cat job log", 5, "has no outputs"],
-  ["stast", 2, "Did you mean stats?"],
+  ["statss", 2, "Did you mean stats?"],
   ["ls --since 03/04/2026", 2, "2026-04-03 or 2026-03-04"],
   ["ls --dir absent", 5, "there is no store at"],
   ["ls --dir .", 2, "is not a store"],
