@@ -17,7 +17,8 @@ export function conclude(stored: CheckedRun | undefined, decision: Decision, now
   const run = decision.run && stamped(stored, decision.run, now);
   const effects = run ? effectsOf(stored, run) : [];
   if (decision.tree && !effects.some(({ kind }) => kind === "continue tree")) effects.push({ kind: "continue tree" });
-  return { ...decision, run, effects };
+  // In this order, since V8 takes microseconds to add a field to a literal that starts with a spread.
+  return { effects, ...decision, run };
 }
 
 function activityOf(run: CheckedRun): keyof TimeSpent | undefined {

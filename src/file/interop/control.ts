@@ -22,13 +22,14 @@ export function* controlFolder(cwd: string): Op<string> {
 /** A run file can name any `cwd`. It is believed only if it leads to this store, so it cannot aim at another's records. */
 export function* controlFolderOf(store: Context, run: StoredRun | undefined): Op<string> {
   const cwd = run?.cwd;
-  if (typeof cwd === "string" && isAbsolute(cwd) && !cwd.includes("\0")) {
+  const project = dirname(dirname(dirname(store.root)));
+  if (typeof cwd === "string" && cwd !== project && isAbsolute(cwd) && !cwd.includes("\0")) {
     const theirs = yield* tolerate(OUT_OF_REACH, sys.realpath(yield* runsFolder(cwd)));
     if (theirs !== undefined && theirs === (yield* tolerate(OUT_OF_REACH, sys.realpath(store.root)))) {
       return yield* controlFolder(cwd);
     }
   }
-  return yield* controlFolder(dirname(dirname(dirname(store.root))));
+  return yield* controlFolder(project);
 }
 
 /** Whether taskflow could have anything to do with this run. */

@@ -52,7 +52,6 @@ export function* storePositions(held: LockedRun, consumed: MessagePositions): Op
 
 /** A run that is saved whole may lack the positions of the one that it replaces, so the inbox takes them over first. */
 export function* keepPositions(held: LockedRun): Op<void> {
-  if (!(yield* sys.lstat(resourcePath(held.store, "inbox", held.id)))) return;
   const { consumed } = stateOf(yield* held.head());
-  if (consumed) yield* storePositions(held, consumed);
+  if (consumed && (yield* sys.lstat(resourcePath(held.store, "inbox", held.id)))) yield* storePositions(held, consumed);
 }

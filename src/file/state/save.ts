@@ -44,7 +44,7 @@ export function* saveRun(
     before: request.ifAbsent ? refuseExisting : undefined,
     read: (held) => held.head(),
     write: (held, next, how) =>
-      writeSaved(held, next === given ? encoded : { run: next, bytes: encodeRun(next) }, { ...how, durable }),
+      writeSaved(held, next === given ? encoded : { run: next, bytes: encodeRun(next) }, { durable, ...how }),
   };
   const save = () =>
     commitDecision(store, run.runId, (stored, { now }) => onSave(stored, now, request, encoded, given), terms);
