@@ -189,6 +189,8 @@ describe.each(BACKENDS)("$name: an exclusive key", ({ open }) => {
     expect([await store.claimNext(), await codeOf(() => store.claimRun("new"))]).toEqual([undefined, "RUN_CLAIMED"]);
     expect(await store.getSummary("new")).toEqual(before);
     expect(await store.explainRun("new")).toEqual({ reason: "exclusive", heldBy: ["child"] });
+    await fill(store, ["elsewhere"], { exclusive: "another key" });
+    expect(idsHeld(await takeAll(store))).toEqual(["elsewhere"]);
     await child.release();
     expect(idsHeld(await takeAll(store))).toEqual(["new"]);
   });

@@ -158,7 +158,8 @@ function driver(store) {
         await store.setLimits(each, { concurrency: null, paused: null });
       for (const runId of IDS) {
         // A request for a run that never came would outlast the case.
-        if (await store.loadRun(runId)) await store.updateRun(runId, (old) => ({ ...old, status: "running" }));
+        if (await store.loadRun(runId))
+          await store.updateRun(runId, (old) => ({ ...old, status: "running", $runstore: {} }));
         else await store.saveRun({ runId, flowName: "x", status: "running" });
         await store.deleteRun(runId, { force: true });
       }

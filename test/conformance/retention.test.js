@@ -149,16 +149,18 @@ describe.each(BACKENDS)("$name", ({ open, place }) => {
   });
 });
 
-test("in a large database a save does not wait for its pass, and closing does", async ({ skip }) => {
+test("in a large database a save waits for at most one batch of its sweep, and closing for the rest", async ({
+  skip,
+}) => {
   skip(!PG_URL, "it needs the server that `npm run test:postgres` starts");
   const filler = await postgresStore();
-  const stored = SMALL_STORE_RUNS + 200;
+  const stored = SMALL_STORE_RUNS + 300;
   await Promise.all(Array.from({ length: stored }, (_, n) => saveAged(filler, `r${n}`, 1)));
   await filler.close();
   const store = await postgresStore(filler.schema);
   await store.setRetention({ maxKeep: SMALL_STORE_RUNS });
   await store.saveRun(aRun("busy", { status: "running" }));
-  expect(store.warnings).toEqual([]);
+  expect(store.warnings.length).toBeLessThanOrEqual(256);
   await store.close();
   expect(await (await postgresStore(store.schema)).countRuns({ status: "completed" })).toBe(SMALL_STORE_RUNS);
 });

@@ -80,7 +80,7 @@ export const PROTOCOLS = {
     ],
   },
   trash: {
-    sources: ["file/retention/remove-resources", "file/retention/trash"],
+    sources: ["file/retention/remove-resources", "file/trash"],
     tests: ["sim/trash", "sim/deletion", "races/exhaustive/deletion", "races/retention."],
   },
   queue: {

@@ -1,14 +1,25 @@
 // Limits, exclusive keys, replacing, deadlines and schedules. controls-crew.js has the promises that every story keeps.
 import fc from "fast-check";
 import { describe, expect, test, vi } from "vitest";
+import { hashOfText } from "../../src/core/data/hash.ts";
 import { LEASE_MS } from "../../src/core/limits.ts";
 import { FENCE } from "../../src/core/options.ts";
 import { encodeRecord } from "../../src/file/fs/records.ts";
 import { encodeEntry, parseEntry } from "../../src/file/index/entry.ts";
+import { clearExclusive } from "../../src/file/state/exclusive.ts";
 import { faultOf } from "../../src/file/sys/failure.ts";
 import { sys } from "../../src/file/sys/op.ts";
 import * as sim from "../sim/index.js";
-import { countRuns, enqueue, enqueueMany, getSummary, recoverRuns, setLimits, setSchedule } from "../sim/operations.js";
+import {
+  claimRun,
+  countRuns,
+  enqueue,
+  enqueueMany,
+  getSummary,
+  recoverRuns,
+  setLimits,
+  setSchedule,
+} from "../sim/operations.js";
 import { cases } from "../support/kit.js";
 import { Crew, race } from "./controls-crew.js";
 import { metLeaseHazard, watchLeaseHazard } from "./hazards.js";
@@ -255,6 +266,39 @@ test(
   ),
 );
 
+describe("a worker that has lost a key's lock just before its commit", () => {
+  /** Stops the first worker with the pointer written, and has a second find another run first in line. */
+  function stalled(crew, world) {
+    const first = crew.start("async", "claim");
+    expect(first.runUntil(calling("rename", /\/f\/a\.json$/))).toBe(true);
+    world.disk.remove(`${ROOT}/.runstore/exclusive.${hashOfText("k")}.lock`);
+    const run = JSON.parse(world.disk.text(`${ROOT}/f/b.json`));
+    run.$runstore.queue.ticket = 1;
+    world.disk.put(`${ROOT}/f/b.json`, run);
+    forge(world, "b", { ...QUEUED, place: { ...QUEUED.place, ticket: 1 } });
+    return [first, crew.start("async", "claim")];
+  }
+
+  test(
+    "keeps the key while it has its run's lock",
+    staged(LINE, {}, (crew, world) => {
+      for (const task of stalled(crew, world).reverse()) task.runUntil(() => false);
+      expect(order(crew)).toBe("a");
+    }),
+  );
+
+  test(
+    "keeps it if it commits between a rival's two looks",
+    staged(LINE, {}, (crew, world) => {
+      const [first, second] = stalled(crew, world);
+      expect(second.runUntil(calling("lstat", /exclusive\.\w+\.lock$|exclusive\//))).toBe(true);
+      expect(second.runUntil(calling("link", /\/f\/a\.json\.lock$/))).toBe(true);
+      for (const task of [first, second]) task.runUntil(() => false);
+      expect(order(crew)).toBe("a");
+    }),
+  );
+});
+
 describe("a holder keeps its key", () => {
   const HELD = given(
     [
@@ -278,6 +322,22 @@ describe("a holder keeps its key", () => {
       expect(crew.run("claim")).toBeUndefined();
       world.monotonic += 2 * 61_000;
     })(),
+  );
+
+  test(
+    "and its pointer when the key's last holder comes late to remove that",
+    staged(HELD, {}, (crew, world) => {
+      crew.run(clearExclusive, hashOfText("k"), {});
+      expect(world.disk.text(`${ROOT}/.runstore/exclusive/${hashOfText("k")}`)).toContain("a");
+    }),
+  );
+
+  test(
+    "against a claim by id when its pointer is lost",
+    staged(HELD, {}, (crew, world) => {
+      world.disk.remove(`${ROOT}/.runstore/exclusive`);
+      expect(() => crew.run(claimRun, "b")).toThrow(/holds the exclusive key/);
+    }),
   );
 
   test(
@@ -307,6 +367,29 @@ test(
     crew.run("work");
     const [path] = world.disk.tree(`${ROOT}/.runstore/rates`);
     world.disk.put(path.startsWith("/") ? path : `${ROOT}/.runstore/rates/${path}`, "");
+    expect(crew.run("claim")).toBeUndefined();
+  }),
+);
+
+test(
+  "a rate holds a group up for only one window after the clock is set back",
+  staged(RATED, { rate: RATE }, (crew, world) => {
+    crew.run("work");
+    world.disk.put(`${ROOT}/.runstore/rates/${hashOfText("f")}`, [world.now() + 24 * HOUR]);
+    expect(crew.run("claim")).toBeUndefined();
+    world.monotonic += HOUR + 1000;
+    expect(crew.run("claim").id).toBe("b");
+  }),
+);
+
+test(
+  "a rate's window begins when the worker has its run, however long the write took",
+  staged(RATED, { rate: RATE }, (crew, world) => {
+    const slow = crew.start("async", "work");
+    expect(slow.runUntil(calling("rename", /\/f\/a\.json$/))).toBe(true);
+    world.monotonic += 5000;
+    slow.runUntil(() => crew.owners.length > 0);
+    world.monotonic += HOUR - 2500;
     expect(crew.run("claim")).toBeUndefined();
   }),
 );

@@ -24,7 +24,11 @@ describe.skipIf(!PG_URL)("openPostgresStore", () => {
       const run = await flow.start(direct);
       for (const payload of ["the first message", 2, 3]) await run.send("a", payload);
 
-      const broken = proxy.loseAnswerTo(text, () => (proxy.state = "down"));
+      const broken = proxy.loseAnswerTo(text, () => {
+        proxy.state = "down";
+        // Another connection of the pool would carry the worker through.
+        proxy.cutAll();
+      });
       work(store, flow, { onError: (error) => errors.push(error.code) });
       await broken;
       while (errors.length < 2) await pause(20);

@@ -60,7 +60,7 @@ export function* whyLinkNeeded(store: Store, id: RunId, { parentRunId }: Lineage
     const tree = new Set([id]);
     for (const member of tree) {
       for (const child of yield* table.select({ ...EVERY_RUN, parentRunId: member }, Infinity)) {
-        if (!hasRunEnded(child.status)) return neededBy(child.runId);
+        if (child.runId !== id && !hasRunEnded(child.status)) return neededBy(child.runId);
         tree.add(child.runId);
       }
     }
