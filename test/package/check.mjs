@@ -91,7 +91,15 @@ for (const [way, source] of [
 
     test("it holds the build and the manual but no sources, and brings none of its peers", () => {
       const files = fs.readdirSync(installed("runstore"));
-      assert.deepEqual(files.sort(), ["LICENSE", "README.md", "dist", "docs", "examples", "package.json"]);
+      assert.deepEqual(files.sort(), [
+        "CHANGELOG.md",
+        "LICENSE",
+        "README.md",
+        "dist",
+        "docs",
+        "examples",
+        "package.json",
+      ]);
       for (const peer of Object.keys(manifest.peerDependencies)) assert.equal(fs.existsSync(installed(peer)), false);
     });
 
