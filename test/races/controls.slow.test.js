@@ -394,6 +394,23 @@ test(
   }),
 );
 
+const THREE = { ...RATE, max: 3 };
+
+// The first hand-outs also sync `.runstore`, which would save their records too.
+test(
+  "a rate's third hand-out is counted after a power cut",
+  staged(
+    given([["a"], ["b"], ["c"], ["d"]], { limits: { rate: THREE } }),
+    { rate: THREE, durable: true },
+    (crew, world) => {
+      const by = crew.join();
+      for (const _ of [1, 2, 3]) by.process.run(crew.work(by));
+      world.powerCut();
+      expect(crew.run("claim")).toBeUndefined();
+    },
+  ),
+);
+
 test("a run that kills its worker takes no other's last attempt with it", () =>
   simulate({}, (world) => {
     const crew = Crew.from(world, given(["good", "poison", "fine"].map((id) => [id, { maxAttempts: 2 }])));
