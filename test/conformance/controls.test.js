@@ -233,6 +233,16 @@ describe.each(BACKENDS)("$name: an exclusive key", ({ open }) => {
     expect(idsHeld(await takeAll(store))).toEqual(["next"]);
   });
 
+  test("does not replace again a run that someone has revived by claiming it", async () => {
+    const store = await open();
+    await fill(store, ["old"], KEY);
+    await store.enqueue(job("new"), { ...KEY, replace: true });
+    const live = await store.claimRun("old");
+    await store.recoverRuns();
+    expect((await live.requeue()).$runstore.substatus).toBe("queued");
+    expect(idsHeld(await takeAll(store))).toEqual(["old"]);
+  });
+
   test("forgets a run's order when the run is enqueued again without one", async () => {
     const store = await open();
     for (const order of [1, 2]) await store.enqueue(job(`push-${order}`), { ...KEY, replace: { order } });

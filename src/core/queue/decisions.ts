@@ -16,6 +16,7 @@ import {
   enqueued,
   isDue,
   isInAttempt,
+  isOver,
   queued,
   recovered,
   resumed,
@@ -60,9 +61,12 @@ export function* onClaim(stored: Stored, facts: Facts, { id, first, condition }:
   if (stored) checkCondition(condition, stored);
   const from = stored ?? first;
   if (!from) throw runNotFound(id);
-  const decision = claim(from, facts.now);
-  const exclusive = stateOf(from).queue?.exclusive;
-  const { stopping, holder = stopping } = exclusive === undefined ? ({} as Line) : yield* facts.line(exclusive);
+  const { exclusive, ticket = 0 } = stateOf(from).queue ?? {};
+  const line: Line = exclusive === undefined ? {} : yield* facts.line(exclusive);
+  const { stopping, holder = stopping, lastTicket = 0 } = line;
+  // With its old ticket, a revived run would be cancelled again by the one that replaced it.
+  const isRevived = exclusive !== undefined && isOver(from);
+  const decision = claim(isRevived ? withTerms(from, { ticket: Math.max(ticket, lastTicket + 1) }) : from, facts.now);
   if (holder === undefined) return { ...decision, restarts: stored !== undefined };
   const message = `the run ${quote(holder)} holds the exclusive key ${quote(exclusive)} until it has ended`;
   throw new RunStoreError("RUN_CLAIMED", message, { runId: id });
