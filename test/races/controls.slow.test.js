@@ -324,6 +324,23 @@ describe("a holder keeps its key", () => {
     })(),
   );
 
+  test.each([
+    ["has another key", "other", "paused"],
+    ["has ended", "k", "completed"],
+  ])("when the index calls a run its replacement that %s", (_, exclusive, status) =>
+    staged(HELD, {}, (crew, world) => {
+      const run = JSON.parse(world.disk.text(`${ROOT}/f/b.json`));
+      const terms = { ticket: 9e15, replaces: true };
+      Object.assign(run.$runstore.queue, terms, { exclusive });
+      if (status === "completed") run.$runstore = { queue: run.$runstore.queue, attempt: 1 };
+      world.disk.put(`${ROOT}/f/b.json`, { ...run, status });
+      forge(world, "b", { ...QUEUED, place: { ...QUEUED.place, ...terms } });
+      crew.run("claim");
+      expect(crew.run(getSummary, "a").substatus).toBe("waiting");
+      world.monotonic += 2 * 61_000;
+    })(),
+  );
+
   test(
     "and its pointer when the key's last holder comes late to remove that",
     staged(HELD, {}, (crew, world) => {
