@@ -86,17 +86,20 @@ export class QueueView {
   considerRun(entry: Entry | undefined): void {
     if (!hasPlace(entry) || hasRunEnded(entry.status)) return;
     const { runId, parentRunId, place } = entry;
-    // The index does not say which children a list names, and one of them may have ended or been deleted.
-    const mayWake = place.children === true ? !this.unfinishedChildren.has(runId) : place.children !== undefined;
     const hasLostParent = place.cancelWithParent && this.entries.get(parentRunId as RunId)?.status === "failed";
     const replacer = place.exclusive === undefined ? undefined : this.lines.get(place.exclusive)?.replacers.first;
     const isReplaced = (replacer?.place.ticket ?? -Infinity) > (place.ticket ?? 0);
-    if (mayWake || hasLostParent || isReplaced) this.toReview.add(runId);
+    if (this.mayWake(entry) || hasLostParent || isReplaced) this.toReview.add(runId);
   }
 
   private considerParent(id: string | undefined): void {
-    const children = this.entries.get(id as RunId)?.place?.children;
-    if (children === true ? !this.unfinishedChildren.has(id as string) : children) this.toReview.add(id as RunId);
+    const parent = this.entries.get(id as RunId);
+    if (parent && this.mayWake(parent)) this.toReview.add(parent.runId);
+  }
+
+  /** The index does not say which children a list names, and one of them may have ended or been deleted. */
+  private mayWake({ runId, place }: Entry): boolean {
+    return place?.children === true ? !this.unfinishedChildren.has(runId) : place?.children !== undefined;
   }
 
   private change(entry: Entry, how: Change): void {
