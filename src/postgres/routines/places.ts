@@ -46,16 +46,17 @@ export const placeRoutines = (schema: string): string[] => [
   ),
   routine(
     schema,
-    "place_run(id text, place jsonb, hash bigint) RETURNS void",
+    "place_run(id text, place jsonb, hash bigint, is_new boolean) RETURNS void",
     `DECLARE
       placed ${schema}.queue := jsonb_populate_record(NULL::${schema}.queue, place -> 'queue');
       new_key text := place ->> 'key'; new_line text := place -> 'line' ->> 'exclusive'; old_line text;
     BEGIN
+      IF NOT is_new THEN
+        DELETE FROM ${schema}.keys WHERE run_id = id AND key IS DISTINCT FROM new_key;
+        DELETE FROM ${schema}.lines WHERE run_id = id RETURNING exclusive INTO old_line;
+      END IF;
       -- A run that arrives with its key, as a copy does, does not take the key from a run that has it.
-      DELETE FROM ${schema}.keys WHERE run_id = id AND key IS DISTINCT FROM new_key;
       IF new_key IS NOT NULL THEN INSERT INTO ${schema}.keys VALUES (id, new_key) ON CONFLICT DO NOTHING; END IF;
-
-      DELETE FROM ${schema}.lines WHERE run_id = id RETURNING exclusive INTO old_line;
       IF old_line <> coalesce(new_line, '') THEN PERFORM ${schema}.advance_line(old_line); END IF;
       IF new_line IS NOT NULL THEN
         INSERT INTO ${schema}.lines SELECT * FROM jsonb_populate_record(NULL::${schema}.lines, place -> 'line');

@@ -72,13 +72,13 @@ export const runRoutines = (schema: string): string[] => [
     "write_run(id text, listing jsonb, new_body text, place jsonb, terms jsonb) RETURNS text",
     `DECLARE
       listed ${schema}.runs := jsonb_populate_record(NULL::${schema}.runs, listing);
-      old record; leased boolean; the_fence bigint; owed jsonb := terms -> 'followUps';
+      old record; leased boolean := false; the_fence bigint; owed jsonb := terms -> 'followUps';
       created numeric := terms ->> 'createdAt'; updated numeric := terms ->> 'updatedAt';
       keeps_lease boolean := terms @> '{"keepLease": true}';
     BEGIN
       PERFORM ${schema}.lock_run(id);
       SELECT status, parent, attempt, metrics INTO old FROM ${schema}.runs WHERE run_id = id;
-      leased := EXISTS (SELECT FROM ${schema}.leases WHERE run_id = id);
+      IF FOUND THEN leased := EXISTS (SELECT FROM ${schema}.leases WHERE run_id = id); END IF;
       IF terms ->> 'onlyIf' = 'absent' AND old.status IS NOT NULL THEN RETURN ''; END IF;
       IF terms ->> 'onlyIf' = 'plain' AND (leased OR old.attempt IS NOT NULL OR old.metrics IS NOT NULL OR (old.status IS NOT NULL AND place <> '{}')) THEN RETURN ''; END IF;
       IF terms ? 'takesKey' AND place ? 'key' THEN
@@ -108,7 +108,7 @@ export const runRoutines = (schema: string): string[] => [
       END IF;
       IF terms ? 'consumed' THEN PERFORM ${schema}.consume_messages(id, terms -> 'consumed'); END IF;
       IF old.status IS NOT NULL OR place <> '{}' THEN
-        PERFORM ${schema}.place_run(id, place, hashtextextended(new_body, 0));
+        PERFORM ${schema}.place_run(id, place, hashtextextended(new_body, 0), old.status IS NULL);
       END IF;
 
       IF old.parent <> coalesce(listed.parent, '') THEN
