@@ -50,12 +50,15 @@ export function fileBackend<M extends Mode>(
     (...args: A) =>
       run(operation(store, ...args));
   /** For an operation that reads the index, and may find it out of date. */
-  const bindQuery = <A extends unknown[], T>(operation: (store: Store, ...args: A) => Op<T>) =>
-    bind(function* (_, ...args: A) {
-      const result = yield* operation(store, ...args);
-      yield* store.maintenance.afterRead();
-      return result;
-    });
+  function* query<T>(operation: Op<T>): Op<T> {
+    const result = yield* operation;
+    if (store.index.isUnsaved) yield* store.maintenance.afterRead();
+    return result;
+  }
+  const bindQuery =
+    <A extends unknown[], T>(operation: (store: Store, ...args: A) => Op<T>) =>
+    (...args: A) =>
+      run(query(operation(store, ...args)));
 
   /** Keeps the session in `sessions` while it lasts, and has it look for a cancel as soon as one is written. */
   function register(session: FileSession): Session<M> {

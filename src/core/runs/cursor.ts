@@ -32,19 +32,23 @@ interface Order {
 const nameOf = ({ orderBy, ascending }: Order): string => (ascending ? `${orderBy}, oldest first` : orderBy);
 
 const HASH_BYTES = 4;
+/** Over twice what a cursor takes with the longest ids. */
+const MAX_CURSOR_BYTES = 2048;
+/** A new buffer for each cursor would be a tenth of a page's cost. A cursor that came in may fill half of this. */
+const scratch = Buffer.alloc(2 * MAX_CURSOR_BYTES);
+const scratchView = new DataView(scratch.buffer);
 
 /** In base64: the order and the positions as JSON, and with `shown` a newline and its hashes. */
 export function encodeCursor(order: Order, { after, shown }: Cursor): string {
   // Spelled out, since `JSON.stringify` of the whole would be a tenth of a page's cost.
   let items = `"${nameOf(order)}",${after.time},${JSON.stringify(after.runId)}`;
   if (shown?.horizon) items += `,${shown.horizon.time},${JSON.stringify(shown.horizon.runId)}`;
-  const head = `[${items}]`;
-  if (!shown) return Buffer.from(head).toString("base64url");
-  const start = Buffer.byteLength(head) + 1;
-  const bytes = Buffer.allocUnsafe(start + HASH_BYTES * shown.runs.length);
-  bytes.write(`${head}\n`);
-  for (const [slot, hash] of shown.runs.entries()) bytes.writeInt32BE(hash, start + HASH_BYTES * slot);
-  return bytes.toString("base64url");
+  let end = scratch.write(shown ? `[${items}]\n` : `[${items}]`);
+  for (const hash of shown?.runs ?? []) {
+    scratchView.setInt32(end, hash);
+    end += HASH_BYTES;
+  }
+  return scratch.toString("base64url", 0, end);
 }
 
 const positionOf = (time: unknown, runId: unknown): Position | undefined =>
@@ -56,7 +60,7 @@ export function decodeCursor(order: Order, text: unknown): Cursor {
   const parsed = parseJson(end < 0 ? bytes : bytes.subarray(0, end));
   const [name, time, runId, ...horizon] = parsed.ok && Array.isArray(parsed.value) ? parsed.value : [];
   const after = positionOf(time, runId);
-  if (name !== nameOf(order) || !after)
+  if (name !== nameOf(order) || !after || bytes.length > MAX_CURSOR_BYTES)
     throw invalid("cursor", `one that a listing by ${nameOf(order)} returned`, text);
   if (end < 0) return { after };
   const runs: number[] = [];

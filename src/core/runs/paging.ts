@@ -21,6 +21,10 @@ import type { RunSummary } from "./summary.js";
 /** Keeps a cursor short enough for a URL. */
 const MAX_SHOWN_RUNS = 100;
 
+/** A back end that keeps its summaries can keep the `quickHash` of each id too, which is most of a cursor's cost. */
+type Listed = RunSummary & { readonly idHash?: number };
+
+const hashOf = (run: Listed): number => run.idHash ?? quickHash(run.runId);
 const positionOf = (run: RunSummary, orderBy: OrderBy): Position => ({ time: run[orderBy], runId: run.runId });
 const isNewer = (a: Position, b: Position): boolean => (a.time === b.time ? a.runId > b.runId : a.time > b.time);
 const canMove = ({ orderBy, ascending }: Selection): boolean => orderBy === "updatedAt" && !ascending;
@@ -45,7 +49,7 @@ export function wasUpdated(run: RunSummary, { updated }: Selection): boolean {
 }
 
 /** Makes a page from the runs of steps 1 and 2. A run past the limit only shows that there is more. */
-export function mergePage(selection: Selection, found: RunSummary[], moved: readonly RunSummary[] = []): Page {
+export function mergePage(selection: Selection, found: Listed[], moved: readonly Listed[] = []): Page {
   const { limit, orderBy } = selection;
   const late = notYetShown(moved, found, selection.shown);
   const placeOf = (run: RunSummary): Position => positionOf(run, late.has(run) ? "createdAt" : orderBy);
@@ -61,17 +65,18 @@ export function mergePage(selection: Selection, found: RunSummary[], moved: read
 function notYetShown(moved: readonly RunSummary[], found: readonly RunSummary[], shown?: Shown): Set<RunSummary> {
   if (moved.length === 0) return new Set();
   const ids = new Set(found.map(({ runId }) => runId));
-  return new Set(moved.filter(({ runId }) => !ids.has(runId) && !shown?.runs.includes(quickHash(runId))));
+  return new Set(moved.filter((run) => !ids.has(run.runId) && !shown?.runs.includes(hashOf(run))));
 }
 
 function remember(earlier: Shown | undefined, page: RunSummary[], moved: readonly RunSummary[], after: Position) {
-  const isToCome = (run: RunSummary): boolean => isNewer(after, { time: run.createdAt, runId: run.runId });
-  const passed = new Set(moved.filter((run) => !isToCome(run)).map(({ runId }) => quickHash(runId)));
-  const runs = earlier?.runs.filter((hash) => !passed.has(hash)) ?? [];
+  const isToCome = ({ createdAt, runId }: RunSummary): boolean =>
+    createdAt === after.time ? runId < after.runId : createdAt < after.time;
+  const passed = earlier && new Set(moved.filter((run) => !isToCome(run)).map(hashOf));
+  const runs = earlier?.runs.filter((hash) => !passed?.has(hash)) ?? [];
   let horizon = earlier?.horizon;
   for (const run of page) {
     if (!isToCome(run)) continue;
-    if (runs.length < MAX_SHOWN_RUNS) runs.push(quickHash(run.runId));
+    if (runs.length < MAX_SHOWN_RUNS) runs.push(hashOf(run));
     else horizon ??= positionOf(run, "updatedAt");
   }
   return runs.length > 0 || horizon ? { runs, horizon } : undefined;

@@ -1,6 +1,6 @@
 // One run's line in the index. Anyone may have written it, so it is validated before any part of it is used.
 
-import { checksum } from "../../core/data/hash.js";
+import { checksum, quickHash } from "../../core/data/hash.js";
 import { isFiniteNumber, isRecord } from "../../core/data/json.js";
 import { FLAT, type FlowDir, isFlowDir, isRunId, MAX_INDEXED_TEXT_LENGTH, type RunId } from "../../core/index.js";
 import { STATE_KEY } from "../../core/queue/state.js";
@@ -21,6 +21,8 @@ import type { Stat } from "../sys/index.js";
 export interface Entry extends RunSummary {
   readonly runId: RunId;
   readonly dir: FlowDir;
+  /** For the cursors of pages. */
+  readonly idHash: number;
   readonly place?: QueuePlace;
   /** These three are for taskflow's listing. */
   readonly cwd: string | undefined;
@@ -49,6 +51,7 @@ function build(runId: RunId, dir: FlowDir, fields: Record<string, unknown>, opti
     createdAt: isFiniteNumber(createdAt) ? createdAt : updatedAt,
     updatedAt,
     dir,
+    idHash: quickHash(runId),
     cwd: textUpTo(MAX_INDEXED_TEXT_LENGTH, fields.cwd),
     host: textUpTo(MAX_NOTE_LENGTH, fields.host),
     packageVersion: textUpTo(MAX_NOTE_LENGTH, fields.packageVersion),

@@ -140,10 +140,9 @@ export class RunIndex {
     const state = this.stateOf(view);
     if (view.pending.size > 0) yield* resolvePending(state);
     const isSmall = !hasMore(view.reader) && view.table.entries.size <= SMALL_STORE_RUNS;
-    const now = yield* sys.monotonic();
-    const isStale = now - this.checkedAt[purpose] > (purpose === "listing" ? LISTING_CHECK_MS : SMALL_CHECK_MS);
     const isCostly = isDue || view.suspect;
-    if (isCostly || this.mustCheck || (isSmall && isStale)) {
+    if (isCostly || this.mustCheck || (isSmall && (yield* this.isSmallCheckDue(purpose)))) {
+      const now = yield* sys.monotonic();
       yield* reconcile(state, { edits: true, earlier: this.earlier });
       this.checkedAt.current = this.checkedAt[purpose] = now;
       this.mustCheck = false;
@@ -188,6 +187,11 @@ export class RunIndex {
 
   private notify(id?: RunId): void {
     for (const listener of this.listeners) listener(id);
+  }
+
+  private *isSmallCheckDue(purpose: "current" | "listing"): Op<boolean> {
+    const periodMs = purpose === "listing" ? LISTING_CHECK_MS : SMALL_CHECK_MS;
+    return (yield* sys.monotonic()) - this.checkedAt[purpose] > periodMs;
   }
 
   private *isLargeCheckDue({ manifest, reconciled }: View): Op<boolean> {

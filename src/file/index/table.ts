@@ -79,6 +79,7 @@ export class Table {
   /** Each is told of every change, once `entries` has it. */
   readonly listeners: ((id: RunId, old: Entry | undefined, entry: Entry | undefined) => void)[] = [];
   private readonly indexes = new Map<string, Index>();
+  private lastUsed?: Index;
   private updates = 0;
 
   /** Replaces a run's entry, or removes it. */
@@ -106,7 +107,7 @@ export class Table {
   /** The first `count` selected entries, in the selection's order. */
   *select(selection: Selection, count: number): Op<Entry[]> {
     let found: Entry[] = [];
-    for (const list of yield* this.listsFor(selection)) {
+    for (const list of listsOf(yield* this.indexFor(selection), selection)) {
       const [start, end] = rangeOf(list, selection);
       const part = selection.ascending
         ? list.slice(start, Math.min(end, start + count))
@@ -119,35 +120,23 @@ export class Table {
 
   *count(selection: Selection): Op<number> {
     let total = 0;
-    for (const list of yield* this.listsFor(selection)) {
+    for (const list of listsOf(yield* this.indexFor(selection), selection)) {
       const [start, end] = rangeOf(list, selection);
       total += Math.max(0, end - start);
     }
     return total;
   }
 
-  private *listsFor(selection: Selection): Op<Entry[][]> {
-    const index = yield* this.indexFor(selection);
-    const { flowName = "", group, statuses, substatuses } = selection;
-    const parentRunId = selection.parentRunId ?? undefined;
-    const labels = selection.labels.length === 0 ? undefined : Object.fromEntries(selection.labels);
-    const states: readonly string[] = substatuses ?? statuses ?? [""];
-    return states.map(
-      (state) =>
-        index.groups.get(
-          index.groupOf({ flowName, group, parentRunId, labels, status: state, substatus: state }) as string,
-        ) ?? [],
-    );
-  }
-
   private *indexFor(selection: Selection): Op<Index> {
     const shape = shapeOf(selection);
     const index = this.indexes.get(shape) ?? (yield* this.build(selection, shape));
+    this.updates = 0;
+    if (index === this.lastUsed) return index;
+    this.lastUsed = index;
     // A Map remembers insertion order, so its first key is the least recently used.
     this.indexes.delete(shape);
     this.indexes.set(shape, index);
     if (this.indexes.size > MAX_INDEXES) this.indexes.delete(this.indexes.keys().next().value as string);
-    this.updates = 0;
     return index;
   }
 
@@ -162,6 +151,16 @@ export class Table {
     yield* visitAll(everything.groups.get("") ?? [], (entry) => listFor(index, entry)?.push(entry));
     return index;
   }
+}
+
+/** One list for each selected status or substatus. */
+function listsOf({ groups, groupOf }: Index, selection: Selection): Entry[][] {
+  const { flowName = "", group, statuses, substatuses } = selection;
+  const parentRunId = selection.parentRunId ?? undefined;
+  const labels = selection.labels.length === 0 ? undefined : Object.fromEntries(selection.labels);
+  const listOf = (state?: string): Entry[] =>
+    groups.get(groupOf({ flowName, group, parentRunId, labels, status: state, substatus: state }) as string) ?? [];
+  return (substatuses ?? statuses)?.map(listOf) ?? [listOf()];
 }
 
 function rangeOf(list: readonly Entry[], { orderBy, since, until, after, ascending }: Selection): [number, number] {

@@ -23,11 +23,12 @@ export function* getSummary(store: Store, id: RunId): Op<RunSummary | undefined>
 }
 
 export function* listRuns(store: Store, selection: Selection, wait: WaitOptions): Op<Page> {
-  const found = (yield* store.index.select(selection, selection.limit + 1, wait)).map(summaryOf);
+  const found = yield* store.index.select(selection, selection.limit + 1, wait);
   const others = selectMoved(selection, found);
-  if (!others) return mergePage(selection, found);
-  const moved = (yield* store.index.select(others, Infinity, wait)).filter((run) => wasUpdated(run, others));
-  return mergePage(selection, found, moved.slice(0, others.limit).map(summaryOf));
+  const moved = others && (yield* store.index.select(others, Infinity, wait)).filter((run) => wasUpdated(run, others));
+  const page = mergePage(selection, found, moved?.slice(0, others?.limit));
+  page.runs = page.runs.map(summaryOf);
+  return page;
 }
 
 export function* snapshotRuns(store: Store, selection: Selection, wait: WaitOptions): Op<readonly Entry[]> {
