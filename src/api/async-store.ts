@@ -6,6 +6,7 @@ import { AppendGroups } from "./append-groups.js";
 import type { AsyncBackend } from "./backend.js";
 import { openSession, sharedMethods, unreadAmong } from "./facade.js";
 import { followOutput } from "./follow-output.js";
+import { HeldRuns } from "./held-runs.js";
 import type { Lifetime } from "./lifetime.js";
 import { liveRun } from "./live-run.js";
 import { appendStream, type OutputTarget, readStream, writeStream } from "./output-streams.js";
@@ -51,14 +52,12 @@ export function asyncStore(backend: AsyncBackend, lifetime: Lifetime): RunStore 
     watchRuns: (query = {}) => watchRuns(backend, lifetime, query),
     waitForRun: (runId, options = {}) => call("waitForRun", runId, () => waitForRun(backend, lifetime, runId, options)),
     claimRun: (runId, options) =>
-      call("claimRun", runId, async () =>
-        liveRun(await openSession<"async">(backend, runId, options), { store, backend, lifetime, call }),
-      ),
+      call("claimRun", runId, async () => liveRun(await openSession<"async">(backend, runId, options), home)),
     // A call that waits gives a run or throws, which the overloads say and this signature cannot.
     claimNext: ((options: ClaimNextOptions = {}) =>
       call("claimNext", undefined, async () => {
         const session = await claimNext(backend, lifetime, options);
-        return session && liveRun(session, { store, backend, lifetime, call });
+        return session && liveRun(session, home);
       })) as RunStore["claimNext"],
     listMessages: (runId, options) =>
       call("listMessages", runId, async () =>
@@ -78,5 +77,6 @@ export function asyncStore(backend: AsyncBackend, lifetime: Lifetime): RunStore 
     close,
     [Symbol.asyncDispose]: close,
   };
+  const home = { store, backend, lifetime, call, held: new HeldRuns<Promise<void>>() };
   return store;
 }

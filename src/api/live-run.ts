@@ -18,6 +18,7 @@ import type { Patch } from "../core/runs/patch.js";
 import type { AsyncBackend, Session } from "./backend.js";
 import { Batcher } from "./batcher.js";
 import type { sharedMethods } from "./facade.js";
+import type { HeldRuns } from "./held-runs.js";
 import type { Lifetime } from "./lifetime.js";
 import { type LastWrite, OwnerWrites } from "./owner-writes.js";
 import { pollUntil } from "./poller.js";
@@ -29,7 +30,11 @@ interface Home {
   readonly backend: AsyncBackend;
   readonly lifetime: Lifetime;
   readonly call: Lifetime["call"];
+  readonly held: HeldRuns<Promise<void>>;
 }
+
+/** How long a checkpoint of `HeldRuns` may hold up a claim. */
+const NOTE_WAIT: WaitOptions = { timeoutMs: 1000 };
 
 /** Workers that wait for runs see to deadlines, but all may be busy. So an owner cancels its own run when it expires. */
 function watchDeadline({ claimed }: Session<"async">, { backend, call }: Home): void {
@@ -37,18 +42,18 @@ function watchDeadline({ claimed }: Session<"async">, { backend, call }: Home): 
   if (deadline === undefined || deadline - Date.now() > MAX_TIMER_MS) return;
   const expire = () => call("cancelRun", claimed.id, () => backend.cancelRun(claimed.id, expiry(deadline), {}));
   // A failure is left to the workers.
-  claimed.onLetGo = after(Math.max(0, deadline - Date.now()), () => expire().catch(() => undefined), {
-    keepsAlive: false,
-  });
+  const attempt = () => expire().catch(() => undefined);
+  claimed.onLetGo.push(after(Math.max(0, deadline - Date.now()), attempt, { keepsAlive: false }));
 }
 
-export function liveRun(session: Session<"async">, home: Home): LiveRun {
+export async function liveRun(session: Session<"async">, home: Home): Promise<LiveRun> {
   const { claimed } = session;
   const { store, backend, lifetime, call } = home;
   const { signal } = claimed.controller;
   const writes = new OwnerWrites(claimed, session.fence);
   const batcher = new Batcher<Patch>((patches, wait) => session.checkpoint(claimed.complete(patches), wait));
   watchDeadline(session, home);
+  await home.held.add(claimed, (patch) => batcher.add(patch, NOTE_WAIT).catch(() => undefined));
 
   const end = (operation: string, prepare: () => LastWrite) =>
     call(operation, claimed.id, () => {
@@ -129,8 +134,19 @@ export function refuseWaiting(waits: boolean): void {
   if (waits) throw invalid("wait", "absent, since a synchronous store cannot wait", true);
 }
 
-export function liveRunSync(session: Session<"sync">, store: ReturnType<typeof sharedMethods<"sync">>): LiveRunSync {
+export function liveRunSync(
+  session: Session<"sync">,
+  store: ReturnType<typeof sharedMethods<"sync">>,
+  held: HeldRuns<void>,
+): LiveRunSync {
   const { claimed } = session;
+  held.add(claimed, (patch) => {
+    try {
+      session.checkpoint(claimed.complete([patch]), NOTE_WAIT);
+    } catch {
+      // The owner's next write reports the cause.
+    }
+  });
   const writes = new OwnerWrites(claimed, session.fence);
   const release = (options?: WaitOptions) => callSync("release", claimed.id, () => session.release(checkWait(options)));
   const end = (operation: string, prepare: () => LastWrite) =>

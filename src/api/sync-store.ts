@@ -6,6 +6,7 @@ import { summaryOf } from "../core/runs/summary.js";
 import { EventReader, type ReadEventsOptions } from "../core/trace/reader.js";
 import type { Backend, Caller } from "./backend.js";
 import { checkNextOptions, openSession, sharedMethods, takeSnapshot, unreadAmong } from "./facade.js";
+import { HeldRuns } from "./held-runs.js";
 import { liveRunSync, refuseWaiting } from "./live-run.js";
 import { searchRunsSync } from "./search.js";
 
@@ -27,6 +28,7 @@ export function syncStore(backend: Backend<"sync">) {
   }
 
   const shared = sharedMethods<"sync">(backend, call);
+  const held = new HeldRuns<void>();
   const methods = {
     ...shared,
     *scanRuns(query?: Query) {
@@ -42,13 +44,13 @@ export function syncStore(backend: Backend<"sync">) {
       while (!reader.caughtUp);
     },
     claimRun: (runId: string, options?: ClaimOptions) =>
-      call("claimRun", runId, () => liveRunSync(openSession(backend, runId, options), shared)),
+      call("claimRun", runId, () => liveRunSync(openSession(backend, runId, options), shared, held)),
     claimNext: (options: ClaimNextOptions = {}) =>
       call("claimNext", undefined, () => {
         const { request, wait, waits } = checkNextOptions(options);
         refuseWaiting(waits);
         const next = backend.claimNext(request, wait);
-        return typeof next === "number" ? undefined : liveRunSync(next, shared);
+        return typeof next === "number" ? undefined : liveRunSync(next, shared, held);
       }),
     listMessages: (runId: string, options?: WaitOptions) =>
       call("listMessages", runId, () => unreadAmong(backend.readMessages(checkRunId(runId), checkWait(options)))),

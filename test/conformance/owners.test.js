@@ -1,6 +1,8 @@
 // What holds around the end of a claim: no work is lost, stranded, reordered or done twice.
+import fs from "node:fs";
 import { describe, expect, test } from "vitest";
 import { MAX_IDLE_RELEASES } from "../../src/core/queue/transitions.ts";
+import { sql } from "../support/postgres.js";
 import { collect } from "../support/stores.js";
 import { ASYNCHRONOUS, BACKENDS, codeOf } from "./backends.js";
 
@@ -223,6 +225,44 @@ describe.each(BACKENDS)("$name: an owner", ({ open, place }) => {
     await store.enqueue({ runId: "failed", flowName: "child" });
     await store.claimNext({ flows: "nothing" });
     expect(await stateOf(store, "failed")).toBe("queued");
+  });
+});
+
+/** Makes the owner of one run count as dead, so that recovery finds no other run of that owner. */
+async function abandon({ schema, at }, id) {
+  if (schema) await sql(`UPDATE ${schema}.leases SET fence = NULL WHERE run_id = $1`, [id]);
+  else fs.truncateSync(at(".runstore", "live", `${id}.claim`));
+}
+
+describe.each(BACKENDS)("$name: a first crash on a run's last attempt", ({ place }) => {
+  const claimLast = async (store) => {
+    await (await started(store, { maxAttempts: 2 })).requeue({ error: "no" });
+    return store.claimNext();
+  };
+  const claimOther = (store) => started(store, {}, "other");
+  const finishOther = async (store) => (await claimOther(store)).finish("completed");
+
+  test.each([
+    ["ends a run that was alone", [claimLast], "crashed"],
+    ["ends one that came after another had ended", [finishOther, claimLast], "crashed"],
+    ["spares one that was claimed beside another", [claimOther, claimLast], "queued"],
+    ["spares one beside which another was claimed", [claimLast, claimOther], "queued"],
+  ])("%s", async (_, steps, expected) => {
+    const open = place();
+    const [worker, rescuer] = [await open(), await open()];
+    for (const step of steps) await step(worker);
+    await abandon(worker, "job");
+    expect(await rescuer.recoverRuns()).toEqual({ recovered: ["job"] });
+    const { $runstore } = await rescuer.loadRun("job");
+    expect([$runstore.substatus, $runstore.attempt, $runstore.alone]).toEqual([expected, 2, undefined]);
+  });
+
+  test("is prepared for in no other attempt, and leaves nothing in a run that has ended", async () => {
+    const store = await place()();
+    const first = await started(store, {}, "other");
+    expect(first.run.$runstore.alone).toBeUndefined();
+    await first.finish("completed");
+    expect((await (await claimLast(store)).finish("completed")).$runstore.alone).toBeUndefined();
   });
 });
 

@@ -21,7 +21,7 @@ const STATES = {
   waiting: ofQueue("blocked", { substatus: "waiting", waitingFor: { message: "go", children: true } }),
   running: ofQueue("running", { claimed: true }),
   "shown as blocked": ofQueue("blocked", { claimed: true }),
-  "on its last attempt": ofQueue("running", { claimed: true, attempt: 3 }),
+  "on its last attempt": ofQueue("running", { claimed: true, attempt: 3, alone: true }),
   paused: ofQueue("paused"),
   failed: ofQueue("failed"),
   cancelled: ofQueue("failed", { substatus: "cancelled" }),
@@ -197,13 +197,13 @@ test.each([
 });
 
 test.each([
-  ["alone", {}, {}, false, "crashed 3"],
-  ["beside others", {}, {}, true, "queued 3"],
-  ["beside others for a second time", { suspect: true }, {}, true, "crashed 3"],
-  ["beside others, and may run only once", { attempt: 1 }, { maxAttempts: 1 }, true, "crashed"],
-])("a run that dies on its last attempt %s", (_, state, terms, hadCompany, expected) => {
+  ["alone", { alone: true }, {}, "crashed 3"],
+  ["beside others", {}, {}, "queued 3"],
+  ["beside others for a second time", { suspect: true }, {}, "crashed 3"],
+  ["beside others, and may run only once", { attempt: 1 }, { maxAttempts: 1 }, "crashed"],
+])("a run that dies on its last attempt %s", (_, state, terms, expected) => {
   const run = ofQueue("running", { claimed: true, attempt: 3, ...state }, terms);
-  expect(told((stored, facts) => decisions.onRecover(stored, facts, { hadCompany }), run)).toBe(expected);
+  expect(told((stored, facts) => decisions.onRecover(stored, facts, {}), run)).toBe(expected);
 });
 
 test("a run whose dead owner's processes go on keeps its claim, and says why once", () => {

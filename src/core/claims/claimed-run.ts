@@ -63,7 +63,7 @@ export class ClaimedRun {
   readonly peeked = new Map<string, number>();
   /** The positions that the inbox itself has stored, and that the run may therefore drop. */
   positionsInInbox?: MessagePositions;
-  onLetGo?: () => void;
+  readonly onLetGo: (() => unknown)[] = [];
   /** The run as it was claimed. */
   private readonly first: CheckedRun;
 
@@ -77,7 +77,7 @@ export class ClaimedRun {
 
   /** Aborts the signal. A session calls it before the run can go to another owner, however the claim ends. */
   letGo(how: "released" | "lost" = "released"): void {
-    this.onLetGo?.();
+    for (const listener of this.onLetGo.splice(0)) listener();
     if (!this.controller.signal.aborted)
       this.controller.abort(how === "lost" ? claimLost(this.id) : claimEnded(this.id));
   }
@@ -128,7 +128,7 @@ export class ClaimedRun {
   complete(patches: readonly Patch[]): readonly Patch[] {
     let { state } = this;
     return patches.map((patch) => {
-      const { add, consumed, resetAttempts } = patch;
+      const { add, consumed, resetAttempts, alone } = patch;
       if (add) state = { ...state, ...withAddition(state, add, Date.now(), this.base.createdAt) };
       if (consumed)
         state = { ...state, consumed: mergeNumbers(beyond(state.consumed, this.positionsInInbox), consumed, Math.max) };
@@ -137,7 +137,11 @@ export class ClaimedRun {
         const { suspect: _, ...rest } = state;
         state = { ...rest, attempt: 1 };
       }
-      return add || consumed || resets ? withStateChange(patch, state) : patch;
+      if (alone !== undefined) {
+        const { alone: _, ...rest } = state;
+        state = alone ? { ...rest, alone } : rest;
+      }
+      return add || consumed || resets || alone !== undefined ? withStateChange(patch, state) : patch;
     });
   }
 

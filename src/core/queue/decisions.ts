@@ -22,6 +22,7 @@ import {
   resumed,
   servesCancel,
   stopped,
+  UNCLAIMED,
   waiting,
   withTerms,
 } from "./transitions.js";
@@ -109,13 +110,11 @@ export function* onStop(run: CheckedRun, facts: Facts, ending: Ending): Asking<D
   const cancel = completes ? undefined : yield* facts.cancelRequest();
   const names = awaitedNames(ending.suspend);
   const hasMessage = names.length > 0 && (yield* facts.hasMessage(names, stateOf(run).consumed));
-  const last = withState(stopped(run, ending, { now, cancel, hasMessage }), { claimed: undefined });
+  const last = withState(stopped(run, ending, { now, cancel, hasMessage }), UNCLAIMED);
   return { run: { ...last, updatedAt: now }, servesCancel: servesCancel(ending, cancel) };
 }
 
 export interface Recovery {
-  /** Whether the dead owner held other runs too. */
-  readonly hadCompany?: boolean;
   /** Why the dead owner's processes could not be stopped. The run then waits. */
   readonly obstacle?: string;
   /** What became of an owner that had no claim. */
@@ -123,18 +122,18 @@ export interface Recovery {
 }
 
 /** For a run with a dead owner, or one that is running with no owner and that the back end has judged abandoned. */
-export function* onRecover(run: Stored, facts: Facts, { hadCompany, obstacle, fate }: Recovery): Asking<Decision> {
+export function* onRecover(run: Stored, facts: Facts, { obstacle, fate }: Recovery): Asking<Decision> {
   const owner = yield* facts.owner();
   if (!run || owner?.isAlive) return NO_CHANGE;
   if (obstacle !== undefined) {
     const error = `its owner died, and it waits because ${obstacle}`;
     return run.error === error ? NO_CHANGE : { run: { ...run, error }, keepsClaim: true };
   }
-  if (hasRunEnded(run.status)) return { run: withState(run, { claimed: undefined }) };
+  if (hasRunEnded(run.status)) return { run: withState(run, UNCLAIMED) };
   const cancel = yield* facts.cancelRequest();
   // An owner that `cancelRun` has asked to stop may have left any status behind.
   if (!isInAttempt(run) && !cancel?.final) return { run };
-  const next = recovered(run, fate ?? owner?.description ?? NO_OWNER, facts.now, cancel, hadCompany);
+  const next = recovered(run, fate ?? owner?.description ?? NO_OWNER, facts.now, cancel);
   return { run: next, servesCancel: cancel?.final };
 }
 
@@ -239,7 +238,7 @@ const isDetached = ({ status, detached, pid }: CheckedRun): boolean =>
 export function outOfQueue(run: CheckedRun): CheckedRun {
   const { queue, key = queue?.key } = stateOf(run);
   const gone = { queue: undefined, attempt: undefined, substatus: undefined, runAt: undefined, waitingFor: undefined };
-  return withState(run, { ...gone, claimed: undefined, key });
+  return withState(run, { ...gone, ...UNCLAIMED, key });
 }
 
 /** A caller's own version of a run, from `saveRun` or `updateRun`. The status that the caller gives it decides. */
@@ -254,5 +253,5 @@ export function edited(stored: CheckedRun, run: CheckedRun): Decision {
     if (!isDetached(run)) return { run: outOfQueue(run) };
   }
   if (stored.status === run.status || !stateOf(run).claimed) return { run, keepsClaim: isInAttempt(run) };
-  return { run: withState(run, { claimed: undefined }), keepsClaim: run.status === "running" };
+  return { run: withState(run, UNCLAIMED), keepsClaim: run.status === "running" };
 }

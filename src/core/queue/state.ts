@@ -93,6 +93,8 @@ export interface StoreData {
   readonly claimed?: true;
   /** An owner has died with it, so it may be what kills them. */
   readonly suspect?: true;
+  /** Set during an attempt for which `mayBeSpared` holds, while its store holds no other run. */
+  readonly alone?: true;
   /** How often in a row it was released without progress. */
   readonly releases?: number;
   /** How often it was started again by its id. */
@@ -182,6 +184,7 @@ const FIELDS: Record<keyof StoreData, Test> = {
   metricsAdded: isMetricsAdded,
   claimed: isTrue,
   suspect: isTrue,
+  alone: isTrue,
   releases: isOrdinal,
   retries: isOrdinal,
   startedAt: isFiniteNumber,
@@ -235,6 +238,10 @@ export function isRunUnderWay(run: { status?: unknown }): boolean {
 /** Whether a death would end a run that has been in one before. A process holds such a run beside no other suspect. */
 export const isLastChance = ({ suspect, attempt = 1, queue }: StoreData): boolean =>
   suspect === true && attempt >= (queue?.maxAttempts ?? Infinity);
+
+/** Whether a death would be the run's first, on its last attempt. Unless it was `alone`, it gets that attempt again. */
+export const mayBeSpared = ({ suspect, attempt = 1, queue }: StoreData): boolean =>
+  !suspect && queue !== undefined && queue.maxAttempts > 1 && attempt >= queue.maxAttempts;
 
 /** The names of the messages that would wake a run. */
 export const awaitedNames = (conditions: WakeConditions | undefined): readonly string[] =>

@@ -4,7 +4,15 @@ import { quote, RunStoreError } from "../errors.js";
 import { applyPatches } from "../runs/patch.js";
 import { type CheckedRun, hasRunEnded } from "../runs/run.js";
 import type { EnqueueRequest } from "./requests.js";
-import { type QueueTerms, type StoreData, SUBSTATUSES, stateOf, type WakeConditions, withState } from "./state.js";
+import {
+  mayBeSpared,
+  type QueueTerms,
+  type StoreData,
+  SUBSTATUSES,
+  stateOf,
+  type WakeConditions,
+  withState,
+} from "./state.js";
 
 const DEFAULT_MAX_ATTEMPTS = 3;
 const MAX_KEPT_ERRORS = 5;
@@ -30,7 +38,8 @@ export interface CancelRequest {
   requestedAt?: number;
 }
 
-const OUT_OF_QUEUE = { substatus: undefined, runAt: undefined, waitingFor: undefined, claimed: undefined } as const;
+export const UNCLAIMED = { claimed: undefined, alone: undefined } as const;
+const OUT_OF_QUEUE = { substatus: undefined, runAt: undefined, waitingFor: undefined, ...UNCLAIMED } as const;
 
 const withoutUndefined = <T extends object>(fields: T): T =>
   Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined)) as T;
@@ -176,21 +185,15 @@ export function resumed(run: CheckedRun, now: number): CheckedRun {
 }
 
 /** A run whose owner died during an attempt. `owner` says how that is known. */
-export function recovered(
-  stored: CheckedRun,
-  owner: string,
-  now: number,
-  cancel?: CancelRequest,
-  hadCompany?: boolean,
-): CheckedRun {
+export function recovered(stored: CheckedRun, owner: string, now: number, cancel?: CancelRequest): CheckedRun {
   const run = { ...stored, updatedAt: now };
   const error = `recovered after its owner died: ${owner}`;
-  const { queue, suspect } = stateOf(run);
+  const state = stateOf(run);
   if (cancel?.final) return cancelledRun(run, cancel);
-  if (!queue) return failed({ ...run, error }, "crashed");
+  if (!state.queue) return failed({ ...run, error }, "crashed");
   const charged = withState(withError(run, error, now), { suspect: true });
   // Another run of the same process may be to blame, so this one gets its last attempt again, apart from other suspects.
-  const isSpared = hadCompany && !suspect && queue.maxAttempts > 1;
+  const isSpared = mayBeSpared(state) && !state.alone;
   const again = nextAttempt(charged) ?? (isSpared ? charged : undefined);
   return again ? returned(again, now) : failed(charged, "crashed");
 }

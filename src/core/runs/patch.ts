@@ -29,6 +29,7 @@ export interface Patch {
   readonly add?: Metrics;
   readonly consumed?: MessagePositions;
   readonly resetAttempts?: boolean;
+  readonly alone?: boolean;
 }
 
 /** The JSON of fields that a listing shows and a patch can change. */

@@ -14,14 +14,6 @@ export class Owners {
   /** Each process's claims, as they were last read. */
   private readonly claims = new Map<string | undefined, Map<RunId, LockRecord>>();
 
-  /** The runs whose owner had claimed another of these too. */
-  static sharingOwner(claims: ReadonlyMap<RunId, LockRecord | undefined>): Set<RunId> {
-    const counts = new Map<string | undefined, number>();
-    const owners = [...claims].map(([id, claim]) => [id, processOf(claim)] as const);
-    for (const [, owner] of owners) if (owner) counts.set(owner, (counts.get(owner) ?? 0) + 1);
-    return new Set(owners.filter(([, owner]) => (counts.get(owner) ?? 0) > 1).map(([id]) => id));
-  }
-
   /** For a claim whose owner is alive. */
   add(id: RunId, claim: LockRecord): void {
     const owner = processOf(claim);

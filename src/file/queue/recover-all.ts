@@ -8,9 +8,7 @@ import { isFormatCurrent } from "../format.js";
 import { runsWith } from "../resources.js";
 import { currentQueue } from "../state/view.js";
 import type { Store } from "../store.js";
-import { faultOf, type Op, tolerate, UNREADABLE } from "../sys/index.js";
-import { ClaimCache } from "./groups.js";
-import { Owners } from "./owners.js";
+import { faultOf, type Op } from "../sys/index.js";
 import { concernsOneRun, recoverRun } from "./recover.js";
 import { finishEffects } from "./rescuer.js";
 
@@ -20,10 +18,9 @@ export function* recoverRuns(store: Store, options: RecoverRequest): Op<{ recove
   // Programs recover as they start, and their own first listing must still show edited files.
   store.index.expireListing();
   const ids = [...new Set([...(yield* runsWith(store, "claim", "log")), ...running.map(({ runId }) => runId)])];
-  const hadCompany = Owners.sharingOwner((yield* tolerate(UNREADABLE, new ClaimCache(store).read(ids))) ?? new Map());
   const done: string[] = [];
   function* recover(id: RunId): Op<void> {
-    if (yield* recoverRun(store, id, options, { hadCompany: hadCompany.has(id) })) done.push(id);
+    if (yield* recoverRun(store, id, options)) done.push(id);
   }
 
   for (const id of ids) {

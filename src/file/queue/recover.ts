@@ -31,27 +31,15 @@ export function concernsOneRun(error: unknown): error is Fault {
   );
 }
 
-interface Circumstances {
-  /** The dead owner held other runs too. */
-  readonly hadCompany?: boolean;
-  /** Clears a claim that has outlived its run's last write, and ends no attempt. */
-  readonly onlyStale?: boolean;
-}
-
-/** Whether it ended an attempt. */
-export function* recoverRun(
-  store: Store,
-  id: RunId,
-  request: RecoverRequest,
-  { hadCompany, onlyStale }: Circumstances,
-): Op<boolean> {
+/** Whether it ended an attempt. With `onlyStale` it only clears a claim that has outlived its run's last write. */
+export function* recoverRun(store: Store, id: RunId, request: RecoverRequest, { onlyStale = false } = {}): Op<boolean> {
   let found = yield* inspectOwner(store, id, request.unownedForMs);
   if (!found || request.dryRun) return found?.isInAttempt === true;
 
   function* decide(run: CheckedRun | undefined, facts: Facts): Asking<Decision> {
     const { obstacle } = facts as FileFacts;
     return found && !(onlyStale && found.isInAttempt)
-      ? yield* onRecover(run, facts, { hadCompany, obstacle, fate: found.fate })
+      ? yield* onRecover(run, facts, { obstacle, fate: found.fate })
       : {};
   }
   const { stored, outcome, written } = yield* transition(store, id, decide, {

@@ -104,15 +104,14 @@ export class Rescuer {
     // A run outside the queue is left to `recoverRuns`.
     const isOfQueue = (id: RunId, claim?: LockRecord) => claim?.record?.group ?? view.entries.get(id)?.attempt;
     const claims = yield* this.claims.read([...ids].filter((id) => !this.isOurs(id)));
-    const dead = new Map<RunId, LockRecord | undefined>();
+    const dead = new Set<RunId>();
     for (const [id, claim] of claims) {
       if (!(claim ? isOfQueue(id, claim) : isClaimed(id))) continue;
-      if (!claim || (yield* judgeClaim(store, claim)).verdict.ownerIsGone) dead.set(id, claim);
+      if (!claim || (yield* judgeClaim(store, claim)).verdict.ownerIsGone) dead.add(id);
       else owners.add(id, claim);
     }
-    const hadCompany = Owners.sharingOwner(dead);
-    for (const id of dead.keys()) {
-      const outcome = yield* this.forOneRun(view, id, recoverRun(store, id, wait, { hadCompany: hadCompany.has(id) }));
+    for (const id of dead) {
+      const outcome = yield* this.forOneRun(view, id, recoverRun(store, id, wait));
       if (outcome === "unusable") unrecoverable.add(id);
       else unrecoverable.delete(id);
       if (outcome === "busy") doubted.add(id);

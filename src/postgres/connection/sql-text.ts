@@ -21,9 +21,6 @@ export const NOW = "floor(extract(epoch FROM clock_timestamp()) * 1000)";
 /** For a row of `leases`. One without a fence was taken from its owner, and only marks the run for recovery. */
 export const IS_UNEXPIRED = "(fence IS NOT NULL AND expires_at > clock_timestamp())";
 
-/** For a row of `leases`: whether its process holds other runs too. Read it before any of them is recovered. */
-export const HAS_COMPANY = "count(*) OVER (PARTITION BY host, pid, process) > 1";
-
 export const expiryIn = (parameter: string): string => `clock_timestamp() + ${parameter} * interval '1 millisecond'`;
 
 /** Joins an owner's record. Machines that were restored from one snapshot of memory differ only in their addresses. */

@@ -10,7 +10,7 @@ import type { CheckedRun } from "../../core/runs/run.js";
 import type { LockedFacts } from "../changes/facts.js";
 import { transition } from "../changes/transition.js";
 import { concernsOneRow } from "../connection/failure.js";
-import { HAS_COMPANY, IS_UNFINISHED, NOW } from "../connection/sql-text.js";
+import { IS_UNFINISHED, NOW } from "../connection/sql-text.js";
 import { probeOwners } from "../dead-owners.js";
 import type { Store } from "../store/store.js";
 import { doLeftFollowUps } from "./follow-ups.js";
@@ -26,18 +26,18 @@ export async function recoverRuns(store: Store, request: RecoverRequest): Promis
   const { schema } = db;
   if (!dryRun) await db.makeWritable(request);
   const found = await db.read(request, async (sql) =>
-    sql<[RunId, string, string]>(
-      `SELECT run_id, status = 'running' OR attempt IS NOT NULL AND ${IS_UNFINISHED}, company
-         FROM (SELECT *, ${HAS_COMPANY} AS company FROM ${schema}.leases) owners JOIN ${schema}.runs USING (run_id)
+    sql<[RunId, string]>(
+      `SELECT run_id, status = 'running' OR attempt IS NOT NULL AND ${IS_UNFINISHED}
+         FROM ${schema}.leases JOIN ${schema}.runs USING (run_id)
          WHERE NOT ${(await probeOwners(schema, sql)).isHeld}
-       UNION ALL SELECT run_id, true, false FROM ${schema}.runs WHERE ${isUnowned(schema)} ORDER BY run_id`,
+       UNION ALL SELECT run_id, true FROM ${schema}.runs WHERE ${isUnowned(schema)} ORDER BY run_id`,
       [unownedForMs],
     ),
   );
   const recovered: string[] = [];
-  for (const [id, isInAttempt, company] of found) {
+  for (const [id, isInAttempt] of found) {
     try {
-      if (dryRun ? isInAttempt === "t" : await recover(store, id, request, company === "t")) recovered.push(id);
+      if (dryRun ? isInAttempt === "t" : await recover(store, id, request)) recovered.push(id);
     } catch (error) {
       // What is wrong with one run must not keep the others from being recovered.
       if (!concernsOneRow(error)) throw error;
@@ -49,11 +49,11 @@ export async function recoverRuns(store: Store, request: RecoverRequest): Promis
 }
 
 /** The run is judged again under its lock, so racing recoverers finalise it once. Returns whether its attempt was ended. */
-export async function recover(store: Store, id: RunId, request: RecoverRequest, hadCompany = false): Promise<boolean> {
+export async function recover(store: Store, id: RunId, request: RecoverRequest): Promise<boolean> {
   const { unownedForMs = Infinity } = request;
   function* decide(run: CheckedRun | undefined, facts: LockedFacts): Asking<Decision> {
     const isAbandoned = run && isInAttempt(run) && (stateOf(run).attempt || facts.now - run.updatedAt >= unownedForMs);
-    return facts.lease || isAbandoned ? yield* onRecover(run, facts, { hadCompany }) : {};
+    return facts.lease || isAbandoned ? yield* onRecover(run, facts, {}) : {};
   }
   const { stored, written } = await transition(store, id, decide, { ...request, retention: true });
   const run = written?.row.run;

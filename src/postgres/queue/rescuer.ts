@@ -25,8 +25,8 @@ export interface Outlook {
 
 /** What the routine `find_work` answers. */
 interface Work {
-  /** The runs of dead owners, each with whether its owner held others too. */
-  readonly orphans?: [RunId, boolean][];
+  /** The runs of dead owners. */
+  readonly orphans?: RunId[];
   readonly overdue?: RunId[];
   /** The names of the schedules to fire. */
   readonly ticking?: string[];
@@ -72,8 +72,8 @@ export class Rescuer {
     const nextAt = monotonic() + nextInMs;
 
     const briefly = { ...wait, maxLockMs: STALL_MS };
-    for (const [id, hadCompany] of orphans ?? []) {
-      await recover(store, id, briefly, hadCompany).catch((error) => this.report(id, error));
+    for (const id of orphans ?? []) {
+      await recover(store, id, briefly).catch((error) => this.report(id, error));
     }
     for (const id of overdue ?? []) {
       await review(store, id, briefly).catch((error) => this.report(id, error));

@@ -1,5 +1,5 @@
 // What a pass of `queue/rescuer.ts` has to do. Apart from the claims, it reads only what is due.
-import { HAS_COMPANY, IS_UNEXPIRED, NOW, QUEUE_ORDER, treesAbove } from "../connection/sql-text.js";
+import { IS_UNEXPIRED, NOW, QUEUE_ORDER, treesAbove } from "../connection/sql-text.js";
 import { routine } from "./define.js";
 
 /** A schedule that was planned this far in the future was planned by a wrong clock, as `scheduleDueAt` has it. */
@@ -10,9 +10,8 @@ export function findWorkRoutines(schema: string): string[] {
     `EXISTS (SELECT FROM ${schema}.cancels WHERE cancels.run_id = ${id} AND final)`;
   const schedules = `${schema}.schedules WHERE (flows IS NULL OR flow = ANY (flows))`;
   // A run that is not of the queue is recovered only if `cancelRun` waits for it.
-  const orphans = `SELECT json_agg(json_build_array(run_id, company))
-    FROM (SELECT run_id, ${IS_UNEXPIRED} AND fence <> ALL (dead_fences) AS held, ${HAS_COMPANY} AS company
-      FROM ${schema}.leases) owners
+  const orphans = `SELECT json_agg(run_id)
+    FROM (SELECT run_id, ${IS_UNEXPIRED} AND fence <> ALL (dead_fences) AS held FROM ${schema}.leases) owners
     FULL JOIN (SELECT run_id, state FROM ${schema}.queue WHERE state = 'running' ORDER BY grp) running USING (run_id)
     WHERE held IS NOT TRUE AND (state IS NOT NULL OR ${isAsked("owners.run_id")})`;
   return [
