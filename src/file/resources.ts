@@ -27,6 +27,7 @@ const TABLE = {
   cancel: { folder: "cancel", suffix: ".cancel", kind: "file", graceMs: CANCEL_GRACE_MS },
   tree: { folder: "trees", suffix: ".cancel", kind: "file" },
   inbox: { folder: "messages", suffix: ".inbox", kind: "file", sized: true },
+  tail: { folder: "live", suffix: ".tail", kind: "file" },
   log: { folder: "live", suffix: ".log", kind: "file", sized: true },
   claim: { folder: "live", suffix: ".claim", kind: "file" },
   outputs: { folder: "outputs", suffix: "", kind: "folder", sized: true },

@@ -13,7 +13,9 @@ import { expectRepairable } from "./retention-kit.js";
 import { client, compact, expectListingToMatchLoading, fill, pick, several } from "./store-kit.js";
 
 export const ID = "job";
-export const FOCUS = [/\.log$/, /\.claim$|job\.json$/];
+/** Enough checkpoints for a synced log to get a tail. */
+const BURST = Array(19).fill("append");
+export const FOCUS = [/\.(log|tail)$/, /\.claim$|job\.json$/];
 
 /** What has been promised so far. */
 export class Promises {
@@ -77,7 +79,7 @@ export const ROLES = {
     const rival = promises.owners.find((other) => other.writing && other.process.state === "alive");
     if (rival && !promises.hasFarHosts) throw new Error(`two owners: ${process.name} and ${rival.process.name}`);
     promises.owners.push(owner);
-    for (const kind of work) {
+    for (const kind of work.flatMap((each) => (each === "burst" ? BURST : each))) {
       // A pause lets the owner's timer fold the log, and a label makes the checkpoint itself a fold.
       if (kind === "pause") yield* sys.sleep(1300);
       const fields = kind === "fold" ? { labels: { at: `${since}` } } : {};
@@ -128,7 +130,7 @@ export function noCheckpointIsLost({ events, kinds = [], durable = false, large 
   const actor = fc.record({
     kind: pick("async", "blocking", "same store", ...kinds),
     role: pick("own", "own", "own", "read", "read", "recover", "update", "list", "compact"),
-    work: several(pick("append", "append", "append", "fold", "pause"), 1, 3),
+    work: several(pick("append", "append", "append", "fold", "pause", ...(durable ? ["burst"] : [])), 1, 3),
     ending: pick("stay", "finish", "release"),
   });
   const plan = schedules({ events, reach: 5, maxMoves: 10, focus: FOCUS });
@@ -164,8 +166,10 @@ export function noCheckpointIsLost({ events, kinds = [], durable = false, large 
           expectListingToMatchLoading(reader, [ID], fillers);
         }
         const staying = promises.owners.filter(({ writing, process }) => writing && process.state === "alive");
-        // An owner keeps its claim and its log open.
-        expect(world.openDescriptors().length, "open descriptors").toBeLessThanOrEqual(2 * staying.length);
+        // An owner keeps its claim, its log and the log's tail open.
+        expect(world.openDescriptors().length, "open descriptors").toBeLessThanOrEqual(
+          (durable ? 3 : 2) * staying.length,
+        );
       }
       expectRecovery(world, promises, durable);
       expectRepairable(world);

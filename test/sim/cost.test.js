@@ -2,7 +2,7 @@
 import { expect, test } from "vitest";
 import { client, ROOT } from "../races/store-kit.js";
 import { simulate } from "./index.js";
-import { appendEvents, claimRun, loadRun, saveRun } from "./operations.js";
+import { appendEvents, claimRun, enqueue, loadRun, saveRun } from "./operations.js";
 
 const aRun = (n) => ({ runId: `run${n}`, flowName: `flow${n}`, status: "paused", createdAt: 1 });
 const append = (store) => appendEvents(store, "run0", [{ kind: "step" }]);
@@ -39,7 +39,8 @@ function costOf(operation, durable) {
 test.each([
   ["a save", (store) => saveRun(store, aRun(0)), 30, 2],
   ["a load", (store) => loadRun(store, "run0"), 9, 0],
-  ["a claim and its finish", claimAndFinish, 110, 6],
+  ["a claim and its finish", claimAndFinish, 105, 5],
+  ["an enqueue", (store) => enqueue(store, { flowName: "flow0" }), 32, 2],
   ["an append", append, 25, 1],
 ])("%s keeps within its calls and syncs", (_, operation, calls, syncs) => {
   const [quick, durable] = [costOf(operation, false), costOf(operation, true)];

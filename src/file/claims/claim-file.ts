@@ -22,7 +22,6 @@ import {
   syncFolder,
   syncName,
   vacate,
-  writeAll,
 } from "../fs/index.js";
 import { metaPath } from "../layout.js";
 import {
@@ -42,7 +41,7 @@ import {
   writeRecord,
 } from "../lock/index.js";
 import { RESOURCES, resourcePath } from "../resources.js";
-import { baseRecord, closedRecord } from "../runs/log.js";
+import { closedRecord } from "../runs/log.js";
 import { ABSENT, type File, failedWith, faultOf, type Op, type Stat, sys, tolerate } from "../sys/index.js";
 
 /** Undefined if the run has neither a claim nor a log. `verdict.ownerIsGone` means that its owner is gone. */
@@ -63,7 +62,7 @@ export function claimed(id: RunId, { owner, verdict }: ClaimState): RunStoreErro
  * An owner whose lease has run out still has its claim and its log open, and Windows replaces no such file. So the name
  * is free for a moment, which is safe: each of the two marks the run as claimed, and a log goes only once it is folded.
  */
-function* displace(lock: LockHandle, target: string): Op<void> {
+export function* displace(lock: LockHandle, target: string): Op<void> {
   try {
     yield* rename(lock.stage, target);
   } catch (error) {
@@ -99,15 +98,18 @@ export function* syncLiveFolder(store: Context): Op<void> {
   if (store.durable) yield* syncFolder(metaPath(store, "live"));
 }
 
-/** Its content is not synced: after a power cut an empty claim says as much. The caller must end with `abandonClaim`. */
-export function* writeClaim(store: Context, id: RunId, lock: LockHandle, extra?: object): Op<LockHandle> {
+/**
+ * Its content is not synced: after a power cut an empty claim says as much. Nor is its name if it has a `group`, since a
+ * run of the queue says itself that it was claimed. The caller must end with `abandonClaim`.
+ */
+export function* writeClaim(store: Context, id: RunId, lock: LockHandle, group?: string): Op<LockHandle> {
   const folder = yield* ensureDurableFolder(store, RESOURCES.claim.folder);
   const owner = yield* newOwner();
   const { held, platform } = yield* sys.self();
   // Elsewhere a rename or a renewal can change the birth time.
   const withBirth = platform === "linux" && Boolean(folder?.birthtimeMs) && folder?.birthtimeMs !== folder?.ctimeMs;
   const encode = (file?: string) =>
-    Buffer.from(JSON.stringify({ ...parseRecord(encodeOwner(owner)), ...extra, format: FORMAT_VERSION, file }));
+    Buffer.from(JSON.stringify({ ...parseRecord(encodeOwner(owner)), group, format: FORMAT_VERSION, file }));
 
   function* fill(file: File): Op<Stat> {
     const empty = yield* sys.fstat(file);
@@ -125,7 +127,7 @@ export function* writeClaim(store: Context, id: RunId, lock: LockHandle, extra?:
     yield* commitWith(lock, path, function* (stage) {
       claim = { path, owner, stage, ...(yield* createOpen(stage, fill)) };
     });
-    if (store.durable) yield* syncName(path);
+    if (store.durable && group === undefined) yield* syncName(path);
   } catch (error) {
     held.delete(owner.token);
     if (claim) yield* abandonClaim(claim);
@@ -135,37 +137,21 @@ export function* writeClaim(store: Context, id: RunId, lock: LockHandle, extra?:
   return claim;
 }
 
-export interface OpenLog {
-  readonly file: File;
-  bytes: number;
-  /** Known from the first checkpoint on, which in "power" mode also syncs the log's name. */
-  ino?: number;
-}
-
-/** Replaces the log with an empty one that extends the run file with this hash. */
-export function* startLog(store: Context, id: RunId, lock: LockHandle, hash: string, time: number): Op<OpenLog> {
-  const path = resourcePath(store, "log", id);
-  const record = baseRecord(hash, time);
-  // The run's own commit has just used the stage, so nothing else has that name.
-  const file = yield* sys.open(lock.stage, "append");
-  try {
-    yield* commitWith(lock, path, () => writeAll(file, record), displace);
-  } catch (error) {
-    yield* faultOf(sys.close(file));
-    throw error;
-  }
-  return { file: { ...file, path }, bytes: record.length };
+/** Once the run's file has every checkpoint. The tail goes first, so that no power cut leaves it by itself. */
+export function* removeTail(store: Context, id: RunId, lock: LockHandle): Op<void> {
+  const path = resourcePath(store, "tail", id);
+  if ((yield* sys.lstat(path)) && (yield* removeUnder(lock, path))) yield* syncLiveFolder(store);
 }
 
 export function* removeLog(store: Context, id: RunId, lock: LockHandle): Op<void> {
   yield* removeUnder(lock, resourcePath(store, "log", id));
 }
 
-/** Its sync also covers the removal of the log. */
-export function* removeClaim(store: Context, id: RunId, lock: LockHandle): Op<void> {
+/** The sync also covers the removal of the log. */
+export function* removeClaim(store: Context, id: RunId, lock: LockHandle, mustSync = true): Op<void> {
   yield* assertHeld(lock);
   yield* vacate(resourcePath(store, "claim", id), lock.path);
-  yield* syncLiveFolder(store);
+  if (mustSync) yield* syncLiveFolder(store);
 }
 
 /**

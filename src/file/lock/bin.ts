@@ -17,8 +17,10 @@ export const BINNED = "removed";
 
 /** Returns the bin's path. The caller removes the bin or moves it away. */
 export function* openBin(lock: LockHandle): Op<string> {
-  yield* clearStage(lock);
-  yield* sys.mkdir(lock.stage, 0o700);
+  if (!(yield* succeeds("EEXIST", sys.mkdir(lock.stage, 0o700)))) {
+    yield* clearStage(lock);
+    yield* sys.mkdir(lock.stage, 0o700);
+  }
   const fault = yield* faultOf(assertHeld(lock));
   if (!fault) return lock.stage;
   yield* faultOf(sys.rmdir(lock.stage));

@@ -40,12 +40,7 @@ export function* claimRun(store: Store, id: RunId, request: ClaimRequest, wait: 
 
 function* claimUnlimited(held: LockedRun, run: CheckedRun, onStart: (session: FileSession) => unknown): Op<Written> {
   const group = groupOf(run);
-  const claim = yield* writeClaim(
-    held.store,
-    held.id,
-    held.lock,
-    group === undefined ? {} : { group: hashOfText(group) },
-  );
+  const claim = yield* writeClaim(held.store, held.id, held.lock, group === undefined ? undefined : hashOfText(group));
   const { session, written } = yield* startSession(held, run, claim);
   onStart(session);
   return written;

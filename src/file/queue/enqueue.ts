@@ -52,7 +52,7 @@ export function* enqueueMany(store: Store, requests: readonly EnqueueRequest[], 
 function* enqueueOne(call: Call, request: EnqueueRequest): Op<Enqueued> {
   const { store, wait } = call;
   const { key } = request.terms;
-  yield* prepareToWrite(store);
+  if (key !== undefined) yield* prepareToWrite(store);
   const done = yield* key === undefined
     ? underFence(call, request, [])
     : withSoundKeys(store, wait, () => underKey(call, request, hashOfText(request.create.run.flowName, key)));

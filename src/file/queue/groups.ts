@@ -197,7 +197,7 @@ export function* claimWithin<T>(
   const { store, id } = held;
   const { group, concurrency = Infinity, rate } = terms;
   const hash = hashOfText(group);
-  if (concurrency === Infinity && !rate) return yield* start(yield* writeClaim(store, id, held.lock, { group: hash }));
+  if (concurrency === Infinity && !rate) return yield* start(yield* writeClaim(store, id, held.lock, hash));
 
   const lock = yield* lockGroup(store, hash, terms.wait);
   let claim: LockHandle;
@@ -205,7 +205,7 @@ export function* claimWithin<T>(
     if (concurrency < Infinity && !(yield* terms.hasRoom())) return new HeldBack();
     const until = rate && (yield* countHandOut(store, group, rate, lock));
     if (until !== undefined) return new HeldBack(until);
-    claim = yield* writeClaim(store, id, held.lock, { group: hash });
+    claim = yield* writeClaim(store, id, held.lock, hash);
     const fault = yield* faultOf(assertHeld(lock));
     if (fault) {
       yield* abandonClaim(claim);

@@ -1,13 +1,7 @@
 // A claimed run in its owner's process.
 //
-// A checkpoint:
-//
-// 1. Appends its patch to the log, and in "power" mode syncs it.
-// 2. Checks that the log is still at its path, with exactly the size that our own appends gave it. Whoever takes the
-//    claim away appends first, so a former owner fails this check.
-// 3. Checks that the run's file is still the one that the log extends. If so, the checkpoint is acknowledged.
-//
-// Otherwise it folds: an ordinary write of the whole run, which starts a new log or finds the claim lost.
+// A checkpoint is appended to the run's log, as `claims/log-writer.ts` says. If that is refused, or the patch does not
+// belong in a log, the session folds: an ordinary write of the whole run, which starts a new log or finds the claim lost.
 
 import type { ClaimedRun } from "../../core/claims/claimed-run.js";
 import { claimLost, quote, type RunStoreError } from "../../core/errors.js";
@@ -18,10 +12,11 @@ import type { Ending } from "../../core/queue/transitions.js";
 import { CLAIMED_RUN, encodeRun, STORED_RUN } from "../../core/runs/encode.js";
 import type { Patch } from "../../core/runs/patch.js";
 import { type CheckedRun, checkFlowName } from "../../core/runs/run.js";
-import { abandonClaim, type OpenLog, startLog, syncLiveFolder } from "../claims/claim-file.js";
+import { abandonClaim, syncLiveFolder } from "../claims/claim-file.js";
 import type { Heartbeat } from "../claims/heartbeat.js";
+import { LogWriter } from "../claims/log-writer.js";
 import { ensureMetaFolder } from "../context.js";
-import { isSameVersion, writeAll } from "../fs/index.js";
+import { isSameVersion } from "../fs/index.js";
 import { controlCancelPath } from "../interop/index.js";
 import { type LockHandle, stillOwns } from "../lock/index.js";
 import { storePositions } from "../messages/write.js";
@@ -29,7 +24,7 @@ import { RESOURCES } from "../resources.js";
 import type { Fence } from "../run-locks/existing.js";
 import type { LockedRun } from "../run-locks/locked-run.js";
 import { withRunLocked } from "../run-locks/locking.js";
-import { contentHash, patchRecord } from "../runs/log.js";
+import { contentHash, patchText } from "../runs/log.js";
 import { quarantineCopy } from "../runs/quarantine.js";
 import { type Committed, commitDecision } from "../state/commit.js";
 import { BRIEFLY, followUp } from "../state/transition.js";
@@ -54,8 +49,7 @@ export class FileSession implements Fence {
   readonly claimed: ClaimedRun;
   /** Called once, when the claim ends for any reason. */
   onEnd?: () => void;
-  private log?: OpenLog;
-  private logIsEmpty = false;
+  private log?: LogWriter;
   /** The run's file as we wrote it. */
   private file?: { readonly path: string; readonly stat: Stat | undefined };
   /** The hashes of the contents that we may have written: our last write's, and those of any that failed since. */
@@ -164,10 +158,8 @@ export class FileSession implements Fence {
 
   private *commit(patches: readonly Patch[], wait: WaitOptions): Op<void> {
     if (!(yield* this.append(patches))) yield* this.fold(patches, wait);
-    if (this.claimed.positionsToMove)
-      yield* faultOf(
-        withRunLocked(this.store, this.id, BRIEFLY, { mustExist: true }, (held) => this.movePositions(held)),
-      );
+    if (this.claimed.positionsToMove) yield* this.tryUnderLock((held) => this.movePositions(held));
+    if (this.log?.takeWishForTail()) yield* this.tryUnderLock((held) => this.makeTail(held));
     // A thread that blocks may never get to its timers.
     const due = (yield* sys.monotonic()) - this.heartbeat.beatAt >= BLOCKING_BEAT_MS;
     if (due && (yield* sys.self()).blocking) yield* this.heartbeat.beat();
@@ -178,27 +170,26 @@ export class FileSession implements Fence {
     const { log, file, claimed } = this;
     if (!log || !file?.stat) return false;
     const now = yield* sys.now();
-    const records = patches.map((patch) => patchRecord(patch.text, now));
-    const bytes = records.length === 1 ? (records[0] as Buffer) : Buffer.concat(records);
-    const size = log.bytes + bytes.length;
-    if (!claimed.mayAppend(patches, size)) return false;
-
-    claimed.unsure = true;
-    this.logIsEmpty = false;
-    yield* writeAll(log.file, bytes);
-    if (this.store.durable) yield* sys.fsync(log.file);
-    if (log.ino === undefined) yield* syncLiveFolder(this.store);
-    log.ino ??= (yield* sys.fstat(log.file)).ino;
-    const [named, fileStat] = yield* sys.lstatAll([log.file.path, file.path]);
-    // Where files have no inode numbers, only the descriptor can tell ours from a successor's.
-    const stat = log.ino === 0 ? yield* sys.fstat(log.file) : named;
-    if (stat?.size !== size || stat.ino !== log.ino || stat.nlink === 0) return false;
-    if (!isSameVersion(fileStat, file.stat)) return false;
-
-    log.bytes = size;
+    const mayGrowTo = (bytes: number): boolean => {
+      if (!claimed.mayAppend(patches, bytes)) return false;
+      claimed.unsure = true;
+      return true;
+    };
+    const texts = patches.map((patch) => patchText(patch.text, now));
+    if (!(yield* log.append(texts, file, mayGrowTo))) return false;
     claimed.appended(patches, now);
     this.unfoldedSince ??= yield* sys.monotonic();
     return true;
+  }
+
+  /** For work that only makes later checkpoints cheaper. */
+  private *tryUnderLock(work: (held: LockedRun) => Op<void>): Op<void> {
+    yield* faultOf(withRunLocked(this.store, this.id, BRIEFLY, { mustExist: true }, work));
+  }
+
+  private *makeTail({ lock }: LockedRun): Op<void> {
+    yield* this.checkClaim();
+    if (this.log) yield* this.log.makeTail(lock);
   }
 
   /** Stores the positions of consumed messages in the inbox, so that checkpoints need not carry them. */
@@ -266,7 +257,7 @@ export class FileSession implements Fence {
   private *write(held: LockedRun, run: CheckedRun, terms: WriteTerms, last: boolean): Op<Written> {
     const bytes = encodeRun(run, last ? STORED_RUN : CLAIMED_RUN);
     const hash = contentHash(bytes);
-    const logIsEmpty = this.logIsEmpty;
+    const logIsEmpty = this.log?.isEmpty;
     this.hashes.add(hash);
     this.claimed.unsure = true;
     yield* this.closeLog();
@@ -281,17 +272,16 @@ export class FileSession implements Fence {
   }
 
   private *open({ hasClaim }: LockedRun, run: CheckedRun, hash: string, lock: LockHandle): Op<number> {
-    this.log = yield* startLog(this.store, run.runId, lock, hash, run.updatedAt);
+    this.log = yield* LogWriter.start(this.store, run.runId, lock, hash, run.updatedAt);
     // A power cut must not bring back the log that this one has replaced.
     if (hasClaim) yield* syncLiveFolder(this.store);
-    this.logIsEmpty = true;
     return this.log.bytes;
   }
 
   private *closeLog(): Op<void> {
     const { log } = this;
     this.log = undefined;
-    if (log) yield* faultOf(sys.close(log.file));
+    if (log) yield* log.close();
   }
 
   private *lose(): Op<RunStoreError> {

@@ -17,6 +17,8 @@ export class LockedRun {
   target?: { wanted: FlowDir; dir: FlowDir };
   /** Whether the run has a claim or a log that a write must take care of. */
   hasClaim = false;
+  /** Whether its id has just been made, so that nothing is stored under it and no other process knows it. */
+  isNew = false;
   /** Where to remember the run's folder once it is written. */
   locations?: Locations;
   /** Set by a write's commit, from which on `copies` is out of date. */
@@ -45,10 +47,11 @@ export class LockedRun {
 
   /**
    * The lock that fences changes to the run. A rival steals only the locks that it needs, so this is one that every
-   * rival needs: that beside a file of the run or, while there is none, that of its id.
+   * rival needs: that beside a file of the run or, while there is none, that of its id. A new id has no rival.
    */
   get lock(): HeldLock {
-    const lock = this.home === undefined ? this.idLock : this.locks.get(this.home);
+    const dir = this.home ?? (this.isNew ? this.target?.dir : undefined);
+    const lock = dir === undefined ? this.idLock : this.locks.get(dir);
     assert(lock, "a locked run has a run lock or its id's lock");
     return lock;
   }

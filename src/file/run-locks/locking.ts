@@ -2,14 +2,15 @@
 //
 // A run's lock lies beside its file, where taskflow looks for it. That one lock is enough while the run has one copy
 // and stays in its folder. To create, move or delete a run, first take the lock of its id, then the run lock in every
-// folder involved, in name order, and look the run up again. The index lock is never taken while any of these is held.
+// folder involved, in name order, and look the run up again. A run whose id has just been made needs only the lock beside
+// its file, since nobody else can ask for it. The index lock is never taken while any of these is held.
 
 import { checkNotAborted, FLAT, type FlowDir, type RunId, runNotFound, type WaitOptions } from "../../core/index.js";
 import { listRoot, lockWait, prepareToWrite, type RootListing } from "../context.js";
 import { ensureFolder } from "../fs/index.js";
 import { flowPath, idLockPath, runLockPath, runPath, traceLockPath } from "../layout.js";
 import { type HeldLock, type HoldOptions, type LockWait, takeLock } from "../lock/index.js";
-import { currentLocations, locate, lookUp, rememberedDir, search } from "../runs/locate.js";
+import { currentLocations, locate, locateIn, lookUp, rememberedDir, search } from "../runs/locate.js";
 import type { Store } from "../store.js";
 import { type Op, sys } from "../sys/index.js";
 import { emptyTrash } from "../trash.js";
@@ -21,7 +22,7 @@ export interface Intent {
 
   /** A store that does not exist has no run to lock, and is then not created for the attempt. */
   readonly mustExist?: boolean;
-  /** The id has just been made, so no earlier run can have left anything under it. */
+  /** The id has just been made, and has been told to nobody. */
   readonly isNewId?: boolean;
   /** Whether to take the trace's lock too, where that costs no wait. */
   readonly withTraceLock?: boolean;
@@ -89,8 +90,7 @@ function* lockRun<T>(store: Store, id: RunId, intent: Intent, take: Take, body: 
   const trash: string[] = [];
   try {
     return yield* lockExclusively(store, id, intent.target, take, function* (held) {
-      if (!intent.isNewId)
-        yield* store.maintenance.clearRemains(held, trash, held.copies.length === 0 ? held.target?.dir : undefined);
+      yield* store.maintenance.clearRemains(held, trash, held.copies.length === 0 ? held.target?.dir : undefined);
       return yield* body(held);
     });
   } finally {
@@ -137,18 +137,20 @@ function* lockIn({ store, id, locks }: LockedRun, dir: FlowDir, take: Take, with
 }
 
 function* lockInPlace(held: LockedRun, intent: Intent, listing: RootListing, take: Take): Op<boolean> {
-  const { target } = intent;
+  const { target, isNewId } = intent;
   const { store, id } = held;
   const guess = rememberedDir(id, listing, store.known.locations);
   const dir = target ?? guess ?? (yield* search(store, id, yield* currentLocations(store, listing))).copies[0]?.dir;
   if (dir === undefined || dir === FLAT || !listing.realDirs.has(dir)) return false;
-  if (target !== undefined && target !== guess && !(yield* sys.lstat(runPath(store, dir, id)))) return false;
+  if (target !== undefined && target !== guess && !isNewId && !(yield* sys.lstat(runPath(store, dir, id))))
+    return false;
 
   yield* lockIn(held, dir, take, intent.withTraceLock);
   held.locations = yield* currentLocations(store, listing);
-  held.copies = (yield* lookUp(store, id, listing, held.locations)).copies;
+  held.copies = (yield* isNewId ? locateIn(store, id, [dir]) : lookUp(store, id, listing, held.locations)).copies;
   held.target = { wanted: dir, dir };
-  return held.copies.length === 1 && held.copies[0]?.dir === dir;
+  held.isNew = isNewId === true && held.copies.length === 0;
+  return held.isNew || (held.copies.length === 1 && held.copies[0]?.dir === dir);
 }
 
 function* lockCopies(held: ExclusiveRun, wanted: FlowDir | undefined, take: Take): Op<void> {

@@ -2,10 +2,11 @@
 //
 //   B <hash> <time>    the run file that the log extends; always first
 //   P <patch> <time>   a checkpoint
+//   T <nonce>          later checkpoints are also in the log's tail, each behind this nonce
 //   X                  the claim was taken away, so later checkpoints were never acknowledged
 //   F <hash>           a run file with this content is about to replace both the old one and the log
 //
-// A time stands last, between tabs.
+// A time stands last, between tabs. `claims/log-writer.ts` says how the log and its tail are written.
 
 import { checksumHex } from "../../core/data/hash.js";
 import { NEWLINE } from "../../core/data/range-reads.js";
@@ -23,9 +24,22 @@ const LONGEST_TIME = 32;
 export const contentHash = (bytes: Uint8Array): string => `${bytes.length}-${checksumHex(bytes)}`;
 
 export const baseRecord = (hash: string, time: number): Buffer => encodeRecord(`B ${hash}\t${time}\t`);
-export const patchRecord = (text: string, time: number): Buffer => encodeRecord(`P ${text}\t${time}\t`);
+export const patchText = (patch: string, time: number): string => `P ${patch}\t${time}\t`;
+export const passText = (nonce: string): string => `T ${nonce}`;
 export const closedRecord = (): Buffer => encodeRecord("X");
 export const foldedRecord = (hash: string): Buffer => encodeRecord(`F ${hash}`);
+
+/** A newline follows them, since the rest of the tail holds zeros or an earlier pass. */
+export function tailRecords(nonce: string, texts: readonly string[]): Buffer {
+  return Buffer.concat([...texts.map((text) => encodeRecord(nonce + text)), Buffer.of(NEWLINE)]);
+}
+
+/** A power cut can leave zeros in place of a write, and so in place of the newline that ends the record before it. */
+const linesOf = (bytes: Buffer): string[] =>
+  bytes
+    .toString()
+    .split(bytes.includes(0) ? /\n|\0+/ : "\n")
+    .slice(1);
 
 export interface Log {
   base?: string;
@@ -33,6 +47,8 @@ export interface Log {
   updatedAt: number;
   foldedInto: string[];
   bytes: number;
+  /** The last pass over the tail, and how many checkpoints came before it. */
+  pass?: { readonly nonce: string; readonly after: number };
 }
 
 export function* readLog(store: Context, id: RunId): Op<Log | undefined> {
@@ -40,29 +56,44 @@ export function* readLog(store: Context, id: RunId): Op<Log | undefined> {
   if (!(yield* sys.lstat(path)) || !(yield* hasMetaFolder(store, "live"))) return undefined;
   const content = yield* readFile(path, MAX_RUN_BYTES);
   if (content === "missing") return undefined;
-  return typeof content === "string"
-    ? { patches: [], updatedAt: 0, foldedInto: [], bytes: 0 }
-    : parseLog(content.bytes);
+  if (typeof content === "string") return { patches: [], updatedAt: 0, foldedInto: [], bytes: 0 };
+  const log = parseLog(content.bytes);
+  if (!log.pass) return log;
+
+  // The checkpoints that a power cut has taken from the log.
+  const { nonce, after } = log.pass;
+  const tail = yield* readFile(resourcePath(store, "tail", id), MAX_RUN_BYTES);
+  for (const line of typeof tail === "string" ? [] : linesOf(tail.bytes).slice(log.patches.length - after)) {
+    const text = decodeRecord(line);
+    if (!text?.startsWith(nonce) || !take(log, text.slice(nonce.length))) break;
+  }
+  return log;
+}
+
+/** Adds a record to what has been read. False unless it is one that can come next. */
+function take(log: Log, text: string): boolean {
+  if (text[0] === "T") {
+    log.pass = { nonce: text.slice(2), after: log.patches.length };
+    return true;
+  }
+  const time = TIME_AT_END.exec(text.slice(-LONGEST_TIME));
+  if (!time || text[0] !== (log.base === undefined ? "B" : "P")) return false;
+  const body = text.slice(2, -time[0].length);
+  if (log.base === undefined) log.base = body;
+  else log.patches.push(body);
+  log.updatedAt = Number(time[1]);
+  return true;
 }
 
 /** With a `base`, the bytes start behind the log's first record. */
 function parseLog(bytes: Buffer, base?: string): Log & { isWhole: boolean } {
   const log: Log = { base, patches: [], updatedAt: 0, foldedInto: [], bytes: bytes.length };
   let open = true;
-  for (const line of bytes.toString().split("\n").slice(1)) {
+  for (const line of linesOf(bytes)) {
     const text = decodeRecord(line) ?? "X";
-    if (text[0] === "F") {
-      log.foldedInto.push(text.slice(2));
-      continue;
-    }
+    if (text[0] === "F") log.foldedInto.push(text.slice(2));
     // Checkpoints count up to the first gap: a later one may depend on the one that is missing.
-    const time = TIME_AT_END.exec(text.slice(-LONGEST_TIME));
-    open &&= time !== null && text[0] === (log.base === undefined ? "B" : "P");
-    if (!open || !time) continue;
-    const body = text.slice(2, -time[0].length);
-    if (log.base === undefined) log.base = body;
-    else log.patches.push(body);
-    log.updatedAt = Number(time[1]);
+    else open &&= take(log, text);
   }
   return { ...log, isWhole: open && log.foldedInto.length === 0 };
 }

@@ -5,6 +5,7 @@ import { KIB, type Problem, quote, type RunId } from "../../core/index.js";
 import { fieldText } from "../../core/runs/encode.js";
 import { type Context, ensureMetaFolder } from "../context.js";
 import { createFile, readAt, rename, withFile, withSuffix } from "../fs/index.js";
+import { resourcePath } from "../resources.js";
 import { ABSENT, type Op, succeeds, sys } from "../sys/index.js";
 import type { Copy } from "./locate.js";
 import { type Damaged, readCopy } from "./read.js";
@@ -29,6 +30,13 @@ export function* quarantine(store: Context, problem: Problem & { path: string })
   if (yield* succeeds(ABSENT, rename(problem.path, path))) {
     store.warn({ ...problem, message: `${problem.message}; it was moved to ${quote(path)}`, path });
   }
+}
+
+/** Sets a log aside with its tail, which after a power cut may hold the last checkpoints. */
+export function* quarantineLog(store: Context, problem: Problem & { path: string; runId: RunId }): Op<void> {
+  yield* quarantine(store, problem);
+  const path = resourcePath(store, "tail", problem.runId);
+  if (yield* sys.lstat(path)) yield* quarantine(store, { ...problem, path });
 }
 
 /** The id of another run that this file holds. Mostly its first bytes settle that. */

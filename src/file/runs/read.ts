@@ -137,7 +137,7 @@ export function* findAndReport(store: Context, id: RunId): Op<Reading> {
   return again;
 }
 
-export function logMismatch(store: Context, id: RunId): Problem & { path: string } {
+export function logMismatch(store: Context, id: RunId): Problem & { path: string; runId: RunId } {
   const message = `the run ${quote(id)} has checkpoints for a file that another program has since changed or removed`;
   return { code: "LOG_MISMATCH", message, path: resourcePath(store, "log", id), runId: id };
 }

@@ -37,7 +37,8 @@ export class FileFacts implements Facts {
 
   /** The run's claim as it was when the lock was taken. */
   *claim(): Op<ClaimState | undefined> {
-    const { store, id, copies } = this.held;
+    const { store, id, copies, isNew } = this.held;
+    if (isNew) return undefined;
     // A log is started only after the file has been rewritten.
     const hasNoLog = copies.length === 1 && store.known.soundFile(id, copies[0]?.stat)?.plain;
     this.knownClaim ??= { state: yield* claimOn(store, id, hasNoLog) };

@@ -14,7 +14,15 @@
 import { assert, type FlowDir, quote, RunStoreError } from "../../core/index.js";
 import type { EncodedRun } from "../../core/runs/encode.js";
 import { consumeCancel, prepareCancel } from "../claims/cancel.js";
-import { appendToLog, claimed, evict, removeClaim, removeLog, syncLiveFolder } from "../claims/claim-file.js";
+import {
+  appendToLog,
+  claimed,
+  evict,
+  removeClaim,
+  removeLog,
+  removeTail,
+  syncLiveFolder,
+} from "../claims/claim-file.js";
 import { syncRoot } from "../context.js";
 import { bumpMtime, createFile, removeFile, syncFolder, syncName } from "../fs/index.js";
 import { type Entry, entryOf, noteWriter } from "../index/entry.js";
@@ -24,7 +32,7 @@ import { assertHeld, type ClaimState, commitWith, type HeldLock, removeUnder, re
 import type { LockedRun } from "../run-locks/locked-run.js";
 import { type Copy, noteMove } from "../runs/locate.js";
 import { contentHash, foldedRecord } from "../runs/log.js";
-import { damageOf, quarantine } from "../runs/quarantine.js";
+import { damageOf, quarantine, quarantineLog } from "../runs/quarantine.js";
 import { type Damaged, describeDamage, logMismatch } from "../runs/read.js";
 import { faultOf, type Op, type Stat, succeeds, sys, tolerate } from "../sys/index.js";
 
@@ -36,7 +44,7 @@ export function* takeOver(held: LockedRun, state: ClaimState): Op<void> {
   held.hasClaim = true;
   const reading = yield* held.read();
   if (reading.state !== "found" || reading.log?.state === "mismatched")
-    yield* quarantine(store, logMismatch(store, id));
+    yield* quarantineLog(store, logMismatch(store, id));
 }
 
 export interface Written {
@@ -61,7 +69,7 @@ export interface WriteTerms {
   readonly syncsLater?: boolean;
   /** A lock to commit under in place of the run's own, whose theft must stop the write. */
   readonly fence?: HeldLock;
-  /** An empty log needs no record of what replaces it. */
+  /** An empty log needs no record of what replaces it, and does no harm if a power cut brings it back. */
   readonly logIsEmpty?: boolean;
   /** Starts the log that will extend the new file, and returns its size. */
   readonly startLog?: (lock: HeldLock) => Op<number>;
@@ -80,8 +88,9 @@ export function* writeRun(held: LockedRun, { run, bytes }: EncodedRun, terms: Wr
   if (replaced) yield* checkReplaceable(held, replaced);
 
   const mayStop = run.status !== "running" && (held.hasClaim || terms.was !== run.status);
-  const serves = mayStop && (yield* prepareCancel(store, run, terms));
-  if (held.hasClaim && !terms.logIsEmpty) yield* appendToLog(store, id, foldedRecord(terms.hash ?? contentHash(bytes)));
+  const serves = mayStop && !held.isNew && (yield* prepareCancel(store, run, terms));
+  const mayHaveCheckpoints = held.hasClaim && !terms.logIsEmpty;
+  if (mayHaveCheckpoints) yield* appendToLog(store, id, foldedRecord(terms.hash ?? contentHash(bytes)));
   const announcement = yield* announce(store, id, held.home ?? dir);
   try {
     if (others.length > 0) yield* noteMove(store);
@@ -95,12 +104,13 @@ export function* writeRun(held: LockedRun, { run, bytes }: EncodedRun, terms: Wr
     }
     for (const copy of others) yield* removeOldCopy(held, copy, dir);
 
+    if (mayHaveCheckpoints) yield* removeTail(store, id, lock);
     // A log needs the stage free, which only a commit through it proves.
     if (startLog && (!replaced || others.length > 0)) yield* removeFile(lock.stage);
     const logBytes = startLog && (yield* startLog(lock));
     if (held.hasClaim && !startLog) {
       yield* removeLog(store, id, lock);
-      const ending = terms.claim === "keep" ? syncLiveFolder(store) : removeClaim(store, id, lock);
+      const ending = terms.claim === "keep" ? syncLiveFolder(store) : removeClaim(store, id, lock, mayHaveCheckpoints);
       yield* terms.claim === "try" ? faultOf(ending) : ending;
     }
     // The run is saved, and a request that stays is recognised as served.

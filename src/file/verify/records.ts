@@ -13,7 +13,7 @@ import { inspectOwner, recoverRun } from "../queue/recover.js";
 import { type ResourceName, resourcePath, runsWith } from "../resources.js";
 import { getRetention } from "../retention/config.js";
 import { clearServedCancel, withServedCancel } from "../retention/sweep/steps.js";
-import { quarantine } from "../runs/quarantine.js";
+import { quarantineLog } from "../runs/quarantine.js";
 import { findRun } from "../runs/read.js";
 import type { Store } from "../store.js";
 import { faultOf, type Op } from "../sys/index.js";
@@ -83,7 +83,7 @@ function* checkClaim(audit: Audit, runId: RunId): Op<void> {
     const message = `${name} has checkpoints in ${quote(log)} for a file that another program has since changed`;
     const problem = { code: "LOG_MISMATCH", message, path: log, runId } as const;
     function* keep(): Op<void> {
-      if (yield* hasMismatchedLog(store, runId)) yield* quarantine(sweep.store, problem);
+      if (yield* hasMismatchedLog(store, runId)) yield* quarantineLog(sweep.store, problem);
     }
     audit.report({ ...problem, message: `${message}; a repair sets them aside` }, () => sweep.locked(runId, keep));
   }
