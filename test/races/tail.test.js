@@ -5,6 +5,7 @@ import { encodePatch } from "../../src/core/runs/patch.ts";
 import { atEveryStep, ENDINGS } from "../sim/every-step.js";
 import { simulate } from "../sim/index.js";
 import { claimRun, loadRun, recoverRuns, updateRun } from "../sim/operations.js";
+import { metLeaseHazard, watchLeaseHazard } from "./hazards.js";
 import { client, expectListingToMatchLoading, ROOT } from "./store-kit.js";
 
 const LIVE = `${ROOT}/.runstore/live`;
@@ -101,7 +102,8 @@ test.each([{}, { zeroInodes: true }, { platform: "win32" }])(
   (options) => {
     for (const checkpoints of [BEFORE_TAIL - 1, BEFORE_TAIL + 2]) {
       for (let step = 0, isOver = false; !isOver; step++) {
-        simulate(options, (world) => {
+        const story = (world) => {
+          watchLeaseHazard(world);
           const owner = ownerOf(world, { kind: "other host", checkpoints });
           const task = owner.process.start(owner.checkpoint());
           const calls = new Set();
@@ -122,11 +124,15 @@ test.each([{}, { zeroInodes: true }, { platform: "win32" }])(
           );
           update.runUntil(() => taken !== undefined);
           if (!isOver) task.finish();
+          // Windows lets nobody remove the stage that a holder has open, so the owner then keeps its claim.
+          if (world.isWindows && update.error?.code === "EBUSY")
+            return expect(countSeen(world)).toBe(owner.acknowledged);
           expect([countSeen(world), owner.acknowledged <= taken]).toEqual([taken, true]);
           update.finish();
           expect([update.error ?? update.state, countSeen(world)]).toEqual(["done", taken]);
           expect(world.disk.text(TAIL)).toBeUndefined();
-        });
+        };
+        simulate(options, story, metLeaseHazard);
       }
     }
   },
