@@ -4,6 +4,8 @@ import { useLayoutEffect, useState } from "preact/hooks";
 import type { Read } from "./client.js";
 import { SHORTCUTS, VIEWS } from "./keys.js";
 import { connection, isFrozen, refresh, useRead } from "./live.js";
+import { FactList } from "./parts/card.js";
+import { Choices } from "./parts/controls.js";
 import { Dialog, Dialogs, showDialog } from "./parts/dialog.js";
 import { Icon } from "./parts/icon.js";
 import { Empty, Loaded } from "./parts/states.js";
@@ -19,20 +21,10 @@ import { Schedules } from "./views/schedules.js";
 const THEME_KEY = "runstore.theme";
 
 export function showShortcuts(): void {
+  const keysOf = (keys: string) => keys.split(" ").map((key) => <kbd key={key}>{key}</kbd>);
   showDialog(
     <Dialog title="Keyboard shortcuts">
-      <dl class="facts">
-        {SHORTCUTS.map(([keys, meaning]) => (
-          <div key={keys}>
-            <dt>
-              {keys.split(" ").map((key) => (
-                <kbd key={key}>{key}</kbd>
-              ))}
-            </dt>
-            <dd>{meaning}</dd>
-          </div>
-        ))}
-      </dl>
+      <FactList facts={SHORTCUTS.map(([keys, meaning]) => [keysOf(keys), meaning])} />
     </Dialog>,
   );
 }
@@ -91,6 +83,7 @@ export function App() {
   const state = useShared(connection);
   const about = useRead("about");
   const { name, readOnly } = about.data ?? {};
+  const views = VIEWS.map(({ view, title }) => ({ title, href: `#/${view}`, isOn: view === at.view }));
   useLayoutEffect(() => {
     document.title = `${at.runId ?? VIEWS.find(({ view }) => view === at.view)?.title ?? "Not found"} · runstore`;
     scrollTo(0, 0);
@@ -103,13 +96,7 @@ export function App() {
           <Icon name="logo" />
           runstore
         </a>
-        <nav aria-label="Views">
-          {VIEWS.map(({ view, title }) => (
-            <a key={view} href={`#/${view}`} aria-current={view === at.view ? "page" : undefined}>
-              {title}
-            </a>
-          ))}
-        </nav>
+        <Choices label="Views" look="views" items={views} />
         <span class="store" title={name}>
           <bdi>{name}</bdi>
         </span>

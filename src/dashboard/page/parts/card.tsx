@@ -19,15 +19,18 @@ export function Card({ title, tools, children }: Props) {
   );
 }
 
-/** Links of which one is the present choice. */
-export function Choices({ label, items }: { label: string; items: { title: string; href: string; isOn: boolean }[] }) {
+/** A fact without a value is left out. */
+export function FactList({ facts }: { facts: (readonly [name: ComponentChildren, value: ComponentChildren])[] }) {
   return (
-    <nav class="choices" aria-label={label}>
-      {items.map(({ title, href, isOn }) => (
-        <a key={href} href={href} aria-current={isOn ? "true" : undefined}>
-          {title}
-        </a>
-      ))}
-    </nav>
+    <dl class="facts">
+      {facts
+        .filter(([, value]) => value)
+        .map(([name, value], slot) => (
+          <div key={slot}>
+            <dt>{name}</dt>
+            <dd>{value}</dd>
+          </div>
+        ))}
+    </dl>
   );
 }

@@ -2,12 +2,11 @@
 
 import { count } from "../../../admin/format.js";
 import { href, type Params, runHref } from "../route.js";
+import { NumberCell } from "./table.js";
 
 /** A table's cell with a number of runs, which leads to their list. */
 export function CountCell({ runs, filter }: { runs: number; filter: Params }) {
-  return (
-    <td class="number">{runs > 0 ? <a href={href("runs", filter)}>{count(runs)}</a> : <span class="faint">–</span>}</td>
-  );
+  return <NumberCell>{runs > 0 && <a href={href("runs", filter)}>{count(runs)}</a>}</NumberCell>;
 }
 
 const MAX_LINKS = 3;

@@ -5,6 +5,7 @@ import { withoutEscapes } from "../ansi.js";
 import { href, runHref } from "../route.js";
 import { Icon } from "./icon.js";
 import { Status, StatusIcon, stateOf } from "./status.js";
+import { Table } from "./table.js";
 import { Elapsed, When } from "./time.js";
 
 export const awaitedBy = ({ messages, awaitsChildren }: Row): string =>
@@ -67,52 +68,49 @@ function Remark({ run }: { run: Row }) {
   );
 }
 
+const COLUMNS = [
+  { title: "Status", look: "state" },
+  { title: "Run", look: "id" },
+  { title: "Flow", look: "flow" },
+  "Details",
+  { title: "Took", look: "number took" },
+  { title: "Updated", look: "number updated" },
+];
+
 export function RunTable({ rows }: { rows: readonly Row[] }) {
   return (
-    <table class="runs">
-      <thead>
-        <tr>
-          <th class="state">Status</th>
-          <th class="id">Run</th>
-          <th class="flow">Flow</th>
-          <th>Details</th>
-          <th class="number took">Took</th>
-          <th class="number updated">Updated</th>
+    <Table look="runs" columns={COLUMNS}>
+      {rows.map((run) => (
+        <tr key={run.runId}>
+          <td class="state">
+            <Status state={stateOf(run)} />
+          </td>
+          <td class="id">
+            <a class="whole-row" data-row href={runHref(run.runId)} title={run.runId}>
+              {run.runId}
+            </a>
+            {run.pinned && (
+              <span class="mark" role="img" aria-label="pinned">
+                <Icon name="pin" />
+              </span>
+            )}
+          </td>
+          <td class="flow">
+            <a href={href("runs", { flow: run.flowName })}>{run.flowName}</a>
+          </td>
+          <td class="remark">
+            <Remark run={run} />
+            <Labels labels={run.labels} />
+          </td>
+          <td class="number took">
+            <Took run={run} />
+          </td>
+          <td class="number updated">
+            <When time={run.updatedAt} />
+          </td>
         </tr>
-      </thead>
-      <tbody>
-        {rows.map((run) => (
-          <tr key={run.runId}>
-            <td class="state">
-              <Status state={stateOf(run)} />
-            </td>
-            <td class="id">
-              <a class="whole-row" data-row href={runHref(run.runId)} title={run.runId}>
-                {run.runId}
-              </a>
-              {run.pinned && (
-                <span class="mark" role="img" aria-label="pinned">
-                  <Icon name="pin" />
-                </span>
-              )}
-            </td>
-            <td class="flow">
-              <a href={href("runs", { flow: run.flowName })}>{run.flowName}</a>
-            </td>
-            <td class="remark">
-              <Remark run={run} />
-              <Labels labels={run.labels} />
-            </td>
-            <td class="number took">
-              <Took run={run} />
-            </td>
-            <td class="number updated">
-              <When time={run.updatedAt} />
-            </td>
-          </tr>
-        ))}
-      </tbody>
-    </table>
+      ))}
+    </Table>
   );
 }
 

@@ -1,5 +1,6 @@
 // A run's own data, laid out for reading. A text keeps its lines, as a prompt or an answer needs.
 
+import type { ComponentChildren } from "preact";
 import { useMemo } from "preact/hooks";
 import type { Preview } from "../../api/preview.js";
 import { piecesOf } from "../ansi.js";
@@ -32,6 +33,26 @@ export function Value({ of }: { of: Preview }) {
       <Tree value={of.value} isTop />
       {of.isCut && <p class="note">This is only the start. The command prints all of it.</p>}
     </div>
+  );
+}
+
+export const ErrorText = ({ text }: { text: string | undefined }) =>
+  text ? (
+    <pre>
+      <Coloured text={text} />
+    </pre>
+  ) : null;
+
+export function FailedAttempts({ items }: { items: { heading: ComponentChildren; error?: string }[] }) {
+  return (
+    <ul class="attempts">
+      {items.map(({ heading, error }, slot) => (
+        <li key={slot}>
+          <small>{heading}</small>
+          <ErrorText text={error} />
+        </li>
+      ))}
+    </ul>
   );
 }
 

@@ -5,13 +5,15 @@ import type { Sum } from "../../api/overview.js";
 import { edgesOf, PERIODS, type Period, periodFor } from "../../periods.js";
 import type { Read } from "../client.js";
 import { type Reading, useRead } from "../live.js";
-import { Card, Choices } from "../parts/card.js";
+import { Card } from "../parts/card.js";
 import { Chart } from "../parts/chart.js";
+import { Choices, Select } from "../parts/controls.js";
 import { Icon } from "../parts/icon.js";
 import { CountCell } from "../parts/links.js";
 import { RunList } from "../parts/run-table.js";
 import { Empty, Loaded, sentence } from "../parts/states.js";
 import { lookOf } from "../parts/status.js";
+import { NumberCell, numbers, Table } from "../parts/table.js";
 import { go, href, hrefWith, type Params } from "../route.js";
 
 type Data = Read<"overview">;
@@ -103,18 +105,9 @@ function Charts({ data, period, chosen }: { data: Data; period: Period; chosen: 
   ));
   const names = metricNames(data.period);
   const metric = names.find((name) => name === chosen) ?? names.find((name) => /cost|usd|eur/i.test(name)) ?? names[0];
+  const options = names.map((name) => [name, name] as const);
   const picker = (
-    <select
-      aria-label="Metric"
-      value={metric}
-      onChange={(event) => go(hrefWith({ metric: event.currentTarget.value }))}
-    >
-      {names.map((name) => (
-        <option key={name} value={name}>
-          {name}
-        </option>
-      ))}
-    </select>
+    <Select label="Metric" value={metric} options={options} onChoose={(metric) => go(hrefWith({ metric }))} />
   );
   return (
     <div class="columns">
@@ -148,50 +141,30 @@ function Flows({ data }: { data: Data }) {
     .slice(0, MAX_METRIC_COLUMNS)
     .map((name) => ({ name, decimals: decimalsFor(data.flows.map(({ period }) => metricOf(period, name) ?? 0)) }));
   const unfinished = unfinishedStates(data.now);
+  const titles = [...[...unfinished, "failed", "completed"].map(sentence), ...metrics.map(({ name }) => name)];
   return (
     <Card title="Flows">
       <div class="scrolls">
-        <table>
-          <thead>
-            <tr>
-              <th>Flow</th>
-              {[...unfinished, "failed", "completed"].map(sentence).map((title) => (
-                <th key={title} class="number">
-                  {title}
-                </th>
+        <Table columns={["Flow", ...numbers(...titles)]}>
+          {data.flows.map(({ name: flow, now, period }) => (
+            <tr key={flow}>
+              <td class="name">
+                <a data-row href={href("runs", { flow })}>
+                  {flow || "(no name)"}
+                </a>
+              </td>
+              {unfinished.map((status) => (
+                <CountCell key={status} runs={runsIn(now, status)} filter={{ flow, status }} />
               ))}
-              {metrics.map(({ name }) => (
-                <th key={name} class="number">
-                  {name}
-                </th>
-              ))}
+              <CountCell runs={runsIn(period, "failed")} filter={{ flow, status: "failed", since }} />
+              <CountCell runs={runsIn(period, "completed")} filter={{ flow, status: "completed", since }} />
+              {metrics.map(({ name, decimals }) => {
+                const sum = metricOf(period, name);
+                return <NumberCell key={name}>{sum !== undefined && amount(sum, decimals)}</NumberCell>;
+              })}
             </tr>
-          </thead>
-          <tbody>
-            {data.flows.map(({ name: flow, now, period }) => (
-              <tr key={flow}>
-                <td class="name">
-                  <a data-row href={href("runs", { flow })}>
-                    {flow || "(no name)"}
-                  </a>
-                </td>
-                {unfinished.map((status) => (
-                  <CountCell key={status} runs={runsIn(now, status)} filter={{ flow, status }} />
-                ))}
-                <CountCell runs={runsIn(period, "failed")} filter={{ flow, status: "failed", since }} />
-                <CountCell runs={runsIn(period, "completed")} filter={{ flow, status: "completed", since }} />
-                {metrics.map(({ name, decimals }) => {
-                  const sum = metricOf(period, name);
-                  return (
-                    <td key={name} class="number">
-                      {sum === undefined ? <span class="faint">–</span> : amount(sum, decimals)}
-                    </td>
-                  );
-                })}
-              </tr>
-            ))}
-          </tbody>
-        </table>
+          ))}
+        </Table>
       </div>
       {data.moreFlows > 0 && <p class="note">{plural(data.moreFlows, "smaller flow")} not shown</p>}
     </Card>

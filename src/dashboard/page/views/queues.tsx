@@ -4,11 +4,12 @@ import { count, exactDuration } from "../../../admin/format.js";
 import type { Group } from "../../../admin/groups.js";
 import { change } from "../client.js";
 import { useRead } from "../live.js";
-import { Icon } from "../parts/icon.js";
+import { Button } from "../parts/controls.js";
 import { CountCell, RunLinks } from "../parts/links.js";
-import { FindField, Pager } from "../parts/paging.js";
-import { Empty, Loaded } from "../parts/states.js";
+import { Directory } from "../parts/paging.js";
+import { Empty } from "../parts/states.js";
 import { Status } from "../parts/status.js";
+import { NumberCell, numbers } from "../parts/table.js";
 import { Elapsed } from "../parts/time.js";
 import { act, unlessRefused } from "../parts/toast.js";
 import { href, paramsOf } from "../route.js";
@@ -43,70 +44,36 @@ function GroupRow({ row, readOnly }: { row: Group; readOnly: boolean }) {
       <CountCell runs={running} filter={{ group, status: "running" }} />
       <CountCell runs={queued} filter={{ group, status: "queued" }} />
       <CountCell runs={waiting} filter={{ group, status: "waiting" }} />
-      <td class="number">{due > 0 ? count(due) : <span class="faint">–</span>}</td>
-      <td class="number">
-        {oldestDueAt === undefined ? <span class="faint">–</span> : <Elapsed start={oldestDueAt} />}
-      </td>
+      <NumberCell>{due > 0 && count(due)}</NumberCell>
+      <NumberCell>{oldestDueAt !== undefined && <Elapsed start={oldestDueAt} />}</NumberCell>
       <td class="holders">
         <RunLinks ids={heldBy} total={running} />
       </td>
       {!readOnly && (
         <td class="number">
-          <button type="button" onClick={flip}>
-            <Icon name={paused ? "play" : "pause"} /> {paused ? "Resume" : "Pause"}
-          </button>
+          <Button icon={paused ? "play" : "pause"} label={paused ? "Resume" : "Pause"} onClick={flip} />
         </td>
       )}
     </tr>
   );
 }
 
+const COLUMNS = [
+  "Group",
+  "Limits",
+  ...numbers("Running", "Queued", "Waiting", "Due", "Longest due"),
+  { title: "Held by", look: "holders" },
+];
+
 export function Queues({ params, readOnly }: { params: URLSearchParams; readOnly: boolean }) {
   const reading = useRead("groups", paramsOf(params));
+  const row = (each: Group) => <GroupRow key={each.group} row={each} readOnly={readOnly} />;
   return (
-    <>
-      <div class="heading">
-        <h1>Queues</h1>
-        {Boolean(reading.data?.total) && <FindField label="Find a group" param="q" />}
-      </div>
-      <div class="card scrolls">
-        <Loaded reading={reading}>
-          {({ rows, total, matching, pageSize }) =>
-            total === 0 ? (
-              <Empty title="The queue is empty">
-                <p>A group appears here while it has unfinished runs or limits. By default, each flow is one.</p>
-                <pre>runstore limit build --concurrency 2</pre>
-              </Empty>
-            ) : matching === 0 ? (
-              <Empty icon="search" title="No groups match" />
-            ) : (
-              <>
-                <table class="roomy">
-                  <thead>
-                    <tr>
-                      <th>Group</th>
-                      <th>Limits</th>
-                      {["Running", "Queued", "Waiting", "Due", "Longest due"].map((title) => (
-                        <th key={title} class="number">
-                          {title}
-                        </th>
-                      ))}
-                      <th class="holders">Held by</th>
-                      {!readOnly && <th aria-label="Actions" />}
-                    </tr>
-                  </thead>
-                  <tbody>
-                    {rows.map((row) => (
-                      <GroupRow key={row.group} row={row} readOnly={readOnly} />
-                    ))}
-                  </tbody>
-                </table>
-                <Pager matching={matching} pageSize={pageSize} />
-              </>
-            )
-          }
-        </Loaded>
-      </div>
-    </>
+    <Directory title="Queues" noun="group" reading={reading} columns={readOnly ? COLUMNS : [...COLUMNS, ""]} row={row}>
+      <Empty title="The queue is empty">
+        <p>A group appears here while it has unfinished runs or limits. By default, each flow is one.</p>
+        <pre>runstore limit build --concurrency 2</pre>
+      </Empty>
+    </Directory>
   );
 }

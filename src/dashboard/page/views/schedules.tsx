@@ -3,10 +3,10 @@
 import { MINUTE } from "../../../admin/format.js";
 import { change, type Read } from "../client.js";
 import { useRead } from "../live.js";
+import { Button } from "../parts/controls.js";
 import { Dialog, showDialog } from "../parts/dialog.js";
-import { Icon } from "../parts/icon.js";
-import { FindField, Pager } from "../parts/paging.js";
-import { Empty, Loaded } from "../parts/states.js";
+import { Directory } from "../parts/paging.js";
+import { Empty } from "../parts/states.js";
 import { Status, stateOf } from "../parts/status.js";
 import { When } from "../parts/time.js";
 import { act } from "../parts/toast.js";
@@ -38,12 +38,8 @@ function Buttons({ row: { name, paused, replaces } }: { row: Row }) {
   }
   return (
     <td class="number">
-      <button type="button" onClick={() => (replaces ? showDialog(question) : act(run))}>
-        <Icon name="play" /> Run now
-      </button>{" "}
-      <button type="button" onClick={() => act(flip)}>
-        <Icon name={paused ? "retry" : "pause"} /> {paused ? "Resume" : "Pause"}
-      </button>
+      <Button icon="play" label="Run now" onClick={() => (replaces ? showDialog(question) : act(run))} />{" "}
+      <Button icon={paused ? "retry" : "pause"} label={paused ? "Resume" : "Pause"} onClick={() => act(flip)} />
     </td>
   );
 }
@@ -79,47 +75,14 @@ function ScheduleRow({ row, readOnly }: { row: Row; readOnly: boolean }) {
 
 export function Schedules({ params, readOnly }: { params: URLSearchParams; readOnly: boolean }) {
   const reading = useRead("schedules", paramsOf(params));
+  const columns = ["Schedule", "Flow", "Pattern", "Next", "Last", ...(readOnly ? [] : [""])];
+  const row = (each: Row) => <ScheduleRow key={each.name} row={each} readOnly={readOnly} />;
   return (
-    <>
-      <div class="heading">
-        <h1>Schedules</h1>
-        {Boolean(reading.data?.total) && <FindField label="Find a schedule" param="q" />}
-      </div>
-      <div class="card scrolls">
-        <Loaded reading={reading}>
-          {({ rows, total, matching, pageSize }) =>
-            total === 0 ? (
-              <Empty icon="clock" title="No schedules">
-                <p>A schedule queues a run at each tick of a cron pattern:</p>
-                <pre>
-                  {'await store.setSchedule("nightly", {\n  cron: "30 2 * * *",\n  run: { flowName: "audit" },\n});'}
-                </pre>
-              </Empty>
-            ) : matching === 0 ? (
-              <Empty icon="search" title="No schedules match" />
-            ) : (
-              <>
-                <table class="roomy">
-                  <thead>
-                    <tr>
-                      {["Schedule", "Flow", "Pattern", "Next", "Last"].map((title) => (
-                        <th key={title}>{title}</th>
-                      ))}
-                      {!readOnly && <th aria-label="Actions" />}
-                    </tr>
-                  </thead>
-                  <tbody>
-                    {rows.map((row) => (
-                      <ScheduleRow key={row.name} row={row} readOnly={readOnly} />
-                    ))}
-                  </tbody>
-                </table>
-                <Pager matching={matching} pageSize={pageSize} />
-              </>
-            )
-          }
-        </Loaded>
-      </div>
-    </>
+    <Directory title="Schedules" noun="schedule" reading={reading} columns={columns} row={row}>
+      <Empty icon="clock" title="No schedules">
+        <p>A schedule queues a run at each tick of a cron pattern:</p>
+        <pre>{'await store.setSchedule("nightly", {\n  cron: "30 2 * * *",\n  run: { flowName: "audit" },\n});'}</pre>
+      </Empty>
+    </Directory>
   );
 }

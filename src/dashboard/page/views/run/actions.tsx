@@ -5,8 +5,8 @@ import { count, plural } from "../../../../admin/format.js";
 import type { RunDetails } from "../../../api/run.js";
 import { change } from "../../client.js";
 import { useRead } from "../../live.js";
+import { Button } from "../../parts/controls.js";
 import { Dialog, showDialog } from "../../parts/dialog.js";
-import { Icon } from "../../parts/icon.js";
 import { act, unlessRefused } from "../../parts/toast.js";
 import { go } from "../../route.js";
 
@@ -120,6 +120,8 @@ export function Actions({ run }: Props) {
   const { runId: id, status, substatus, runAt = 0, pinned, messages } = run;
   const isDelayed = substatus === "queued" && runAt > Date.now();
   const hasStopped = status === "failed" || (!substatus && (status === "paused" || status === "blocked"));
+  const needsRetry = status === "failed" && substatus !== "cancelled" && run.queue !== undefined;
+  const ask = (Question: typeof SendDialog) => () => showDialog(<Question run={run} />);
   const queue = () => unlessRefused(change("retry", { id }), `Queued ${id} for the next free worker`);
   const question = (
     <Dialog title={`Put ${id} into the queue?`} confirm={{ label: "Queue 1 run", run: queue }}>
@@ -140,34 +142,16 @@ export function Actions({ run }: Props) {
   return (
     <div class="actions">
       {(hasStopped || isDelayed) && (
-        <button
-          type="button"
-          class={status === "failed" && substatus !== "cancelled" && run.queue ? "primary" : ""}
-          onClick={retry}
-        >
-          <Icon name="retry" /> {isDelayed ? "Run now" : "Retry"}
-        </button>
+        <Button icon="retry" label={isDelayed ? "Run now" : "Retry"} isPrimary={needsRetry} onClick={retry} />
       )}
       {status !== "completed" && (
-        <button
-          type="button"
-          class={messages.length > 0 ? "primary" : ""}
-          onClick={() => showDialog(<SendDialog run={run} />)}
-        >
-          <Icon name="send" /> Send a message…
-        </button>
+        <Button icon="send" label="Send a message…" isPrimary={messages.length > 0} onClick={ask(SendDialog)} />
       )}
       {status !== "completed" && status !== "failed" && (
-        <button type="button" onClick={() => showDialog(<CancelDialog run={run} />)}>
-          <Icon name="ban" /> Cancel…
-        </button>
+        <Button icon="ban" label="Cancel…" onClick={ask(CancelDialog)} />
       )}
-      <button type="button" onClick={pin}>
-        <Icon name="pin" /> {pinned ? "Unpin" : "Pin"}
-      </button>
-      <button type="button" onClick={() => showDialog(<DeleteDialog run={run} />)}>
-        <Icon name="trash" /> Delete…
-      </button>
+      <Button icon="pin" label={pinned ? "Unpin" : "Pin"} onClick={pin} />
+      <Button icon="trash" label="Delete…" onClick={ask(DeleteDialog)} />
     </div>
   );
 }

@@ -1,30 +1,12 @@
 // What the store knows of a run.
 
-import type { ComponentChildren } from "preact";
 import { amount, attemptOutOf, duration, timestamp } from "../../../../admin/format.js";
 import type { RunDetails } from "../../../api/run.js";
-import { Card } from "../../parts/card.js";
+import { Card, FactList } from "../../parts/card.js";
 import { Labels, Took } from "../../parts/run-table.js";
 import { When } from "../../parts/time.js";
-import { Coloured } from "../../parts/value.js";
+import { FailedAttempts } from "../../parts/value.js";
 import { runHref } from "../../route.js";
-
-/** A fact without a value is left out. */
-function FactList({ facts }: { facts: [string, ComponentChildren][] }) {
-  return (
-    <dl class="facts">
-      {facts.map(
-        ([name, value]) =>
-          value && (
-            <div key={name}>
-              <dt>{name}</dt>
-              <dd>{value}</dd>
-            </div>
-          ),
-      )}
-    </dl>
-  );
-}
 
 export function Facts({ run }: { run: RunDetails }) {
   const { owner, queue, attempt, times, parentRunId, schedule, errors, labels = {}, metrics = {} } = run;
@@ -47,6 +29,14 @@ export function Facts({ run }: { run: RunDetails }) {
     Deadline: queue?.deadline !== undefined && timestamp(queue.deadline),
     Labels: Object.keys(labels).length > 0 && <Labels labels={labels} />,
   };
+  const failures = errors.map(({ attempt, at, message }) => ({
+    heading: (
+      <>
+        Attempt {attempt}, <When time={at} />
+      </>
+    ),
+    error: message,
+  }));
   return (
     <aside class="stack">
       <Card title="Details">
@@ -59,18 +49,7 @@ export function Facts({ run }: { run: RunDetails }) {
       )}
       {errors.length > 0 && (
         <Card title="Failed attempts">
-          <ul class="attempts">
-            {errors.map(({ attempt, at, message }) => (
-              <li key={`${attempt} ${at}`}>
-                <small>
-                  Attempt {attempt}, <When time={at} />
-                </small>
-                <pre>
-                  <Coloured text={message} />
-                </pre>
-              </li>
-            ))}
-          </ul>
+          <FailedAttempts items={failures} />
         </Card>
       )}
     </aside>

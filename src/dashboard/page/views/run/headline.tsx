@@ -7,7 +7,7 @@ import { RunLinks } from "../../parts/links.js";
 import { awaitedBy, causeOf, HOLDS } from "../../parts/run-table.js";
 import { lookOf, stateOf } from "../../parts/status.js";
 import { When } from "../../parts/time.js";
-import { Coloured, Value } from "../../parts/value.js";
+import { ErrorText, Value } from "../../parts/value.js";
 import { href } from "../../route.js";
 
 function Notice({ state, title, children }: { state: string; title: ComponentChildren; children?: ComponentChildren }) {
@@ -22,13 +22,6 @@ function Notice({ state, title, children }: { state: string; title: ComponentChi
     </section>
   );
 }
-
-const ErrorText = ({ text }: { text: string | undefined }) =>
-  text ? (
-    <pre>
-      <Coloured text={text} />
-    </pre>
-  ) : null;
 
 function Failure({ run }: { run: RunDetails }) {
   const { substatus, failedStep, failedChild, error, stack } = run;

@@ -3,12 +3,12 @@
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { size } from "../../../../admin/format.js";
 import type { RunDetails } from "../../../api/run.js";
-import { download, type Read } from "../../client.js";
+import type { Read } from "../../client.js";
 import { useRead } from "../../live.js";
 import { Card } from "../../parts/card.js";
-import { Icon } from "../../parts/icon.js";
+import { Download } from "../../parts/controls.js";
+import { PageLink } from "../../parts/paging.js";
 import { Empty, Loaded } from "../../parts/states.js";
-import { act } from "../../parts/toast.js";
 import { Coloured } from "../../parts/value.js";
 import { hrefWith } from "../../route.js";
 
@@ -56,11 +56,8 @@ function Output({ run, name, offset }: { run: RunDetails; name: string; offset: 
   if (!isScrolledUp || offset !== undefined) shown.current = reading;
   const page = shown.current.data;
 
-  const save = () => act(() => download("downloadOutput", { id, name }, name).then(() => undefined));
   const link = (title: string, to: number | undefined) => (
-    <a class="button" href={hrefWith({ output: name, offset: to })} onClick={() => setScrolledUp(false)}>
-      {title}
-    </a>
+    <PageLink title={title} to={{ output: name, offset: to }} onClick={() => setScrolledUp(false)} />
   );
   const tools = page && (
     <div class="actions">
@@ -78,9 +75,7 @@ function Output({ run, name, offset }: { run: RunDetails; name: string; offset: 
       {page.offset > 0 && link("Earlier", Math.max(0, page.offset - page.pageBytes))}
       {offset !== undefined && page.nextOffset !== undefined && link("Later", page.nextOffset)}
       {!isAtEnd && link(status === "running" ? "Follow" : "End", undefined)}
-      <button type="button" onClick={save}>
-        <Icon name="download" /> Download
-      </button>
+      <Download api="downloadOutput" params={{ id, name }} as={name} />
     </div>
   );
   return (

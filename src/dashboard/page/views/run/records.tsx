@@ -1,15 +1,14 @@
 // A run's events, messages, workspaces and JSON.
 
 import { count } from "../../../../admin/format.js";
-import { download } from "../../client.js";
 import { useRead } from "../../live.js";
 import { Card } from "../../parts/card.js";
+import { Download } from "../../parts/controls.js";
 import { Icon } from "../../parts/icon.js";
+import { PageLink } from "../../parts/paging.js";
 import { Empty, Loaded } from "../../parts/states.js";
 import { When } from "../../parts/time.js";
-import { act } from "../../parts/toast.js";
 import { Value } from "../../parts/value.js";
-import { hrefWith } from "../../route.js";
 
 export function Events({ id, params }: { id: string; params: URLSearchParams }) {
   const before = params.get("before") ?? undefined;
@@ -32,16 +31,8 @@ export function Events({ id, params }: { id: string; params: URLSearchParams }) 
             {(before || cursor) && (
               <nav class="pager" aria-label="Pages of events">
                 <span />
-                {before && (
-                  <a class="button" href={hrefWith({ before: undefined })}>
-                    Newest
-                  </a>
-                )}
-                {cursor && (
-                  <a class="button" href={hrefWith({ before: cursor })}>
-                    Older
-                  </a>
-                )}
+                <PageLink title="Newest" to={Boolean(before) && { before: undefined }} />
+                <PageLink title="Older" to={Boolean(cursor) && { before: cursor }} />
               </nav>
             )}
           </Card>
@@ -113,16 +104,8 @@ export function Workspaces({ id }: { id: string }) {
 }
 
 export function RawJson({ id }: { id: string }) {
-  const save = () => act(() => download("downloadRun", { id }, `${id}.json`).then(() => undefined));
   return (
-    <Card
-      title="JSON"
-      tools={
-        <button type="button" onClick={save}>
-          <Icon name="download" /> Download
-        </button>
-      }
-    >
+    <Card title="JSON" tools={<Download api="downloadRun" params={{ id }} as={`${id}.json`} />}>
       <Loaded reading={useRead("rawJson", { id })}>
         {({ text, isCut }) => (
           <>

@@ -4,6 +4,7 @@ import { count } from "../../../../admin/format.js";
 import type { RunDetails } from "../../../api/run.js";
 import { useRead } from "../../live.js";
 import { Card } from "../../parts/card.js";
+import { Choices } from "../../parts/controls.js";
 import { Icon } from "../../parts/icon.js";
 import { Empty, Loaded, sentence } from "../../parts/states.js";
 import { Status, stateOf } from "../../parts/status.js";
@@ -53,25 +54,18 @@ function Tabs({ run, params }: Props) {
     ...(run.hasWorkspaces && { workspaces: <Workspaces id={id} /> }),
     json: <RawJson id={id} />,
   };
-  const [shown, content] = Object.entries(tabs).find(([name]) => name === params.get("tab")) ?? [
-    "summary",
-    tabs.summary,
-  ];
+  const names = Object.keys(tabs) as (keyof typeof tabs)[];
+  const shown = names.find((name) => name === params.get("tab")) ?? "summary";
+  const outputs = run.outputs > 0 && <span class="tag">{count(run.outputs)}</span>;
+  const items = names.map((name) => ({
+    title: [name === "json" ? "JSON" : sentence(name), name === "outputs" && outputs],
+    href: runHref(id, { tab: name === "summary" ? undefined : name }),
+    isOn: name === shown,
+  }));
   return (
     <>
-      <nav class="tabs" aria-label="Parts of the run">
-        {Object.keys(tabs).map((name) => (
-          <a
-            key={name}
-            href={runHref(id, { tab: name === "summary" ? undefined : name })}
-            aria-current={name === shown ? "page" : undefined}
-          >
-            {name === "json" ? "JSON" : sentence(name)}
-            {name === "outputs" && run.outputs > 0 && <span class="tag">{count(run.outputs)}</span>}
-          </a>
-        ))}
-      </nav>
-      {content}
+      <Choices label="Parts of the run" look="tabs" items={items} />
+      {tabs[shown]}
     </>
   );
 }

@@ -5,12 +5,13 @@ import { duration, timestamp } from "../../../../admin/format.js";
 import type { Step } from "../../../api/steps.js";
 import type { Read } from "../../client.js";
 import { useRead } from "../../live.js";
-import { Card, Choices } from "../../parts/card.js";
+import { Card } from "../../parts/card.js";
+import { Choices } from "../../parts/controls.js";
 import { FindField, Pager } from "../../parts/paging.js";
 import { Empty, Loaded } from "../../parts/states.js";
 import { lookOf, StatusIcon } from "../../parts/status.js";
 import { When } from "../../parts/time.js";
-import { Coloured, Value } from "../../parts/value.js";
+import { FailedAttempts, Value } from "../../parts/value.js";
 import { hrefWith, runHref } from "../../route.js";
 import { type TimeScale, timeScale } from "../../time-scale.js";
 
@@ -45,6 +46,10 @@ function placed({ placeOf }: TimeScale, start: number, end: number) {
 function StepDetails({ id, step }: { id: string; step: Step }) {
   const { name, status, start, until, runId, attempt, attempts } = step;
   const reading = useRead("step", { id, name });
+  const failures = attempts.map(({ start = 0, end = start, error }, slot) => ({
+    heading: `Attempt ${Math.max(1, attempt - attempts.length) + slot} failed after ${duration(end - start)}`,
+    error,
+  }));
   return (
     <div class="step-details">
       <p class="faint">
@@ -61,20 +66,7 @@ function StepDetails({ id, step }: { id: string; step: Step }) {
           </>
         )}
       </p>
-      {attempts.length > 0 && (
-        <ul class="attempts">
-          {attempts.map(({ start = 0, end = start, error }, slot) => (
-            <li key={start}>
-              <small>
-                Attempt {Math.max(1, attempt - attempts.length) + slot} failed after {duration(end - start)}
-              </small>
-              <pre>
-                <Coloured text={error ?? ""} />
-              </pre>
-            </li>
-          ))}
-        </ul>
-      )}
+      {failures.length > 0 && <FailedAttempts items={failures} />}
       <Loaded reading={reading}>{(rest) => JSON.stringify(rest.value) !== "{}" && <Value of={rest} />}</Loaded>
     </div>
   );

@@ -4,13 +4,17 @@ import { useLayoutEffect, useState } from "preact/hooks";
 import { timestamp } from "../../../../admin/format.js";
 import { PERIODS } from "../../../periods.js";
 import { read } from "../../client.js";
-import { Choices } from "../../parts/card.js";
+import { Choices, Select } from "../../parts/controls.js";
 import { Icon } from "../../parts/icon.js";
 import { sentence } from "../../parts/states.js";
 import { go, hrefWith, type Params } from "../../route.js";
 
 const STATES = ["running", "queued", "waiting", "stuck", "failed", "completed"];
 const RARE_STATES = ["cancelled", "crashed", "expired", "paused", "blocked"];
+const UPDATED_WITHIN = [
+  ["", "Any time"] as const,
+  ...PERIODS.map(({ title, lengthMs }) => [lengthMs, sentence(title)] as const),
+];
 const TYPING_MS = 350;
 
 const filtered = (changes: Params): string => hrefWith({ ...changes, page: undefined });
@@ -83,9 +87,11 @@ function chipsOf(params: URLSearchParams): [text: string, without: string][] {
 
 export function Filters({ params }: { params: URLSearchParams }) {
   const status = params.get("status") ?? "";
-  const states = [{ title: "All", href: filtered({ status: undefined }), isOn: status === "" }].concat(
-    STATES.map((state) => ({ title: sentence(state), href: filtered({ status: state }), isOn: status === state })),
-  );
+  const states = ["", ...STATES].map((state) => ({
+    title: sentence(state || "all"),
+    href: filtered({ status: state || undefined }),
+    isOn: status === state,
+  }));
   function addLabel(field: HTMLInputElement): void {
     if (field.value) go(filtered({ label: [...new Set([...params.getAll("label"), field.value])] }));
     field.value = "";
@@ -96,35 +102,21 @@ export function Filters({ params }: { params: URLSearchParams }) {
         <Search text={params.get("q") ?? ""} />
         <FlowField flow={params.get("flow") ?? ""} />
         <input aria-label="Label" placeholder="Label: key=value" onChange={(event) => addLabel(event.currentTarget)} />
-        <select
-          aria-label="Updated"
+        <Select
+          label="Updated"
           value={params.get("within") ?? ""}
-          onChange={(event) =>
-            go(filtered({ within: event.currentTarget.value || undefined, since: undefined, until: undefined }))
-          }
-        >
-          <option value="">Any time</option>
-          {PERIODS.map(({ title, lengthMs }) => (
-            <option key={title} value={lengthMs}>
-              {sentence(title)}
-            </option>
-          ))}
-        </select>
+          options={UPDATED_WITHIN}
+          onChoose={(within) => go(filtered({ within, since: undefined, until: undefined }))}
+        />
       </div>
       <div>
         <Choices label="Status" items={states} />
-        <select
-          aria-label="Other status"
+        <Select
+          label="Other status"
           value={RARE_STATES.includes(status) ? status : ""}
-          onChange={(event) => go(filtered({ status: event.currentTarget.value || undefined }))}
-        >
-          <option value="">Other…</option>
-          {RARE_STATES.map((state) => (
-            <option key={state} value={state}>
-              {sentence(state)}
-            </option>
-          ))}
-        </select>
+          options={[["", "Other…"], ...RARE_STATES.map((state) => [state, sentence(state)] as const)]}
+          onChoose={(status) => go(filtered({ status }))}
+        />
         <label class="check">
           <input
             type="checkbox"

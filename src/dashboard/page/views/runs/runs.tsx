@@ -1,11 +1,12 @@
 // The list of runs.
 
 import { useRead } from "../../live.js";
+import { Button } from "../../parts/controls.js";
 import { showDialog } from "../../parts/dialog.js";
-import { Icon } from "../../parts/icon.js";
+import { PageLink } from "../../parts/paging.js";
 import { RunTable } from "../../parts/run-table.js";
 import { Empty, Loaded } from "../../parts/states.js";
-import { hrefWith, paramsOf, queryOf } from "../../route.js";
+import { paramsOf, queryOf } from "../../route.js";
 import { NoRuns } from "../overview.js";
 import { BulkDialog } from "./bulk.js";
 import { Filters } from "./filters.js";
@@ -24,12 +25,16 @@ export function Runs({ params, readOnly }: { params: URLSearchParams; readOnly: 
         <h1>Runs</h1>
         {mayChange && (
           <div class="actions">
-            <button type="button" onClick={() => showDialog(<BulkDialog action="retry" filter={filter} />)}>
-              <Icon name="retry" /> Retry all…
-            </button>
-            <button type="button" onClick={() => showDialog(<BulkDialog action="cancel" filter={filter} />)}>
-              <Icon name="ban" /> Cancel all…
-            </button>
+            <Button
+              icon="retry"
+              label="Retry all…"
+              onClick={() => showDialog(<BulkDialog action="retry" filter={filter} />)}
+            />
+            <Button
+              icon="ban"
+              label="Cancel all…"
+              onClick={() => showDialog(<BulkDialog action="cancel" filter={filter} />)}
+            />
           </div>
         )}
       </div>
@@ -51,15 +56,9 @@ export function Runs({ params, readOnly }: { params: URLSearchParams; readOnly: 
               {(cursor || pages.length > 0) && (
                 <nav class="pager" aria-label="Pages">
                   <span>Page {pages.length + 1}</span>
-                  {pages.length > 0 && (
-                    <a class="button" href={hrefWith({ page: pages.slice(0, -1) })}>
-                      Previous
-                    </a>
-                  )}
+                  <PageLink title="Previous" to={pages.length > 0 && { page: pages.slice(0, -1) }} />
                   {cursor && !reading.isStale && (
-                    <a class="button" href={hrefWith({ page: [...pages, cursor] })} onClick={() => scrollTo(0, 0)}>
-                      Next
-                    </a>
+                    <PageLink title="Next" to={{ page: [...pages, cursor] }} onClick={() => scrollTo(0, 0)} />
                   )}
                 </nav>
               )}
