@@ -2,6 +2,7 @@
 
 import { parse } from "node:path";
 import type { Child, Exit, Op } from "../sys/index.js";
+import { startBlocking } from "./blocking-child.js";
 import { type Launch, runProgram, startProgram } from "./native.js";
 
 /** Git sets these for its hooks, and they would lead it to another repository than ours. */
@@ -28,4 +29,8 @@ export function runGit(args: readonly string[], timeout: number, trusted: boolea
 
 export function startGit(args: readonly string[], trusted: boolean): Child {
   return startProgram("git", args, launchOf(trusted));
+}
+
+export function startGitBlocking(args: readonly string[], trusted: boolean): Child {
+  return startBlocking("git", args, launchOf(trusted));
 }

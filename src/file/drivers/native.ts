@@ -61,7 +61,7 @@ export interface Launch {
 /** Enough for the names of a million files. */
 const MAX_OUTPUT_BYTES = 256 * MIB;
 
-const OUTPUT = { encoding: "utf8", maxBuffer: MAX_OUTPUT_BYTES, windowsHide: true } as const;
+export const OUTPUT = { encoding: "utf8", maxBuffer: MAX_OUTPUT_BYTES, windowsHide: true } as const;
 
 const cutShort = (program: string, error: unknown): SysError =>
   new SysError(errnoOf(error) ?? "EINTR", "run", program, error);

@@ -3,6 +3,8 @@
 import { every } from "../../core/async/clock.js";
 import { assert } from "../../core/index.js";
 import { answerInPlace, type Call, type Calls, type Native, type Op, type Self } from "../sys/index.js";
+import { killBlocking, waitBlocking } from "./blocking-child.js";
+import { startGitBlocking } from "./git.js";
 import { describeSelf } from "./identity.js";
 import { answerWith, INSTANT_CALLS, type Scheduling } from "./table.js";
 
@@ -36,7 +38,8 @@ const scheduling: Pick<Calls, Scheduling> = {
   lockKey: () => nothing,
 };
 
-const own = { ...INSTANT_CALLS, ...scheduling };
+const children = { startGit: startGitBlocking, waitForChild: waitBlocking, killChild: killBlocking };
+const own = { ...INSTANT_CALLS, ...scheduling, ...children };
 const make = (request: Native<unknown> | Op<unknown>) => ("next" in request ? runSync(request) : request.inPlace());
 const answer = (call: Call): unknown => answerWith(own, make, call);
 

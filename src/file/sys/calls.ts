@@ -169,7 +169,7 @@ export interface Calls {
   signal(pid: number, name: "SIGTERM" | "SIGKILL"): void;
   /** Runs git with no shell, no input, no variable that points it at a repository, and no network unless `trusted`. */
   git(args: readonly string[], timeoutMs: number, trusted: boolean): Exit;
-  /** Starts git in the same way, and returns at once. A blocking driver could not wait for it, so it must use `git`. */
+  /** Starts git in the same way, and returns at once. */
   startGit(args: readonly string[], trusted: boolean): Child;
   /** Undefined if the time ran out or `signal` aborted. The program then goes on. */
   waitForChild(child: Child, timeoutMs: number, signal?: AbortSignal): Exit | undefined;

@@ -96,8 +96,6 @@ function* begin({ store, id, workspace }: Checkout, plan: Omit<Worktree, "path">
 /** Step 3. */
 function* runTracked(checkout: Checkout, args: readonly string[], trusted: boolean): Op<Exit> {
   const { store, id, workspace, wait } = checkout;
-  // A blocking call learns git's pid only once git has ended. If its process is killed, step 1 waits for that git.
-  if ((yield* sys.self()).blocking) return yield* sys.git(args, CHECKOUT_MS, trusted);
   let started: Child | undefined;
   try {
     // Started under the lock, so that no wait comes between its start and its record.

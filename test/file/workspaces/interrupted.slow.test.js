@@ -88,9 +88,9 @@ test("during a checkout the run can be written, and the worktree is neither hand
   await second;
 });
 
-test("a killed process's git is a tracked process of the run", async () => {
+test.each(["openStore", "openStoreSync"])("the git of a killed %s is a tracked process of the run", async (open) => {
   const { store, killHalfway } = await withSlowCheckout();
-  const filter = await killHalfway();
+  const filter = await killHalfway(`await runstore.${open}`);
   expect([isAlive(filter), await store.stopProcesses("job"), isAlive(filter)]).toEqual([
     true,
     { stopped: true },
