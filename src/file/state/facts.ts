@@ -1,7 +1,7 @@
 // The file store's answers to what a decision asks about a run whose lock is held.
 
 import { hashOfText } from "../../core/data/hash.js";
-import { isRunId, type RunId, type WaitOptions } from "../../core/index.js";
+import { isRunId, type WaitOptions } from "../../core/index.js";
 import type { Facts, Line, OwnerFact } from "../../core/queue/facts.js";
 import { type MessagePositions, stateOf } from "../../core/queue/state.js";
 import type { CancelRequest } from "../../core/queue/transitions.js";
@@ -14,9 +14,9 @@ import { hasMessage } from "../messages/read.js";
 import type { LockedRun } from "../run-locks/locked-run.js";
 import { findHead } from "../runs/read.js";
 import type { Op } from "../sys/index.js";
+import { unfinishedChildren } from "./children.js";
 import { lockExclusive, readLine } from "./exclusive.js";
 import { cancelledRootsAbove, readTreeRecord } from "./trees.js";
-import { currentQueue } from "./view.js";
 
 export class FileFacts implements Facts {
   /** The run that is being decided on. */
@@ -83,11 +83,8 @@ export class FileFacts implements Facts {
     return hasMessage(this.held.store, this.held.id, names, consumed);
   }
 
-  *unfinishedChildren(among?: readonly string[]): Op<number> {
-    const unfinished = (yield* currentQueue(this.held.store, { signal: this.wait.signal })).unfinishedChildren.get(
-      this.held.id,
-    );
-    return among ? among.filter((id) => unfinished?.has(id as RunId)).length : (unfinished?.size ?? 0);
+  unfinishedChildren(among?: readonly string[]): Op<number> {
+    return unfinishedChildren(this.held.store, this.held.id, among, { signal: this.wait.signal });
   }
 
   *line(exclusive: string): Op<Line> {
