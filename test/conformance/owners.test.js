@@ -291,6 +291,18 @@ describe.each(BACKENDS)("$name: a decision", ({ open }) => {
     expect((await store.enqueue({ flowName: "flow" }, { key: "k" })).created).toBe(false);
   });
 
+  test("to save a run without the store's data keeps its key", async () => {
+    const store = await open();
+    const { $runstore: _, ...copy } = (await store.enqueue(job("job"), { key: "k" })).run;
+    for (const status of ["paused", "completed"]) await store.saveRun({ ...copy, status });
+    expect((await store.loadRun("job")).$runstore).toEqual({ key: "k" });
+    if (store.at) fs.rmSync(store.at(".runstore", "keys"), { recursive: true });
+    expect(await store.enqueue({ flowName: "flow" }, { key: "k" })).toMatchObject({
+      created: false,
+      run: { runId: "job" },
+    });
+  });
+
   test("can depend on the stored run", async () => {
     const store = await open();
     const hasFailed = (run) => run?.status === "failed";

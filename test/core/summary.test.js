@@ -15,7 +15,7 @@ const SAMPLES = {
   metricsAdded: { at: 2 },
 };
 
-test.each(SUMMARY_FIELDS.filter((field) => field !== "place"))(
+test.each(SUMMARY_FIELDS.filter((field) => field !== "place" && field !== "hasKey"))(
   "a summary keeps %s when it is the only one",
   (field) => {
     const summary = { ...ALWAYS, [field]: SAMPLES[field] };

@@ -205,13 +205,13 @@ function* reasonToCancel(run: CheckedRun, facts: Facts): Asking<Cancellation | u
 /**
  * `saveRun`. Over a run of the queue it must be a copy of the stored state, since an older one would undo what workers
  * and people have decided since. `basedOn` is the `updatedAt` that the caller's copy had. Of `stored` this needs only
- * the status, `updatedAt` and the store's own data.
+ * the flow, the status, `updatedAt` and the store's own data.
  */
 export function saved(stored: Stored, given: CheckedRun, basedOn: unknown): Decision {
   const [was, is] = [stateOf(stored), stateOf(given)];
   // A program that has taken a run out of the queue goes on saving the copy that it loaded before.
   const hasLeft = stored && !was.queue && was.changedAt !== undefined && is.queue;
-  const run = withMetricsOf(was, hasLeft ? outOfQueue(given) : given);
+  const run = withKeyOf(stored, withMetricsOf(was, hasLeft ? outOfQueue(given) : given));
   if (!stored || !was.queue) return { run };
   const hasStamp = is.changedAt !== undefined && !isInAttempt(stored);
   // One of taskflow's detached workers saves the same object again and again.
@@ -228,6 +228,13 @@ function withMetricsOf({ metrics, metricsAdded }: StoreData, run: CheckedRun): C
   const is = stateOf(run);
   const isCurrent = !metrics || isSameValue([metrics, metricsAdded], [is.metrics, is.metricsAdded]);
   return isCurrent ? run : withState(run, { metrics, metricsAdded });
+}
+
+/** A copy that is saved without the store's data leaves the queue, but its key must go on making no second run. */
+function withKeyOf(stored: Stored, run: CheckedRun): CheckedRun {
+  const [{ queue, key = queue?.key }, is] = [stateOf(stored), stateOf(run)];
+  const hasLost = key !== undefined && !is.queue && is.key === undefined && stored?.flowName === run.flowName;
+  return hasLost ? withState(run, { key }) : run;
 }
 
 /** Such a worker holds no claim, but leaves its pid in the run, so the queue can tell when it has died. */

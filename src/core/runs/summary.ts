@@ -88,12 +88,13 @@ const OPTIONAL = {
   group: (value: unknown) => textUpTo(MAX_INDEXED_TEXT_LENGTH, value),
   startedAt: numberOf,
   place: placeFrom,
+  hasKey: flagOf,
   metricsAdded: (value: unknown) => (isMetricsAdded(value) ? frozenCopy(value as MetricsAdded) : undefined),
   metrics: (value: unknown) => (isMetrics(value) ? { ...value } : undefined),
 };
 
 export const SUMMARY_FIELDS = Object.keys(OPTIONAL) as (keyof typeof OPTIONAL)[];
-const PUBLIC_FIELDS = SUMMARY_FIELDS.filter((field) => field !== "place");
+const PUBLIC_FIELDS = SUMMARY_FIELDS.filter((field) => field !== "place" && field !== "hasKey");
 
 export type OptionalFields = { [Field in keyof typeof OPTIONAL]?: ReturnType<(typeof OPTIONAL)[Field]> };
 
@@ -115,6 +116,8 @@ export function optionalFieldsOf(run: object): object {
     group: queue && (queue.group ?? flowName),
     startedAt,
     place: placeOf(status, state),
+    // Of a run that has left the queue, so that lost keys can be made again without reading every run.
+    hasKey: state.key === undefined ? undefined : true,
     metrics,
     metricsAdded,
   };

@@ -24,6 +24,7 @@ export interface Entry extends RunSummary {
   /** For the cursors of pages. */
   readonly idHash: number;
   readonly place?: QueuePlace;
+  readonly hasKey?: true;
   /** These three are for taskflow's listing. */
   readonly cwd: string | undefined;
   readonly host: string | undefined;

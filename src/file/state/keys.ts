@@ -134,8 +134,8 @@ function* restoreKeys(store: Store, wait: WaitOptions): Op<void> {
   for (const hash of (yield* metaNames(store, KEYS)).filter(isKeyHash))
     if ((yield* readPointer(store, hash))?.isChecked === false) unchecked.push(hash);
   const oldestFirst = { ...EVERY_RUN, orderBy: "createdAt", ascending: true } as const;
-  for (const { runId, attempt, startedAt } of yield* new RunIndex(store).select(oldestFirst, Infinity, wait)) {
-    const reading = (attempt ?? startedAt) === undefined ? undefined : yield* findRun(store, runId);
+  for (const { runId, attempt, hasKey } of yield* new RunIndex(store).select(oldestFirst, Infinity, wait)) {
+    const reading = (attempt ?? hasKey) === undefined ? undefined : yield* findRun(store, runId);
     if (reading?.state === "found") yield* restoreKey(store, reading.run as CheckedRun, wait);
   }
   for (const hash of unchecked) yield* clearKey(store, hash, wait, true);

@@ -74,8 +74,8 @@ function* onSave(
   given.createdAt = encoded.run.createdAt;
   given.updatedAt = encoded.run.updatedAt;
   if (isCopy) return { run: given };
-  // A run that takes over the stored metrics is encoded again, and must not share objects with the caller's.
-  const isShared = given === encoded.run && stateOf(stored).metrics !== undefined;
+  // A run that takes over the stored metrics or key is encoded again, and must not share objects with the caller's.
+  const isShared = given === encoded.run && stored?.[STATE_KEY] !== undefined;
   // Whoever saves a whole run outside the queue has taken charge of it, so a dead owner's claim goes.
   return saved(stored, isShared ? decodeRun(encoded.bytes) : given, basedOn);
 }

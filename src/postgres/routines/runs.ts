@@ -80,7 +80,8 @@ export const runRoutines = (schema: string): string[] => [
       SELECT status, parent, attempt, metrics INTO old FROM ${schema}.runs WHERE run_id = id;
       IF FOUND THEN leased := EXISTS (SELECT FROM ${schema}.leases WHERE run_id = id); END IF;
       IF terms ->> 'onlyIf' = 'absent' AND old.status IS NOT NULL THEN RETURN ''; END IF;
-      IF terms ->> 'onlyIf' = 'plain' AND (leased OR old.attempt IS NOT NULL OR old.metrics IS NOT NULL OR (old.status IS NOT NULL AND place <> '{}')) THEN RETURN ''; END IF;
+      IF terms ->> 'onlyIf' = 'plain' AND (leased OR old.attempt IS NOT NULL OR old.metrics IS NOT NULL OR (old.status IS NOT NULL
+        AND (place <> '{}' OR EXISTS (SELECT FROM ${schema}.keys WHERE run_id = id)))) THEN RETURN ''; END IF;
       IF terms ? 'takesKey' AND place ? 'key' THEN
         PERFORM ${schema}.lock_name('key ' || (place ->> 'key'));
         IF EXISTS (SELECT FROM ${schema}.keys WHERE key = place ->> 'key') THEN RETURN ''; END IF;
