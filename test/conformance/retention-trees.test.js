@@ -45,9 +45,48 @@ describe.each(BACKENDS)("$name", ({ open }) => {
           detail: expect.stringContaining('"r3"'),
         });
     }
-    expect(await store.prune({ policy: OLD, dryRun: true })).toMatchObject({ removed: ["r0"] });
-    expect(await store.deleteRun("r2", { force: true })).toEqual({ removed: true });
-    expect(await store.deleteRun("r1")).toEqual({ removed: true });
+    expect(await store.prune({ policy: OLD, dryRun: true })).toMatchObject({ removed: [] });
+    expect((await store.getSummary("r2")).parentRunId).toBe("r1");
+  });
+
+  test("a tree whose middle is deleted by force is still cancelled whole", async () => {
+    const store = await saveLine(await open(), "completed", "completed", "failed", "paused");
+    const before = await store.loadRun("r2");
+    expect(await store.deleteRun("r1", { force: true, dryRun: true })).toEqual({ removed: true });
+    expect(await store.loadRun("r2")).toEqual(before);
+    expect(await store.deleteRun("r1", { force: true })).toEqual({ removed: true });
+    expect(await store.loadRun("r2")).toEqual({ ...before, parentRunId: "r0" });
+    expect((await store.cancelRun("r0", { tree: true })).cancelled).toEqual(["r3"]);
+  });
+
+  test("a new run with a deleted one's id neither waits for its children nor cancels them", async () => {
+    const store = await saveLine(await open(), "paused", "completed");
+    await store.enqueue({ runId: "old", flowName: "child", parentRunId: "r0" }, { cancelWithParent: "failed" });
+    expect(await store.deleteRun("r0")).toEqual({ removed: true });
+    const live = await store.claimRun("r0", { create: { flowName: "flow" } });
+    await live.suspend({ children: true });
+    expect((await store.getSummary("r0")).substatus).toBe("queued");
+    expect((await store.cancelRun("r0", { tree: true })).cancelled).toEqual(["r0"]);
+    const { parentRunId, $runstore } = await store.loadRun("old");
+    expect([parentRunId, $runstore.substatus, $runstore.queue.cancelWithParent]).toEqual([
+      undefined,
+      "queued",
+      undefined,
+    ]);
+    expect((await store.getSummary("r1")).parentRunId).toBe("r0");
+  });
+
+  test("a run stays while its child is claimed, even if forced", async () => {
+    const store = await saveLine(await open(), "completed", "paused");
+    await store.claimRun("r1");
+    for (const dryRun of [true, false])
+      expect(await store.deleteRun("r0", { force: true, dryRun })).toMatchObject({ reason: "in-use" });
+  });
+
+  test("a policy that covers paused runs keeps the root of a queued one", async () => {
+    const store = await saveLine(await open(), "completed", "paused");
+    await store.enqueue({ flowName: "child", parentRunId: "r1" });
+    expect((await store.prune({ policy: { ...OLD, statuses: ["completed", "paused"] } })).removed).toEqual([]);
   });
 
   test("a policy that covers paused runs removes a line of them from the top", async () => {

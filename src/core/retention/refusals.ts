@@ -50,7 +50,8 @@ export const MAX_ANCESTORS = 64;
 
 /**
  * A run that has not ended needs all its descendants, whose outcomes it may yet read. It also needs its ancestors below
- * the root, through which a cancel of the tree reaches it.
+ * the root, through which a cancel of the tree reaches it. Unless a policy may remove it too, it keeps the root from that
+ * policy as well, since a new run with the root's id would take it for its own.
  */
 export const neededBy = (relative: string): Refusal =>
   refusal("in-use", `it is in the tree of the run ${quote(relative)}, which has not ended`);

@@ -2,6 +2,8 @@
 // ancestors again before it deletes. A whole tree also stays while it is being cancelled.
 
 import { isRunId, type RunId } from "../../core/index.js";
+import { isUnderWay } from "../../core/queue/state.js";
+import { covers, type Retention } from "../../core/retention/policy.js";
 import {
   damagedAncestor,
   inCancelledTree,
@@ -24,12 +26,15 @@ import type { Store } from "../store.js";
 import { type Op, sys } from "../sys/index.js";
 
 /** Maps each run that an unfinished run needs to that run. */
-export function* neededAmong(runs: readonly Entry[]): Op<Map<string, string>> {
+export function* neededAmong(runs: readonly Entry[], policy: Retention): Op<Map<string, string>> {
   const children = new Map<string, string[]>();
   const parents = new Map<string, string>();
   const unfinished: string[] = [];
-  yield* visitAll(runs, ({ runId, parentRunId, status }) => {
+  const lasting: string[] = [];
+  yield* visitAll(runs, (run) => {
+    const { runId, parentRunId, status } = run;
     if (!hasRunEnded(status)) unfinished.push(runId);
+    if (!hasRunEnded(status) && (isUnderWay(run) || !covers(policy, status))) lasting.push(runId);
     if (parentRunId === undefined) return;
     parents.set(runId, parentRunId);
     if (!children.get(parentRunId)?.push(runId)) children.set(parentRunId, [runId]);
@@ -50,6 +55,11 @@ export function* neededAmong(runs: readonly Entry[]): Op<Map<string, string>> {
   yield* visitAll(unfinished, (by) => {
     for (let id = parents.get(by); isInTheMiddle(id) && !needed.has(id); id = parents.get(id)) needed.set(id, by);
   });
+  const above = new Map<string, string>();
+  yield* visitAll(lasting, (by) => {
+    for (let id = parents.get(by); id !== undefined && !above.has(id); id = parents.get(id)) above.set(id, by);
+  });
+  yield* visitAll(above, ([id, by]) => needed.has(id) || needed.set(id, by));
   return needed;
 }
 

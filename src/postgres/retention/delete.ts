@@ -2,10 +2,12 @@
 
 import { type Condition, checkCondition } from "../../core/claims/rules.js";
 import { parseRecord } from "../../core/data/json.js";
-import { quote, type RunId } from "../../core/index.js";
+import { isStoreError, quote, type RunId } from "../../core/index.js";
+import { adopted } from "../../core/retention/adoption.js";
 import type { DeleteOptions } from "../../core/retention/policy.js";
 import {
   changedSincePlan,
+  neededBy,
   noSuchRun,
   protectionOf,
   type Refusal,
@@ -13,13 +15,14 @@ import {
   refusal,
 } from "../../core/retention/refusals.js";
 import { withOptionalFields } from "../../core/runs/summary.js";
+import { updateRun } from "../changes/save.js";
 import type { Sql } from "../connection/connection.js";
 import { IS_UNFINISHED } from "../connection/sql-text.js";
 import { probeOwners } from "../dead-owners.js";
 import { readRun } from "../runs/read.js";
 import type { Database } from "../store/database.js";
 import { type FollowUp, type Store, withRunLocked } from "../store/store.js";
-import { neededFromAbove, neededFromBelow } from "./trees.js";
+import { childrenInUse, neededFromAbove, neededFromBelow } from "./trees.js";
 
 export interface Target {
   readonly runId: RunId;
@@ -103,18 +106,48 @@ export function announceRemoval({ notifications }: Store, id: RunId): void {
   notifications.announce("queue", "");
 }
 
+/** The steps of `core/retention/adoption.ts`. */
+async function handOverChildren(store: Store, id: RunId, options: DeleteOptions): Promise<Refusal | undefined> {
+  const { db } = store;
+  const { dryRun, signal, timeoutMs } = options;
+  const children = await db.read(options, (sql) => childrenInUse(sql, db.schema, id));
+  if (children.length === 0) return undefined;
+  let to: string | undefined;
+  const kept = await db.read(options, async (sql) => {
+    const [row] = await sql<[string]>(`SELECT summary FROM ${db.schema}.runs WHERE run_id = $1`, [id]);
+    to = withOptionalFields({}, parseRecord(row?.[0] ?? "") ?? {}).parentRunId;
+    const { isHeld } = await probeOwners(db.schema, sql, children);
+    const [claimed] = await sql<[RunId]>(
+      `SELECT run_id FROM ${db.schema}.leases WHERE run_id = ANY ($1) AND ${isHeld}`,
+      [children],
+    );
+    return (await judge(db, sql, id, { ...options, dryRun: true })) ?? (claimed && neededBy(claimed[0]));
+  });
+  for (const child of kept || dryRun ? [] : children) {
+    await updateRun(store, child, (run) => adopted(run, id, to), { signal, timeoutMs, keepUpdatedAt: true }).catch(
+      (error) => {
+        if (!isStoreError(error, "RUN_NOT_FOUND")) throw error;
+      },
+    );
+  }
+  return kept;
+}
+
+async function judge(db: Database, sql: Sql, id: RunId, options: DeleteOptions): Promise<Refusal | undefined> {
+  const { force, keepIfNeeded, dryRun, if: condition } = options;
+  const run = condition && (await readRun(db, sql, id));
+  if (run) checkCondition(condition as Condition, run);
+  return (await whyEachKept(db, sql, [{ runId: id, force, keepIfNeeded }], !dryRun))[0];
+}
+
 export async function deleteRun(store: Store, id: RunId, options: DeleteOptions): Promise<Removal> {
   const { db } = store;
-  const { force, keepIfNeeded, dryRun, if: condition } = options;
-  async function judge(sql: Sql): Promise<Refusal | undefined> {
-    const run = condition && (await readRun(db, sql, id));
-    if (run) checkCondition(condition as Condition, run);
-    return (await whyEachKept(db, sql, [{ runId: id, force, keepIfNeeded }], !dryRun))[0];
-  }
-  if (dryRun) return (await db.read(options, judge)) ?? { removed: true };
+  const needed = await handOverChildren(store, id, options);
+  if (needed) return needed;
+  if (options.dryRun) return (await db.read(options, (sql) => judge(db, sql, id, options))) ?? { removed: true };
   let followUps: FollowUp[] = [];
   const kept = await withRunLocked(store, id, options, async (sql) => {
-    const reason = await judge(sql);
+    const reason = await judge(db, sql, id, options);
     if (!reason) followUps = await removeRuns(sql, db.schema, [id]);
     return reason;
   });

@@ -71,7 +71,7 @@ export class Sweep {
     return store.db.snapshot(this.wait, async (sql) => {
       const now = await serverTime(sql);
       const report = { ...options, result, warn: store.db.settings.warn };
-      const plan = new PrunePlan<Listed>(policy, now, await neededRuns(sql, schema), report);
+      const plan = new PrunePlan<Listed>(policy, now, await neededRuns(sql, schema, policy), report);
       const { isHeld } = await probeOwners(schema, sql);
       const leased = new Set((await sql(`SELECT run_id FROM ${schema}.leases WHERE ${isHeld}`)).flat());
       const columns = `, changed, ${policy.maxBytes ? bytesOfRun(store.db.schema) : 0}`;

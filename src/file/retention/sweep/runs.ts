@@ -28,7 +28,7 @@ export function* removeExpiredRuns(sweep: Sweep): Op<void> {
     : [];
   const now = yield* sys.now();
   const report = { ...settings, result: sweep.result, warn: store.warn };
-  const plan = new PrunePlan<Entry>(policy, now, yield* neededAmong(runs.concat(sweep.pending)), report);
+  const plan = new PrunePlan<Entry>(policy, now, yield* neededAmong(runs.concat(sweep.pending), policy), report);
   // Two passes, since the plan needs the runs whose `updatedAt` is in seconds before the others.
   for (const inSeconds of [true, false]) {
     yield* visitAll(runs.entries(), ([slot, run]) => {
