@@ -2,13 +2,11 @@
 
 import { checkConditionOption, checkReason } from "../core/claims/rules.js";
 import { isRecord } from "../core/data/json.js";
-import { checkFlag, checkKeys, checkRunId, checkWait, invalid, overLimit, type WaitOptions } from "../core/index.js";
-import type { Explanation, GroupInfo } from "../core/queue/explain.js";
-import { checkLimitsChange, type StoredLimits, withLimitsChanged } from "../core/queue/limits.js";
+import { checkFlag, checkKeys, checkWait, invalid, overLimit, type WaitOptions } from "../core/index.js";
+import { checkLimitsChange, withLimitsChanged } from "../core/queue/limits.js";
 import { newMessage, type SendOptions } from "../core/queue/messages.js";
 import {
   type CancelOptions,
-  type CancelResult,
   type Enqueued,
   type EnqueueOptions,
   type EnqueueRequest,
@@ -27,6 +25,7 @@ import {
 import { checkText } from "../core/runs/run.js";
 import { ticksOf } from "../os/cron.js";
 import type { Backend, Caller, Mode, Result } from "./backend.js";
+import { runCalls, storeCalls } from "./methods.js";
 
 const MAX_BATCH = 100_000;
 
@@ -46,61 +45,53 @@ export function queueMethods<M extends Mode>(backend: Backend<M>, call: Caller<M
   const client = backend.takesClient ? ["client"] : [];
   const enqueueOptions = [...QUEUE_OPTIONS, "if", ...client];
   /** `T` is what the change is known to leave stored. */
-  const onSchedule = <T>(operation: string, name: string, changeOf: () => ScheduleChange, options?: WaitOptions) =>
-    call<T>(
-      operation,
-      undefined,
-      () => backend.changeSchedule(checkScheduleName(name), changeOf(), checkWait(options)) as Result<M, T>,
-    );
+  const changeSchedule = <T>(name: string, change: ScheduleChange, options?: WaitOptions) =>
+    backend.changeSchedule(name, change, checkWait(options)) as Result<M, T>;
 
-  return {
-    enqueue: (run: unknown, options: EnqueueOptions = {}) =>
-      call<Enqueued>("enqueue", isRecord(run) && run.runId, () => {
-        const wait = checkWait(options, enqueueOptions);
-        return backend.enqueue(enqueueRequest(run, options), wait);
-      }),
-    enqueueMany: (batch: unknown, options?: WaitOptions) =>
-      call<Enqueued[]>("enqueueMany", undefined, () => {
-        const wait = checkWait(options, client);
-        return backend.enqueueMany(batchRequests(batch), wait);
-      }),
-    cancelRun: (runId: string, options: CancelOptions = {}) =>
-      call<CancelResult>("cancelRun", runId, () => {
-        const id = checkRunId(runId);
-        const wait = checkWait(options, ["reason", "tree", "if"]);
-        const cancellation = {
-          reason: checkReason(options.reason),
-          tree: checkFlag("tree", options.tree),
-          condition: checkConditionOption(options.if),
-        };
-        return backend.cancelRun(id, cancellation, wait);
-      }),
-    sendMessage: (runId: string, name: string, payload?: unknown, options?: SendOptions) =>
-      call<void>("sendMessage", runId, () => {
-        const id = checkRunId(runId);
-        const wait = checkWait(options, ["key", ...client]);
-        return backend.sendMessage(id, newMessage(name, payload, options?.key), wait);
-      }),
+  const enqueue = (run: unknown, options: EnqueueOptions = {}) =>
+    call<Enqueued>("enqueue", isRecord(run) && run.runId, () => {
+      const wait = checkWait(options, enqueueOptions);
+      return backend.enqueue(enqueueRequest(run, options), wait);
+    });
 
-    getLimits: (options?: WaitOptions) =>
-      call<StoredLimits>("getLimits", undefined, () => backend.readLimits(checkWait(options))),
-    setLimits: (group: string, limits: unknown, options?: WaitOptions) =>
-      call<void>("setLimits", undefined, () => {
-        const [name, change] = [checkText("group", group), checkLimitsChange(limits)];
-        return backend.changeLimits((stored) => withLimitsChanged(stored, name, change), checkWait(options));
-      }),
-    getGroups: (options?: WaitOptions) =>
-      call<GroupInfo[]>("getGroups", undefined, () => backend.getGroups(checkWait(options))),
-    explainRun: (runId: string, options?: WaitOptions) =>
-      call<Explanation>("explainRun", runId, () => backend.explainRun(checkRunId(runId), checkWait(options))),
+  const onRun = runCalls(call, {
+    cancelRun(id, options: CancelOptions = {}) {
+      const wait = checkWait(options, ["reason", "tree", "if"]);
+      const cancellation = {
+        reason: checkReason(options.reason),
+        tree: checkFlag("tree", options.tree),
+        condition: checkConditionOption(options.if),
+      };
+      return backend.cancelRun(id, cancellation, wait);
+    },
+    sendMessage(id, name: string, payload?: unknown, options?: SendOptions) {
+      const wait = checkWait(options, ["key", ...client]);
+      return backend.sendMessage(id, newMessage(name, payload, options?.key), wait);
+    },
+    explainRun: (id, options?: WaitOptions) => backend.explainRun(id, checkWait(options)),
+  });
 
-    listSchedules: (options?: WaitOptions) =>
-      call<Schedule[]>("listSchedules", undefined, () => backend.readSchedules(checkWait(options))),
+  const onStore = storeCalls(call, {
+    enqueueMany(batch: unknown, options?: WaitOptions) {
+      const wait = checkWait(options, client);
+      return backend.enqueueMany(batchRequests(batch), wait);
+    },
+
+    getLimits: (options?: WaitOptions) => backend.readLimits(checkWait(options)),
+    setLimits(group: string, limits: unknown, options?: WaitOptions) {
+      const [name, change] = [checkText("group", group), checkLimitsChange(limits)];
+      return backend.changeLimits((stored) => withLimitsChanged(stored, name, change), checkWait(options));
+    },
+    getGroups: (options?: WaitOptions) => backend.getGroups(checkWait(options)),
+
+    listSchedules: (options?: WaitOptions) => backend.readSchedules(checkWait(options)),
     setSchedule: (name: string, schedule: Partial<ScheduleOptions>, options?: WaitOptions) =>
-      onSchedule<Schedule>("setSchedule", name, () => setting(name, schedule, ticksOf), options),
+      changeSchedule<Schedule>(checkScheduleName(name), setting(name, schedule, ticksOf), options),
     runSchedule: (name: string, options?: WaitOptions) =>
-      onSchedule<Schedule>("runSchedule", name, () => runningNow(name), options),
+      changeSchedule<Schedule>(checkScheduleName(name), runningNow(name), options),
     deleteSchedule: (name: string, options?: WaitOptions) =>
-      onSchedule<void>("deleteSchedule", name, () => removing, options),
-  };
+      changeSchedule<void>(checkScheduleName(name), removing, options),
+  });
+
+  return { enqueue, ...onRun, ...onStore };
 }

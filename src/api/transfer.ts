@@ -2,12 +2,12 @@
 
 import type { RunId, Settings, WaitOptions } from "../core/index.js";
 import type { LeftOut } from "../core/left-out.js";
-import type { StoredLimits } from "../core/queue/limits.js";
-import type { MessageChange, StoredMessage } from "../core/queue/messages.js";
-import type { ScheduleChange } from "../core/queue/schedules.js";
+import type { MessageChange } from "../core/queue/messages.js";
 import type { Refusal, Removal } from "../core/retention/refusals.js";
 import type { Condition } from "../core/trace/trace.js";
+import type { AsyncBackend } from "./backend.js";
 import type { Lifetime } from "./lifetime.js";
+import { wrapAll } from "./methods.js";
 
 /** A run, or only its outputs. */
 export type Removable = "run" | "outputs";
@@ -24,8 +24,6 @@ export interface Transfer {
   flush(id: RunId, wait: WaitOptions): Promise<void>;
   /** Leaves the run no events, and has the next begin at `position`, as if all before that had been dropped. */
   restartEvents(id: RunId, condition: Condition, position: number, wait: WaitOptions): Promise<void>;
-  /** The unread messages, and the consumed ones that have a key, oldest first. */
-  readMessages(id: RunId, wait: WaitOptions): Promise<StoredMessage[]>;
   /** Calls `change` under the run's lock, and returns whether it wrote. What `change` gets may have been consumed. */
   changeMessages(id: RunId, change: MessageChange, wait: WaitOptions): Promise<boolean>;
   /** Why a run stays although its copy is whole, if deleting it would destroy what no copy has. */
@@ -35,33 +33,26 @@ export interface Transfer {
 }
 
 /** What a copy needs beside a back end's own `Transfer`. */
-export interface StoreTransfer extends Transfer {
-  changeLimits(change: (stored: StoredLimits) => StoredLimits, wait: WaitOptions): Promise<void>;
-  changeSchedule(name: string, change: ScheduleChange, wait: WaitOptions): Promise<unknown>;
-}
+export type StoreTransfer = Transfer & Pick<AsyncBackend, "readMessages" | "changeLimits" | "changeSchedule">;
 
 /** A registered symbol, so that each entry point and each copy of the package finds it. */
 const TRANSFER = Symbol.for("runstore.transfer");
 
-type Backend = Omit<StoreTransfer, keyof Transfer> & { readonly transfer: Transfer };
-
 /** The property that a store has. Its calls count as the store's own. */
-export function transferProperty(backend: Backend, call: Lifetime["call"]): object {
-  const { transfer } = backend;
-  const onRun = <T>(id: RunId | undefined, start: () => Promise<T>) => call("copyRuns", id, start);
+export function transferProperty(backend: AsyncBackend, call: Lifetime["call"]): object {
+  const { settings, identify, ...onRun } = backend.transfer;
+  const { readMessages, changeLimits, changeSchedule } = backend;
+  const guard = <T extends object>(methods: T, takesId: boolean) =>
+    wrapAll<T>(
+      methods,
+      (method) =>
+        (...args) =>
+          call("copyRuns", takesId && args[0], () => method(...args)),
+    );
   const guarded: StoreTransfer = {
-    settings: transfer.settings,
-    identify: (wait) => onRun(undefined, () => transfer.identify(wait)),
-    stamp: (...args) => onRun(args[0], () => transfer.stamp(...args)),
-    leftOut: (id) => onRun(id, () => transfer.leftOut(id)),
-    flush: (...args) => onRun(args[0], () => transfer.flush(...args)),
-    restartEvents: (...args) => onRun(args[0], () => transfer.restartEvents(...args)),
-    readMessages: (...args) => onRun(args[0], () => transfer.readMessages(...args)),
-    changeMessages: (...args) => onRun(args[0], () => transfer.changeMessages(...args)),
-    whyNotMovable: (id) => onRun(id, () => transfer.whyNotMovable(id)),
-    remove: (...args) => onRun(args[0], () => transfer.remove(...args)),
-    changeLimits: (...args) => onRun(undefined, () => backend.changeLimits(...args)),
-    changeSchedule: (...args) => onRun(undefined, () => backend.changeSchedule(...args)),
+    settings,
+    ...guard({ ...onRun, readMessages }, true),
+    ...guard({ identify, changeLimits, changeSchedule }, false),
   };
   return { [TRANSFER]: guarded };
 }

@@ -1,5 +1,7 @@
 // The file back end: each operation is a protocol, and a driver runs it.
+
 import type { Backend, Mode, Result, Session } from "../api/backend.js";
+import { type Rest, wrapAll } from "../api/methods.js";
 import type { ClaimRequest } from "../core/claims/rules.js";
 import type { RunId, WaitOptions } from "../core/index.js";
 import type { NextRequest } from "../core/queue/requests.js";
@@ -38,6 +40,22 @@ export interface Driver<M extends Mode> {
   closeSpareWatches?(): void;
 }
 
+type Operations = Record<string, (store: Store, ...args: never[]) => Op<unknown>>;
+type Methods<M extends Mode, T extends Operations> = {
+  [K in keyof T]: (...args: Rest<T[K]>) => ReturnType<T[K]> extends Op<infer V> ? Result<M, V> : never;
+};
+
+/** Makes methods of operations on a store. */
+export const bindOps =
+  <M extends Mode>(store: Store, run: Driver<M>["run"]) =>
+  <T extends Operations>(operations: T) =>
+    wrapAll<Methods<M, T>>(
+      operations,
+      (operation) =>
+        (...args) =>
+          run(operation(store, ...args)),
+    );
+
 export function fileBackend<M extends Mode>(
   store: Store,
   driver: Driver<M>,
@@ -45,20 +63,15 @@ export function fileBackend<M extends Mode>(
 ): Backend<M> {
   const { run } = driver;
   const { sessions, rescuer } = dispatcher;
-  const bind =
-    <A extends unknown[], T>(operation: (store: Store, ...args: A) => Op<T>) =>
-    (...args: A) =>
-      run(operation(store, ...args));
+  const bind = bindOps(store, run);
   /** For an operation that reads the index, and may find it out of date. */
   function* query<T>(operation: Op<T>): Op<T> {
     const result = yield* operation;
     if (store.index.isUnsaved) yield* store.maintenance.afterRead();
     return result;
   }
-  const bindQuery =
-    <A extends unknown[], T>(operation: (store: Store, ...args: A) => Op<T>) =>
-    (...args: A) =>
-      run(query(operation(store, ...args)));
+  const bindQueries = bindOps<M>(store, (op) => run(query(op)));
+  const bindFreeing = bindOps<M>(store, (op) => run(withReserve(store, op)));
 
   /** Keeps the session in `sessions` while it lasts, and has it look for a cancel as soon as one is written. */
   function register(session: FileSession): Session<M> {
@@ -109,50 +122,24 @@ export function fileBackend<M extends Mode>(
   return {
     outputLimits: store.outputs,
     warn: store.warn,
-    saveRun: bind(saveRun),
-    loadRun: bind(loadRun),
-    updateRun: bind(updateRun),
-    deleteRun: bind(deleteRun),
-    listRuns: bindQuery(listRuns),
-    snapshotRuns: bindQuery(snapshotRuns),
-    countRuns: bindQuery(countRuns),
-    getUsage: bindQuery(getUsage),
-    getLargestRuns: bind(getLargestRuns),
+
+    ...bind({ saveRun, loadRun, updateRun, deleteRun, getSummary, getLargestRuns }),
+    ...bindQueries({ listRuns, snapshotRuns, countRuns, getUsage, getGroups, recoverRuns }),
+    ...bind({ getOwner, requestCancel, getCancelRequest }),
+    ...bind({ enqueue, enqueueMany, cancelRun, explainRun, sendMessage, readMessages }),
+    ...bind({ readLimits: getLimits, changeLimits, readSchedules, changeSchedule }),
+    ...bind({ writeOutput, appendOutput, listOutputs }),
+    ...bind({ appendEvents, appendEventsAfter, dropEvents, readEvents }),
+    ...bind({ getRetention, prune, verify }),
+    ...bindFreeing({ deleteOutput, setRetention }),
+
     searchRuns(...args) {
       const search = new FileSearch(store, ...args);
       return () => run(search.next());
     },
     claimRun: (id, request, wait) => run(claimById(id, request, wait)),
-    enqueue: bind(enqueue),
     claimNext: (request, wait) => run(claimNext(request, wait)),
-    enqueueMany: bind(enqueueMany),
-    cancelRun: bind(cancelRun),
-    readLimits: bind(getLimits),
-    changeLimits: bind(changeLimits),
-    getGroups: bindQuery(getGroups),
-    explainRun: bind(explainRun),
-    readSchedules: bind(readSchedules),
-    changeSchedule: bind(changeSchedule),
-    getCancelRequest: bind(getCancelRequest),
-    sendMessage: bind(sendMessage),
-    readMessages: bind(readMessages),
-    getSummary: bind(getSummary),
-    getOwner: bind(getOwner),
-    requestCancel: bind(requestCancel),
-    recoverRuns: bindQuery(recoverRuns),
-    writeOutput: bind(writeOutput),
-    appendOutput: bind(appendOutput),
     readOutput: (id, name, read) => run(readOutput(store, id, name, read)),
-    listOutputs: bind(listOutputs),
-    deleteOutput: (...args) => run(withReserve(store, deleteOutput(store, ...args))),
-    appendEvents: bind(appendEvents),
-    appendEventsAfter: bind(appendEventsAfter),
-    dropEvents: bind(dropEvents),
-    readEvents: bind(readEvents),
-    getRetention: bind(getRetention),
-    setRetention: (...args) => run(withReserve(store, setRetention(store, ...args))),
-    prune: bind(prune),
-    verify: bind(verify),
     close: () => run(close()),
   };
 }

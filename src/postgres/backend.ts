@@ -1,6 +1,7 @@
 // The PostgreSQL back end.
 
 import type { AsyncBackend } from "../api/backend.js";
+import { bindAll } from "../api/methods.js";
 import { every } from "../core/async/clock.js";
 import { PROBE_MS } from "../core/index.js";
 import { saveRun, updateRun } from "./changes/save.js";
@@ -33,64 +34,35 @@ import { verify } from "./verify.js";
 export function postgresBackend(store: Store): AsyncBackend {
   const { db, notifications, leases, sweeper } = store;
   const rescuer = new Rescuer(store);
-  const bind =
-    <A extends unknown[], T>(operation: (store: Store, ...args: A) => T) =>
-    (...args: A) =>
-      operation(store, ...args);
 
   return {
     outputLimits: db.settings.outputs,
     warn: db.settings.warn,
     takesClient: true,
     transfer: postgresTransfer(store),
-    saveRun: bind(saveRun),
+
+    ...bindAll(store, { saveRun, updateRun, deleteRun, getSummary }),
+    ...bindAll(store, { listRuns, snapshotRuns, countRuns, getUsage, getLargestRuns }),
+    ...bindAll(store, { claimRun, getOwner, requestCancel, getCancelRequest, recoverRuns }),
+    ...bindAll(store, { enqueue, enqueueMany, cancelRun, explainRun, sendMessage, readMessages }),
+    ...bindAll(store, { readLimits, changeLimits, getGroups, readSchedules, changeSchedule }),
+    ...bindAll(store, { openOutput, listOutputs, deleteOutput }),
+    ...bindAll(store, { appendEvents, appendEventsAfter, dropEvents, readEvents }),
+    ...bindAll(store, { setRetention, prune, verify }),
+
     loadRun: (id, wait) => db.read(wait, (sql) => readRun(db, sql, id)),
-    updateRun: bind(updateRun),
-    deleteRun: bind(deleteRun),
-    listRuns: bind(listRuns),
-    snapshotRuns: bind(snapshotRuns),
-    countRuns: bind(countRuns),
-    getUsage: bind(getUsage),
-    getLargestRuns: bind(getLargestRuns),
     searchRuns(...args) {
       const search = new RowSearch(store, ...args);
       return () => search.next();
     },
-    claimRun: bind(claimRun),
-    enqueue: bind(enqueue),
-    enqueueMany: bind(enqueueMany),
     claimNext: (request, wait) => claimNext(store, rescuer, request, wait),
-    cancelRun: bind(cancelRun),
-    readLimits: bind(readLimits),
-    changeLimits: bind(changeLimits),
-    getGroups: bind(getGroups),
-    explainRun: bind(explainRun),
-    readSchedules: bind(readSchedules),
-    changeSchedule: bind(changeSchedule),
-    getCancelRequest: bind(getCancelRequest),
-    sendMessage: bind(sendMessage),
-    readMessages: bind(readMessages),
-    getSummary: bind(getSummary),
-    getOwner: bind(getOwner),
-    requestCancel: bind(requestCancel),
-    recoverRuns: bind(recoverRuns),
     writeOutput: (id, name, edit, wait) => new OutputWriter(store, id, name, wait).replace(edit),
     appendOutput: (id, name, data, part, wait) => new OutputWriter(store, id, name, wait).append(data, part),
     beginUpload: (id, name, wait) => new OutputWriter(store, id, name, wait).begin(),
     readOutput: (id, name, read, wait) =>
       withOutput(store, id, name, wait, (blobs, output) => blobs.readWith(output, read(output.size))),
-    openOutput: bind(openOutput),
-    listOutputs: bind(listOutputs),
-    pollOutput: bind(pollOutput),
-    deleteOutput: bind(deleteOutput),
-    appendEvents: bind(appendEvents),
-    appendEventsAfter: bind(appendEventsAfter),
-    dropEvents: bind(dropEvents),
-    readEvents: bind(readEvents),
+    pollOutput: (...args) => pollOutput(store, ...args),
     getRetention: (wait) => getRetention(db, wait),
-    setRetention: bind(setRetention),
-    prune: bind(prune),
-    verify: bind(verify),
     pollRun: (id) => (wait) => loadIfStopped(store, id, wait),
     openFeed: (selection) => new SnapshotFeed(db, selection),
     subscribe(topic, notify) {

@@ -1,12 +1,13 @@
 // The PostgreSQL back end's part in copying and moving runs.
 
+import { bindAll } from "../api/methods.js";
 import type { Removable, Transfer } from "../api/transfer.js";
 import { type RunId, runNotFound, type WaitOptions } from "../core/index.js";
 import { changedSincePlan, noSuchRun, type Removal } from "../core/retention/refusals.js";
 import type { Sql } from "./connection/connection.js";
 import { restartEvents } from "./events.js";
 import { announceRemoval, removeRuns, whyEachKept } from "./retention/delete.js";
-import { changeMessages, readMessages } from "./runs/inbox.js";
+import { changeMessages } from "./runs/inbox.js";
 import type { Database } from "./store/database.js";
 import { type Store, withRunLocked } from "./store/store.js";
 
@@ -56,10 +57,7 @@ export function postgresTransfer(store: Store): Transfer {
       withRunLocked(store, id, { ...wait, durable: true }, async (_, status) => {
         if (status === undefined) throw runNotFound(id);
       }),
-    restartEvents: (...args) => restartEvents(store, ...args),
-    readMessages: (...args) => readMessages(store, ...args),
-    changeMessages: (...args) => changeMessages(store, ...args),
     whyNotMovable: async () => undefined,
-    remove: (...args) => remove(store, ...args),
+    ...bindAll(store, { restartEvents, changeMessages, remove }),
   };
 }

@@ -8,11 +8,11 @@ import type { Refusal } from "../../core/retention/refusals.js";
 import { changedSincePlan, noSuchRun, type Removal } from "../../core/retention/refusals.js";
 import { type Condition, checkCondition, headerOf } from "../../core/trace/trace.js";
 import type { Driver } from "../backend.js";
+import { bindOps } from "../backend.js";
 import { withTrace } from "../events/append.js";
 import { closing, openRegular, permissionsOf, readWith, syncFolder } from "../fs/index.js";
 import { entryOf } from "../index/entry.js";
 import { commit } from "../lock/index.js";
-import { readMessages } from "../messages/read.js";
 import { listOutputs } from "../outputs/outputs.js";
 import { removeOutput } from "../outputs/write.js";
 import { changeMessages } from "../queue/send.js";
@@ -63,16 +63,10 @@ function removeOutputs(store: Store, id: RunId, stamp: string, wait: WaitOptions
 }
 
 export function fileTransfer(store: Store, run: Driver<"async">["run"]): Transfer {
+  const bind = bindOps<"async">(store, run);
   return {
     settings: store,
-    identify: () => run(identify(store)),
-    stamp: (id, wait) => run(settledStamp(store, id, wait)),
-    leftOut: (id) => run(leftOut(store, id)),
-    flush: (id, wait) => run(flushRun(store, id, wait)),
-    restartEvents: (...args) => run(restartEvents(store, ...args)),
-    readMessages: (id) => run(readMessages(store, id)),
-    changeMessages: (...args) => run(changeMessages(store, ...args)),
-    whyNotMovable: (id) => run(whyNotMovable(store, id)),
+    ...bind({ identify, stamp: settledStamp, leftOut, flush: flushRun, restartEvents, changeMessages, whyNotMovable }),
     remove: (id, what, stamp, wait) => run((what === "run" ? removeRun : removeOutputs)(store, id, stamp, wait)),
   };
 }
