@@ -111,12 +111,15 @@ export function* ensureMetaFolder(store: Context, name: string, permissions?: nu
   return path;
 }
 
-/** `ensureMetaFolder`, and in "power" mode a sync of its name. Whoever made it may have died before that. */
+/** `ensureMetaFolder`, and in "power" mode a sync of its whole path. Whoever made that may have died first. */
 export function* ensureDurableFolder(store: Context, name: string, permissions?: number): Op<Stat | undefined> {
   const stat = yield* sys.lstat(metaPath(store, name));
   if (stat?.kind === "folder" && (!store.durable || store.syncedFolders.get(name) === stat.ino)) return stat;
   yield* ensureMetaFolder(store, name, permissions);
-  if (store.durable) yield* syncFolder(metaPath(store));
+  if (store.durable) {
+    yield* syncFolder(metaPath(store));
+    yield* syncRoot(store);
+  }
   if (stat) store.syncedFolders.set(name, stat.ino);
   return stat;
 }

@@ -3,7 +3,7 @@
 
 import { parseJsonc } from "../core/data/jsonc.js";
 import { isStoreError, MIB, quote, RunStoreError, type WaitOptions } from "../core/index.js";
-import { type Context, ensureDurableFolder, hasMetaFolder, lockWait, prepareToWrite, syncRoot } from "./context.js";
+import { type Context, ensureDurableFolder, hasMetaFolder, lockWait, prepareToWrite } from "./context.js";
 import { bumpMtime, createFile, isSameVersion, readFile, syncName } from "./fs/index.js";
 import { metaPath, type Root } from "./layout.js";
 import { commitWith, underLock } from "./lock/index.js";
@@ -80,10 +80,7 @@ export function* changeSetting<T>(
       yield* createFile(stage, bytes, { durable: true });
       if (replaced) yield* bumpMtime(stage, [replaced]);
     });
-    if (store.durable) {
-      yield* syncName(path);
-      yield* syncRoot(store);
-    }
+    if (store.durable) yield* syncName(path);
     return next;
   });
 }
