@@ -33,6 +33,13 @@ const RECORD_START = /^([0-9a-f]{0,8}$|[0-9a-f]{8} ([MC]( \{| ?$)|$))/;
 const NAME_BYTES = 36;
 const MAX_RECORD_BYTES = MAX_MESSAGE_BYTES + 4 * KIB;
 
+/** -1 if the piece ends first. A record's last character ends it too, since a power cut can zero the next one's newline. */
+function endOfLine(piece: Buffer, start: number): number {
+  const newline = piece.indexOf(NEWLINE, start + 1);
+  const last = piece.subarray(0, newline < 0 ? undefined : newline).indexOf(END.charCodeAt(0), start + 1);
+  return last < 0 ? newline : last + 1;
+}
+
 /** A message without its payload, and where that lies. */
 export interface Slot extends StoredMessage {
   readonly at: number;
@@ -83,10 +90,8 @@ export class Inbox {
     return slots[this.consumedOf(name, slots, positions)];
   }
 
-  /** Oldest first. */
   unread(positions: MessagePositions | undefined): Slot[] {
-    const slots = [...this.byName].flatMap(([name, all]) => all.slice(this.consumedOf(name, all, positions)));
-    return this.byName.size > 1 ? slots.sort((a, b) => a.number - b.number) : slots;
+    return [...this.byName].flatMap(([name, all]) => all.slice(this.consumedOf(name, all, positions)));
   }
 
   /** The bytes are those of the payloads. */
@@ -108,11 +113,11 @@ export class Inbox {
     return firstWhere(slots, ({ number }) => number > position);
   }
 
-  /** False if nothing more can be taken for now. The last record has no newline, and may still be being written. */
+  /** False if nothing more can be taken for now. The last record may still be being written. */
   private take(piece: Buffer, isLast: boolean): boolean {
     const base = this.offset;
     for (let start = 0; start < piece.length; ) {
-      const found = piece.indexOf(NEWLINE, start + 1);
+      const found = endOfLine(piece, start);
       const end = found < 0 ? piece.length : found;
       if (found < 0 && !isLast && start > 0) break;
       const line = piece.toString("utf8", start + 1, end);
