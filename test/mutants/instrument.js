@@ -1,6 +1,7 @@
 // Rewrites a source file so that it holds all of its mutants at once, each behind a probe (see probes.js).
 //
-// A mutant leaves out one statement, or gives one condition a fixed answer: the two ways to lose a safeguard.
+// A mutant leaves out one statement or second look (`a ?? (yield* b)`), or gives one condition or `durable` option a
+// fixed answer: the ways to lose a safeguard.
 import ts from "typescript";
 
 const Kind = ts.SyntaxKind;
@@ -11,12 +12,16 @@ const NEUTRAL = new Map([
 ]);
 const COMPARISON = /^([=!]==|[<>]=?|instanceof|in)$/;
 /** Nothing can tell an assertion that is left out, or a sync too many. */
-const POINTLESS = /^(without (assert|super)\(|true for (this\.)?store\.durable$)/;
+const POINTLESS = /^(without (assert|super)\(|false for !(this\.)?store\.durable$|true for (this\.)?store\.durable$)/;
 
 const bare = (node) => (ts.isParenthesizedExpression(node) ? bare(node.expression) : node);
 const isLogical = (node) => ts.isBinaryExpression(node) && NEUTRAL.has(node.operatorToken.kind);
 const isNegation = (node) => ts.isPrefixUnaryExpression(node) && node.operator === Kind.ExclamationToken;
 const isComparison = (node) => ts.isBinaryExpression(node) && COMPARISON.test(node.operatorToken.getText());
+const isSecondLook = (node) =>
+  node.parent.operatorToken?.kind === Kind.QuestionQuestionToken &&
+  node.parent.right === node &&
+  ts.isYieldExpression(bare(node));
 
 /** Whether only the truth of the expression is used. */
 function isTested(node) {
@@ -32,6 +37,8 @@ function answersFor(node) {
     // False would repeat the mutant that leaves the statement out.
     return !parent.elseStatement && ts.isExpressionStatement(parent.thenStatement) ? [true] : [true, false];
   }
+  if (ts.isPropertyAssignment(parent) && parent.initializer === node && parent.name.getText() === "durable")
+    return [false];
   if (ts.isConditionalExpression(parent) && parent.condition === node) return [true, false];
   if (isLogical(parent) && parent.operatorToken !== node) {
     const inner = bare(node);
@@ -62,6 +69,8 @@ export function instrument(file, text, firstId) {
     if (ts.isExpressionStatement(node)) {
       return add(node, "without", owner).map((id) => [`{ if (__probes.keeps(${id})) `, " }"]);
     }
+    if (isSecondLook(node))
+      return add(node, "without", owner).map((id) => [`(__probes.keeps(${id}) ? `, " : undefined)"]);
     return answersFor(node).flatMap((answer) =>
       add(node, `${answer} for`, owner).map((id) => [` __probes.answers(${id}, ${answer}, (`, "))"]),
     );

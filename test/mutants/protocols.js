@@ -13,6 +13,8 @@ const CLAIMING = [
   "file/claims/outside-changes",
 ];
 
+const inFolder = (folder, names) => names.split(" ").map((name) => `${folder}/${name}`);
+
 const QUEUE_CONFORMANCE = ["owners", "controls", "schedules", "cancel", "queue"].map((name) => `conformance/${name}`);
 
 export const PROTOCOLS = {
@@ -29,7 +31,7 @@ export const PROTOCOLS = {
     ],
   },
   claims: {
-    sources: ["file/claims/claim", "file/queue/claim.", "file/queue/recover", "file/claims/heartbeat"],
+    sources: ["file/claims/claim", "file/queue/claim.", "file/claims/heartbeat"],
     tests: [...CLAIMING, "conformance/cancel"],
   },
   log: {
@@ -85,21 +87,22 @@ export const PROTOCOLS = {
   },
   queue: {
     sources: [
-      ...["claim-next", "enqueue", "groups", "owners", "rescuer", "schedules"].map((name) => `file/queue/${name}`),
-      ...["commit", "exclusive", "facts", "keys", "lines", "transition", "view"].map((name) => `file/state/${name}`),
+      ...inFolder("file/queue", "claim-next enqueue groups owners recover rescuer schedules"),
+      ...inFolder("file/state", "commit due-runs exclusive facts keys lines transition view"),
+      "file/runs/sync",
     ],
-    tests: [...QUEUE_CONFORMANCE, "file/queue/", "file/messages/", "races/controls", "races/queue"],
+    tests: ["file/queue/view", "races/directed/", "file/queue/records", ...QUEUE_CONFORMANCE, "races/queue"],
   },
   cancelling: {
     sources: ["file/claims/cancel", "file/queue/cancel-run", "file/state/cancel-tree", "file/state/trees"],
-    tests: [...QUEUE_CONFORMANCE, "file/messages/", "file/claims/claim", "races/queue", "races/live."],
+    tests: ["races/directed/cancelling", "conformance/cancel", "conformance/owners", "races/queue"],
   },
   messages: {
-    sources: ["file/messages/", "file/queue/send"],
-    tests: ["file/messages/", "conformance/messages", "conformance/owners", "races/queue"],
+    sources: ["file/messages/", "file/queue/send", "core/queue/messages"],
+    tests: ["races/directed/messages", "file/messages/", "conformance/messages"],
   },
   decisions: {
     sources: ["core/queue/decisions", "core/queue/outcome", "core/queue/transitions"],
-    tests: ["core/decisions", ...QUEUE_CONFORMANCE],
+    tests: ["core/decisions", "races/directed/", ...QUEUE_CONFORMANCE],
   },
 };

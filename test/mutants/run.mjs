@@ -1,4 +1,5 @@
-// npm run test:mutants -- [--quick] [--resume] [--report] [--only regex] [--tests file/lock/steal,...] [protocol or source file]...
+// npm run test:mutants -- [--quick] [--resume] [--report] [--only regex] [--tests file/lock/steal,...]
+//   [--name regex] [--under ms] [protocol or source file]...
 import fs from "node:fs";
 import path from "node:path";
 import { parseArgs } from "node:util";
@@ -15,13 +16,18 @@ const { values: flags, positionals } = parseArgs({
     report: { type: "boolean" },
     only: { type: "string" },
     tests: { type: "string" },
+    name: { type: "string" },
+    under: { type: "string" },
   },
 });
+
+/** Only what `npm test` runs counts. */
+const isSlow = (name) => name.endsWith(".slow.test.js");
 
 function filesIn(folder, prefixes, suffix) {
   const all = fs.readdirSync(folder, { recursive: true }).map((name) => name.replaceAll("\\", "/"));
   return prefixes.flatMap((prefix) => {
-    const names = all.filter((name) => name.startsWith(prefix) && name.endsWith(suffix));
+    const names = all.filter((name) => name.startsWith(prefix) && name.endsWith(suffix) && !isSlow(name));
     if (names.length === 0) throw new Error(`no file matches ${folder}/${prefix}*${suffix}`);
     return names.sort().map((name) => `${folder}/${name}`);
   });
@@ -64,13 +70,14 @@ async function hunt({ code, keys, mutants, tests }) {
     reporters: [{}],
     silent: true,
     testTimeout: 0,
+    testNamePattern: flags.name,
   };
   const plugin = { name: "mutants", enforce: "pre", load: (id) => code.get(path.resolve(id)) };
   const vitest = await createVitest("test", options, { plugins: [plugin] });
   try {
     await vitest.standalone();
     for (const round of flags.quick ? ["quick"] : flags.resume ? ["whole"] : ["quick", "whole"]) {
-      vitest.provide("mutants", { keys, round });
+      vitest.provide("mutants", { keys, round, underMs: Number(flags.under ?? Infinity) });
       for (const file of tests) {
         if (living(mutants).length === 0) return;
         await runFile(vitest, file);

@@ -87,7 +87,7 @@ export default class MutantRunner extends TestRunner {
   }
 
   async runTask(test) {
-    const { keys, round } = inject("mutants");
+    const { keys, round, underMs } = inject("mutants");
     // Imported here, because Vitest resets the modules once it has loaded the runner.
     const { tally } = await import("../sim/tally.js");
     const results = readResults();
@@ -103,10 +103,11 @@ export default class MutantRunner extends TestRunner {
     const failure = await attempt(test, [whole.schedule], plain, 2 ** 30);
     tally.run = run;
     if (failure) throw failure;
-    if (recording.expectsFailure) return;
+    const tookMs = performance.now() - began;
+    if (recording.expectsFailure || tookMs > underMs) return;
     whole.hits = plain.hits;
 
-    const timeoutMs = 5 * (performance.now() - began) + 5000;
+    const timeoutMs = 5 * tookMs + 5000;
     for (const id of [...plain.reached].filter(isLiving)) {
       const parts = (round === "quick" && recording.sampleFor(id)) || [whole];
       const probes = new Probes(id, 20 * parts.reduce((sum, { hits }) => sum + hits, 2000));

@@ -9,7 +9,7 @@
 //
 // Claiming or enqueueing the root by id, once it has ended, removes the record too.
 
-import { type FlowDir, isStoreError, type RunId, type WaitOptions } from "../../core/index.js";
+import type { FlowDir, RunId, WaitOptions } from "../../core/index.js";
 import { onCancel } from "../../core/queue/decisions.js";
 import type { Asking, Decision, Facts } from "../../core/queue/facts.js";
 import type { CancelRequest } from "../../core/queue/transitions.js";
@@ -117,7 +117,7 @@ class TreePass {
         // One that has ended counts as new too: the index can show a run's end before the children that it made.
         visited.add(entry.runId);
         const failure = yield* faultOf(this.visit(entry, asked));
-        if (!isStoreError(failure, "RUN_NOT_FOUND")) fault ??= failure;
+        fault ??= failure;
       }
     }
     if (fault) throw fault;
