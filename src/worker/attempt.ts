@@ -1,6 +1,7 @@
 // One attempt of a step: its context, its timeout, and its processes.
 
 import { AsyncLocalStorage } from "node:async_hooks";
+import type { LazyAbortController } from "../core/async/abort.js";
 import { after } from "../core/async/clock.js";
 import { sleep } from "../core/async/sleep.js";
 import { type FileRunStore, RunStoreError } from "../index.js";
@@ -18,7 +19,7 @@ export interface Attempt {
   readonly work: (step: StepContext) => unknown;
   readonly timeoutMs?: number;
   /** Aborting it from outside interrupts the attempt, which then does not count. */
-  readonly controller: AbortController;
+  readonly controller: LazyAbortController;
   /** Collects what the attempt adds to the run's metrics. */
   readonly add: [metric: string, amount: number][];
 }
@@ -28,13 +29,10 @@ export type Ending = { result: unknown } | { error: Error };
 /** A socket may keep this for long, so it knows the run only by its claim's signal. */
 export const currentStep = new AsyncLocalStorage<{ claim: AbortSignal; name: string }>();
 
-const timeoutOf = ({ reason }: AbortSignal) => (hasCode(reason, "TIMEOUT") ? { error: reason } : undefined);
-
 /** Gives nothing if the attempt was interrupted. It never rejects. */
 export async function runAttempt(scope: RunScope, attempt: Attempt): Promise<Ending | undefined> {
   const { store, live, history, report } = scope;
   const { name, work, controller, timeoutMs = Infinity } = attempt;
-  const { signal } = controller;
   const { runId } = live.run;
   const pids: number[] = [];
   let isOver = false;
@@ -59,7 +57,9 @@ export async function runAttempt(scope: RunScope, attempt: Attempt): Promise<End
   const context: StepContext = {
     runId,
     attempt: attempt.number,
-    signal,
+    get signal() {
+      return controller.signal;
+    },
     get idempotencyKey() {
       return history.keyOf(name);
     },
@@ -71,23 +71,31 @@ export async function runAttempt(scope: RunScope, attempt: Attempt): Promise<End
     writeOutput: (...args) => unlessOver(() => live.writeOutput(...args)),
     appendOutput: (...args) => unlessOver(() => live.appendOutput(...args)),
     appendEvents: (...args) => unlessOver(() => live.appendEvents(...args)),
-    workspaceDir: (folder, options) => unlessOver(() => files().workspaceDir(runId, folder, { signal, ...options })),
+    workspaceDir: (folder, options) =>
+      unlessOver(() => files().workspaceDir(runId, folder, { signal: controller.signal, ...options })),
     scratchDir: () => unlessOver(() => files().scratchDir(runId)),
     async trackProcess(pid) {
       await files().trackProcess(runId, pid as number);
       pids.push(pid as number);
-      if (signal.aborted) await stopProcesses();
+      if (controller.aborted) await stopProcesses();
     },
   };
 
-  if (signal.aborted) return undefined;
+  if (controller.aborted) return undefined;
   const timeOut = () => controller.abort(new RunStoreError("TIMEOUT", `the attempt timed out after ${timeoutMs} ms`));
   // No timer can be set for over 24 days.
   const cancelTimer = timeoutMs < 2 ** 31 ? after(timeoutMs, timeOut) : undefined;
-  const aborted = new Promise<undefined>((resolve) => signal.addEventListener("abort", () => resolve(undefined)));
-  const returned = currentStep.run({ claim: live.signal, name }, async () => ({ result: await work(context) }));
-  const working = returned.catch((thrown) => ({ error: asError(thrown) }));
-  const ending = (await Promise.race([aborted, working])) ?? timeoutOf(signal);
+  let working: Promise<void> | undefined;
+  const ending = await new Promise<Ending | undefined>((end) => {
+    controller.onAbort = () => end(hasCode(controller.reason, "TIMEOUT") ? { error: controller.reason } : undefined);
+    working = currentStep.run({ claim: live.signal, name }, async () => {
+      try {
+        end({ result: await work(context) });
+      } catch (thrown) {
+        end({ error: asError(thrown) });
+      }
+    });
+  });
   cancelTimer?.();
   if (!ending) await Promise.race([working, sleep(CLEANUP_MS)]);
   isOver = true;

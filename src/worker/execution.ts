@@ -9,7 +9,7 @@
 //
 // A crash before 3 leaves the message unread and the step to be tried again. The flow has seen neither.
 
-import { after, monotonic } from "../core/async/clock.js";
+import { Alarm, monotonic } from "../core/async/clock.js";
 import { type LiveRun, RunStoreError } from "../index.js";
 import type { Ending } from "./attempt.js";
 import { misuse } from "./checks.js";
@@ -33,6 +33,7 @@ const earliest = (times: (number | undefined)[]): number =>
 export class Execution {
   private readonly scope: RunScope;
   private readonly replay: Replay;
+  private readonly alarm = new Alarm(() => this.scope.wake());
   private isStopping = false;
   private hasNews = false;
   private onNews?: () => void;
@@ -80,6 +81,7 @@ export class Execution {
       await live.release().catch(report);
     }
     for (const step of replay.steps.values()) scope.isolation.leave(step);
+    this.alarm.stop();
     stopWatching();
   }
 
@@ -176,9 +178,8 @@ export class Execution {
       ...attempts,
       ...waits.map(({ record }) => record.until),
     ]);
-    const cancel = after(time - now, this.scope.wake);
+    this.alarm.ringBy(time - now);
     await new Promise<void>((resolve) => (this.onNews = resolve));
-    cancel();
   }
 
   private async finish(ending: Ending): Promise<void> {

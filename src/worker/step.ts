@@ -4,6 +4,7 @@
 // finds the step asked for and unrecorded, and counts that attempt. Every other attempt, and any that is the last, is
 // stored as running before it starts. So no step runs more often than its policy allows.
 
+import { LazyAbortController } from "../core/async/abort.js";
 import { type Attempt, type Ending, runAttempt } from "./attempt.js";
 import { failed, NonRetryableError, textOf } from "./errors.js";
 import type { Entry, RunScope } from "./history.js";
@@ -18,7 +19,7 @@ export class Step {
   /** How the latest attempt ended, until the run's loop has stored that. */
   entry?: Entry;
   /** Set while an attempt is under way. */
-  controller?: AbortController;
+  controller?: LazyAbortController;
   done?: Promise<void>;
   /** Whether the record is stored or noted. A death then counts only if that says `running`. */
   private isKnown: boolean;
@@ -68,7 +69,7 @@ export class Step {
     const mustBeStored = this.isKnown || this.isLastAttempt;
     const start = this.attempt > 1 ? { attemptAt: Date.now() } : { startedAt: Date.now() };
     this.note({ ...this.record, ...start, status: "running", until: undefined });
-    this.controller = new AbortController();
+    this.controller = new LazyAbortController();
     return mustBeStored;
   }
 

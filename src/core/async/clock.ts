@@ -60,3 +60,27 @@ export function every(ms: number, tick: () => void): Cancel {
   }
   return () => cancel();
 }
+
+/** A timer for a loop that waits again and again, and does not mind waking early. It is set anew only for an earlier time. */
+export class Alarm {
+  private dueAt = Infinity;
+  private cancel?: Cancel;
+
+  constructor(private readonly ring: () => void) {}
+
+  ringBy(ms: number): void {
+    const dueAt = monotonic() + Math.min(ms, MAX_TIMER_MS);
+    if (dueAt >= this.dueAt - 1) return;
+    this.stop();
+    this.dueAt = dueAt;
+    this.cancel = after(ms, () => {
+      this.dueAt = Infinity;
+      this.ring();
+    });
+  }
+
+  stop(): void {
+    this.cancel?.();
+    this.dueAt = Infinity;
+  }
+}
