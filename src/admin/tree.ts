@@ -14,14 +14,19 @@ export interface Branch {
 const MAX_CHILDREN = 10;
 const MAX_INDENT = 8;
 
-/** Such as "990 completed, 3 failed". */
-export function tally(runs: Iterable<RunSummary>): string {
+/** Each word with how often it occurs, the commonest first. */
+export function byFrequency(words: readonly string[]): string[] {
   const counts = new Map<string, number>();
-  for (const { status, substatus = status } of runs) counts.set(substatus, (counts.get(substatus) ?? 0) + 1);
-  return [...counts]
-    .sort(([, a], [, b]) => b - a)
-    .map(([state, n]) => `${count(n)} ${state}`)
-    .join(", ");
+  for (const word of words) counts.set(word, (counts.get(word) ?? 0) + 1);
+  return [...counts].sort(([, a], [, b]) => b - a).map(([word, n]) => `${count(n)} ${word}`);
+}
+
+/** Such as "990 completed, 3 failed". */
+export const tally = (runs: readonly RunSummary[]): string =>
+  byFrequency(runs.map(({ status, substatus }) => substatus ?? status)).join(", ");
+
+export function addTo<T>(lists: Map<string, T[]>, key: string, item: T): void {
+  if (!lists.get(key)?.push(item)) lists.set(key, [item]);
 }
 
 const urgencyOf = ({ status }: RunSummary): number =>
@@ -44,17 +49,11 @@ export class Forest {
         // Parents can form a circle, which is cut where it closes.
         const isRoot: boolean = run.runId === top || parentRunId === undefined || path.has(parentRunId);
         const parent: RunSummary | undefined = isRoot ? undefined : all.get(parentRunId as string);
-        if (parent) this.adopt(parent.runId, run);
+        if (parent) addTo(this.children, parent.runId, run);
         else if (top === undefined || run.runId === top || parentRunId === top) this.roots.push(run);
         run = parent;
       }
     }
-  }
-
-  private adopt(parent: string, child: RunSummary): void {
-    const siblings = this.children.get(parent);
-    if (siblings) siblings.push(child);
-    else this.children.set(parent, [child]);
   }
 
   /** Each run before its children, and those oldest first. */

@@ -83,10 +83,6 @@ export async function findRun(store: RunStore, typed = ""): Promise<Run> {
   return run ?? justRemoved(runId);
 }
 
-export async function findSummary(store: RunStore, typed = ""): Promise<RunSummary> {
-  return summaryOf(store, await findId(store, typed));
-}
-
 /** Of a run that has been found. */
 export async function summaryOf(store: RunStore, runId: string): Promise<RunSummary> {
   return (await store.getSummary(runId)) ?? justRemoved(runId);

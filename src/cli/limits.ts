@@ -1,9 +1,11 @@
 // A retention policy as options, and as text.
+
 import type { Command } from "commander";
 import { count, DAY, duration, size } from "../admin/format.js";
 import type { Retention, Status } from "../index.js";
 import { orNoLimit, parseCount, parseDuration, parseSize, parseStatuses, withoutBareM } from "./amounts.js";
-import { table } from "./table.js";
+import { withoutUndefined } from "./format.js";
+import { aligned } from "./table.js";
 
 export interface Limits {
   maxKeep?: number;
@@ -29,7 +31,7 @@ export function addLimits(command: Command): Command {
 /** Only the fields that were given. */
 export function policyOf({ maxKeep, maxAge, maxSize, minKeep, statuses, outputMaxAge }: Limits): Retention {
   const fields = { maxKeep, maxAgeDays: maxAge, maxBytes: maxSize, minKeep, statuses, outputMaxAgeDays: outputMaxAge };
-  return Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined));
+  return withoutUndefined(fields) as Retention;
 }
 
 export const hasLimits = ({ maxKeep, maxAgeDays, maxBytes, outputMaxAgeDays }: Retention): boolean =>
@@ -48,8 +50,5 @@ export async function describePolicy(policy: Retention): Promise<string[]> {
     ["output-max-age", outputMaxAgeDays ? ageOf(outputMaxAgeDays) : ""],
     ["statuses", statuses.join(", ") || "none"],
   ];
-  return table(
-    [{}, {}],
-    rows.filter(([, value]) => value),
-  );
+  return aligned(rows.filter(([, value]) => value));
 }

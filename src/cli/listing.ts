@@ -1,13 +1,13 @@
 // The rows of `ls`.
 
 import { type Condition, conditionOf, whyStuck } from "../admin/condition.js";
-import { ago, duration } from "../admin/format.js";
+import { duration } from "../admin/format.js";
 import type { Selection } from "../admin/selection.js";
 import { type Branch, Forest } from "../admin/tree.js";
 import type { RunStore, RunSummary } from "../index.js";
 import { remarkOn } from "./condition.js";
-import { pairs, stateCell } from "./format.js";
-import { type Cell, table } from "./table.js";
+import { pairs, RUN_COLUMNS } from "./format.js";
+import { type Column, table } from "./table.js";
 import { paint } from "./terminal.js";
 import { safe } from "./text.js";
 
@@ -75,39 +75,31 @@ export async function listRows(store: RunStore, selection: Selection, view: View
   return { rows, hasMore };
 }
 
-const LAYOUT = [
-  { title: "ID" },
-  { title: "FLOW", least: 8, spare: 3 },
-  { title: "STATUS" },
-  { title: "UPDATED", right: true },
-  { title: "TOOK", right: true, spare: 2 },
-  { title: "PIN" },
-  { title: "LABELS", least: 10, spare: 1 },
-  { title: "NOTE", least: 30 },
+const lengthOf = ({ status, stuck, createdAt, updatedAt }: Condition): number =>
+  (status === "running" && !stuck ? Date.now() : updatedAt) - createdAt;
+
+const LAYOUT: Column<Row & { run: Condition }>[] = [
+  { title: "ID", cell: ({ run, prefix }) => prefix + safe(run.runId) },
+  { title: "FLOW", least: 8, spare: 3, cell: ({ run }) => safe(run.flowName) },
+  RUN_COLUMNS.status,
+  RUN_COLUMNS.updated,
+  {
+    title: "TOOK",
+    right: true,
+    spare: 2,
+    cell: ({ run }) => (run.substatus === "queued" ? "" : duration(lengthOf(run))),
+  },
+  RUN_COLUMNS.pin,
+  { title: "LABELS", least: 10, spare: 1, cell: ({ run }) => [pairs(run.labels ?? {}), "dim"] },
+  { title: "NOTE", least: 30, cell: ({ run }) => remarkOn(run, Date.now()) },
 ];
 
 export async function runTable(rows: readonly Row[]): Promise<string[]> {
-  const now = Date.now();
-  const endOf = (run: Condition): number => (run.status === "running" && !run.stuck ? now : run.updatedAt);
-  const cellsOf = (prefix: string, run: Condition): Cell[] => [
-    prefix + safe(run.runId),
-    safe(run.flowName),
-    stateCell(run),
-    ago(run.updatedAt, now),
-    run.substatus === "queued" ? "" : duration(endOf(run) - run.createdAt),
-    run.pinned ? "pin" : "",
-    [pairs(run.labels ?? {}), "dim"],
-    remarkOn(run, now),
-  ];
-  const [titles = "", ...lines] = await table(
-    LAYOUT,
-    rows.map(({ run, prefix }) => (typeof run === "string" ? [] : cellsOf(prefix, run))),
-  );
   // Words for hidden children would widen the column of the ids.
-  return [
-    titles,
-    ...rows.map(({ run, prefix }, slot) =>
-      typeof run === "string" ? prefix + paint("dim", safe(run)) : (lines[slot] as string),
-    ),
-  ];
+  const ofRuns = rows.filter((row): row is Row & { run: Condition } => typeof row.run !== "string");
+  const lines = await table(ofRuns, LAYOUT);
+  for (const [slot, { run, prefix }] of rows.entries()) {
+    if (typeof run === "string") lines.splice(slot + 1, 0, prefix + paint("dim", safe(run)));
+  }
+  return lines;
 }

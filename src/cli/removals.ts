@@ -2,7 +2,7 @@
 
 import { count, plural } from "../admin/format.js";
 import type { PruneResult } from "../index.js";
-import { type Cell, table } from "./table.js";
+import { aligned, type Cell } from "./table.js";
 import { print, printJson } from "./terminal.js";
 import { safe } from "./text.js";
 
@@ -18,7 +18,7 @@ export async function printRemovals(
     ...removed.map((runId): Cell[] => [[gone, "red"], safe(runId)]),
     ...kept.map(({ runId, detail }): Cell[] => [[stays, "yellow"], safe(runId), safe(detail)]),
   ];
-  await print(await table([{}, {}, {}], rows));
+  await print(await aligned(rows));
   if (rows.length === 0) await print([`Nothing to ${verb}.`]);
   if (rows.length <= 1) return;
   const rest = kept.length > 0 ? ` and ${dryRun ? "keep" : "kept"} ${count(kept.length)}` : "";

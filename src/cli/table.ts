@@ -4,7 +4,9 @@ import { clip, rulerFor } from "./text.js";
 /** Its text must be safe already. */
 export type Cell = string | readonly [text: string, style: Style | undefined];
 
-export interface Column {
+export interface Column<T> {
+  cell(item: T): Cell;
+
   readonly title?: string;
   readonly right?: boolean;
   /** A narrow terminal may cut the column down to this width. Without it, the column is never cut. */
@@ -19,7 +21,7 @@ const textOf = (cell: Cell = ""): string => (typeof cell === "string" ? cell : c
 const totalOf = (widths: readonly number[]): number =>
   widths.reduce((sum, width) => sum + (width && width + GAP.length), -GAP.length);
 
-function withoutSpares(layout: readonly Column[], natural: readonly number[]): number[] {
+function withoutSpares(layout: readonly Column<never>[], natural: readonly number[]): number[] {
   const widths = [...natural];
   const spares = [...layout.entries()]
     .filter(([, { spare }]) => spare)
@@ -32,7 +34,7 @@ function withoutSpares(layout: readonly Column[], natural: readonly number[]): n
 }
 
 /** Takes from the widest column that can give, until the table fits or none can. */
-function shrink(layout: readonly Column[], natural: readonly number[]): number[] {
+function shrink(layout: readonly Column<never>[], natural: readonly number[]): number[] {
   const widths = natural.map((width, slot) => (layout[slot]?.least ? Math.min(width, columns()) : width));
   for (let excess = totalOf(widths) - columns(); excess > 0; excess--) {
     const givers = widths.map((width, slot) => (width > (layout[slot]?.least ?? Infinity) ? width : 0));
@@ -43,8 +45,9 @@ function shrink(layout: readonly Column[], natural: readonly number[]): number[]
   return widths;
 }
 
-/** The lines of an aligned table. A column with nothing in it is left out. */
-export async function table(layout: readonly Column[], rows: readonly (readonly Cell[])[]): Promise<string[]> {
+/** The lines of an aligned table, one for each item. A column with nothing in it is left out. */
+export async function table<T>(items: readonly T[], layout: readonly Column<T>[]): Promise<string[]> {
+  const rows = items.map((item) => layout.map(({ cell }) => cell(item)));
   const widthOf = await rulerFor(rows.flat().map(textOf));
   const natural = layout.map(({ title = "" }, slot) => {
     const widest = rows.reduce((most, row) => Math.max(most, widthOf(textOf(row[slot]))), 0);
@@ -67,3 +70,10 @@ export async function table(layout: readonly Column[], rows: readonly (readonly 
   const titles = layout.map(({ title = "" }): Cell => [title, "dim"]);
   return (layout.some(({ title }) => title) ? [titles, ...rows] : rows).map(line);
 }
+
+/** A table without titles, of rows that have up to three cells. */
+export const aligned = (rows: readonly (readonly Cell[])[]): Promise<string[]> =>
+  table(
+    rows,
+    [0, 1, 2].map((slot) => ({ cell: (row) => row[slot] ?? "" })),
+  );

@@ -1,13 +1,17 @@
 // A run's phases as bars.
 
 import { dataOf } from "../admin/condition.js";
-import { count, duration, plural, timestamp } from "../admin/format.js";
+import { duration, plural, timestamp } from "../admin/format.js";
 import { type Attempt, extentOf, fieldsOf, lengthOf, type Phase, phasesOf } from "../admin/phases.js";
+import { byFrequency } from "../admin/tree.js";
 import type { Run } from "../index.js";
 import { statusCell, styleOf } from "./format.js";
-import { type Cell, table } from "./table.js";
+import { type Cell, type Column, table } from "./table.js";
 import { columns, paint } from "./terminal.js";
 import { brief, safe, shown } from "./text.js";
+
+/** A phase, or one of its earlier attempts. */
+type Row = Attempt & { name: Cell; status: unknown; kind?: string; note?: string };
 
 /** About a screen. */
 const MAX_PHASES = 30;
@@ -26,12 +30,10 @@ function notable(phases: readonly Phase[]): Set<Phase> {
 }
 
 function describeHidden(hidden: readonly Phase[], isAll: boolean): string {
-  const counts = new Map<string, number>();
-  for (const { status } of hidden) if (typeof status === "string") counts.set(status, (counts.get(status) ?? 0) + 1);
-  const kinds = [...counts]
-    .sort(([, a], [, b]) => b - a)
-    .slice(0, 5)
-    .map(([status, n]) => `${count(n)} ${brief(status)}`);
+  const kinds = byFrequency(hidden.flatMap(({ status }) => (typeof status === "string" ? brief(status) : []))).slice(
+    0,
+    5,
+  );
   const number = isAll ? plural(hidden.length, "phase") : plural(hidden.length, "more phase");
   return paint("dim", `${number}${kinds.length > 0 ? ` (${kinds.join(", ")})` : ""}; --all shows them`);
 }
@@ -53,7 +55,7 @@ export async function timeline(run: Run, openEnd: number, all = false): Promise<
   const { first, span } = extentOf(phases);
   const width = Math.max(10, Math.min(40, Math.floor(columns() / 3)));
 
-  function bar({ start, end }: Attempt, status: unknown): Cell {
+  function bar({ start, end, status }: Row): Cell {
     const from = start ?? end;
     if (from === undefined) return "";
     const left = Math.min(width - 1, Math.round(((from - first) / span) * width));
@@ -61,33 +63,31 @@ export async function timeline(run: Run, openEnd: number, all = false): Promise<
     return [" ".repeat(left) + "█".repeat(length), styleOf(status)];
   }
 
-  function row(name: Cell, kind: string, status: unknown, attempt: Attempt, note = ""): Cell[] {
-    const { start, end, error } = attempt;
-    const took = start === undefined || end === undefined ? "" : duration(end - start);
-    return [name, safe(kind), statusCell(status), took, bar(attempt, status), [note, "dim"], error ? shown(error) : ""];
-  }
-
   const picked = all || phases.length <= MAX_PHASES ? new Set(phases) : notable(phases);
   const hidden = phases.filter((phase) => !picked.has(phase));
   const rows = phases
     .filter((phase) => picked.has(phase))
-    .flatMap((phase) => [
-      row(safe(phase.name), phase.kind ?? "", phase.status, phase, noteOn(run, phase)),
-      ...phase.attempts.map((attempt, n) => {
+    .flatMap((phase): Row[] => [
+      { ...phase, name: safe(phase.name), note: noteOn(run, phase) },
+      ...phase.attempts.map((attempt, n): Row => {
         // Attempts from before a retry of the run have no number among the present ones.
         const number = phase.attempt - phase.attempts.length + n;
-        return row([number > 0 ? `  attempt ${number}` : "  earlier", "dim"], "", "failed", attempt);
+        return { ...attempt, name: [number > 0 ? `  attempt ${number}` : "  earlier", "dim"], status: "failed" };
       }),
     ]);
-  const layout = [
-    { title: "PHASE", least: 12 },
-    { title: "KIND", spare: 2 },
-    { title: "STATUS", least: 9 },
-    { title: "TOOK", right: true },
-    { title: "TIMELINE", spare: 1 },
-    { title: "NOTE", least: 12 },
-    { title: "ERROR", least: 12 },
+  const layout: Column<Row>[] = [
+    { title: "PHASE", least: 12, cell: ({ name }) => name },
+    { title: "KIND", spare: 2, cell: ({ kind = "" }) => safe(kind) },
+    { title: "STATUS", least: 9, cell: ({ status }) => statusCell(status) },
+    {
+      title: "TOOK",
+      right: true,
+      cell: ({ start, end }) => (start === undefined || end === undefined ? "" : duration(end - start)),
+    },
+    { title: "TIMELINE", spare: 1, cell: bar },
+    { title: "NOTE", least: 12, cell: ({ note = "" }) => [note, "dim"] },
+    { title: "ERROR", least: 12, cell: ({ error }) => (error ? shown(error) : "") },
   ];
-  const lines = rows.length > 0 ? await table(layout, rows) : [];
+  const lines = rows.length > 0 ? await table(rows, layout) : [];
   return hidden.length > 0 ? [...lines, describeHidden(hidden, rows.length === 0)] : lines;
 }

@@ -1,4 +1,5 @@
 // The commands that show and limit the groups of the queue.
+
 import type { Command } from "commander";
 import { count, duration, exactDuration } from "../../admin/format.js";
 import { type Group, groupsOf } from "../../admin/groups.js";
@@ -7,7 +8,7 @@ import { isLifted, parseCount, parseRate } from "../amounts.js";
 import { addCommand, type Context, onStore } from "../command.js";
 import { EXIT, misuse } from "../failure.js";
 import { nameRuns } from "../removals.js";
-import { type Cell, table } from "../table.js";
+import { type Column, table } from "../table.js";
 import { note, print, printJson, warn } from "../terminal.js";
 import { didYouMean, json, safe } from "../text.js";
 
@@ -16,9 +17,6 @@ interface LimitOptions {
   concurrency?: number | false;
   rate?: Limits["rate"] | false;
 }
-
-const COUNTS = ["QUEUED", "DUE", "RUNNING", "WAITING", "DUE FOR"].map((title) => ({ title, right: true }));
-const LAYOUT = [{ title: "GROUP", least: 12 }, ...COUNTS, { title: "LIMITS" }, { title: "HELD BY", least: 12 }];
 
 function describeLimits({ paused, concurrency, rate }: Limits): string {
   const parts = [
@@ -29,21 +27,26 @@ function describeLimits({ paused, concurrency, rate }: Limits): string {
   return parts.filter(Boolean).join(", ");
 }
 
-function rowOf({ group, queued, due, running, waiting, oldestDueAt, limits, heldBy }: Group): Cell[] {
-  return [
-    safe(group),
-    ...[queued, due, running, waiting].map(count),
-    oldestDueAt === undefined ? "" : duration(Date.now() - oldestDueAt, true),
-    [describeLimits(limits), limits.paused ? "yellow" : undefined],
-    nameRuns(heldBy),
-  ];
-}
+const LAYOUT: Column<Group>[] = [
+  { title: "GROUP", least: 12, cell: ({ group }) => safe(group) },
+  { title: "QUEUED", right: true, cell: ({ queued }) => count(queued) },
+  { title: "DUE", right: true, cell: ({ due }) => count(due) },
+  { title: "RUNNING", right: true, cell: ({ running }) => count(running) },
+  { title: "WAITING", right: true, cell: ({ waiting }) => count(waiting) },
+  {
+    title: "DUE FOR",
+    right: true,
+    cell: ({ oldestDueAt: at }) => (at === undefined ? "" : duration(Date.now() - at, true)),
+  },
+  { title: "LIMITS", cell: ({ limits }) => [describeLimits(limits), limits.paused ? "yellow" : undefined] },
+  { title: "HELD BY", least: 12, cell: ({ heldBy }) => nameRuns(heldBy) },
+];
 
 async function queue({ store, options, signal }: Context<object>): Promise<void> {
   const groups = await groupsOf(store, { signal });
   if (options.json) return printJson(groups);
   if (groups.length === 0) return note("The queue is empty, and no group has limits.");
-  await print(await table(LAYOUT, groups.map(rowOf)));
+  await print(await table(groups, LAYOUT));
 }
 
 const covers = (name: string, group: string): boolean =>

@@ -5,7 +5,7 @@ import { EXIT } from "../failure.js";
 import { addFilters, type Filters } from "../filters.js";
 import { withProgress } from "../progress.js";
 import { nameRuns } from "../removals.js";
-import { type Cell, table } from "../table.js";
+import { aligned, type Cell } from "../table.js";
 import { chooseTargets } from "../targets.js";
 import { print, printJson } from "../terminal.js";
 import { safe } from "../text.js";
@@ -38,7 +38,7 @@ async function retry(context: Context<Options>): Promise<void> {
     ...queued.map((runId): Cell[] => [[dryRun ? "would queue" : "queued", "green"], runId]),
     ...kept.map(({ runId, detail }): Cell[] => [[dryRun ? "would leave" : "left", "yellow"], runId, safe(detail)]),
   ];
-  await print(await table([{}, {}, {}], rows));
+  await print(await aligned(rows));
 }
 
 export function addRetry(program: Command): void {

@@ -1,12 +1,12 @@
 import type { Command } from "commander";
 import { ago, timestamp } from "../../admin/format.js";
-import type { Schedule, ScheduleOptions } from "../../index.js";
+import type { RunSummary, Schedule, ScheduleOptions } from "../../index.js";
 import { oneOf, parseCount, parseInteger, parseLabel, parsePayloadArgument } from "../amounts.js";
 import { addCommand, type Context, onStore } from "../command.js";
 import { parseZone } from "../dates.js";
 import { Failure, misuse } from "../failure.js";
-import { stateCell } from "../format.js";
-import { type Cell, table } from "../table.js";
+import { stateCell, withoutUndefined } from "../format.js";
+import { type Cell, type Column, table } from "../table.js";
 import { note, print, printJson } from "../terminal.js";
 import { didYouMean, json, safe } from "../text.js";
 
@@ -20,12 +20,8 @@ interface SetOptions extends Pick<ScheduleOptions, "timeZone" | "missed" | "over
   exclusive?: string;
 }
 
-const LAYOUT = ["NAME", "CRON", "ZONE", "FLOW", "NEXT", "LAST", "LAST RUN"].map((title) => ({ title }));
 /** A worker that is busy fires a tick a little late, and nothing is wrong. */
 const GRACE_MS = 60_000;
-
-const withoutUndefined = <T extends object>(fields: T): Partial<T> =>
-  Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined)) as Partial<T>;
 
 function nextCell({ paused, nextAt }: Schedule, now: number): Cell {
   if (paused) return ["paused", "yellow"];
@@ -35,16 +31,26 @@ function nextCell({ paused, nextAt }: Schedule, now: number): Cell {
     : `${timestamp(nextAt)}, ${ago(nextAt, now)}`;
 }
 
+const LAYOUT: Column<Schedule & { last?: RunSummary }>[] = [
+  { title: "NAME", cell: ({ name }) => safe(name) },
+  { title: "CRON", cell: ({ cron }) => safe(cron) },
+  { title: "ZONE", cell: ({ timeZone }) => safe(timeZone) },
+  { title: "FLOW", cell: ({ run }) => safe(run.flowName) },
+  { title: "NEXT", cell: (schedule) => nextCell(schedule, Date.now()) },
+  { title: "LAST", cell: ({ last }) => (last ? stateCell(last) : "") },
+  { title: "LAST RUN", cell: ({ lastRunId = "" }) => lastRunId },
+];
+
 async function printSchedules({ store, signal }: Context<object>, schedules: readonly Schedule[]): Promise<void> {
-  const now = Date.now();
-  const rows: Cell[][] = [];
+  const rows: (Schedule & { last?: RunSummary })[] = [];
   for (const schedule of schedules) {
-    const { name, cron, timeZone, run, lastRunId } = schedule;
-    const last = lastRunId === undefined ? undefined : await store.getSummary(lastRunId, { signal });
-    const texts = [name, cron, timeZone, run.flowName].map(safe);
-    rows.push([...texts, nextCell(schedule, now), last ? stateCell(last) : "", lastRunId ?? ""]);
+    const { lastRunId } = schedule;
+    rows.push({
+      ...schedule,
+      last: lastRunId === undefined ? undefined : await store.getSummary(lastRunId, { signal }),
+    });
   }
-  await print(await table(LAYOUT, rows));
+  await print(await table(rows, LAYOUT));
 }
 
 const printSchedule = (context: Context<object>, schedule: Schedule): Promise<void> =>

@@ -7,9 +7,9 @@ import { tally } from "../../admin/tree.js";
 import type { CancelRequest, RunStore, RunSummary } from "../../index.js";
 import { addCommand, type Context, onStore } from "../command.js";
 import { awaited, whyNotStarted } from "../condition.js";
-import { findRun, findSummary } from "../find.js";
-import { pairs, stateCell } from "../format.js";
-import { type Cell, table } from "../table.js";
+import { findRun, summaryOf } from "../find.js";
+import { pairs, stateCell, withoutUndefined } from "../format.js";
+import { aligned, type Cell } from "../table.js";
 import { paint, print, printJson } from "../terminal.js";
 import { brief, json, safe, safeLines, shown } from "../text.js";
 import { timeline } from "../timeline.js";
@@ -65,15 +65,7 @@ async function queueFacts(store: RunStore, details: Details, summary: RunSummary
     ["Schedule", schedule ? `${safe(schedule.name)}, for ${timestamp(schedule.tick)}` : ""],
     ["Time", describeTimes(times)],
     ["Attempt", attemptOutOf(run.status, attempt, maxAttempts)],
-    [
-      "Queue",
-      pairs({
-        ...(priority !== 0 && { priority }),
-        ...(group !== undefined && { group }),
-        ...(key !== undefined && { key }),
-        ...(exclusive !== undefined && { exclusive }),
-      }),
-    ],
+    ["Queue", pairs(withoutUndefined({ priority: priority || undefined, group, key, exclusive }))],
   ];
 }
 
@@ -91,12 +83,7 @@ function contentFacts({ run, outputs, messages, workspaces }: Details, all: bool
           `${safe(name)}, ${ago(sentAt, now)}${payload === null ? "" : `: ${text(payload)}`}`,
       ),
     ],
-    [
-      "Metrics",
-      Object.entries(metrics)
-        .map(([name, value]) => `${safe(name)}=${amount(value)}`)
-        .join(" "),
-    ],
+    ["Metrics", pairs(metrics, amount)],
     ["Outputs", ...bySize.map(({ name, bytes }) => `${safe(name)} (${size(bytes)})`)],
     [
       "Workspaces",
@@ -123,7 +110,7 @@ async function show({ store, options, args }: Context<Options>): Promise<void> {
   if (options.json) return printJson(details);
 
   const { owner, cancelRequest } = details;
-  const summary: RunSummary = await findSummary(store, run.runId);
+  const summary = await summaryOf(store, run.runId);
   const end = run.status === "running" && owner?.alive !== false ? Math.max(Date.now(), run.updatedAt) : run.updatedAt;
   // The error of a run that goes on is among its failures.
   const isPast = run.status !== "failed" && run.error === dataOf(run).errors?.at(-1)?.message;
@@ -150,10 +137,7 @@ async function show({ store, options, args }: Context<Options>): Promise<void> {
   const phases = await timeline(run, end, all);
   await print([
     [paint("bold", run.runId), paint(style, state), took, run.pinned && "pinned"].filter(Boolean).join("  "),
-    ...(await table(
-      [{}, {}],
-      facts.flatMap((fact) => rowsOf(fact, all)),
-    )),
+    ...(await aligned(facts.flatMap((fact) => rowsOf(fact, all)))),
     ...(phases.length > 0 ? ["", ...phases] : []),
   ]);
 }

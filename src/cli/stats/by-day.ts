@@ -6,7 +6,6 @@ import { Total } from "../../admin/totals.js";
 import type { Context } from "../command.js";
 import { type Cell, type Column, table } from "../table.js";
 import { columns } from "../terminal.js";
-import { safe } from "../text.js";
 import { type Share, sharesOf } from "./period.js";
 import type { Report, StatsOptions } from "./report.js";
 import { metricColumn, metricNames } from "./totals.js";
@@ -55,9 +54,10 @@ function withIdleDays(days: readonly Day[]): Day[] {
   });
 }
 
-function bars(values: readonly number[], width: number): Cell[] {
-  const most = values.reduce((a, b) => Math.max(a, b), 0);
-  return values.map((value) => ["█".repeat(value > 0 ? Math.max(1, Math.round((value / most) * width)) : 0), "cyan"]);
+function bars(days: readonly Day[], amountOf: (day: Day) => number, width: number): (day: Day) => Cell {
+  const most = days.reduce((max, day) => Math.max(max, amountOf(day)), 0);
+  const lengthOf = (value: number): number => (value > 0 ? Math.max(1, Math.round((value / most) * width)) : 0);
+  return (day) => (day.day === "total" ? "" : ["█".repeat(lengthOf(amountOf(day))), "cyan"]);
 }
 
 function draw(days: readonly Day[], asked: readonly string[] | undefined, known: Total): Promise<string[]> {
@@ -65,30 +65,22 @@ function draw(days: readonly Day[], asked: readonly string[] | undefined, known:
   for (const day of days) total.add(day);
   const rows = [...days, total];
   const series = metricNames(known, asked).map((name) => ({
-    title: safe(name),
-    texts: metricColumn(rows, name),
-    values: days.map(({ sums }) => sums.get(name) ?? 0),
+    ...metricColumn(rows, name),
+    amountOf: ({ sums }: Day) => sums.get(name) ?? 0,
   }));
-  const runs = { title: "RUNS", texts: rows.map((row) => count(row.runs)), values: days.map((day) => day.runs) };
-  const failed = { title: "FAILED", texts: rows.map((row) => (row.failed > 0 ? count(row.failed) : "")), values: [] };
+  const runs = { title: "RUNS", cell: (day: Day) => count(day.runs), amountOf: (day: Day) => day.runs };
+  const failed = { title: "FAILED", cell: (day: Day) => (day.failed > 0 ? count(day.failed) : ""), amountOf: () => 0 };
   const all = [runs, failed, ...series];
   const drawn = series.length > 0 ? series : [runs];
-  const used = all.reduce((sum, { title, texts }) => sum + 2 + Math.max(title.length, texts.at(-1)?.length ?? 0), 10);
+  const used = all.reduce((sum, { title, cell }) => sum + 2 + Math.max(title.length, cell(total).length), 10);
   const width = Math.max(MIN_BAR_WIDTH, Math.min(MAX_BAR_WIDTH, Math.floor((columns() - used) / drawn.length) - 2));
 
-  const layout: Column[] = [{ title: "DAY" }];
-  const cells: Cell[][] = [rows.map((row) => (row === total ? [row.day, "bold"] : row.day))];
-  for (const each of all) {
-    layout.push({ title: each.title, right: true });
-    cells.push(each.texts);
-    if (!drawn.includes(each)) continue;
-    layout.push({ spare: all.length - all.indexOf(each) });
-    cells.push(bars(each.values, width));
+  const layout: Column<Day>[] = [{ title: "DAY", cell: (row) => (row === total ? [row.day, "bold"] : row.day) }];
+  for (const [slot, each] of all.entries()) {
+    layout.push({ ...each, right: true });
+    if (drawn.includes(each)) layout.push({ spare: all.length - slot, cell: bars(days, each.amountOf, width) });
   }
-  return table(
-    layout,
-    rows.map((_, slot) => cells.map((column) => column[slot] ?? "")),
-  );
+  return table(rows, layout);
 }
 
 export async function byDay({ store, options }: Context<StatsOptions>, selection: Selection): Promise<Report> {

@@ -2,21 +2,24 @@ import { count, size } from "../../admin/format.js";
 import type { Selection } from "../../admin/selection.js";
 import { SUBSTATUSES } from "../../admin/selection.js";
 import { Total } from "../../admin/totals.js";
-import { tally } from "../../admin/tree.js";
-import type { RunStore, RunSummary, Status } from "../../index.js";
+import { addTo, tally } from "../../admin/tree.js";
+import type { RunStore, RunSummary, RunUsage, Status } from "../../index.js";
 import type { Context } from "../command.js";
 import { statusCell } from "../format.js";
-import { type Cell, table } from "../table.js";
+import { type Cell, type Column, table } from "../table.js";
 import { safe } from "../text.js";
 import type { Report, StatsOptions } from "./report.js";
 import { metricColumn, metricNames } from "./totals.js";
 
-const LAYOUT = [
-  { title: "FLOW", least: 12 },
-  { title: "STATUS" },
-  { title: "RUNS", right: true },
-  { title: "SIZE", right: true },
+const LAYOUT: Column<ReturnType<typeof rowOf>>[] = [
+  { title: "FLOW", least: 12, cell: ({ flow }) => flow },
+  { title: "STATUS", cell: ({ status }) => status },
+  { title: "RUNS", right: true, cell: ({ runs }) => count(runs) },
+  { title: "SIZE", right: true, cell: ({ bytes }) => size(bytes) },
 ];
+
+const rowOf = (flow: Cell, status: Cell, groups: readonly RunUsage[]) =>
+  Object.assign(Total.of(groups), { flow, status });
 
 /** Such as "paused (7 queued)", since `ls` shows those runs as queued. */
 function describeStatus(status: Status, refined: readonly RunSummary[]): Cell {
@@ -28,9 +31,7 @@ function describeStatus(status: Status, refined: readonly RunSummary[]): Cell {
 async function refinedRuns(store: RunStore, selection: Selection): Promise<Map<string, RunSummary[]>> {
   const byFlow = new Map<string, RunSummary[]>();
   for await (const run of store.scanRuns({ substatus: SUBSTATUSES, ...selection.superset })) {
-    if (!selection.has(run)) continue;
-    if (!byFlow.has(run.flowName)) byFlow.set(run.flowName, []);
-    byFlow.get(run.flowName)?.push(run);
+    if (selection.has(run)) addTo(byFlow, run.flowName, run);
   }
   return byFlow;
 }
@@ -44,37 +45,19 @@ export async function byFlow({ store, options }: Context<StatsOptions>, selectio
   async function lines(): Promise<string[]> {
     const refined = await refinedRuns(store, selection);
     const everywhere = [...refined.values()].flat();
-    const rows = groups.map((group): [Cell, Cell, Total] => [
-      safe(group.flowName),
-      describeStatus(group.status, refined.get(group.flowName) ?? []),
-      Total.of([group]),
-    ]);
+    const rows = groups.map((group) =>
+      rowOf(safe(group.flowName), describeStatus(group.status, refined.get(group.flowName) ?? []), [group]),
+    );
     const statuses = [...new Set(groups.map(({ status }) => status))].sort();
     const hasSubtotals = statuses.length > 1 && groups.length > statuses.length;
     for (const status of hasSubtotals ? statuses : []) {
-      rows.push([
-        ["all flows", "bold"],
-        describeStatus(status, everywhere),
-        Total.of(groups.filter((group) => group.status === status)),
-      ]);
+      const ofStatus = groups.filter((group) => group.status === status);
+      rows.push(rowOf(["all flows", "bold"], describeStatus(status, everywhere), ofStatus));
     }
-    rows.push([["total", "bold"], "", total]);
-    const names = metricNames(total, options.metric);
-    const sums = names.map((name) =>
-      metricColumn(
-        rows.map((row) => row[2]),
-        name,
-      ),
-    );
-    const cells = rows.map(([flow, status, each], slot): Cell[] => [
-      flow,
-      status,
-      count(each.runs),
-      size(each.bytes),
-      ...sums.map((column) => column[slot] ?? ""),
-    ]);
-    if (hasSubtotals) cells.splice(groups.length, 0, []);
-    return table([...LAYOUT, ...names.map((name) => ({ title: safe(name), right: true }))], cells);
+    rows.push(rowOf(["total", "bold"], "", groups));
+    const sums = metricNames(total, options.metric).map((name) => metricColumn(rows, name));
+    const all = await table(rows, [...LAYOUT, ...sums]);
+    return hasSubtotals ? all.toSpliced(1 + groups.length, 0, "") : all;
   }
   return { isEmpty: groups.length === 0, data: { runs, bytes, metrics, groups }, lines };
 }

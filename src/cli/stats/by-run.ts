@@ -1,10 +1,10 @@
-import { ago, plural, size } from "../../admin/format.js";
+import { plural, size } from "../../admin/format.js";
 import type { Selection } from "../../admin/selection.js";
 import { Total } from "../../admin/totals.js";
 import type { RunPart, RunSize, RunSummary } from "../../index.js";
 import type { Context } from "../command.js";
-import { stateCell } from "../format.js";
-import { type Cell, table } from "../table.js";
+import { RUN_COLUMNS } from "../format.js";
+import { type Column, table } from "../table.js";
 import { safe } from "../text.js";
 import { type Share, sharesOf } from "./period.js";
 import type { Report, StatsOptions } from "./report.js";
@@ -15,13 +15,12 @@ const MAX_PARTS = 3;
 /** A part with less than this share of its run does not explain the run's size. */
 const MIN_SHARE = 0.05;
 
-const LAYOUT = [
-  { title: "ID" },
-  { title: "STATUS" },
-  { title: "UPDATED", right: true, spare: 1 },
-  { title: "PIN" },
-  { title: "SIZE", right: true },
-  { title: "LARGEST PARTS", least: 30 },
+const FIRST_COLUMNS = [RUN_COLUMNS.id, RUN_COLUMNS.status, { ...RUN_COLUMNS.updated, spare: 1 }];
+const LAYOUT: Column<RunSize>[] = [
+  ...FIRST_COLUMNS,
+  RUN_COLUMNS.pin,
+  { title: "SIZE", right: true, cell: ({ bytes }) => size(bytes) },
+  { title: "LARGEST PARTS", least: 30, cell: describeParts },
 ];
 
 const nameOf = ({ kind, name }: RunPart): string =>
@@ -52,51 +51,22 @@ export async function byRun({ store, options }: Context<StatsOptions>, selection
     .flat()
     .sort((a, b) => b.bytes - a.bytes)
     .slice(0, limit || Infinity);
-  const now = Date.now();
-  const cellsOf = (each: RunSize): Cell[] => {
-    const { run, bytes } = each;
-    return [
-      safe(run.runId),
-      stateCell(run),
-      ago(run.updatedAt, now),
-      run.pinned ? "pin" : "",
-      size(bytes),
-      describeParts(each),
-    ];
-  };
-  return { isEmpty: groups.length === 0, data: { groups }, lines: () => table(LAYOUT, groups.map(cellsOf)) };
+  return { isEmpty: groups.length === 0, data: { groups }, lines: () => table(groups, LAYOUT) };
 }
 
 /** The runs with the most of the first metric. Each is shown with what it added in the period. */
 async function byCost(shares: AsyncIterable<Share>, asked: readonly string[], limit: number): Promise<Report> {
-  const runs = [] as RunSummary[];
+  const runs: { run: RunSummary; sums: Total["sums"] }[] = [];
   const total = new Total();
   for await (const { run, additions } of shares) {
-    const { metrics } = Total.of(additions);
+    const { metrics, sums } = Total.of(additions);
     total.add({ metrics });
-    if (metrics) runs.push({ ...run, metrics, metricsAdded: undefined });
+    if (metrics) runs.push({ run: { ...run, metrics, metricsAdded: undefined }, sums });
   }
   const names = total.runs > 0 ? metricNames(total, asked) : [];
-  const costOf = ({ metrics = {} }: RunSummary): number =>
-    Object.hasOwn(metrics, names[0] ?? "") ? (metrics[names[0] ?? ""] ?? 0) : 0;
+  const costOf = ({ sums }: Pick<Total, "sums">): number => sums.get(names[0] ?? "") ?? 0;
   const most = runs.sort((a, b) => costOf(b) - costOf(a)).slice(0, limit || Infinity);
-  const sums = names.map((name) =>
-    metricColumn(
-      most.map((run) => Total.of([run])),
-      name,
-    ),
-  );
-  const now = Date.now();
-  const layout = [...LAYOUT.slice(0, 3), ...names.map((name) => ({ title: safe(name), right: true }))];
-  const rows = most.map((run, slot): Cell[] => [
-    safe(run.runId),
-    stateCell(run),
-    ago(run.updatedAt, now),
-    ...sums.map((column) => column[slot] ?? ""),
-  ]);
-  return {
-    isEmpty: most.length === 0,
-    data: { groups: most.map((run) => ({ run })) },
-    lines: () => table(layout, rows),
-  };
+  const lines = () =>
+    table<(typeof most)[number]>(most, [...FIRST_COLUMNS, ...names.map((name) => metricColumn(most, name))]);
+  return { isEmpty: most.length === 0, data: { groups: most.map(({ run }) => ({ run })) }, lines };
 }

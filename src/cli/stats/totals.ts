@@ -3,7 +3,7 @@
 import { amount, decimalsFor } from "../../admin/format.js";
 import type { Total } from "../../admin/totals.js";
 import { misuse } from "../failure.js";
-import { didYouMean, json } from "../text.js";
+import { didYouMean, json, safe } from "../text.js";
 
 /** The metrics to show: those that were asked for, in any letter case, or else all. */
 export function metricNames(total: Total, asked: readonly string[] | undefined): string[] {
@@ -17,9 +17,11 @@ export function metricNames(total: Total, asked: readonly string[] | undefined):
   return asked?.map(find) ?? names;
 }
 
-/** For each total, its sum of this metric as text. */
-export function metricColumn(totals: readonly Total[], name: string): string[] {
-  const values = totals.map(({ sums }) => sums.get(name));
-  const decimals = decimalsFor(values.filter((value) => value !== undefined));
-  return values.map((value) => (value === undefined ? "" : amount(value, decimals)));
+type Sums = Pick<Total, "sums">;
+
+/** Shows the sums of this metric, with one number of decimals for all these rows. */
+export function metricColumn(rows: readonly Sums[], name: string) {
+  const decimals = decimalsFor(rows.flatMap(({ sums }) => sums.get(name) ?? []));
+  const cell = ({ sums }: Sums): string => (sums.has(name) ? amount(sums.get(name) as number, decimals) : "");
+  return { title: safe(name), right: true, cell };
 }
