@@ -18,7 +18,8 @@ const THREAD = `
   try {
     const child = process.getBuiltinModule("node:child_process").execFile(program, args, options, (error, stdout, stderr) => {
       send({ status: error ? error.code : 0, stdout, stderr });
-      port.close();
+      // Node now ends the thread. Bun 1.3 keeps it, and would crash if the port were closed.
+      port.unref();
     });
     send(child.pid);
     child.stdin?.end();
