@@ -181,6 +181,11 @@ test.each([
     failedParent("crashed"),
     "running",
   ],
+  ["a cancelled parent", due({ cancelWithParent: "cancelled" }), failedParent("cancelled"), "cancelled"],
+  ["a clock that was set back", due(), { now: 1 }, "running"],
+  ["no time of its own", due({}, { runAt: undefined }), {}, "running"],
+  ["a time left over from before its claim", ofQueue("running", { claimed: true, runAt: 1 }), {}, "-"],
+  ["its wait at an end", ofQueue("blocked", { substatus: "waiting", runAt: NOW }), {}, "running"],
   ["an expired parent", due({ cancelWithParent: "cancelled" }), failedParent("expired"), "cancelled"],
   ["a completed parent", due({ cancelWithParent: "failed" }), { parent: { status: "completed" } }, "running"],
 ])("taking a due run with %s", (_, run, facts, expected) => expect(told(decisions.onTake, run, facts)).toBe(expected));
@@ -280,7 +285,188 @@ test.each([
     ["continue tree"],
   ],
   ["a new key", enqueue({ key: "new" }), ofQueue("failed", {}, { key: "old" }), ["continue tree", "free key"]],
+  ["the same key", enqueue(), ofQueue("failed", {}, { key: "old" }), ["continue tree"]],
   ["a claim", decisions.onTake, STATES.queued, []],
+  ["a child's claim", decisions.onTake, { ...STATES.queued, parentRunId: "p" }, ["continue tree"]],
+  [
+    "a tree whose root has ended",
+    (run, facts) => decisions.onCancel(run, facts, { tree: true }),
+    STATES.failed,
+    ["continue tree"],
+  ],
 ])("the effects of %s", (_, decision, run, kinds) =>
   expect(decide(decision, run).effects.map(({ kind }) => kind)).toEqual(kinds),
 );
+
+const stateAfter = (decision, run, facts) => stateOf(decide(decision, run, facts).run);
+const ALIVE = { owner: { isAlive: true } };
+
+test.each([
+  ["enqueue", enqueue({ if: () => false })],
+  ["claim", (run, facts) => decisions.onClaim(run, facts, { id: "r", condition: () => false })],
+  ["cancel", (run, facts) => decisions.onCancel(run, facts, { condition: () => false })],
+])("a condition that does not hold stops %s", (_, event) =>
+  expect(told(event, STATES.paused)).toBe("CONDITION_FAILED"),
+);
+
+test("a claim that makes its run asks no condition", () => {
+  const terms = { id: "r", first: plain("running"), condition: () => false };
+  expect(told((run, facts) => decisions.onClaim(run, facts, terms), undefined)).toBe("running");
+});
+
+test("an id is not enqueued into a second flow, and a retry keeps the run's date", () => {
+  expect(told(enqueue(), { ...STATES.failed, flowName: "g" })).toBe("RUN_EXISTS");
+  expect([STATES.failed, undefined].map((run) => decide(enqueue(), run).run.createdAt)).toEqual([1, NOW]);
+});
+
+test.each([
+  ["requeues a run that it has shown as completed", { requeue: {} }, "completed", REQUESTS.final, "cancelled"],
+  [
+    "suspends a run that it has shown as completed",
+    { suspend: { until: 1 } },
+    "completed",
+    REQUESTS.final,
+    "cancelled",
+  ],
+  ["releases a run that it has shown as failed", { release: {} }, "failed", undefined, "failed"],
+  ["leaves a run running", {}, "running", undefined, "queued"],
+  ["suspends until a time that has come", { suspend: { until: NOW } }, "running", undefined, "queued"],
+])("an owner that %s", (_, ending, status, cancelRequest, expected) =>
+  expect(told(stop(ending, { status }), STATES.running, { cancelRequest })).toBe(expected),
+);
+
+test("a release leaves a run alone whose suspension was stored already", () =>
+  expect(told(ENDINGS.release, STATES.waiting)).toBe("waiting"));
+
+test.each([
+  ["had shown it as completed", ofQueue("completed", { claimed: true }), undefined, "completed"],
+  ["had queued it, and was asked to stop", STATES.queued, REQUESTS.final, "cancelled"],
+])("a run whose dead owner %s", (_, run, cancelRequest, expected) => {
+  expect(told(EVENTS.recover, run, { cancelRequest })).toBe(expected);
+  expect(stateAfter(EVENTS.recover, run, { cancelRequest }).claimed).toBeUndefined();
+});
+
+const overdue = (status, state) => ofQueue(status, state, { deadline: NOW });
+const ASKED = { ...ALIVE, cancelRequest: REQUESTS.final };
+
+test.each([
+  ["is past its deadline and has ended", overdue("completed"), {}, undefined],
+  ["is past its deadline, and was asked to stop without its tree", overdue("running"), ASKED, "request"],
+  ["is past its deadline, and was asked with its tree", overdue("running"), { ...ASKED, cancelledTree: {} }, undefined],
+  ["has a final request and no owner", STATES.queued, { cancelRequest: REQUESTS.final, cancelledTree: {} }, "run"],
+  [
+    "waits for a message alone",
+    ofQueue("blocked", { substatus: "waiting", waitingFor: { message: "go" } }),
+    {},
+    undefined,
+  ],
+  ["a message has woken", due({}, { waitingFor: { children: true } }), {}, undefined],
+])("a review of a run that %s", (_, run, facts, expected) => {
+  const outcome = decide(decisions.onReview, run, facts);
+  expect(["run", "request", "tree"].find((change) => outcome[change])).toBe(expected);
+});
+
+describe("a run that is started again by its id", () => {
+  const line = { lastTicket: 9e15 };
+
+  test("goes to the end of its line if it had ended, and otherwise keeps its ticket", () => {
+    const runs = [ofQueue("failed", {}, KEY), due(KEY), ofQueue("failed", { claimed: true }, KEY)];
+    expect(runs.map((run) => stateAfter(EVENTS.claim, run, { line }).queue.ticket)).toEqual([9e15 + 1, 5, 5]);
+  });
+
+  test("keeps the exclusive key that it holds, but does not hold another", () => {
+    const holder = ofQueue("paused", {}, { ...KEY, holdsKey: true, order: 3 });
+    expect(stateAfter(enqueue(), holder).queue).toMatchObject({ holdsKey: true, order: 3 });
+    const { holdsKey, order, ticket } = stateAfter(enqueue({ exclusive: "other" }), holder).queue;
+    expect([holdsKey, order, ticket >= NOW * 1000]).toEqual([undefined, undefined, true]);
+  });
+
+  test("keeps its deadline, unless it had ended and that has passed", () => {
+    const deadlineOf = (status, deadline) => stateAfter(EVENTS.claim, ofQueue(status, {}, { deadline })).queue.deadline;
+    expect([deadlineOf("failed", NOW + 1), deadlineOf("failed", NOW), deadlineOf("paused", NOW)]).toEqual([
+      NOW + 1,
+      undefined,
+      NOW,
+    ]);
+  });
+
+  test("lists each failure once, and nothing else", () => {
+    const errors = [{ attempt: 1, at: 1, message: "no" }];
+    const runs = [
+      { ...ofQueue("failed", { errors }), error: "no" },
+      { ...STATES.paused, error: "no" },
+      { ...STATES.failed, error: 1 },
+    ];
+    expect(runs.map((run) => stateAfter(enqueue(), run).errors)).toEqual([errors, undefined, undefined]);
+  });
+
+  test("sheds the error of its last attempt, and stays out of the queue if it was", () => {
+    const claimed = (run) => decide(EVENTS.claim, { ...run, error: "no" }).run;
+    const runs = [STATES.running, plain("failed"), plain("running")].map(claimed);
+    expect(runs.map(({ error }) => error)).toEqual([undefined, undefined, "no"]);
+    expect(runs.slice(1).map(stateOf)).toEqual([{}, {}]);
+  });
+});
+
+describe("a save", () => {
+  const copy = (run, state, fields) => ({ ...run, ...fields, $runstore: { ...run.$runstore, ...state } });
+  const DETACHED = { status: "running", detached: true, pid: 7 };
+  const driven = copy(STATES.paused, {}, DETACHED);
+  const save = (given, basedOn = 2) =>
+    function* (stored) {
+      yield* [];
+      return decisions.saved(stored, given, basedOn);
+    };
+
+  test.each([
+    ["of the latest state", STATES.queued, STATES.queued, 1, "queued"],
+    ["of an earlier state", STATES.cancelled, copy(STATES.queued, { changedAt: 1 }), 2, "CONDITION_FAILED"],
+    ["without the store's data, after the last write", STATES.queued, plain("paused"), 2, "paused"],
+    ["without the store's data, from before the last write", STATES.queued, plain("paused"), 1, "CONDITION_FAILED"],
+    ["from before a dead owner's checkpoint", STATES.running, STATES.running, 1, "CONDITION_FAILED"],
+    ["by the detached worker that drives the run", driven, driven, 1, "running"],
+    ["by another detached worker", driven, { ...driven, pid: 8 }, 1, "CONDITION_FAILED"],
+    ["by a worker that is not detached", { ...driven, detached: false }, driven, 1, "CONDITION_FAILED"],
+    [
+      "by a worker whose run has been stopped",
+      { ...driven, status: "failed" },
+      copy(driven, { changedAt: 1 }),
+      1,
+      "CONDITION_FAILED",
+    ],
+    ["that starts a run with an exclusive key", due(KEY), { ...due(KEY), status: "running" }, 2, "CONDITION_FAILED"],
+  ])("%s", (_, stored, given, basedOn, expected) => expect(told(save(given, basedOn), stored)).toBe(expected));
+
+  test.each([
+    ["sets a run running", STATES.paused, { ...STATES.paused, status: "running" }, [false, false, false]],
+    ["gives a run to a detached worker", STATES.paused, driven, [true, false, true]],
+    ["edits a dead owner's run", STATES.running, STATES.running, [true, true, true]],
+    ["pauses a dead owner's run", STATES.running, { ...STATES.running, status: "paused" }, [true, false, false]],
+    ["sets a dead owner's blocked run running", STATES["shown as blocked"], STATES.running, [true, false, true]],
+    [
+      "repeats a copy from before the run left the queue",
+      copy(plain("running"), { changedAt: 1 }),
+      STATES.queued,
+      [false, false, false],
+    ],
+    ["restores a run of the queue over another", plain("paused"), STATES.queued, [true, false, false]],
+  ])("that %s leaves it in the queue, claimed and to recovery, or not", (_, stored, given, expected) => {
+    const { run, keepsClaim } = decide(save(given), stored);
+    expect([stateOf(run).queue, stateOf(run).claimed, keepsClaim].map(Boolean)).toEqual(expected);
+  });
+
+  test("takes back nothing that was spent, and keeps the history that a run arrives with", () => {
+    const spent = copy(STATES.queued, { metrics: { cost: 2 } });
+    expect(stateAfter(save(STATES.queued), spent).metrics).toEqual({ cost: 2 });
+    expect(stateAfter(save(spent), undefined)).toEqual(stateOf(spent));
+  });
+
+  test("gets a new stamp if it changes the status alone, so that older copies are refused", () =>
+    expect(stateAfter(save({ ...STATES.paused, status: "blocked" }), STATES.paused).changedAt).toBe(NOW));
+});
+
+test("a run keeps the place of its time when it is given back, and loses it when it is requeued", () => {
+  const started = decide(decisions.onTake, due({}, { runAt: NOW - 500 })).run;
+  const runAtAfter = (requeue) => stateAfter(stop({ requeue }), started).runAt;
+  expect([runAtAfter({ keepPlace: true }), runAtAfter({})]).toEqual([NOW - 500, NOW]);
+});

@@ -88,7 +88,7 @@ export const PROTOCOLS = {
   queue: {
     sources: [
       ...inFolder("file/queue", "claim-next enqueue groups owners recover rescuer schedules"),
-      ...inFolder("file/state", "commit due-runs exclusive facts keys lines transition view"),
+      ...inFolder("file/state", "children commit due-runs exclusive facts keys lines transition view"),
       "file/runs/sync",
     ],
     tests: ["file/queue/view", "races/directed/", "file/queue/records", ...QUEUE_CONFORMANCE, "races/queue"],
