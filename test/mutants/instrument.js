@@ -72,7 +72,12 @@ export function instrument(file, text, firstId) {
     if (isSecondLook(node))
       return add(node, "without", owner).map((id) => [`(__probes.keeps(${id}) ? `, " : undefined)"]);
     return answersFor(node).flatMap((answer) =>
-      add(node, `${answer} for`, owner).map((id) => [` __probes.answers(${id}, ${answer}, (`, "))"]),
+      add(node, `${answer} for`, owner).map((id) =>
+        // A look at the disk can be a fence whatever its answer, so the mutant leaves out the look too.
+        /\byield\b/.test(node.getText())
+          ? [` (__probes.keeps(${id}) ? (`, `) : ${answer})`]
+          : [` __probes.answers(${id}, ${answer}, (`, "))"],
+      ),
     );
   }
 

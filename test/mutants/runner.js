@@ -31,7 +31,7 @@ async function failureOf(steps, context, timeoutMs) {
   try {
     for (const step of steps) await Promise.race([proving(step, context), timeout]);
   } catch (error) {
-    return error;
+    return error ?? new Error("the test throws nothing");
   } finally {
     clearTimeout(timer);
   }

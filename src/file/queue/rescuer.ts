@@ -99,7 +99,6 @@ export class Rescuer {
     if (isFull) {
       for (const id of yield* this.claims.list()) ids.add(id);
       for (const group of view.claimed.values()) for (const id of group) ids.add(id);
-      for (const id of unrecoverable) if (!ids.has(id)) unrecoverable.delete(id);
     }
     // A run outside the queue is left to `recoverRuns`.
     const isOfQueue = (id: RunId, claim?: LockRecord) => claim?.record?.group ?? view.entries.get(id)?.attempt;

@@ -70,7 +70,7 @@ function* mayHold(store: Store, id: RunId, hash: string): Op<boolean> {
 function* stillStopping(store: Store, self: RunId, exclusive: string, view: QueueView): Op<RunId | undefined> {
   for (const root of yield* cancelledRoots(store)) {
     if (root === self || stateOf(yield* findHead(store, root)).queue?.exclusive !== exclusive) continue;
-    const member = view.treeOf(root).find((entry) => entry.runId !== self && entry.place && isClaimed(entry));
+    const member = view.treeOf(root).find((entry) => entry.place && isClaimed(entry));
     if (member) return member.runId;
   }
   return undefined;

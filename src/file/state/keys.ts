@@ -147,9 +147,8 @@ function* restoreKeys(store: Store, wait: WaitOptions): Op<void> {
 export function* clearKey(store: Store, hash: string, wait: WaitOptions, restored = false): Op<void> {
   if (!(yield* hasMetaFolder(store, KEYS)) || (yield* runWithKey(store, hash))) return;
   yield* withKeyLocked(store, hash, wait, function* (lock) {
-    const { id, isChecked } = (yield* readPointer(store, hash)) ?? {};
-    const mayGo = restored || isChecked || id !== undefined;
-    if (mayGo && !(id && (yield* holderAt(store, id, hash, wait)))) yield* clearLockedKey(store, hash, lock);
+    const id = yield* keyTarget(store, hash);
+    if (id ? !(yield* holderAt(store, id, hash, wait)) : restored) yield* clearLockedKey(store, hash, lock);
   });
 }
 

@@ -52,6 +52,10 @@ describe("a holder keeps its key", () => {
       "the index gives the next run no key",
       () => forge("b", due({}, { flowName: "g", group: "g", relPath: "g/b.json" })),
     ],
+    [
+      "a run joins the line and the index then calls it completed",
+      () => [open().enqueue(job("c"), KEY), forge("a", { status: "completed" })],
+    ],
     ["its pointer is lost", () => world.disk.remove(POINTER)],
     ["its pointer is damaged", () => world.disk.put(POINTER, "b")],
   ])(
@@ -195,7 +199,7 @@ describe("a worker that has lost the key's lock just before its commit", () => {
     story(() => {
       const first = stalled(far());
       lapse();
-      open().explainRun("b");
+      expect(open({ readOnly: true }).explainRun("b").reason).toBe("exclusive");
       expect(first.finish().run.runId).toBe("a");
     }),
   );
@@ -326,3 +330,36 @@ describe("a replaced run's child that has yet to stop", () => {
     }),
   );
 });
+
+test(
+  "a lower order that arrives later is cancelled",
+  story(() => {
+    queued(["three", push(3)], ["two", push(2)]);
+    expect(states("three", "two")).toEqual(["queued", "cancelled"]);
+  }),
+);
+
+test(
+  "a higher order that outsleeps its lease is told so, and does not lose to a lower one in silence",
+  story(() => {
+    queued(["one", push(1)]);
+    const late = warm(far());
+    const enqueueing = pause(() => late.enqueue(job("three"), push(3)), locking("exclusive")).until(
+      touching(/one\.json$/),
+    );
+    lapse();
+    open().enqueue(job("two"), push(2));
+    expect([enqueueing.finish(), state("three")]).toEqual(["LOCK_LOST", undefined]);
+  }),
+);
+
+test(
+  "a pointer that a dead worker left to a run does not let it start beside a child that has yet to stop",
+  story(() => {
+    const store = queued(["a", KEY], ["child", {}, { parentRunId: "a" }], ["b", KEY]);
+    pause(() => store.claimRun("b"), storing("b")).kill();
+    open().claimRun("child");
+    open().cancelRun("a", { tree: true });
+    expect(claimById("b")).toBe("RUN_CLAIMED");
+  }),
+);

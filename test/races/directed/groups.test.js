@@ -5,6 +5,7 @@ import { clearHandOuts } from "../../../src/file/queue/groups.ts";
 import {
   calling,
   due,
+  failing,
   far,
   filesIn,
   forge,
@@ -24,6 +25,7 @@ import {
   states,
   storing,
   story,
+  touching,
   warm,
   world,
 } from "./kit.js";
@@ -282,6 +284,83 @@ describe("a rate", () => {
       pass(2 * HOUR);
       store.run(clearHandOuts, HASH, {});
       expect([filesIn("rates"), next()]).toEqual([[], "c"]);
+    }),
+  );
+});
+
+test.each([
+  ["is locked", (store) => pause(() => store.updateRun("a", (run) => run), storing("a"))],
+  [
+    "was given back and may not be written",
+    (store) => [store.claimRun("a").release(), failing(touching(/a\.json\.lock/), "EACCES")],
+  ],
+])(
+  "a limited group is not held up by a first run that %s",
+  story((_, block) => {
+    block(limited({ concurrency: 1 }));
+    expect(next()).toBe("b");
+  }),
+);
+
+test(
+  "a dead owner's run keeps its group's place while its lock is busy, although the index hides it",
+  story(() => {
+    const dead = limited({ concurrency: 1 });
+    const [worker, sender] = [warm(), open()];
+    dead.claimNext();
+    dead.kill();
+    pause(() => sender.sendMessage("a", "note"), calling("rename", /\.inbox$/));
+    forge("a", { status: "completed" });
+    pass(6000);
+    expect(next(worker)).toBeUndefined();
+  }),
+);
+
+describe("a rate's window", () => {
+  const rated = (max) => limited({ rate: { max, perMs: HOUR } });
+
+  test(
+    "is not drawn out by the workers that it refuses",
+    story(() => {
+      next(rated(1));
+      pass(HOUR / 2);
+      expect(next()).toBeUndefined();
+      pass(HOUR / 2 + 1000);
+      expect(next()).toBe("b");
+    }),
+  );
+
+  test(
+    "is not used up by a power cut",
+    story(() => {
+      rated(2).claimNext().finish("completed");
+      expect(next(reboot())).toBe("b");
+    }),
+  );
+
+  test(
+    "has a worker look once more when it has passed, and then sleep",
+    story(() => {
+      const store = rated(1);
+      store.claimNext().finish("completed");
+      next(store);
+      store.cancelRun("b");
+      pass(2 * HOUR);
+      expect([store.idleMs(), store.idleMs()]).toEqual([0, Infinity]);
+    }),
+  );
+
+  test(
+    "must have passed before a sweep removes its record",
+    story(() => {
+      const store = rated(1);
+      next(store);
+      const recordsAfter = (ms) => {
+        pass(ms);
+        store.run(clearHandOuts, HASH, {});
+        return filesIn("rates").length;
+      };
+      expect([recordsAfter(HOUR / 2), recordsAfter(HOUR)]).toEqual([1, 0]);
     }),
   );
 });

@@ -43,6 +43,7 @@ describe("a power cut", () => {
       const store = keyed(["second", { key: "second" }]);
       const hasEnded = begin(() => store.enqueue(job("a"), KEY));
       const after = reboot();
+      if (hasEnded) expect(world.disk.text(POINTER)).toMatch(/ a$/);
       expect(holder(after)).toBe(hasEnded || state("a") ? "a" : "new");
     }),
   );
@@ -72,7 +73,9 @@ describe("a power cut", () => {
   test(
     "in a batch does not take the replacement of a run that it has cancelled",
     atEachStep((begin) => {
-      const store = queued(["old", { exclusive: "x" }]);
+      const store = queued(["old", { exclusive: "x" }], "done");
+      // A store's first cancelled trees sync `.runstore`, which would save the replacement too.
+      for (const _ of [1, 2]) store.cancelRun("done", { tree: true });
       begin(() =>
         store.enqueueMany([{ run: job("a", { flowName: "g" }), options: { exclusive: "x", replace: true } }]),
       );
@@ -204,6 +207,10 @@ describe("a key", () => {
 
   test.each([
     ["lost with its folder", () => world.disk.remove(`${META}/keys`)],
+    [
+      "lost from a folder that is half made",
+      () => [POINTER, `${META}/keys/complete`].map((path) => world.disk.remove(path)),
+    ],
     ["too large", () => world.disk.put(POINTER, "x".repeat(2000))],
     ["of format 2 and wrong", () => world.disk.put(POINTER, "first")],
     ["of format 2 and right", () => world.disk.put(POINTER, "a")],

@@ -119,6 +119,11 @@ class Call {
     });
   }
 
+  /** Goes on by itself after this time, while `world.play()` runs all the calls that are under way. */
+  resumeIn(ms) {
+    this.task.process.resumeAt = world.monotonic + ms;
+  }
+
   kill() {
     this.task.process.kill();
   }

@@ -103,8 +103,14 @@ describe("a power cut", () => {
       const live = open().claimRun("a");
       live.receive("note");
       pauseAfter(() => live.checkpoint({ isRead: true }), calling("write", /\.log$/));
+      let isNameSynced = false;
+      world.watch(({ call }) => {
+        isNameSynced ||= calling("syncFolder", /live$/)(call);
+      });
       send(store, "two");
       expect(world.disk.text(INBOX).length).toBeLessThan(LONG.length);
+      // The simulator keeps a rename once either of its folders is synced. No disk promises that for the old one.
+      if (!isNameSynced) world.disk.remove(`${META}/live/a.log`);
       expect([reboot().loadRun("a").isRead, unread()]).toEqual([true, ["two"]]);
     }),
   );

@@ -16,6 +16,7 @@ import {
   pause,
   reboot,
   story,
+  touching,
   warm,
   world,
 } from "./kit.js";
@@ -173,5 +174,29 @@ test(
     store.deleteRun(store.claimNext().finish("paused").runId, { force: true });
     pass(HOUR);
     expect(next(store)).toMatch(/^s-/);
+  }),
+);
+
+test(
+  "schedules are listed by name with their typed values, without one that is deleted meanwhile",
+  story(() => {
+    const [store, run] = [open(), { flowName: "f", since: new Date(0) }];
+    for (const name of ["d", "s", "c", "b", "a"]) store.setSchedule(name, hourly("f", { run }));
+    const listing = pause(() => store.listSchedules(), touching(/schedules\/\w+\.json$/));
+    open().deleteSchedule("s");
+    expect(listing.finish()).toMatchObject(["a", "b", "c", "d"].map((name) => ({ name, run })));
+  }),
+);
+
+test(
+  "a worker does not warn of a schedule that another is firing, or when its own call is aborted",
+  story(() => {
+    const [store, worker, stop] = [ticking(), open(), new AbortController()];
+    pause(() => store.claimNext(), storingRun);
+    expect(next(worker)).toBeUndefined();
+    pass(2000);
+    const firing = pause(() => worker.claimNext({ signal: stop.signal }), locking("schedule"));
+    stop.abort();
+    expect([firing.finish(), codes(worker)]).toEqual(["ABORTED", []]);
   }),
 );

@@ -1,6 +1,8 @@
 // Handing out runs and rescuing those of dead processes, with one story for each safeguard.
 import { describe, expect, test } from "vitest";
 import { PROBE_MS } from "../../../src/core/limits.ts";
+import { AS_COPY } from "../../../src/core/runs/run.ts";
+import { trackProcess } from "../../sim/operations.js";
 import {
   calling,
   due,
@@ -22,6 +24,7 @@ import {
   pauseAfter,
   queued,
   ROOT,
+  reboot,
   state,
   states,
   storing,
@@ -89,28 +92,6 @@ describe("a worker", () => {
   );
 
   test(
-    "waits a little for a locked run before it says that there is none",
-    story(() => {
-      const store = queued("a");
-      const holder = pause(() => store.updateRun("a", (run) => run), storing("a"));
-      expect(next()).toBeUndefined();
-      const worker = open();
-      const taking = pause(() => worker.claimNext(), locking("a"));
-      holder.finish();
-      expect(taking.finish().run.runId).toBe("a");
-    }),
-  );
-
-  test(
-    "gives two calls in flight a run each, and the second the run that the first fails to take",
-    story(() => {
-      const store = queued("a", "b");
-      pause(() => store.claimNext(), locking("a"));
-      expect(next(store)).toBe("b");
-    }),
-  );
-
-  test(
     "finds a run whose caller died before confirming it",
     story(() => {
       const [worker, store] = [warm(queued("old")), open()];
@@ -140,27 +121,11 @@ describe("a worker", () => {
   );
 
   test(
-    "stops when its signal aborts, and takes nothing from a store that is read-only",
-    story(() => {
-      const store = queued("a");
-      const stop = new AbortController();
-      const taking = pause(() => store.claimNext({ flows: "none", signal: stop.signal }), touching(/trees$/));
-      stop.abort();
-      expect(taking.finish()).toBe("ABORTED");
-      const reader = open({ readOnly: true });
-      expect([outcomeOf(() => warm(reader)), outcomeOf(() => reader.recoverRuns())]).toEqual([
-        "READ_ONLY",
-        "READ_ONLY",
-      ]);
-    }),
-  );
-
-  test(
     "reports a disk that fails, and does not take it for an empty queue",
     story(() => {
       const store = queued("a");
       store.setLimits("f", { concurrency: 1 });
-      failing(storing("a"));
+      failing(calling("rename", /a\.claim$/));
       expect(outcomeOf(next)).toBe("IO_ERROR");
     }),
   );
@@ -294,10 +259,16 @@ describe("a dead owner's run", () => {
       const store = warm(queued("a", "b", "c"));
       abandon("a", "b");
       world.disk.put(`${ROOT}/f/a.json`, "{");
-      expect(open().recoverRuns()).toEqual({ recovered: ["b"] });
+      const other = open();
+      expect([other.recoverRuns(), codes(other)]).toEqual([
+        { recovered: ["b"] },
+        expect.arrayContaining(["NOT_RECOVERED"]),
+      ]);
       next(store);
-      pass(6000);
-      next(store);
+      for (const _ of [1, 2]) {
+        pass(6000);
+        next(store);
+      }
       expect(codes(store).filter((code) => code === "NOT_RECOVERED")).toHaveLength(1);
     }),
   );
@@ -462,3 +433,312 @@ describe("a parent", () => {
     }),
   );
 });
+
+describe("before it says that there is no run, a worker", () => {
+  test.each([
+    ["it looks", () => true],
+    ["it tries the lock", locking("a")],
+  ])(
+    "waits a little for one that is locked just before %s",
+    story((_, isWanted) => {
+      const [store, worker] = [queued("a"), open()];
+      const taking = pause(() => worker.claimNext(), isWanted);
+      pause(() => store.updateRun("a", (run) => run), storing("a")).resumeIn(200);
+      world.play();
+      expect(taking.finish()?.run.runId).toBe("a");
+    }),
+  );
+
+  test(
+    "waits for one that another of its calls is trying in vain",
+    story(() => {
+      const store = warm(queued("a"));
+      const first = pause(() => store.claimNext(), locking("a"));
+      const second = pause(
+        () => store.claimNext(),
+        () => true,
+      );
+      world.runWhile(
+        () => second.task.state === "running" && !(second.task.wait?.until > world.monotonic),
+        (task) => task.root === second.task,
+      );
+      first.task.fault = { code: "EIO", times: 1 };
+      world.play();
+      expect([first.finish(), second.finish()?.run.runId]).toEqual(["IO_ERROR", "a"]);
+    }),
+  );
+
+  test(
+    "tries again a run of which the index was wrong",
+    story(() => {
+      const store = warm(queued("a"));
+      forge("a", due({}, { group: "other" }));
+      expect(next(store)).toBe("a");
+    }),
+  );
+
+  test(
+    "frees the place of a dead worker that the index does not show",
+    story(() => {
+      const [dead, worker, caller] = [queued(["a", { group: "f" }, { flowName: "g" }]), open(), open()];
+      dead.setLimits("f", { concurrency: 1 });
+      warm(worker);
+      pause(() => dead.claimNext(), storing("a")).kill();
+      pauseAfter(() => caller.enqueue(job("b")), storing("b")).kill();
+      expect(next(worker, { flows: "f" })).toBe("b");
+    }),
+  );
+});
+
+test(
+  "a worker passes over a queued run whose owner has not let go yet",
+  story(() => {
+    const store = queued("a", "b");
+    const live = store.claimNext();
+    const stopping = pauseAfter(() => live.requeue({ keepPlace: true }), storing("a"));
+    const mend = failing(calling("syncFolder", /\/f$/));
+    expect(stopping.finish()).toBe("IO_ERROR");
+    mend();
+    expect([state("a"), next(), next()]).toEqual(["queued", "b", undefined]);
+  }),
+);
+
+test.each([
+  ["a worker", (store, signal) => store.claimNext({ flows: "none", signal }), /trees$/],
+  ["recovery", (store, signal) => store.recoverRuns({ signal, dryRun: true }), /live$/],
+])(
+  "%s stops when its signal aborts",
+  story((_, call, path) => {
+    const [store, stop] = [queued("a"), new AbortController()];
+    next();
+    const { task } = pause(() => call(store, stop.signal), touching(path));
+    stop.abort();
+    expect(task.finish().error?.code).toBe("ABORTED");
+  }),
+);
+
+test(
+  "a read-only store and a dry run change nothing",
+  story(() => {
+    const store = queued(["a", { key: "k" }], ["late", { deadline: world.now() + 1000 }]);
+    const run = store.loadRun("a");
+    store.deleteRun("a", { force: true });
+    pass(1000);
+    const [before, reader] = [world.disk.tree(ROOT), open({ readOnly: true })];
+    const schedule = { cron: "0 * * * *", run: { flowName: "f" } };
+    for (const write of [
+      () => warm(reader),
+      () => reader.recoverRuns(),
+      () => reader.saveRun(run),
+      () => reader.enqueue(job("b"), { key: "b" }),
+      () => reader.setSchedule("s", schedule),
+    ])
+      expect(outcomeOf(write)).toBe("READ_ONLY");
+    expect(world.disk.tree(ROOT)).toEqual(before);
+    for (const each of [reader, store]) expect(each.recoverRuns({ dryRun: true })).toEqual({ recovered: [] });
+    expect(state("late")).toBe("queued");
+  }),
+);
+
+describe("recovery", () => {
+  test(
+    "names only the runs whose attempts it has ended, and removes the claims that are left over",
+    story(() => {
+      const owner = queued("a", "done");
+      owner.claimRun("a").checkpoint({ status: "blocked" });
+      const live = owner.claimRun("done");
+      pauseAfter(() => live.finish("completed"), storing("done")).kill();
+      const maker = open();
+      pause(() => maker.claimRun("never", { create: { flowName: "f" } }), storing("never")).kill();
+      for (const dryRun of [true, false]) expect(open().recoverRuns({ dryRun })).toEqual({ recovered: ["a"] });
+      expect(filesIn("live")).toEqual([]);
+    }),
+  );
+
+  test(
+    "by a repair ends no attempt",
+    story(() => {
+      const owner = queued("a");
+      const live = owner.claimNext();
+      pauseAfter(() => live.requeue(), storing("a")).kill();
+      const store = open();
+      const repairing = pause(() => store.verify({ repair: true }), locking("a"));
+      abandon("a");
+      repairing.finish();
+      expect(state("a")).toBe("running");
+    }),
+  );
+
+  test(
+    "leaves a run to a detached worker until that has ended, and one without an owner until it is old",
+    story(() => {
+      const [store, worker] = [queued("a"), world.spawn()];
+      const detached = { status: "running", detached: true, pid: worker.pid };
+      store.updateRun("a", (run) => ({ ...run, ...detached }));
+      store.saveRun(job("outside", detached));
+      store.saveRun(job("unowned", { status: "running" }));
+      lapse();
+      const recovered = (options) => store.recoverRuns(options).recovered;
+      expect([recovered({ dryRun: true }), outcomeOf(() => store.claimRun("a"))]).toEqual([[], "RUN_CLAIMED"]);
+      expect(["a", "unowned", "none"].map((id) => store.getOwner(id))).toEqual([
+        { pid: worker.pid, alive: true },
+        undefined,
+        undefined,
+      ]);
+      worker.kill();
+      expect([recovered(), recovered({ unowned: true, olderThanMs: 1000 })]).toEqual([["a", "outside"], ["unowned"]]);
+    }),
+  );
+
+  test(
+    "leaves a run to a program that has written it since its owner died",
+    story(() => {
+      const writer = world.spawn();
+      const store = open();
+      for (const id of ["a", "b"]) store.saveRun(job(id, { status: "paused", pid: writer.pid }));
+      abandon("a", "b");
+      edit("a", (run) => Object.assign(run, { step: 1 }));
+      expect(store.recoverRuns()).toEqual({ recovered: ["b"] });
+    }),
+  );
+
+  test(
+    "does not hide an edited file from the listing that follows",
+    story(() => {
+      const store = queued("a");
+      store.recoverRuns();
+      const file = world.disk.find(`${ROOT}/f/a.json`);
+      file.data = Buffer.from(JSON.stringify(job("a", { status: "completed", createdAt: 1, updatedAt: 1 })));
+      expect(store.listRuns().runs).toMatchObject([{ status: "completed" }]);
+    }),
+  );
+});
+
+describe("a dead owner's process", () => {
+  function orphan(survives, store = queued("a")) {
+    const tool = world.spawn({ survives });
+    store.claimRun("a");
+    store.run(trackProcess, "a", tool.pid);
+    store.kill();
+    return tool;
+  }
+
+  test(
+    "is stopped before its run of the queue is handed on",
+    story(() => {
+      const tool = orphan([]);
+      expect([next(), tool.state]).toEqual(["a", "gone"]);
+    }),
+  );
+
+  test(
+    "is left alone if its run is outside the queue, or was given back",
+    story(() => {
+      const store = open();
+      store.saveRun(job("a", { status: "paused" }));
+      const [outside, owner, given] = [orphan([], store), queued("b"), world.spawn()];
+      const live = owner.claimNext({ flows: "f" });
+      owner.run(trackProcess, "b", given.pid);
+      pauseAfter(() => live.requeue(), storing("b")).kill();
+      open().recoverRuns();
+      expect([outside.state, given.state]).toEqual(["alive", "alive"]);
+    }),
+  );
+
+  test(
+    "that cannot be stopped keeps its run waiting, with a warning, until it ends",
+    story(() => {
+      const tool = orphan(["SIGTERM", "SIGKILL"]);
+      const store = open();
+      expect([store.recoverRuns(), codes(store)]).toEqual([{ recovered: [] }, ["NOT_RECOVERED"]]);
+      expect([next(), outcomeOf(() => store.claimRun("a")), filesIn("live").length > 0]).toEqual([
+        undefined,
+        "RUN_CLAIMED",
+        true,
+      ]);
+      tool.kill();
+      expect(next()).toBe("a");
+    }),
+  );
+
+  test(
+    "that cannot be stopped does not keep its run from being cancelled",
+    story(() => {
+      orphan(["SIGTERM", "SIGKILL"]);
+      expect(open().cancelRun("a").cancelled).toEqual(["a"]);
+    }),
+  );
+});
+
+describe("a change", () => {
+  test(
+    "sees the checkpoints of a living owner",
+    story(() => {
+      queued("a").claimNext().checkpoint({ step: 1 });
+      expect(open().cancelRun("a", { if: ({ step }) => step === 1 }).requested).toEqual(["a"]);
+    }),
+  );
+
+  test(
+    "calls an editor's function once, even for a dead owner's run that lies outside its flow's folder",
+    story(() => {
+      const store = queued("a");
+      abandon("a");
+      world.disk.put(`${ROOT}/b.json`, job("b", { status: "paused", createdAt: 1, updatedAt: 1 }));
+      const seen = [];
+      for (const id of ["a", "b"]) store.updateRun(id, (run) => seen.push(id) && run);
+      expect(seen).toEqual(["a", "b"]);
+    }),
+  );
+
+  test(
+    "moves a run into its flow's folder",
+    story(() => {
+      world.disk.put(`${ROOT}/a.json`, job("a", { status: "paused", createdAt: 1, updatedAt: 1 }));
+      open().cancelRun("a");
+      expect(world.disk.tree(ROOT).filter((path) => path.endsWith("/a.json"))).toEqual([`${ROOT}/f/a.json`]);
+    }),
+  );
+
+  test(
+    "that has outslept its lease does not take a run that has moved for missing",
+    story(() => {
+      const [store, late] = [queued("a"), far()];
+      const cancelling = pauseAfter(() => late.cancelRun("a"), locking("a")).until(calling("open", /\/a\.json$/));
+      lapse();
+      store.saveRun({ ...store.loadRun("a"), flowName: "g" });
+      expect(cancelling.finish()).toBe("LOCK_LOST");
+    }),
+  );
+
+  test(
+    "that is a copy sets nothing off",
+    story(() => {
+      const store = queued("top", ["a", { cancelWithParent: "failed" }, { parentRunId: "top" }]);
+      store.saveRun({ ...store.loadRun("top"), status: "failed" }, { [AS_COPY]: true });
+      expect(state("a")).toBe("queued");
+    }),
+  );
+});
+
+test.each(["gone", "../f/top"])(
+  "a child whose parent %s is no stored run goes on",
+  story((parentRunId) => {
+    const store = queued("top", ["a", { cancelWithParent: "failed" }]);
+    store.cancelRun("top");
+    edit("a", (run) => Object.assign(run, { parentRunId }));
+    expect(next()).toBe("a");
+  }),
+);
+
+test(
+  "a parent is not woken by a child's end that a power cut undoes",
+  story(() => {
+    const store = queued("top", ["a", {}, { parentRunId: "top", flowName: "g" }]);
+    store.claimNext().suspend({ children: true });
+    pauseAfter(() => store.cancelRun("a"), storing("a")).kill();
+    expect(next()).toBe("top");
+    reboot();
+    expect(state("a")).toBe("cancelled");
+  }),
+);
