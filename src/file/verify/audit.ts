@@ -6,7 +6,8 @@ import { listRoot } from "../context.js";
 import { isSameVersion, stampOf } from "../fs/index.js";
 import type { Entry } from "../index/entry.js";
 import { idLockPath, type PathSegments, runLockPath } from "../layout.js";
-import { readLock, verdictOn } from "../lock/index.js";
+import { isHeld } from "../lock/index.js";
+import { type ResourceName, runsWith } from "../resources.js";
 import { Sweep } from "../retention/sweep/sweep.js";
 import type { Store } from "../store.js";
 import { all, isFault, type Op, type Stat, sys, tolerate } from "../sys/index.js";
@@ -70,14 +71,23 @@ export class Audit {
     if (fault) this.reportUnreadable(fault, runId);
   }
 
-  /** Checks several at a time. Each check must catch its own faults with `check`. */
-  *each<T>(items: Iterable<T>, check: (item: T) => Op<void>, onBatch?: (done: number) => void): Op<void> {
+  /** Checks several at a time. `runOf` names the run that an item belongs to. */
+  *each<T>(
+    items: Iterable<T>,
+    check: (item: T) => Op<void>,
+    runOf?: (item: T) => RunId | undefined,
+    onBatch?: (done: number) => void,
+  ): Op<void> {
     const list = [...items];
     for (let start = 0; start < list.length; start += BATCH) {
-      yield* all(list.slice(start, start + BATCH).map(check));
+      yield* all(list.slice(start, start + BATCH).map((item) => this.check(check(item), runOf?.(item))));
       onBatch?.(Math.min(list.length, start + BATCH));
       yield* sys.yieldToLoop();
     }
+  }
+
+  eachRun(ids: Iterable<RunId>, check: (id: RunId) => Op<void>, onBatch?: (done: number) => void): Op<void> {
+    return this.each(ids, check, (id) => id, onBatch);
   }
 
   /** Puts off a check of something that was changed at `time` until whoever changed it has had time to finish. */
@@ -116,8 +126,7 @@ export class Audit {
     const { store } = this;
     const dirs = [...(yield* listRoot(store)).flowDirs, FLAT];
     for (const path of [idLockPath(store, id), ...dirs.map((dir) => runLockPath(store, dir, id))]) {
-      const lock = yield* tolerate("EACCES", readLock(path));
-      if (lock && !(yield* verdictOn(lock, store.leaseMs)).ownerIsGone) return true;
+      if (yield* tolerate("EACCES", isHeld(path, store.leaseMs))) return true;
     }
     return false;
   }
@@ -137,3 +146,10 @@ export class Audit {
     if (this.lastly) yield* this.sweep.tidy(this.lastly());
   }
 }
+
+/** Makes a check of the whole store from one of each run that has one of these resources. */
+export const ofRunsWith = (names: ResourceName[], check: (audit: Audit, id: RunId) => Op<void>) =>
+  function* (audit: Audit): Op<void> {
+    const ids = (yield* runsWith(audit.store, ...names)).filter((id) => audit.runs.has(id));
+    yield* audit.eachRun(ids, (id) => check(audit, id));
+  };

@@ -135,7 +135,7 @@ export function* checkIndex(audit: Audit): Op<void> {
   function* confirm(id: RunId): Op<void> {
     if (yield* isUnchangedRun(audit, id)) still.push(id);
   }
-  yield* audit.each(suspects.keys(), (id) => audit.check(confirm(id), id));
+  yield* audit.eachRun(suspects.keys(), confirm);
   if (first.flaws.size + still.length === 0) return;
 
   const second = yield* readStored(audit.store);
@@ -152,5 +152,5 @@ export function* checkIndex(audit: Audit): Op<void> {
     if (!disagrees(audit, second, id) || entry?.check !== suspects.get(id)?.check) return;
     if (yield* isUnchangedRun(audit, id)) reportEntry(audit, id, entry, mend);
   }
-  yield* audit.each(still, (id) => audit.check(conclude(id), id));
+  yield* audit.eachRun(still, conclude);
 }

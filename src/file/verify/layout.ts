@@ -108,7 +108,7 @@ export function* checkOwnLayout(audit: Audit): Op<void> {
   yield* audit.each(yield* metaNames(store, KEYS), function* (name) {
     const isKnown = isKeyHash(name) || name === KEYS_COMPLETE;
     if (isTransient(name) || LITTER.test(name)) return;
-    yield* audit.check(expectKind(audit, metaPath(store, KEYS, name), isKnown ? "file" : undefined));
+    yield* expectKind(audit, metaPath(store, KEYS, name), isKnown ? "file" : undefined);
   });
   yield* audit.check(checkOutputs(audit));
   yield* visitAll(yield* metaNames(store, "damaged"), (name) => {
@@ -123,9 +123,9 @@ function* checkKeyed(audit: Audit, folder: string): Op<void> {
     const { resource, id } = parseResource(folder, name) ?? {};
     if (!resource && (LITTER.test(name) || (isTransient(name) && FOLDERS_WITH_TEMPS.includes(folder)))) return;
     const kind = resource?.kind === "folder" ? "folder" : "file";
-    yield* audit.check(expectKind(audit, metaPath(audit.store, folder, name), id && kind, id));
+    yield* expectKind(audit, metaPath(audit.store, folder, name), id && kind, id);
   }
-  yield* audit.each(yield* metaNames(audit.store, folder), check);
+  yield* audit.each(yield* metaNames(audit.store, folder), check, (name) => parseResource(folder, name)?.id);
 }
 
 function* checkOutputs(audit: Audit): Op<void> {
@@ -142,5 +142,5 @@ function* checkOutputs(audit: Audit): Op<void> {
     }
   }
   const keys = yield* metaNames(audit.store, RESOURCES.outputs.folder);
-  yield* audit.each(keys, (key) => audit.check(check(key), runIdOfKey(key)));
+  yield* audit.each(keys, check, runIdOfKey);
 }

@@ -2,11 +2,11 @@
 
 import { quote, type RunId, runIdOfKey } from "../../core/index.js";
 import { hasRunEnded } from "../../core/runs/run.js";
-import { namesIn } from "../fs/index.js";
+import { namesIn, onWindows } from "../fs/index.js";
 import { describes, type Entry } from "../index/entry.js";
 import { META_FOLDER, metaPath, type PathSegments, pathOf, runPath, traceSegments } from "../layout.js";
 import { metaNames, metaSubfolders, visitAll } from "../names.js";
-import { RESOURCES, resourcePath, resourceSegments, runsWith } from "../resources.js";
+import { RESOURCES, resourcePath, resourceSegments } from "../resources.js";
 import { checkTransient, findTransients, isLock } from "../retention/leftovers.js";
 import { addSuspect, findSuspects, orphansAmong, type Suspects } from "../retention/orphans.js";
 import { clearOrphansOf } from "../retention/sweep/orphans.js";
@@ -133,23 +133,22 @@ function* checkScratch(audit: Audit, run: Entry): Op<void> {
   audit.report(problem, () => sweep.locked(runId, release));
 }
 
-export function* checkSpaces(audit: Audit): Op<void> {
-  const { store, sweep, entries } = audit;
+export function* checkScratchFolders(audit: Audit): Op<void> {
+  const { store, entries } = audit;
   // On Windows scratch stays for a day as a matter of course.
-  for (const key of (yield* sys.self()).platform === "win32"
-    ? []
-    : yield* metaSubfolders(store, RESOURCES.scratch.folder)) {
+  if (yield* onWindows()) return;
+  for (const key of yield* metaSubfolders(store, RESOURCES.scratch.folder)) {
     const run = entries.get(runIdOfKey(key) as RunId);
     // The write that ends a run lets go of the lock before it releases the scratch folder.
     if (run && hasRunEnded(run.status)) yield* audit.onceSettled(run.updatedAt, checkScratch(audit, run));
   }
-  function* checkListed(runId: RunId): Op<void> {
-    const path = resourcePath(store, "spaces", runId);
-    if (!(yield* audit.ifUnchanged(runId, [path], listsRemoved(store, runId))) || !(yield* sys.lstat(path))) return;
-    const message = `${quote(path)} lists a workspace that is gone; a repair clears it, and git's entry for a worktree`;
-    const mend = () => sweep.locked(runId, () => forgetRemoved(sweep.store, runId));
-    audit.report({ code: "LEFTOVER", message, path, runId }, mend);
-  }
-  const ids = (yield* runsWith(store, "spaces")).filter((id) => audit.runs.has(id));
-  yield* audit.each(ids, (id) => audit.check(checkListed(id), id));
+}
+
+export function* checkListed(audit: Audit, runId: RunId): Op<void> {
+  const { store, sweep } = audit;
+  const path = resourcePath(store, "spaces", runId);
+  if (!(yield* audit.ifUnchanged(runId, [path], listsRemoved(store, runId))) || !(yield* sys.lstat(path))) return;
+  const message = `${quote(path)} lists a workspace that is gone; a repair clears it, and git's entry for a worktree`;
+  const mend = () => sweep.locked(runId, () => forgetRemoved(sweep.store, runId));
+  audit.report({ code: "LEFTOVER", message, path, runId }, mend);
 }

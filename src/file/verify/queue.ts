@@ -1,24 +1,24 @@
 // The keys of the queue against the runs that have them, the runs' inboxes, and the queue's controls.
 
-import { isStoreError, quote, type RunId } from "../../core/index.js";
+import { quote, type RunId } from "../../core/index.js";
 import { keyHashOf } from "../../core/queue/requests.js";
 import type { CheckedRun } from "../../core/runs/run.js";
 import { isSameVersion, readAt } from "../fs/index.js";
 import { metaPath } from "../layout.js";
-import { isHeld, readLock, verdictOn } from "../lock/index.js";
+import { isHeld } from "../lock/index.js";
 import { contentsOf, withAnyInbox } from "../messages/read.js";
 import { replaceInbox } from "../messages/write.js";
 import { metaNames } from "../names.js";
 import { isScheduleFile, readSchedule, SCHEDULES } from "../queue/schedules.js";
-import { resourcePath, runsWith } from "../resources.js";
+import { resourcePath } from "../resources.js";
 import type { LockedRun } from "../run-locks/locked-run.js";
 import { quarantineCopy } from "../runs/quarantine.js";
 import { findRun } from "../runs/read.js";
 import { clearExclusive, EXCLUSIVE, exclusiveLockPath, isPointerUsed } from "../state/exclusive.js";
 import { clearKey, isKeyHash, KEYS, keyLockPath, keyTarget, restoreKey, runWithKey } from "../state/keys.js";
-import { faultOf, type Op, sys } from "../sys/index.js";
+import { type Op, sys } from "../sys/index.js";
 import type { Audit } from "./audit.js";
-import { unlessDamaged } from "./records.js";
+import { checkSetting, unlessDamaged } from "./records.js";
 
 export function* checkKeys(audit: Audit): Op<void> {
   const { store, sweep, keys } = audit;
@@ -29,8 +29,7 @@ export function* checkKeys(audit: Audit): Op<void> {
     if (runId !== undefined && (yield* keyTarget(store, hash)) === runId) return;
     // An enqueue or a deletion that is under way holds one of these locks, or has changed the key by now.
     const before = yield* sys.lstat(path);
-    const lock = yield* readLock(keyLockPath(store, hash));
-    if (lock && !(yield* verdictOn(lock, store.leaseMs)).ownerIsGone) return;
+    if (yield* isHeld(keyLockPath(store, hash), store.leaseMs)) return;
     if (yield* runWithKey(store, hash)) return;
     const reading = runId && (yield* findRun(store, runId));
     if (reading && reading.state === "found" && keyHashOf(reading.run) === hash) {
@@ -44,47 +43,37 @@ export function* checkKeys(audit: Audit): Op<void> {
     }
   }
   const hashes = new Set([...keys.keys(), ...(yield* metaNames(store, KEYS)).filter(isKeyHash)]);
-  yield* audit.each(hashes, (hash) => audit.check(unlessDamaged(check(hash))));
+  yield* audit.each(hashes, (hash) => unlessDamaged(check(hash)));
 }
 
-export function* checkInboxes(audit: Audit): Op<void> {
+export function* checkInbox(audit: Audit, runId: RunId): Op<void> {
   const { store, sweep } = audit;
-  function* check(runId: RunId): Op<void> {
-    const count = yield* withAnyInbox(store, runId, function* (inbox) {
-      yield* sys.yieldToLoop();
-      return inbox.damaged;
+  const count = yield* withAnyInbox(store, runId, function* (inbox) {
+    yield* sys.yieldToLoop();
+    return inbox.damaged;
+  });
+  if (!count) return;
+  const path = resourcePath(store, "inbox", runId);
+  const problem = {
+    code: "DAMAGED_RECORD",
+    message: `${count} of the lines in ${quote(path)} are damaged`,
+    path,
+    runId,
+  } as const;
+  function* repair(held: LockedRun): Op<void> {
+    const kept = yield* withAnyInbox(sweep.store, runId, function* (inbox, file) {
+      yield* quarantineCopy(sweep.store, problem, yield* readAt(file, 0, inbox.size));
+      return yield* contentsOf(inbox, file, undefined);
     });
-    if (!count) return;
-    const path = resourcePath(store, "inbox", runId);
-    const problem = {
-      code: "DAMAGED_RECORD",
-      message: `${count} of the lines in ${quote(path)} are damaged`,
-      path,
-      runId,
-    } as const;
-    function* repair(held: LockedRun): Op<void> {
-      const kept = yield* withAnyInbox(sweep.store, runId, function* (inbox, file) {
-        yield* quarantineCopy(sweep.store, problem, yield* readAt(file, 0, inbox.size));
-        return yield* contentsOf(inbox, file, undefined);
-      });
-      if (kept) yield* replaceInbox(held, kept);
-    }
-    const message = `${problem.message}; a repair keeps the other messages, and what is missing can then be sent again`;
-    audit.report({ ...problem, message }, () => sweep.locked(runId, repair));
+    if (kept) yield* replaceInbox(held, kept);
   }
-  const ids = (yield* runsWith(store, "inbox")).filter((id) => audit.runs.has(id));
-  yield* audit.each(ids, (id) => audit.check(check(id), id));
+  const message = `${problem.message}; a repair keeps the other messages, and what is missing can then be sent again`;
+  audit.report({ ...problem, message }, () => sweep.locked(runId, repair));
 }
 
 /** The schedules, and the pointers of exclusive keys. */
 export function* checkControls(audit: Audit): Op<void> {
   const { store, sweep } = audit;
-  function* checkSetting(reading: Op<unknown>): Op<void> {
-    const fault = yield* faultOf(reading);
-    if (isStoreError(fault, "CONFIG_INVALID"))
-      audit.report({ code: "CONFIG_INVALID", message: fault.message, path: fault.path });
-    else if (fault) throw fault;
-  }
   function* checkPointer(hash: string): Op<void> {
     const path = metaPath(store, EXCLUSIVE, hash);
     const before = yield* sys.lstat(path);
@@ -97,7 +86,7 @@ export function* checkControls(audit: Audit): Op<void> {
     );
   }
   const schedules = (yield* metaNames(store, SCHEDULES)).filter(isScheduleFile);
-  yield* audit.each(schedules, (file) => audit.check(checkSetting(readSchedule(store, file))));
+  yield* audit.each(schedules, (file) => checkSetting(audit, readSchedule(store, file)));
   const pointers = (yield* metaNames(store, EXCLUSIVE)).filter(isKeyHash);
-  yield* audit.each(pointers, (hash) => audit.check(unlessDamaged(checkPointer(hash))));
+  yield* audit.each(pointers, (hash) => unlessDamaged(checkPointer(hash)));
 }

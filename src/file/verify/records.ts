@@ -10,7 +10,7 @@ import { readFile } from "../fs/index.js";
 import { metaPath, runPath } from "../layout.js";
 import { readLimits } from "../queue/groups.js";
 import { inspectOwner, recoverRun } from "../queue/recover.js";
-import { type ResourceName, resourcePath, runsWith } from "../resources.js";
+import { resourcePath } from "../resources.js";
 import { getRetention } from "../retention/config.js";
 import { clearServedCancel, withServedCancel } from "../retention/sweep/steps.js";
 import { quarantineLog } from "../runs/quarantine.js";
@@ -31,16 +31,16 @@ export function* isFormatKnown(audit: Audit): Op<boolean> {
     audit.report({ code: "FORMAT_TOO_NEW", message: fault.message, path });
     return false;
   }
-  yield* audit.check(checkRecord(audit, path, "the next write replaces it"));
+  yield* audit.check(checkFormatFile(audit, path));
   return true;
 }
 
 /** An empty file is not damage: a crash can leave one, and readers handle it. */
-function* checkRecord(audit: Audit, path: string, advice: string, runId?: RunId): Op<void> {
+function* checkFormatFile(audit: Audit, path: string): Op<void> {
   const content = yield* readFile(path, MAX_RECORD_BYTES);
   if (content === "missing") return;
   if (typeof content === "string" || (content.bytes.length > 0 && !parseRecord(content.bytes))) {
-    reportRecord(audit, path, advice, runId);
+    reportRecord(audit, path, "the next write replaces it");
   }
 }
 
@@ -48,22 +48,16 @@ function reportRecord(audit: Audit, path: string, advice: string, runId?: RunId)
   audit.report({ code: "DAMAGED_RECORD", message: `${quote(path)} cannot be understood; ${advice}`, path, runId });
 }
 
+export function* checkSetting(audit: Audit, reading: Op<unknown>): Op<void> {
+  const fault = yield* faultOf(reading);
+  if (isStoreError(fault, "CONFIG_INVALID"))
+    audit.report({ code: "CONFIG_INVALID", message: fault.message, path: fault.path });
+  else if (fault) throw fault;
+}
+
 export function* checkConfig(audit: Audit): Op<void> {
-  const { store } = audit;
-  for (const reading of [getRetention(store), readLimits(store)]) {
-    const fault = yield* faultOf(reading);
-    if (isStoreError(fault, "CONFIG_INVALID")) {
-      audit.report({ code: "CONFIG_INVALID", message: fault.message, path: fault.path });
-    } else if (fault) throw fault;
-  }
-}
-
-function* idsWith(audit: Audit, ...names: ResourceName[]): Op<RunId[]> {
-  return (yield* runsWith(audit.store, ...names)).filter((id) => audit.entries.has(id));
-}
-
-export function* checkClaims(audit: Audit): Op<void> {
-  yield* audit.each(yield* idsWith(audit, "claim", "log"), (id) => audit.check(checkClaim(audit, id), id));
+  yield* checkSetting(audit, getRetention(audit.store));
+  yield* checkSetting(audit, readLimits(audit.store));
 }
 
 function* hasMismatchedLog(store: Store, id: RunId): Op<boolean> {
@@ -72,7 +66,8 @@ function* hasMismatchedLog(store: Store, id: RunId): Op<boolean> {
   return reading?.state === "found" && reading.log?.state === "mismatched";
 }
 
-function* checkClaim(audit: Audit, runId: RunId): Op<void> {
+export function* checkClaim(audit: Audit, runId: RunId): Op<void> {
+  if (!audit.entries.has(runId)) return;
   const { store, sweep } = audit;
   const claim = resourcePath(store, "claim", runId);
   const log = resourcePath(store, "log", runId);
@@ -111,17 +106,15 @@ function* clearClaim({ sweep, options }: Audit, id: RunId): Op<void> {
   yield* recoverRun(sweep.store, id, { signal: sweep.signal, timeoutMs: options.timeoutMs }, { onlyStale: true });
 }
 
-export function* checkCancels(audit: Audit): Op<void> {
+export function* checkCancel(audit: Audit, runId: RunId): Op<void> {
+  if (!audit.entries.has(runId)) return;
   const { store, sweep } = audit;
-  function* check(runId: RunId): Op<void> {
-    const path = resourcePath(store, "cancel", runId);
-    if ((yield* readRequest(path))?.isDamaged)
-      reportRecord(audit, path, "the run will end as cancelled, so delete the file if it is no request", runId);
-    if (!(yield* audit.ifUnchanged(runId, [path], withServedCancel(store, runId)))) return;
-    const message = `the cancel request ${quote(path)} has been served; a repair removes it`;
-    audit.report({ code: "LEFTOVER", message, path, runId }, () => clearServedCancel(sweep, runId));
-  }
-  yield* audit.each(yield* idsWith(audit, "cancel"), (id) => audit.check(check(id), id));
+  const path = resourcePath(store, "cancel", runId);
+  if ((yield* readRequest(path))?.isDamaged)
+    reportRecord(audit, path, "the run will end as cancelled, so delete the file if it is no request", runId);
+  if (!(yield* audit.ifUnchanged(runId, [path], withServedCancel(store, runId)))) return;
+  const message = `the cancel request ${quote(path)} has been served; a repair removes it`;
+  audit.report({ code: "LEFTOVER", message, path, runId }, () => clearServedCancel(sweep, runId));
 }
 
 const SIDECARS = [
@@ -129,14 +122,9 @@ const SIDECARS = [
   ["spaces", "workspaces", "ask for each shared workspace of the run again, which writes it anew"],
 ] as const;
 
-export function* checkSidecars(audit: Audit): Op<void> {
+export function* checkSidecars(audit: Audit, id: RunId): Op<void> {
   for (const [kind, field, advice] of SIDECARS) {
-    function* check(id: RunId): Op<void> {
-      const sidecar = yield* readSidecar(audit.store, kind, id);
-      if (sidecar && !Array.isArray(sidecar[field]))
-        reportRecord(audit, resourcePath(audit.store, kind, id), advice, id);
-    }
-    const ids = (yield* runsWith(audit.store, kind)).filter((id) => audit.runs.has(id));
-    yield* audit.each(ids, (id) => audit.check(check(id), id));
+    const sidecar = yield* readSidecar(audit.store, kind, id);
+    if (sidecar && !Array.isArray(sidecar[field])) reportRecord(audit, resourcePath(audit.store, kind, id), advice, id);
   }
 }

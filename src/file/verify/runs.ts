@@ -22,7 +22,7 @@ const bestOf = (copies: readonly Found[]): Found => copies.reduce((best, copy) =
 export function* checkRuns(audit: Audit): Op<void> {
   const { runs, options } = audit;
   const onBatch = (done: number) => options.onProgress?.({ done, total: runs.size });
-  yield* audit.each(runs.keys(), (id) => audit.check(checkRun(audit, id), id), onBatch);
+  yield* audit.eachRun(runs.keys(), (id) => checkRun(audit, id), onBatch);
 }
 
 function* checkRun(audit: Audit, id: RunId): Op<void> {
@@ -80,7 +80,11 @@ function* keepOneCopy(held: LockedRun): Op<boolean> {
 }
 
 export function* checkTraces(audit: Audit): Op<void> {
-  yield* audit.each(audit.traces, ([dir, id]) => audit.check(checkTrace(audit, dir, id), id));
+  yield* audit.each(
+    audit.traces,
+    ([dir, id]) => checkTrace(audit, dir, id),
+    ([, id]) => id,
+  );
 }
 
 /** Whether the run lies in other folders only, so that no reader finds this trace. A flat run's may lie in any. */

@@ -4,13 +4,13 @@ import type { VerifyOptions, VerifyResult } from "../../core/verify.js";
 import { listRoot, prepareToWrite } from "../context.js";
 import type { Store } from "../store.js";
 import type { Op } from "../sys/index.js";
-import { Audit } from "./audit.js";
+import { Audit, ofRunsWith } from "./audit.js";
 import { checkFileSystem } from "./file-system.js";
 import { checkIndex } from "./index-files.js";
 import { checkLayout, checkOwnLayout } from "./layout.js";
-import { checkLeftovers, checkOrphans, checkSpaces } from "./leftovers.js";
-import { checkControls, checkInboxes, checkKeys } from "./queue.js";
-import { checkCancels, checkClaims, checkConfig, checkSidecars, isFormatKnown } from "./records.js";
+import { checkLeftovers, checkListed, checkOrphans, checkScratchFolders } from "./leftovers.js";
+import { checkControls, checkInbox, checkKeys } from "./queue.js";
+import { checkCancel, checkClaim, checkConfig, checkSidecars, isFormatKnown } from "./records.js";
 import { checkRuns, checkTraces } from "./runs.js";
 import { checkWorktrees } from "./worktrees.js";
 
@@ -22,15 +22,16 @@ const CHECKS: readonly ((audit: Audit) => Op<void>)[] = [
   checkConfig,
   checkLeftovers,
   checkRuns,
-  checkClaims,
-  checkCancels,
+  ofRunsWith(["claim", "log"], checkClaim),
+  ofRunsWith(["cancel"], checkCancel),
   checkKeys,
-  checkInboxes,
+  ofRunsWith(["inbox"], checkInbox),
   checkControls,
-  checkSidecars,
+  ofRunsWith(["tracked", "spaces"], checkSidecars),
   checkTraces,
   checkOrphans,
-  checkSpaces,
+  checkScratchFolders,
+  ofRunsWith(["spaces"], checkListed),
   checkWorktrees,
   checkIndex,
 ];

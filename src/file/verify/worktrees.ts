@@ -2,7 +2,6 @@
 
 import { join } from "node:path";
 import { quote, type RunId } from "../../core/index.js";
-import { runsWith } from "../resources.js";
 import { type Op, sys } from "../sys/index.js";
 import { isLinked } from "../workspaces/git-links.js";
 import { listedWorkspaces, sharingOf } from "../workspaces/holders.js";
@@ -11,6 +10,7 @@ import { type Workspace, workspaceSegments } from "../workspaces/names.js";
 import { describeUnlinked, ensureLinked, locateWorktree } from "../workspaces/relink.js";
 import { readWorktree } from "../workspaces/worktree-record.js";
 import type { Audit } from "./audit.js";
+import { ofRunsWith } from "./audit.js";
 
 export function* checkWorktrees(audit: Audit): Op<void> {
   const { store, sweep } = audit;
@@ -34,9 +34,8 @@ export function* checkWorktrees(audit: Audit): Op<void> {
     );
   }
 
-  function* checkRun(runId: RunId): Op<void> {
+  function* checkRun(_: Audit, runId: RunId): Op<void> {
     for (const workspace of yield* listedWorkspaces(store, runId)) yield* check(runId, workspace);
   }
-  const ids = (yield* runsWith(store, "spaces")).filter((id) => audit.runs.has(id));
-  yield* audit.each(ids, (id) => audit.check(checkRun(id), id));
+  yield* ofRunsWith(["spaces"], checkRun)(audit);
 }
