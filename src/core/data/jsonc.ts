@@ -42,7 +42,9 @@ export function parseJsonc(bytes: Uint8Array): ParsedJsonc {
     return { ok: true, value: build(text) };
   } catch (error) {
     if (!(error instanceof ParseFailure)) throw error;
-    const { line, column } = positionOf(text, error.offset);
+    const before = text.slice(0, error.offset).split(/\r\n?|\n/);
+    const line = before.length;
+    const column = (before.at(-1) as string).length + 1;
     const detail = `${error.message} (line ${line} column ${column})`;
     return { ok: false, detail, line, column, tooDeep: error.tooDeep };
   }
@@ -99,15 +101,4 @@ function describe(code: ParseErrorCode, token: string): string {
     .replace(/\B[A-Z]/g, " $&")
     .toLowerCase();
   return `${problem} at ${token === "" ? "the end of the file" : quote(token)}`;
-}
-
-function positionOf(text: string, offset: number): { line: number; column: number } {
-  const lineBreak = /\r\n?|\n/g;
-  let line = 1;
-  let lineStart = 0;
-  while (lineBreak.test(text) && lineBreak.lastIndex <= offset) {
-    line++;
-    lineStart = lineBreak.lastIndex;
-  }
-  return { line, column: offset - lineStart + 1 };
 }

@@ -1,5 +1,6 @@
 // Lists of entries, oldest first: new runs then arrive at the cheap end of an array.
 
+import { firstWhere } from "../../core/data/sorted-set.js";
 import type { OrderBy, Position } from "../../core/runs/query.js";
 import { type Op, sys } from "../sys/index.js";
 import type { Entry } from "./entry.js";
@@ -21,14 +22,7 @@ export function comparing(orderBy: OrderBy): (a: Entry, b: Entry) => number {
 
 /** How many entries come before this position. */
 export function rankOf(list: readonly Entry[], orderBy: OrderBy, { time, runId }: Position): number {
-  let low = 0;
-  let high = list.length;
-  while (low < high) {
-    const middle = (low + high) >>> 1;
-    if (compareTo(list[middle] as Entry, orderBy, time, runId) < 0) low = middle + 1;
-    else high = middle;
-  }
-  return low;
+  return firstWhere(list, (entry) => compareTo(entry, orderBy, time, runId) >= 0);
 }
 
 export function* merge(a: Entry[], b: Entry[], orderBy: OrderBy): Op<Entry[]> {
