@@ -204,14 +204,16 @@ test.each([
   ["api/async-store", "watchRuns:", ["api/async-store"]],
   ["api/sync-store", "claimRun:", ["file/open"]],
   ["file/workspaces/methods", "trackProcess:", ["file/open"]],
-  ["file/backend", "prune:", ["file/backend"]],
-  ["postgres/backend", "prune:", ["postgres/backend"]],
+  ["file/backend", "prune,", ["file/backend"]],
+  ["postgres/backend", "prune,", ["postgres/backend"]],
 ])("a method that is misspelt in %s fails the compiler", (name, method, failing) => {
+  // A shorthand property keeps its value, so that only the name is wrong.
+  const misspelt = method.endsWith(",") ? `x${method.replace(",", ":")} ${method}` : `x${method}`;
   const misspelling = ts.createCompilerHost(config.options);
   misspelling.getSourceFile = (file, version) => {
     const original = program.getSourceFile(file);
     return nameOf(file) === name
-      ? ts.createSourceFile(file, original.text.replace(method, `x${method}`), version)
+      ? ts.createSourceFile(file, original.text.replace(method, misspelt), version)
       : original;
   };
   const changed = ts.createProgram(config.fileNames, config.options, misspelling);

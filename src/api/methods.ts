@@ -1,16 +1,12 @@
 // Turns tables of plain functions into the methods of a store or a back end.
 
 import { checkRunId, type RunId } from "../core/index.js";
+import { wrapAll } from "../core/wrap-all.js";
 import type { Caller, Mode, Result } from "./backend.js";
 
 /** Functions that all have this first parameter, and give this kind of result. */
 type Table<First, Gives> = Record<string, (first: First, ...rest: never[]) => Gives>;
-type Method = (...args: unknown[]) => never;
 export type Rest<F> = F extends (first: never, ...rest: infer A) => unknown ? A : never;
-
-export function wrapAll<T>(table: object, wrap: (method: Method, name: string) => (...args: never[]) => unknown): T {
-  return Object.fromEntries(Object.entries(table).map(([name, method]) => [name, wrap(method, name)])) as T;
-}
 
 /** Gives each function its first argument. */
 export const bindAll = <S, T extends Table<S, unknown>>(first: S, table: T) =>

@@ -2,12 +2,13 @@
 
 import type { RunId, Settings, WaitOptions } from "../core/index.js";
 import type { LeftOut } from "../core/left-out.js";
-import type { MessageChange } from "../core/queue/messages.js";
+import type { StoredLimits } from "../core/queue/limits.js";
+import type { MessageChange, StoredMessage } from "../core/queue/messages.js";
+import type { ScheduleChange } from "../core/queue/schedules.js";
 import type { Refusal, Removal } from "../core/retention/refusals.js";
 import type { Condition } from "../core/trace/trace.js";
-import type { AsyncBackend } from "./backend.js";
+import { wrapAll } from "../core/wrap-all.js";
 import type { Lifetime } from "./lifetime.js";
-import { wrapAll } from "./methods.js";
 
 /** A run, or only its outputs. */
 export type Removable = "run" | "outputs";
@@ -33,13 +34,20 @@ export interface Transfer {
 }
 
 /** What a copy needs beside a back end's own `Transfer`. */
-export type StoreTransfer = Transfer & Pick<AsyncBackend, "readMessages" | "changeLimits" | "changeSchedule">;
+export interface StoreTransfer extends Transfer {
+  /** The unread messages, and the consumed ones that have a key, oldest first. */
+  readMessages(id: RunId, wait: WaitOptions): Promise<StoredMessage[]>;
+  changeLimits(change: (stored: StoredLimits) => StoredLimits, wait: WaitOptions): Promise<void>;
+  changeSchedule(name: string, change: ScheduleChange, wait: WaitOptions): Promise<unknown>;
+}
 
 /** A registered symbol, so that each entry point and each copy of the package finds it. */
 const TRANSFER = Symbol.for("runstore.transfer");
 
+type Backend = Omit<StoreTransfer, keyof Transfer> & { readonly transfer: Transfer };
+
 /** The property that a store has. Its calls count as the store's own. */
-export function transferProperty(backend: AsyncBackend, call: Lifetime["call"]): object {
+export function transferProperty(backend: Backend, call: Lifetime["call"]): object {
   const { settings, identify, ...onRun } = backend.transfer;
   const { readMessages, changeLimits, changeSchedule } = backend;
   const guard = <T extends object>(methods: T, takesId: boolean) =>

@@ -1,10 +1,11 @@
 // The file back end: each operation is a protocol, and a driver runs it.
 
 import type { Backend, Mode, Result, Session } from "../api/backend.js";
-import { type Rest, wrapAll } from "../api/methods.js";
+import type { Rest } from "../api/methods.js";
 import type { ClaimRequest } from "../core/claims/rules.js";
 import type { RunId, WaitOptions } from "../core/index.js";
 import type { NextRequest } from "../core/queue/requests.js";
+import { wrapAll } from "../core/wrap-all.js";
 import { appendEvents, appendEventsAfter } from "./events/append.js";
 import { dropEvents } from "./events/drop.js";
 import { readEvents } from "./events/read.js";
