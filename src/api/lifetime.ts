@@ -2,7 +2,15 @@
 
 import { whenAborted } from "../core/async/abort.js";
 import { after } from "../core/async/clock.js";
-import { aborted, type ErrorCode, isStoreError, publicError, storeClosed, timedOut } from "../core/errors.js";
+import {
+  aborted,
+  type ErrorCode,
+  isStoreError,
+  publicError,
+  storeClosed,
+  timedOut,
+  withoutStack,
+} from "../core/errors.js";
 import { MAX_TIMER_MS, type WaitOptions } from "../core/index.js";
 
 /** One call that waits. Its signal's reason is the error to throw. */
@@ -48,7 +56,7 @@ export class Lifetime {
       stopListening();
       this.spans.delete(controller);
     });
-    return { signal: controller.signal, end: () => controller.abort(storeClosed()) };
+    return { signal: controller.signal, end: () => controller.abort(withoutStack(storeClosed)) };
   }
 
   /** For a call that yields as it goes. `produce` checks its arguments, and then begins its span. */

@@ -5,14 +5,16 @@ import { isStoreError, POLL_MS, type WaitOptions } from "../core/index.js";
 import type { AsyncBackend, Subscription, Topic } from "./backend.js";
 import type { Lifetime, Span } from "./lifetime.js";
 
-/** A save notifies several times. Polls this far apart keep a watcher of a busy store from taking a whole core. */
+/** Polls this far apart, on average, keep a watcher of a busy store from taking a whole core. */
 const MIN_POLL_MS = 4;
+/** One write notifies before its commit and after it, so after a quiet spell this many polls need no pause. */
+const BURST = 4;
 
 /** Paces a loop that waits for other processes. The loop polls the store, and a notification only makes that sooner. */
 export class Poller {
   private readonly subscription: Subscription;
   private notified = false;
-  private startedAt = -Infinity;
+  private nextPollAt = -Infinity;
   private wake?: () => void;
 
   constructor(
@@ -31,7 +33,7 @@ export class Poller {
   async start(): Promise<void> {
     this.span.signal.throwIfAborted();
     this.notified = false;
-    this.startedAt = monotonic();
+    this.nextPollAt = Math.max(this.nextPollAt, monotonic() - BURST * MIN_POLL_MS) + MIN_POLL_MS;
     await this.subscription.renew?.();
   }
 
@@ -42,7 +44,7 @@ export class Poller {
       await new Promise<void>((resolve) => (this.wake = resolve));
       cancel();
     }
-    const leftMs = this.startedAt + MIN_POLL_MS - monotonic();
+    const leftMs = this.nextPollAt - monotonic();
     if (leftMs > 0) await sleep(leftMs);
   }
 

@@ -153,6 +153,15 @@ export function storeClosed(): RunStoreError {
   return new RunStoreError("CLOSED", "the store is closed");
 }
 
+/** For the reason of a signal that aborts in the ordinary course of things. A stack trace would cost more than the rest. */
+export function withoutStack(make: () => RunStoreError): RunStoreError {
+  const { stackTraceLimit } = Error;
+  Reflect.set(Error, "stackTraceLimit", 0);
+  const error = make();
+  Reflect.set(Error, "stackTraceLimit", stackTraceLimit);
+  return error;
+}
+
 export function timedOut(timeoutMs: number, waitingFor: string): RunStoreError {
   return new RunStoreError("TIMEOUT", `waited ${timeoutMs} ms for ${waitingFor}`);
 }

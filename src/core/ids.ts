@@ -38,7 +38,7 @@ export function newRunId(flowName: string): string {
     .replace(UNSAFE_STRETCH, "_")
     .replace(/\.{2,}/g, "_")
     .slice(0, 24);
-  const random = nodeCrypto().randomBytes(3).toString("hex");
+  const random = nodeCrypto().randomUUID().slice(0, 6);
   return `${prefix}-${Date.now().toString(36)}-${random}`;
 }
 

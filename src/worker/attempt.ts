@@ -1,7 +1,6 @@
 // One attempt of a step: its context, its timeout, and its processes.
 
 import { AsyncLocalStorage } from "node:async_hooks";
-import type { LazyAbortController } from "../core/async/abort.js";
 import { after } from "../core/async/clock.js";
 import { sleep } from "../core/async/sleep.js";
 import { type FileRunStore, RunStoreError } from "../index.js";
@@ -16,23 +15,23 @@ const CLEANUP_MS = 500;
 export interface Attempt {
   readonly name: string;
   readonly number: number;
-  readonly work: (step: StepContext) => unknown;
-  readonly timeoutMs?: number;
-  /** Aborting it from outside interrupts the attempt, which then does not count. */
-  readonly controller: LazyAbortController;
+  /** Set once it runs. An attempt that is interrupted from outside does not count. */
+  interrupt?: (reason: unknown) => void;
   /** Collects what the attempt adds to the run's metrics. */
   readonly add: [metric: string, amount: number][];
 }
 
+export type Work = (step: StepContext) => unknown;
 export type Ending = { result: unknown } | { error: Error };
 
 /** A socket may keep this for long, so it knows the run only by its claim's signal. */
 export const currentStep = new AsyncLocalStorage<{ claim: AbortSignal; name: string }>();
 
 /** Gives nothing if the attempt was interrupted. It never rejects. */
-export async function runAttempt(scope: RunScope, attempt: Attempt): Promise<Ending | undefined> {
+export async function runAttempt(scope: RunScope, attempt: Attempt, work: Work, timeoutMs = Infinity) {
   const { store, live, history, report } = scope;
-  const { name, work, controller, timeoutMs = Infinity } = attempt;
+  // Its signal is made when it is first read, which takes longer than a quick step does.
+  const controller = new AbortController();
   const { runId } = live.run;
   const pids: number[] = [];
   let isOver = false;
@@ -61,7 +60,7 @@ export async function runAttempt(scope: RunScope, attempt: Attempt): Promise<End
       return controller.signal;
     },
     get idempotencyKey() {
-      return history.keyOf(name);
+      return history.keyOf(attempt.name);
     },
     add(metrics) {
       const amounts = Object.entries(metrics).filter((pair): pair is [string, number] => pair[1] !== undefined);
@@ -77,25 +76,24 @@ export async function runAttempt(scope: RunScope, attempt: Attempt): Promise<End
     async trackProcess(pid) {
       await files().trackProcess(runId, pid as number);
       pids.push(pid as number);
-      if (controller.aborted) await stopProcesses();
+      if (controller.signal.aborted) await stopProcesses();
     },
   };
 
-  if (controller.aborted) return undefined;
-  const timeOut = () => controller.abort(new RunStoreError("TIMEOUT", `the attempt timed out after ${timeoutMs} ms`));
+  const timeOut = () =>
+    attempt.interrupt?.(new RunStoreError("TIMEOUT", `the attempt timed out after ${timeoutMs} ms`));
   // No timer can be set for over 24 days.
   const cancelTimer = timeoutMs < 2 ** 31 ? after(timeoutMs, timeOut) : undefined;
-  let working: Promise<void> | undefined;
-  const ending = await new Promise<Ending | undefined>((end) => {
-    controller.onAbort = () => end(hasCode(controller.reason, "TIMEOUT") ? { error: controller.reason } : undefined);
-    working = currentStep.run({ claim: live.signal, name }, async () => {
-      try {
-        end({ result: await work(context) });
-      } catch (thrown) {
-        end({ error: asError(thrown) });
-      }
-    });
-  });
+  let end: (ending: Ending | undefined) => void;
+  const ended = new Promise<Ending | undefined>((resolve) => (end = resolve));
+  attempt.interrupt = (reason) => {
+    end(hasCode(reason, "TIMEOUT") ? { error: reason } : undefined);
+    controller.abort(reason);
+  };
+  const outer = { claim: live.signal, name: attempt.name };
+  const returned = currentStep.run(outer, async () => end({ result: await work(context) }));
+  const working = returned.catch((thrown) => end({ error: asError(thrown) }));
+  const ending = await ended;
   cancelTimer?.();
   if (!ending) await Promise.race([working, sleep(CLEANUP_MS)]);
   isOver = true;

@@ -9,7 +9,7 @@
 //
 // A crash before 3 leaves the message unread and the step to be tried again. The flow has seen neither.
 
-import { Alarm, monotonic } from "../core/async/clock.js";
+import { Alarm, monotonic, nextTurn } from "../core/async/clock.js";
 import { type LiveRun, RunStoreError } from "../index.js";
 import type { Ending } from "./attempt.js";
 import { misuse } from "./checks.js";
@@ -56,7 +56,7 @@ export class Execution {
 
   /** Aborts the running steps, and resolves once they are over. */
   async interrupt(reason: unknown): Promise<void> {
-    for (const { controller } of this.replay.steps.values()) controller?.abort(reason);
+    for (const { current } of this.replay.steps.values()) current?.interrupt?.(reason);
     await Promise.all([...this.replay.steps.values()].map(({ done }) => done));
   }
 
@@ -85,38 +85,49 @@ export class Execution {
     stopWatching();
   }
 
+  /** Each `await` costs about as much as a system call while promises are watched, so it awaits only what is under way. */
   private async loop(): Promise<void> {
     const { replay, scope } = this;
+    const { steps, children } = replay;
     for (;;) {
-      await replay.deliver();
+      if (replay.ready.length > 0) await replay.deliver();
       if (replay.ending) return this.finish(replay.ending);
       this.hasNews = false;
       const waits = replay.wantedWaits();
-      const entries = await this.collect(waits);
+      const outside = waits.length + children.size > 0 ? await this.lookOutside(waits) : [];
       if (this.hasNews) continue;
-      if (entries.length > 0) await this.record(entries);
-      else if ((await this.startWork()) || this.hasNews) continue;
-      else if (await this.leaveIfIdle(waits)) return;
-      else if (Date.now() >= scope.history.writeAt) await scope.history.write();
-      else await this.waitForNews(waits);
+      const entries = this.collect(outside, waits.length > 0);
+      if (entries.length > 0) {
+        await this.record(entries);
+        continue;
+      }
+      const due = this.isStopping ? [] : [...steps.values()].filter(({ dueAt }) => dueAt <= Date.now());
+      if (due.map((step) => step.begin()).includes(true)) await scope.history.write();
+      for (const step of due) step.run(this.isStopping || replay.ending !== undefined);
+      if ((children.size > 0 && (await this.startChildren())) || this.hasNews) continue;
+      if ([...steps.values()].every((step) => !step.current && !step.entry) && (await this.leaveIfIdle(waits))) return;
+      await (Date.now() >= scope.history.writeAt ? scope.history.write() : this.waitForNews(waits));
     }
   }
 
   /** Step 2. An outcome may end a wait or open one that a message is there for, so beside waits they go one by one. */
-  private async collect(waits: readonly Wait[]): Promise<Entry[]> {
-    const { steps, children } = this.replay;
-    let entries = [...steps.values()].flatMap(({ entry }) => entry ?? []);
-    if (waits.length > 0) entries = (await outcomesOfWaits(this.scope, waits)).concat(entries);
-    if (children.size > 0 && monotonic() >= this.childrenSeenAt + POLL_MS) {
-      const ended = await outcomesOfChildren(this.scope, [...children.values()]);
-      // Until they are recorded, those that have ended must be among what is collected.
-      if (ended.length === 0) this.childrenSeenAt = monotonic();
-      entries = entries.concat(ended);
-    }
+  private collect(outside: readonly Entry[], hasWaits: boolean): Entry[] {
+    const entries = outside.concat([...this.replay.steps.values()].flatMap(({ entry }) => entry ?? []));
     entries.sort((a, b) => timeOf(a) - timeOf(b));
-    if (waits.length > 0 && entries.length <= BATCH) return entries.slice(0, 1);
+    if (hasWaits && entries.length <= BATCH) return entries.slice(0, 1);
     const cut = entries.findIndex((entry, index) => index > 0 && entry.consume !== undefined);
     return cut < 0 ? entries : entries.slice(0, cut);
+  }
+
+  /** Step 2, for waits and children. */
+  private async lookOutside(waits: readonly Wait[]): Promise<Entry[]> {
+    const { children } = this.replay;
+    const entries = await outcomesOfWaits(this.scope, waits);
+    if (children.size === 0 || monotonic() < this.childrenSeenAt + POLL_MS) return entries;
+    const ended = await outcomesOfChildren(this.scope, [...children.values()]);
+    // Until they are recorded, those that have ended must be among what is collected.
+    if (ended.length === 0) this.childrenSeenAt = monotonic();
+    return entries.concat(ended);
   }
 
   /** Step 3. */
@@ -129,27 +140,22 @@ export class Execution {
     }
   }
 
-  /** Step 4. Says whether it has started children, which takes long enough for a new look at everything. */
-  private async startWork(): Promise<boolean> {
-    if (this.isStopping) return false;
-    const due = [...this.replay.steps.values()].filter(({ dueAt }) => dueAt <= Date.now());
-    if (due.map((step) => step.begin()).includes(true)) await this.scope.history.write();
-    for (const step of due) {
-      if (this.isStopping || this.replay.ending) step.controller?.abort();
-      step.run();
-    }
+  /** Says whether it has started any, which takes long enough for a new look at everything. */
+  private async startChildren(): Promise<boolean> {
     const batch = [...this.replay.children.values()].filter(({ isStarted }) => !isStarted).slice(0, BATCH);
-    if (batch.length === 0 || this.replay.ending) return false;
+    if (batch.length === 0 || this.isStopping || this.replay.ending) return false;
     await this.record((await Promise.all(batch.map((child) => child.start()))).flat());
     this.childrenSeenAt = monotonic();
     return true;
   }
 
-  /** Step 5. Says whether the claim has ended. */
+  /** Step 5, with no step in flight. Says whether the claim has ended. */
   private async leaveIfIdle(waits: readonly Wait[]): Promise<boolean> {
     const { live, history, persist } = this.scope;
+    // The flow may be about to make another call.
+    await nextTurn();
+    if (this.hasNews) return false;
     const [steps, children] = [[...this.replay.steps.values()], [...this.replay.children.values()]];
-    if (steps.some(({ controller, entry }) => controller || entry)) return false;
     const [now, nextAttemptAt] = [Date.now(), earliest(steps.map(({ dueAt }) => dueAt))];
     const hasWork = nextAttemptAt <= now + POLL_MS || children.some(({ isStarted }) => !isStarted);
     // With no call open, the flow is awaiting something of its own.
@@ -166,20 +172,14 @@ export class Execution {
     return true;
   }
 
-  private async waitForNews(waits: readonly Wait[]): Promise<void> {
-    if (this.hasNews) return;
+  private waitForNews(waits: readonly Wait[]): Promise<void> | undefined {
+    if (this.hasNews) return undefined;
     const [{ steps, children }, now] = [this.replay, Date.now()];
     // A step that is due and has not started is waiting for another to run alone.
-    const attempts = [...steps.values()].map(({ dueAt }) => (dueAt > now ? dueAt : now + POLL_MS / 10));
-    const pollAt = waits.length + children.size > 0 ? now + POLL_MS : undefined;
-    const time = earliest([
-      this.scope.history.writeAt,
-      pollAt,
-      ...attempts,
-      ...waits.map(({ record }) => record.until),
-    ]);
-    this.alarm.ringBy(time - now);
-    await new Promise<void>((resolve) => (this.onNews = resolve));
+    const times = [...steps.values()].map(({ dueAt }) => (dueAt > now ? dueAt : now + POLL_MS / 10));
+    if (waits.length + children.size > 0) times.push(now + POLL_MS, earliest(waits.map(({ record }) => record.until)));
+    this.alarm.ringBy(Math.min(this.scope.history.writeAt, earliest(times)) - now);
+    return new Promise((resolve) => (this.onNews = resolve));
   }
 
   private async finish(ending: Ending): Promise<void> {
@@ -187,7 +187,7 @@ export class Execution {
     const { steps, waits, children } = this.replay;
     if (live.signal.aborted && !hasCode(live.signal.reason, "CANCELLED")) throw live.signal.reason;
     if (steps.size > 0) await this.interrupt(new RunStoreError("ABORTED", "the run has ended without this step"));
-    await this.record([...steps.values()].flatMap(({ entry }) => entry ?? []));
+    await this.record(this.collect([], false));
     for (const { name, record } of [...steps.values(), ...waits.values(), ...children.values()]) {
       history.note(name, { ...record, status: "cancelled", endedAt: Date.now() });
     }

@@ -85,16 +85,27 @@ export class History {
   }
 
   /** Stores the notes and the entries. A value that the store refuses becomes its phase's error. */
-  async write(entries: readonly Entry[] = []): Promise<void> {
+  async write(entries: readonly Entry[] = [], isError = false): Promise<void> {
+    const records = new Map(this.notes);
+    const sums = new Map<string, number>();
+    for (const { name, record, add = [] } of entries) {
+      records.set(name, hasEnded(record) ? { ...record, order: ++this.lastOrder } : record);
+      for (const [metric, amount] of add) sums.set(metric, (sums.get(metric) ?? 0) + amount);
+    }
+    const consume = entries.find((entry) => entry.consume !== undefined)?.consume;
+    // Each write is either progress, or charges a death to the steps that were running.
+    const options = { add: sums.size === 0 ? undefined : Object.fromEntries(sums), consume, resetAttempts: true };
     try {
-      await this.checkpoint(entries);
+      await this.persist(() => this.live.checkpoint(this.patch(records), options));
     } catch (error) {
       const [first, second] = entries;
-      if (!isRefusal(error) || !first) throw error;
+      if (!isRefusal(error) || !first || isError) throw error;
       const refusal = misuse(`the result of ${JSON.stringify(first.name)} cannot be stored: ${error.message}`);
       if (second) for (const entry of entries) await this.write([entry]);
-      else await this.checkpoint([{ name: first.name, record: failed(first.record, refusal) }]);
+      else await this.write([{ name: first.name, record: failed(first.record, refusal) }], true);
     }
+    for (const name of records.keys()) this.notes.delete(name);
+    if (this.notes.size === 0) this.writeAt = Infinity;
   }
 
   /** The patch that stores the notes. The failure that a retried run still has goes with it. */
@@ -104,20 +115,5 @@ export class History {
     if (version !== this.version) patch.version = this.version;
     if (failure) patch.failure = undefined;
     return patch;
-  }
-
-  private async checkpoint(entries: readonly Entry[]): Promise<void> {
-    const records = new Map(this.notes);
-    const sums = new Map<string, number>();
-    for (const { name, record, add = [] } of entries) {
-      records.set(name, hasEnded(record) ? { ...record, order: ++this.lastOrder } : record);
-      for (const [metric, amount] of add) sums.set(metric, (sums.get(metric) ?? 0) + amount);
-    }
-    const consume = entries.find((entry) => entry.consume !== undefined)?.consume;
-    // Each write is either progress, or charges a death to the steps that were running.
-    const options = { add: Object.fromEntries(sums), consume, resetAttempts: true };
-    await this.persist(() => this.live.checkpoint(this.patch(records), options));
-    for (const name of records.keys()) this.notes.delete(name);
-    if (this.notes.size === 0) this.writeAt = Infinity;
   }
 }

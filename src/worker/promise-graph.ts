@@ -21,7 +21,9 @@ interface Node {
   isResolved?: true;
 }
 
-const nodes = new WeakMap<Promise<unknown>, Node>();
+/** A `WeakMap` would slow the collection of every promise. */
+const NODE = Symbol("runstore");
+type Watched = Promise<unknown> & { [NODE]?: Node };
 const { then: nativeThen } = Promise.prototype;
 
 /**
@@ -33,9 +35,9 @@ let isInThen = false;
 let users = 0;
 let removeHooks: (() => void) | undefined;
 
-function add(promise: Promise<unknown>): Node {
+function add(promise: Watched): Node {
   const node: Node = { next: [] };
-  nodes.set(promise, node);
+  promise[NODE] = node;
   // A subclass may have a `then` of its own, which must not be hidden.
   if (Object.getPrototypeOf(promise) !== Promise.prototype) return node;
   // biome-ignore lint/suspicious/noThenProperty: it is a promise already.
@@ -57,12 +59,12 @@ function popIfLast(node: Node | undefined): void {
 const isResolver = (handler: unknown): boolean =>
   typeof handler === "function" && handler.name === "" && String(handler).endsWith("{ [native code] }");
 
-function then(this: Promise<unknown>, ...handlers: Parameters<typeof nativeThen>): Promise<unknown> {
+function then(this: Watched, ...handlers: Parameters<typeof nativeThen>): Promise<unknown> {
   isInThen = true;
   const derived = nativeThen.apply(this, handlers);
   isInThen = false;
   const node = add(derived);
-  link(nodes.get(this), node);
+  link(this[NODE], node);
   const target = stack?.at(-1);
   if (!target || !isResolver(handlers[0]) || !isResolver(handlers[1])) return derived;
   if (target.isResolved) {
@@ -75,18 +77,18 @@ function then(this: Promise<unknown>, ...handlers: Parameters<typeof nativeThen>
   return derived;
 }
 
-function init(promise: Promise<unknown>, parent: Promise<unknown> | undefined): void {
+function init(promise: Watched, parent: Watched | undefined): void {
   if (!stack || isInThen) return;
   if (!parent) return void stack.push(add(promise));
   const node: Node = { next: [] };
-  nodes.set(promise, node);
-  link(nodes.get(parent), node);
+  promise[NODE] = node;
+  link(parent[NODE], node);
   while (stack.at(-1)?.member?.next.length === 0) stack.pop();
   node.frame = stack.pop();
 }
 
-function before(promise: Promise<unknown>): void {
-  const node = nodes.get(promise);
+function before(promise: Watched): void {
+  const node = promise[NODE];
   stack = node && [node.frame ?? node];
 }
 
@@ -94,8 +96,8 @@ function after(): void {
   stack = undefined;
 }
 
-function settled(promise: Promise<unknown>): void {
-  const node = nodes.get(promise);
+function settled(promise: Watched): void {
+  const node = promise[NODE];
   if (node) node.isResolved = true;
   popIfLast(node);
 }
@@ -115,14 +117,14 @@ export function asFlowCode<T>(run: () => Promise<T>): Promise<T> {
 }
 
 /** Says that a promise which was just made belongs to no async function. */
-export const markAsPlain = (promise: Promise<unknown>): void => popIfLast(nodes.get(promise));
+export const markAsPlain = (promise: Watched): void => popIfLast(promise[NODE]);
 
 /**
  * The hooks can take a `new Promise` for an async function. With `revive`, no answer rests on that guess, and a yes
  * holds until `revive` is called.
  */
-export function hasLost(promise: Promise<unknown>, revive?: () => void): boolean {
-  const reached = new Set([nodes.get(promise)]);
+export function hasLost(promise: Watched, revive?: () => void): boolean {
+  const reached = new Set([promise[NODE]]);
   for (const node of reached) {
     if (!node) return false;
     const { next, joins, frame } = node;

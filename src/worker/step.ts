@@ -4,8 +4,7 @@
 // finds the step asked for and unrecorded, and counts that attempt. Every other attempt, and any that is the last, is
 // stored as running before it starts. So no step runs more often than its policy allows.
 
-import { LazyAbortController } from "../core/async/abort.js";
-import { type Attempt, type Ending, runAttempt } from "./attempt.js";
+import { type Attempt, type Ending, runAttempt, type Work } from "./attempt.js";
 import { failed, NonRetryableError, textOf } from "./errors.js";
 import type { Entry, RunScope } from "./history.js";
 import type { PhaseRecord, RetryPolicy, StepOptions } from "./types.js";
@@ -18,8 +17,8 @@ export class Step {
   record: PhaseRecord;
   /** How the latest attempt ended, until the run's loop has stored that. */
   entry?: Entry;
-  /** Set while an attempt is under way. */
-  controller?: LazyAbortController;
+  /** The attempt that is under way. */
+  current?: Attempt;
   done?: Promise<void>;
   /** Whether the record is stored or noted. A death then counts only if that says `running`. */
   private isKnown: boolean;
@@ -28,7 +27,7 @@ export class Step {
   constructor(
     private readonly scope: RunScope,
     readonly name: string,
-    private readonly work: Attempt["work"],
+    private readonly work: Work,
     private readonly options: StepOptions,
     followsDeath: boolean,
   ) {
@@ -44,7 +43,7 @@ export class Step {
 
   /** When the next attempt may start. */
   get dueAt(): number {
-    return this.controller || this.entry ? Infinity : (this.record.until ?? 0);
+    return this.current || this.entry ? Infinity : (this.record.until ?? 0);
   }
 
   private get attempt(): number {
@@ -69,31 +68,29 @@ export class Step {
     const mustBeStored = this.isKnown || this.isLastAttempt;
     const start = this.attempt > 1 ? { attemptAt: Date.now() } : { startedAt: Date.now() };
     this.note({ ...this.record, ...start, status: "running", until: undefined });
-    this.controller = new LazyAbortController();
+    this.current = { name: this.name, number: this.attempt, add: [] };
     return mustBeStored;
   }
 
-  run(): void {
-    const { scope, name, work, controller, options } = this;
-    if (!controller) return;
-    const attempt: Attempt = { name, number: this.attempt, work, controller, timeoutMs: options.timeoutMs, add: [] };
-    this.done = runAttempt(scope, attempt).then((ending) => {
-      this.end(ending, attempt.add);
-      this.controller = undefined;
-      scope.isolation.leave(this);
-      scope.wake();
-    });
+  run(isCalledOff: boolean): void {
+    const { scope, current, work, options } = this;
+    if (!current) return;
+    if (isCalledOff) this.end(undefined);
+    else this.done = runAttempt(scope, current, work, options.timeoutMs).then((ending) => this.end(ending));
+  }
+
+  private end(ending: Ending | undefined): void {
+    this.record = this.recordAfter(ending);
+    this.entry = { name: this.name, record: this.record, add: this.current?.add };
+    this.current = undefined;
+    this.scope.isolation.leave(this);
+    this.scope.wake();
   }
 
   private note(record: PhaseRecord): void {
     this.record = record;
     this.isKnown = true;
     this.scope.history.note(this.name, record);
-  }
-
-  private end(ending: Ending | undefined, add?: Entry["add"]): void {
-    this.record = this.recordAfter(ending);
-    this.entry = { name: this.name, record: this.record, add };
   }
 
   private recordAfter(ending: Ending | undefined): PhaseRecord {

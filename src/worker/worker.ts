@@ -41,17 +41,14 @@ export function startWorker(store: AnyStore, options: WorkerOptions): Worker {
   }
 
   // The run stays claimed meanwhile, so that a step's result outlasts the outage.
-  async function persist<T>(call: () => Promise<T>): Promise<T> {
-    for (let failures = 0; ; failures++) {
-      try {
-        return await call();
-      } catch (error) {
-        const isFinal = isRefusal(error) || hasCode(error, "CLOSED", "CLAIM_LOST", "RUN_NOT_FOUND");
-        if (isFinal || !(error instanceof RunStoreError) || graceOver.signal.aborted) throw error;
-        report(error);
-        await sleep(backoffMs(failures), graceOver.signal);
-      }
-    }
+  function persist<T>(call: () => Promise<T>, failures = 0): Promise<T> {
+    return call().catch(async (error) => {
+      const isFinal = isRefusal(error) || hasCode(error, "CLOSED", "CLAIM_LOST", "RUN_NOT_FOUND");
+      if (isFinal || !(error instanceof RunStoreError) || graceOver.signal.aborted) throw error;
+      report(error);
+      await sleep(backoffMs(failures), graceOver.signal);
+      return persist(call, failures + 1);
+    });
   }
 
   const scope = { store, isolation: new Isolation(), persist, report };
@@ -90,9 +87,8 @@ export function startWorker(store: AnyStore, options: WorkerOptions): Worker {
     stopping.abort();
     for (const execution of executions.keys()) execution.stop();
     const cancel = after(stopOptions.graceMs ?? DEFAULT_GRACE_MS, () => {
-      graceOver.abort();
-      for (const execution of executions.keys())
-        void execution.interrupt(new RunStoreError("ABORTED", "the worker stops"));
+      graceOver.abort(new RunStoreError("ABORTED", "the worker stops"));
+      for (const execution of executions.keys()) void execution.interrupt(graceOver.signal.reason);
     });
     await Promise.all([dispatching, ...executions.values()]);
     cancel();

@@ -24,26 +24,3 @@ function listenTo(signal: AbortSignal): { reactions: Reactions; listener: () => 
   reactionsTo.set(signal, { reactions, listener });
   return { reactions, listener };
 }
-
-/** An `AbortController` that makes its signal only if somebody reads it, which takes longer than most steps do. */
-export class LazyAbortController {
-  aborted = false;
-  reason: unknown;
-  /** Called before the signal's listeners. */
-  onAbort?: () => void;
-  private controller?: AbortController;
-
-  get signal(): AbortSignal {
-    this.controller ??= new AbortController();
-    if (this.aborted) this.controller.abort(this.reason);
-    return this.controller.signal;
-  }
-
-  abort(reason?: unknown): void {
-    if (this.aborted) return;
-    this.aborted = true;
-    this.reason = reason;
-    this.onAbort?.();
-    this.controller?.abort(reason);
-  }
-}

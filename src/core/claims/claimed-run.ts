@@ -1,5 +1,5 @@
 import { isSameValue } from "../data/encode.js";
-import { claimEnded, claimLost, isStoreError } from "../errors.js";
+import { claimEnded, claimLost, isStoreError, withoutStack } from "../errors.js";
 import type { RunId } from "../ids.js";
 import { withAddition } from "../queue/metrics-history.js";
 import {
@@ -79,7 +79,7 @@ export class ClaimedRun {
   letGo(how: "released" | "lost" = "released"): void {
     for (const listener of this.onLetGo.splice(0)) listener();
     if (!this.controller.signal.aborted)
-      this.controller.abort(how === "lost" ? claimLost(this.id) : claimEnded(this.id));
+      this.controller.abort(how === "lost" ? claimLost(this.id) : withoutStack(() => claimEnded(this.id)));
   }
 
   /** Begins a release, which ends the claim even if its write fails. Call it once the earlier writes are done. */

@@ -48,3 +48,10 @@ export function assign(target: Record<string, unknown>, key: string, value: unkn
   if (key !== "__proto__") target[key] = value;
   else Object.defineProperty(target, key, { value, enumerable: true, writable: true, configurable: true });
 }
+
+export function withoutUndefined<T extends object>(fields: T): T {
+  const kept: Record<string, unknown> = {};
+  for (const key of Object.keys(fields) as (keyof T & string)[])
+    if (fields[key] !== undefined) assign(kept, key, fields[key]);
+  return kept as T;
+}

@@ -1,6 +1,6 @@
 // The store's own data about a run. It lies in the run under one reserved key, so the run stays the whole truth.
 
-import { isFiniteNumber, isRecord } from "../data/json.js";
+import { isFiniteNumber, isRecord, withoutUndefined } from "../data/json.js";
 import { quote } from "../errors.js";
 import { MAX_INDEXED_TEXT_LENGTH } from "../limits.js";
 
@@ -208,11 +208,14 @@ export function stateFlaw(value: unknown): string | undefined {
 }
 
 const NONE: StoreData = Object.freeze({});
+/** A decision reads one state many times in a row, and never changes it in place. */
+let lastSound: unknown;
 
 /** Empty if the run has none or a flawed one. A substatus that another writer's status has overtaken is left out. */
 export function stateOf(run: object | undefined): StoreData {
   const { [STATE_KEY]: given, status } = (run ?? NONE) as Record<string, unknown>;
-  if (!given || stateFlaw(given)) return NONE;
+  if (!given || (given !== lastSound && stateFlaw(given))) return NONE;
+  lastSound = given;
   const state: StoreData = given;
   if (!state.substatus || SUBSTATUSES[state.substatus] === status) return state;
   return { ...state, substatus: undefined, runAt: undefined, waitingFor: undefined };
@@ -220,9 +223,10 @@ export function stateOf(run: object | undefined): StoreData {
 
 /** A copy of the run with these fields of its state replaced. `undefined` removes. */
 export function withState<T extends object>(run: T, changes: StoreData = NONE): T {
-  const fields = Object.entries({ ...stateOf(run), ...changes }).filter(([, value]) => value !== undefined);
-  const next: Record<string, unknown> = { ...(run as object), [STATE_KEY]: Object.fromEntries(fields) };
-  if (fields.length === 0) delete next[STATE_KEY];
+  const state = withoutUndefined({ ...stateOf(run), ...changes });
+  const next: Record<string, unknown> = { ...(run as object) };
+  if (Object.keys(state).length > 0) next[STATE_KEY] = state;
+  else delete next[STATE_KEY];
   return next as T;
 }
 

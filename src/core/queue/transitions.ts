@@ -1,5 +1,6 @@
 // The states that a run can move to, each as a function from the run before to the run after. `decisions.ts` chooses.
 
+import { withoutUndefined } from "../data/json.js";
 import { quote, RunStoreError } from "../errors.js";
 import { applyPatches } from "../runs/patch.js";
 import { type CheckedRun, hasRunEnded } from "../runs/run.js";
@@ -40,9 +41,6 @@ export interface CancelRequest {
 
 export const UNCLAIMED = { claimed: undefined, alone: undefined } as const;
 const OUT_OF_QUEUE = { substatus: undefined, runAt: undefined, waitingFor: undefined, ...UNCLAIMED } as const;
-
-const withoutUndefined = <T extends object>(fields: T): T =>
-  Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined)) as T;
 
 /** A copy of a run of the queue with these terms replaced. `undefined` removes. */
 export function withTerms(run: CheckedRun, changes: Partial<QueueTerms>): CheckedRun {

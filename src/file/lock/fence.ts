@@ -19,7 +19,8 @@ function lockLost({ path }: LockHandle): RunStoreError {
 
 /** Throws LOCK_LOST unless the lock is ours and undisputed. */
 export function* assertHeld(lock: LockHandle): Op<void> {
-  if ((yield* sys.lstat(stealLockPath(lock.path, lock))) || !(yield* stillOwns(lock))) throw lockLost(lock);
+  lock.stealPath ??= stealLockPath(lock.path, lock);
+  if ((yield* sys.lstat(lock.stealPath)) || !(yield* stillOwns(lock))) throw lockLost(lock);
 }
 
 /** The lock's own record is still at the stage if its removal failed. */

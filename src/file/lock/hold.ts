@@ -16,6 +16,8 @@ export interface LockHandle {
   file?: File;
   /** Set once the file is seen to have grown, which is how a waiter requests a handover. */
   wanted?: boolean;
+  /** The name that a stealer's lock would have, once it has been worked out. */
+  stealPath?: string;
   /** A second lock that is held with this one, as another name of its file. That spares making a file for it. */
   twin?: string;
 }
