@@ -8,7 +8,8 @@ import { contextSegments } from "../interop/index.js";
 import { pathOf } from "../layout.js";
 import type { Store } from "../store.js";
 import { type Op, sys } from "../sys/index.js";
-import { describeWorkspaces, workspacesOf } from "../workspaces/list.js";
+import { workspacesOf } from "../workspaces/inspect.js";
+import { describeWorkspaces } from "../workspaces/list.js";
 import { readWorktree } from "../workspaces/worktree-record.js";
 
 export function* leftOut(store: Store, runId: RunId): Op<LeftOut[]> {

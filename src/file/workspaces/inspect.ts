@@ -5,10 +5,11 @@ import { quote, type RunId } from "../../core/index.js";
 import type { Refusal } from "../../core/retention/refusals.js";
 import type { Context } from "../context.js";
 import { inside, namesIn, withFolder } from "../fs/index.js";
-import { readLock, verdictOn } from "../lock/index.js";
+import { pathOf } from "../layout.js";
+import { isHeld } from "../lock/index.js";
 import type { ProcessCache } from "../process/listing.js";
-import { resourceSegments } from "../resources.js";
-import { faultOf, type Op } from "../sys/index.js";
+import { resourcePath, resourceSegments } from "../resources.js";
+import { faultOf, type Op, sys } from "../sys/index.js";
 import { atParent, type FolderIdentity, identifyFolder } from "../trash.js";
 import { type Candidate, canRemove } from "./can-remove.js";
 import {
@@ -47,9 +48,25 @@ export function* identifyExactly(store: Context, names: readonly string[]): Op<F
   return spelling?.join("/").normalize() === names.slice(1).join("/").normalize() ? folder : undefined;
 }
 
-function* isCheckoutLocked(store: Context, workspace: Workspace): Op<boolean> {
-  const lock = yield* readLock(checkoutLockPath(store, workspace));
-  return lock !== undefined && !(yield* verdictOn(lock, store.leaseMs)).ownerIsGone;
+interface Owned {
+  readonly workspace: Workspace;
+  readonly folder: FolderIdentity;
+  readonly sharing: Sharing;
+}
+
+export function* workspacesOf(store: Context, id: RunId): Op<Owned[]> {
+  const segments = [WORKSPACES, workspaceFolderOf(id)];
+  // Most runs have none, and an `lstat` costs far less than opening each parent.
+  if (!(yield* sys.lstatAll([pathOf(store, segments), resourcePath(store, "spaces", id)])).some(Boolean)) return [];
+  const names = (yield* withFolder(store.root, segments, (folder) => namesIn(folder.path))) ?? [];
+  const joined = (yield* listedWorkspaces(store, id)).filter(({ maker }) => workspaceFolderOf(maker) !== segments[1]);
+  const collision = yield* collidingRun(store, id);
+  const owned: Owned[] = [];
+  for (const workspace of [...names.sort().map((name) => ({ maker: id, name })), ...joined]) {
+    const folder = yield* identifyExactly(store, workspaceSegments(workspace));
+    if (folder) owned.push({ workspace, folder, sharing: yield* sharingOf(store, workspace, id, collision) });
+  }
+  return owned;
 }
 
 /** Gathers what `canRemove` needs to know of a workspace, apart from the processes. */
@@ -71,7 +88,8 @@ export function* asCandidate(
   }
   const fault = yield* faultOf(locate());
   if (yield* isUnfinished(store, workspace)) {
-    return { ...folder, isBeingMade: !holdsCheckoutLock && (yield* isCheckoutLocked(store, workspace)) };
+    const lock = checkoutLockPath(store, workspace);
+    return { ...folder, isBeingMade: !holdsCheckoutLock && (yield* isHeld(lock, store.leaseMs)) };
   }
   if (force) return folder;
   if (located && !fault) return { ...folder, work: yield* workIn(located, folder.path) };
@@ -108,19 +126,11 @@ export function* checkWorkspaces(
   inspection: Inspection = {},
 ): Op<WorkspaceCheck> {
   const segment = yield* identifyExactly(store, [WORKSPACES, workspaceFolderOf(id)]);
-  const names = segment && (yield* withFolder(store.root, segment.segments, (folder) => namesIn(folder.path)));
-  const joined = (yield* listedWorkspaces(store, id)).filter(
-    ({ maker }) => workspaceFolderOf(maker) !== workspaceFolderOf(id),
-  );
-  const collision = segment && (yield* collidingRun(store, id));
 
-  let takesSegment = segment !== undefined && collision === undefined;
+  let takesSegment = segment !== undefined && (yield* collidingRun(store, id)) === undefined;
   const candidates: Candidate[] = [];
   let folders: FolderIdentity[] = [];
-  for (const workspace of [...(names ?? []).map((name) => ({ maker: id, name })), ...joined]) {
-    const folder = yield* identifyExactly(store, workspaceSegments(workspace));
-    if (!folder) continue;
-    const sharing = yield* sharingOf(store, workspace, id, collision);
+  for (const { workspace, folder, sharing } of yield* workspacesOf(store, id)) {
     if (sharing.other === undefined) {
       candidates.push(yield* asCandidate(store, workspace, folder, sharing, inspection));
       folders.push(folder);

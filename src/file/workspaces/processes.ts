@@ -26,7 +26,7 @@ import type { Store } from "../store.js";
 import { type Op, sys, tolerate } from "../sys/index.js";
 import { identifyFolder } from "../trash.js";
 import type { FolderPaths } from "./can-remove.js";
-import { workspacesOf } from "./list.js";
+import { workspacesOf } from "./inspect.js";
 import { checkTracked, forgetUnreachable, readTracked, track } from "./tracked.js";
 
 const GRACE_MS = 2000;
