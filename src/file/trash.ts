@@ -8,7 +8,8 @@
 // A name in the trash tells who put it there, so what a crash leaves is removed by a later sweep.
 
 import { sep } from "node:path";
-import { checkNotAborted } from "../core/index.js";
+import { checkNotAborted, quote } from "../core/index.js";
+import { type Refusal, refusal } from "../core/retention/refusals.js";
 import { type Context, ensureMetaFolder } from "./context.js";
 import {
   type FolderHandle,
@@ -17,6 +18,7 @@ import {
   isPlainName,
   NO_FOLDER,
   newTempPath,
+  onWindows,
   openChild,
   removeTree,
   sizeOfTree,
@@ -100,9 +102,7 @@ export function* sizeUnder(
 
 /** Whether the system refused because something is in use. Outside Windows, EPERM and EACCES are about rights. */
 export function* saysInUse(error: unknown): Op<boolean> {
-  return (
-    failedWith(error, ["EBUSY", "ENOTEMPTY"]) || (failedWith(error, IN_USE) && (yield* sys.self()).platform === "win32")
-  );
+  return failedWith(error, ["EBUSY", "ENOTEMPTY"]) || (failedWith(error, IN_USE) && (yield* onWindows()));
 }
 
 function* whileInUse<T>({ retry, signal }: RetryOptions, attempt: () => Op<T>): Op<T> {
@@ -150,22 +150,27 @@ export function moveFolder(store: Context, planned: FolderIdentity, to: string, 
   });
 }
 
-/** `item` is its name in the trash, for `emptyTrash`. A folder that is already gone has none. */
-export type Trashed = { readonly changed: false; readonly item?: string } | { readonly changed: true };
-
-/** Call after `prepareToWrite`. */
-export function* moveToTrash(store: Context, planned: FolderIdentity, options: RetryOptions = {}): Op<Trashed> {
-  yield* ensureMetaFolder(store, "trash", 0o700);
-  const item = yield* newTempPath("folder");
-  const move = yield* withFolder(store.root, TRASH, (trash) =>
-    moveFolder(store, planned, inside(trash, item), options),
-  );
-  if (move === "moved") {
+/** Call after `prepareToWrite`. Gives the folder's name in the trash, if it went there, or why it stays. */
+export function* trashFolder(
+  store: Context,
+  planned: FolderIdentity,
+  options: RetryOptions = {},
+): Op<Refusal | string[]> {
+  try {
+    yield* ensureMetaFolder(store, "trash", 0o700);
+    const item = yield* newTempPath("folder");
+    const move = yield* withFolder(store.root, TRASH, (trash) =>
+      moveFolder(store, planned, inside(trash, item), options),
+    );
+    if (move === "gone") return [];
+    if (move !== "moved") return refusal("changed", `${quote(planned.path)} was replaced while it was being checked`);
     // Otherwise a power cut could bring the folder back half emptied.
     if (store.durable) yield* atParent(store, planned.segments, (parent) => syncFolder(parent.path));
-    return { changed: false, item };
+    return [item];
+  } catch (error) {
+    if (yield* saysInUse(error)) return refusal("in-use", `the system says that ${quote(planned.path)} is in use`);
+    throw error;
   }
-  return move === "gone" ? { changed: false } : { changed: true };
 }
 
 /** Moving a folder rewrites its "..", so it must be writable. False if it is gone. */

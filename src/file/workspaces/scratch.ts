@@ -18,9 +18,8 @@ import { withExistingRun } from "../run-locks/existing.js";
 import { findRun } from "../runs/read.js";
 import type { Store } from "../store.js";
 import { type Fault, faultOf, type Op, sys } from "../sys/index.js";
-import { emptyTrash, identifyFolder } from "../trash.js";
+import { emptyTrash, identifyFolder, trashFolder } from "../trash.js";
 import { whyFoldersStay } from "./inspect.js";
-import { trashFolder } from "./workspace.js";
 
 /** How long a save waits for the lock again. A later sweep does what it could not. */
 const RELEASE_WAIT_MS = 250;

@@ -13,13 +13,13 @@
 
 import { join, sep } from "node:path";
 import { quote, type RunId, RunStoreError } from "../../core/index.js";
-import { type Refusal, refusal } from "../../core/retention/refusals.js";
+import type { Refusal } from "../../core/retention/refusals.js";
 import type { Context } from "../context.js";
 import { checkUsableNames, ensureFolder, namesIn, notAFolder, syncFolder } from "../fs/index.js";
 import { ignoreWorkspaces } from "../gitignore.js";
 import { ProcessCache } from "../process/listing.js";
 import { faultOf, type Op, succeeds, sys } from "../sys/index.js";
-import { type FolderIdentity, moveToTrash, type RetryOptions, saysInUse } from "../trash.js";
+import { type FolderIdentity, type RetryOptions, trashFolder } from "../trash.js";
 import { chomp, gitIn } from "./git.js";
 import { entryOf } from "./git-links.js";
 import {
@@ -60,18 +60,6 @@ export function* forgetRemoved(store: Context, id: RunId, only?: string): Op<voi
     }
   }
   if (left.length < listed.length || listed.length === 0) yield* saveListed(store, id, left);
-}
-
-/** The folder's name in the trash, if it went there, or why it stays. */
-export function* trashFolder(store: Context, folder: FolderIdentity, options?: RetryOptions): Op<Refusal | string[]> {
-  try {
-    const trashed = yield* moveToTrash(store, folder, options);
-    if (trashed.changed) return refusal("changed", `${quote(folder.path)} was replaced while it was being checked`);
-    return trashed.item === undefined ? [] : [trashed.item];
-  } catch (error) {
-    if (yield* saysInUse(error)) return refusal("in-use", `the system says that ${quote(folder.path)} is in use`);
-    throw error;
-  }
 }
 
 export function* trashWorkspace(
