@@ -8,9 +8,8 @@
 // nothing else depends on what it said. A claim that an earlier release takes between 1 and 2 is respected like any
 // other, and its checkpoints are kept.
 
-import { parseRecord } from "../core/data/json.js";
 import { KIB, quote, RunStoreError, type Settings } from "../core/index.js";
-import { IN_USE, isSameVersion, namesIn, readFile, replaceFile } from "./fs/index.js";
+import { IN_USE, isSameVersion, namesIn, readRecord, replaceFile } from "./fs/index.js";
 import { metaPath, type Root } from "./layout.js";
 import { describeOwner, judgeClaim, readLock } from "./lock/index.js";
 import { failedWith, type Op, type Stat, sys } from "./sys/index.js";
@@ -28,8 +27,7 @@ export function* isFormatCurrent(store: FormatState): Op<boolean> {
   const stat = yield* sys.lstat(path);
   if (!stat) return false;
   if (store.currentFormat && isSameVersion(stat, store.currentFormat)) return true;
-  const content = yield* readFile(path, 64 * KIB);
-  const version = typeof content === "string" ? undefined : parseRecord(content.bytes)?.version;
+  const version = (yield* readRecord(path, 64 * KIB))?.version;
   if (Number(version) > FORMAT_VERSION) {
     const message = `the store has format ${quote(version)}, and this runstore writes ${FORMAT_VERSION}; upgrade runstore`;
     throw new RunStoreError("FORMAT_TOO_NEW", message, { path });

@@ -1,9 +1,9 @@
 // The manifest, in the file `seal`, says which `index.json` is ours, and holds what taskflow's format has no room for.
 
-import { isFiniteNumber, parseRecord } from "../core/data/json.js";
+import { isFiniteNumber } from "../core/data/json.js";
 import { FLAT, type FlowDir, isFlowDir, isRunId, MIB, type RunId } from "../core/index.js";
 import type { Context } from "./context.js";
-import { readFile, replaceFile } from "./fs/index.js";
+import { readRecord, replaceFile } from "./fs/index.js";
 import { metaPath } from "./layout.js";
 import type { Op } from "./sys/index.js";
 
@@ -32,8 +32,7 @@ function isOpenRun(value: unknown): boolean {
 }
 
 export function* readManifest(store: Context): Op<Manifest | undefined> {
-  const content = yield* readFile(manifestPath(store), MAX_MANIFEST_BYTES);
-  const manifest = typeof content === "string" ? undefined : parseRecord(content.bytes);
+  const manifest = yield* readRecord(manifestPath(store), MAX_MANIFEST_BYTES);
   if (!manifest) return undefined;
   const whole =
     [manifest.index, manifest.mark, manifest.boot, manifest.folders].every((field) => typeof field === "string") &&

@@ -1,8 +1,17 @@
+import { parseRecord } from "../../core/data/json.js";
 import { ABSENT, type File, failedWith, type Op, type Stat, sys } from "../sys/index.js";
 import { giveWayToWriter } from "./in-use.js";
 
 /** What `open` says of a symlink (EMLINK on FreeBSD), a socket, or a folder on Windows or opened for writing. */
 export const NOT_A_FILE = ["ELOOP", "EMLINK", "ENXIO", "EOPNOTSUPP", "EISDIR"] as const;
+
+export function* closing<T>(file: File, use: Op<T>): Op<T> {
+  try {
+    return yield* use;
+  } finally {
+    yield* sys.close(file);
+  }
+}
 
 /** Opens a regular file for `use`, and closes it. Never follows a link or waits on a FIFO. */
 export function* withFile<T>(path: string, use: (file: File, stat: Stat) => Op<T>): Op<T | "missing" | "not-a-file"> {
@@ -84,4 +93,11 @@ export function* cacheStat(earlier: StatCache | undefined, stat: Stat | undefine
 /** Whether what was read after `cached` was taken is sure to be current still. */
 export function isUnchanged(cached: StatCache | undefined, stat: Stat | undefined): boolean {
   return cached?.settled === true && isSameVersion(cached.stat, stat);
+}
+
+/** The JSON object in a file. Undefined if the file is missing, and empty if it holds anything else. */
+export function* readRecord(path: string, maxBytes: number): Op<Record<string, unknown> | undefined> {
+  const content = yield* readFile(path, maxBytes);
+  if (content === "missing") return undefined;
+  return (typeof content === "string" ? undefined : parseRecord(content.bytes)) ?? {};
 }

@@ -5,7 +5,7 @@ import type { Reads } from "../../core/data/range-reads.js";
 import { MIB, quote, RunStoreError } from "../../core/index.js";
 import { ABSENT, type File, failedWith, faultOf, type Op, type OpenMode, type Stat, sys } from "../sys/index.js";
 import { giveWayToWriter } from "./in-use.js";
-import { NOT_A_FILE, readAt } from "./read.js";
+import { closing, NOT_A_FILE, readAt } from "./read.js";
 import { writeAll } from "./write.js";
 
 export interface OpenFile {
@@ -37,23 +37,16 @@ export function* openRegular(path: string, mode: OpenMode): Op<OpenFile | undefi
   }
 }
 
-export function* closing<T>(file: File, use: Op<T>): Op<T> {
-  try {
-    return yield* use;
-  } finally {
-    yield* sys.close(file);
-  }
+/** Appends the bytes from `start` up to `end`. */
+export function* copyRange(from: File, to: File, start: number, end: number): Op<void> {
+  for (let at = start; at < end; at += MIB) yield* writeAll(to, yield* readAt(from, at, Math.min(MIB, end - at)));
 }
 
 /** Copies the first `length` bytes of `path`, less `skip`, and closes it: Windows cannot replace an open file. */
 export function* copyStart(path: string, length: number, to: File, skip = 0): Op<void> {
-  function* copy(from: File): Op<void> {
-    for (let at = skip; at < length; at += MIB)
-      yield* writeAll(to, yield* readAt(from, at, Math.min(MIB, length - at)));
-  }
   yield* giveWayToWriter(path);
   const file = yield* sys.open(path, "read");
-  yield* closing(file, copy(file));
+  yield* closing(file, copyRange(file, to, skip, length));
 }
 
 /** Answers what `reads` asks for from the file. */

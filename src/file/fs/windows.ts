@@ -1,13 +1,13 @@
 // What Windows does not allow, and the nearest thing that it does.
 
 import { join } from "node:path";
-import { MIB, quote, RunStoreError } from "../../core/index.js";
+import { quote, RunStoreError } from "../../core/index.js";
 import { ABSENT, type File, faultOf, type Op, succeeds, sys } from "../sys/index.js";
 import { onWindows } from "./in-use.js";
-import { readAt } from "./read.js";
-import { closing, type OpenFile } from "./regular-file.js";
+import { closing } from "./read.js";
+import { copyRange, type OpenFile } from "./regular-file.js";
 import { newTempPath } from "./temp.js";
-import { discard, removeFile, rename, writeAll } from "./write.js";
+import { discard, removeFile, rename } from "./write.js";
 
 /** Whether a name is closed to programs other than Node, or to all: a device's, or one with a reserved character. */
 export const isReservedOnWindows = (name: string): boolean =>
@@ -43,9 +43,7 @@ export function* detach(opened: OpenFile, tempDir: string): Op<File> {
     const file = yield* sys.open(path, "append", 0o600);
     yield* discard(path);
     try {
-      const { size } = opened.stat;
-      for (let at = 0; at < size; at += MIB)
-        yield* writeAll(file, yield* readAt(opened.file, at, Math.min(MIB, size - at)));
+      yield* copyRange(opened.file, file, 0, opened.stat.size);
       return file;
     } catch (error) {
       yield* faultOf(sys.close(file));

@@ -2,7 +2,7 @@ import { dirname } from "node:path";
 import { ABSENT, type File, faultOf, type Op, type Stat, SysError, sys, tolerate } from "../sys/index.js";
 import { syncFolder } from "./folders.js";
 import { onWindows, retryOnBusy } from "./in-use.js";
-import { tickMs } from "./read.js";
+import { closing, tickMs } from "./read.js";
 import { newTempPath } from "./temp.js";
 
 /** A disk that fills up takes part of a write and reports nothing. Only the next write says why. */
@@ -30,11 +30,7 @@ export function* appendRecord(file: File, record: Uint8Array): Op<void> {
 export function* createWith<T>(path: string, fill: (file: File) => Op<T>, permissions?: number): Op<T> {
   const file = yield* sys.open(path, "create", permissions);
   try {
-    try {
-      return yield* fill(file);
-    } finally {
-      yield* sys.close(file);
-    }
+    return yield* closing(file, fill(file));
   } catch (error) {
     yield* discard(path);
     throw error;
@@ -93,13 +89,8 @@ export function* syncName(path: string): Op<void> {
 export function* syncContent(path: string): Op<boolean> {
   const opening = retryOnBusy(() => sys.open(path, "update"));
   const file = yield* tolerate(ABSENT, opening);
-  if (!file) return false;
-  try {
-    yield* sys.fsync(file);
-    return true;
-  } finally {
-    yield* sys.close(file);
-  }
+  if (file) yield* closing(file, sys.fsync(file));
+  return file !== undefined;
 }
 
 /** The permissions that a replacement should carry over from the file that it replaces. */

@@ -1,9 +1,9 @@
 // A tombstone says that a run's deletion has begun. Where the run is gone, all that belonged to it is to go too.
 
-import { parseRecord } from "../../core/data/json.js";
 import { FLAT, type FlowDir, isFlowDir, keyOf, MIB, type RunId, runIdOfKey } from "../../core/index.js";
+import { textUpTo } from "../../core/runs/summary.js";
 import type { Context } from "../context.js";
-import { readFile, syncName } from "../fs/index.js";
+import { readRecord, syncName } from "../fs/index.js";
 import { metaPath, type Root } from "../layout.js";
 import { commit, type LockHandle } from "../lock/index.js";
 import { type Op, sys } from "../sys/index.js";
@@ -33,10 +33,9 @@ export function* writeTombstone(store: Context, id: RunId, idLock: LockHandle, t
 export function* readTombstone(store: Context, id: RunId): Op<Tombstone | undefined> {
   const path = tombstonePath(store, id);
   if ((yield* sys.lstat(path))?.kind !== "file") return undefined;
-  const content = yield* readFile(path, MIB);
-  if (content === "missing") return undefined;
-  const { dirs, cwd, key } = (typeof content === "string" ? undefined : parseRecord(content.bytes)) ?? {};
+  const record = yield* readRecord(path, MIB);
+  if (!record) return undefined;
+  const { dirs, cwd, key } = record;
   const isDir = (dir: unknown): dir is FlowDir => typeof dir === "string" && (dir === FLAT || isFlowDir(dir));
-  const text = (value: unknown) => (typeof value === "string" ? value : undefined);
-  return { dirs: Array.isArray(dirs) ? dirs.filter(isDir) : [], cwd: text(cwd), key: text(key) };
+  return { dirs: Array.isArray(dirs) ? dirs.filter(isDir) : [], cwd: textUpTo(MIB, cwd), key: textUpTo(MIB, key) };
 }

@@ -8,7 +8,7 @@
 
 import { FLAT, type FlowDir, type RunId, runIdOfKey } from "../../core/index.js";
 import { type Context, listRoot, type RootListing } from "../context.js";
-import { appendRecord, isSameVersion, stampOf } from "../fs/index.js";
+import { appendRecord, closing, isSameVersion, stampOf } from "../fs/index.js";
 import { Locations, MAX_LOCATIONS } from "../known-runs.js";
 import { canLieIn, idLockPath, indexPath, metaPath, runIdOfFile, runPath } from "../layout.js";
 import { readManifest } from "../manifest.js";
@@ -164,9 +164,5 @@ export function* countMoves(store: Context): Op<number> {
 
 export function* noteMove(store: Context): Op<void> {
   const file = yield* sys.open(metaPath(store, "moves"), "append");
-  try {
-    yield* appendRecord(file, Buffer.from("\n"));
-  } finally {
-    yield* sys.close(file);
-  }
+  yield* closing(file, appendRecord(file, Buffer.from("\n")));
 }

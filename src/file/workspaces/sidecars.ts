@@ -5,10 +5,9 @@
 
 import { dirname, resolve, sep } from "node:path";
 import { digest } from "../../core/data/hash.js";
-import { parseRecord } from "../../core/data/json.js";
 import { MIB, quote, type RunId, RunStoreError } from "../../core/index.js";
 import { type Context, ensureMetaFolder, hasMetaFolder } from "../context.js";
-import { createFile, makeFolders, readFile, removeFile, rename, syncFolder, syncName } from "../fs/index.js";
+import { createFile, makeFolders, readRecord, removeFile, rename, syncFolder, syncName } from "../fs/index.js";
 import { resourcePath, SIDECAR_STAGE } from "../resources.js";
 import { ABSENT, type Op, OUT_OF_REACH, succeeds, sys, tolerate } from "../sys/index.js";
 
@@ -18,12 +17,7 @@ const MAX_SIDECAR_BYTES = 16 * MIB;
 export type Fields = Record<string, unknown>;
 export type SidecarKind = "tracked" | "spaces";
 
-/** Undefined if the file is missing, and an empty object if it cannot be parsed. */
-function* read(path: string): Op<Fields | undefined> {
-  const content = yield* readFile(path, MAX_SIDECAR_BYTES);
-  if (content === "missing") return undefined;
-  return (typeof content === "string" ? undefined : parseRecord(content.bytes)) ?? {};
-}
+const read = (path: string): Op<Fields | undefined> => readRecord(path, MAX_SIDECAR_BYTES);
 
 /** The temp file has a fixed name, so the next write removes one that a crash has left. */
 export function* writeStaged({ durable }: Context, path: string, bytes: Buffer, permissions?: number): Op<void> {
