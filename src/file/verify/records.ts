@@ -114,7 +114,9 @@ export function* checkCancel(audit: Audit, runId: RunId): Op<void> {
     reportRecord(audit, path, "the run will end as cancelled, so delete the file if it is no request", runId);
   if (!(yield* audit.ifUnchanged(runId, [path], withServedCancel(store, runId)))) return;
   const message = `the cancel request ${quote(path)} has been served; a repair removes it`;
-  audit.report({ code: "LEFTOVER", message, path, runId }, () => clearServedCancel(sweep, runId));
+  audit.report({ code: "LEFTOVER", message, path, runId }, () =>
+    sweep.locked(runId, () => clearServedCancel(sweep, runId)),
+  );
 }
 
 const SIDECARS = [

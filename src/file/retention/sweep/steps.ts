@@ -8,7 +8,7 @@ import { metaPath, type PathSegments } from "../../layout.js";
 import { metaNames } from "../../names.js";
 import { clearHandOuts, RATES } from "../../queue/groups.js";
 import { withReserve } from "../../reserve.js";
-import { RESOURCES, runsWith } from "../../resources.js";
+import { RESOURCES, type ResourceName, runsWith } from "../../resources.js";
 import { findRun } from "../../runs/read.js";
 import { clearExclusive, EXCLUSIVE, isPointerUsed } from "../../state/exclusive.js";
 import { isKeyHash } from "../../state/keys.js";
@@ -35,11 +35,11 @@ const STEPS: readonly ((sweep: Sweep) => Op<void>)[] = [
   clearLeftovers,
   finishDeletions,
   clearOrphans,
-  clearServedCancels,
+  forRunsWith("cancel", withServedCancel, clearServedCancel),
   clearQueueRecords,
   releaseEndedScratch,
-  followProcesses,
-  forgetRemovedWorkspaces,
+  forRunsWith("tracked", hasOwnProcesses, followProcesses),
+  forRunsWith("spaces", listsRemoved, ({ store }, id) => forgetRemoved(store, id)),
   removeExpiredOutputs,
   removeExpiredRuns,
 ];
@@ -51,6 +51,20 @@ export function* runSteps(sweep: Sweep): Op<void> {
   } finally {
     yield* sweep.removeEmptyFolders();
   }
+}
+
+/** A step that looks at a sample of the runs with this resource, and locks only those in which there is work to do. */
+function forRunsWith(
+  name: ResourceName,
+  hasWork: (store: Store, id: RunId) => Op<unknown>,
+  work: (sweep: Sweep, id: RunId) => Op<void>,
+) {
+  function* visit(sweep: Sweep, id: RunId): Op<void> {
+    if (yield* hasWork(sweep.store, id)) yield* sweep.locked(id, () => work(sweep, id));
+  }
+  return function* (sweep: Sweep): Op<void> {
+    for (const id of yield* sweep.sample(yield* runsWith(sweep.store, name))) yield* sweep.tidy(visit(sweep, id), id);
+  };
 }
 
 function* clearLeftovers(sweep: Sweep): Op<void> {
@@ -79,19 +93,10 @@ export function* withServedCancel(store: Store, id: RunId): Op<StoredRun | undef
   return request && reading?.state === "found" && isServed(request, reading.run.status) ? reading.run : undefined;
 }
 
-export function clearServedCancel(sweep: Sweep, id: RunId): Op<void> {
-  return sweep.locked(id, function* () {
-    const run = yield* withServedCancel(sweep.store, id);
-    if (run) yield* consumeCancel(sweep.store, run);
-  });
-}
-
-function* clearServedCancels(sweep: Sweep): Op<void> {
-  function* clear(id: RunId): Op<void> {
-    if (yield* withServedCancel(sweep.store, id)) yield* clearServedCancel(sweep, id);
-  }
-  const ids = yield* runsWith(sweep.store, "cancel");
-  for (const id of yield* sweep.sample(ids)) yield* sweep.tidy(clear(id), id);
+/** Call under the run's lock. */
+export function* clearServedCancel({ store }: Sweep, id: RunId): Op<void> {
+  const run = yield* withServedCancel(store, id);
+  if (run) yield* consumeCancel(store, run);
 }
 
 /** The pointers of exclusive keys that no run holds, and the hand-outs that no rate counts any more. */
@@ -128,16 +133,13 @@ function* releaseEndedScratch(sweep: Sweep): Op<void> {
   }
 }
 
+function* hasOwnProcesses(store: Store, id: RunId): Op<boolean> {
+  return (yield* readTracked(store, id)).own !== undefined;
+}
+
 /** Records the descendants of tracked processes before their parents exit, and forgets those that have ended. */
-function* followProcesses(sweep: Sweep): Op<void> {
-  const { store } = sweep;
-  function* check(id: RunId): Op<void> {
-    yield* checkTracked(store, id, yield* readTracked(store, id), yield* sweep.processes.take(false));
-  }
-  function* follow(id: RunId): Op<void> {
-    if ((yield* readTracked(store, id)).own) yield* sweep.locked(id, () => check(id));
-  }
-  for (const id of yield* sweep.sample(yield* runsWith(store, "tracked"))) yield* sweep.tidy(follow(id), id);
+function* followProcesses({ store, processes }: Sweep, id: RunId): Op<void> {
+  yield* checkTracked(store, id, yield* readTracked(store, id), yield* processes.take(false));
 }
 
 /** Whether the run's sidecar is empty, or lists a workspace whose folder is gone. One that cannot be understood stays. */
@@ -147,12 +149,4 @@ export function* listsRemoved(store: Store, id: RunId): Op<boolean> {
   const listed = yield* listedWorkspaces(store, id);
   for (const workspace of listed) if (!(yield* identifyExactly(store, workspaceSegments(workspace)))) return true;
   return listed.length === 0;
-}
-
-function* forgetRemovedWorkspaces(sweep: Sweep): Op<void> {
-  const { store } = sweep;
-  function* forget(id: RunId): Op<void> {
-    if (yield* listsRemoved(store, id)) yield* sweep.locked(id, () => forgetRemoved(store, id));
-  }
-  for (const id of yield* sweep.sample(yield* runsWith(store, "spaces"))) yield* sweep.tidy(forget(id), id);
 }
