@@ -42,10 +42,10 @@ function checkThreadId(value: unknown): string {
   throw invalid("thread_id", 'a string or a number, as in { configurable: { thread_id: "my-thread" } }');
 }
 
-function checkFields(what: string, options: object, known: string[]): void {
+function checkFields(options: object, known: string[]): void {
   const fits =
     typeof options === "object" && options !== null && Object.keys(options).every((key) => known.includes(key));
-  if (!fits) throw invalid(what, `an object with no other fields than ${known.join(" and ")}`);
+  if (!fits) throw invalid("options", `an object with no other fields than ${known.join(" and ")}`);
 }
 
 const namespaceOf = (config: RunnableConfig): string =>
@@ -84,7 +84,7 @@ export class RunStoreSaver<R extends Run = Run> extends BaseCheckpointSaver {
     super(options?.serde);
     if (typeof store?.waitForRun !== "function")
       throw invalid("store", "what openStore or openPostgresStore resolves to");
-    checkFields("options", options, ["serde", "cacheBytes"]);
+    checkFields(options, ["serde", "cacheBytes"]);
     const { cacheBytes = DEFAULT_CACHE_BYTES } = options;
     if (typeof cacheBytes !== "number" || !(cacheBytes >= 0)) throw invalid("cacheBytes", "a number that is 0 or more");
     this.#store = store as unknown as RunStore;
@@ -224,7 +224,7 @@ export class RunStoreSaver<R extends Run = Run> extends BaseCheckpointSaver {
 
   /** Drops all but the newest `keep` checkpoints of each namespace, and the subgraph calls that the dropped ones made. */
   async pruneHistory(threadId: string, options: { keep: number }): Promise<{ removed: number }> {
-    checkFields("options", options, ["keep"]);
+    checkFields(options, ["keep"]);
     const { keep } = options;
     if (!Number.isInteger(keep) || keep < 1) throw invalid("keep", "a whole number that is 1 or more");
     return { removed: await this.#on("pruneHistory", threadId, (thread) => thread.inOrder(() => prune(thread, keep))) };
@@ -240,7 +240,7 @@ export class RunStoreSaver<R extends Run = Run> extends BaseCheckpointSaver {
     options: WaitOptions = {},
   ): Promise<Awaited<T>> {
     if (typeof work !== "function") throw invalid("work", "a function");
-    checkFields("options", options, ["signal", "timeoutMs"]);
+    checkFields(options, ["signal", "timeoutMs"]);
     const { timeoutMs = Infinity } = options;
     if (typeof timeoutMs !== "number" || !(timeoutMs >= 0)) throw invalid("timeoutMs", "a number that is 0 or more");
     const outcome = await this.#on("withThread", threadId, (thread) => thread.hold(work, options));

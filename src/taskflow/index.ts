@@ -1,5 +1,6 @@
 // `runstore/taskflow`. Taskflow re-exports all of this from its own barrel, so one more name here could clash there.
 export { newRunId, safeFlowDirName } from "../core/ids.js";
+export { agentDir as getAgentDir, setAgentDir } from "../file/drivers/identity.js";
 export {
   bumpReuseInSidecar,
   getFlow,
@@ -17,9 +18,7 @@ export {
   cacheDir,
   detachedControlDir,
   findProjectFlowsDir,
-  getAgentDir,
   runsDir,
-  setAgentDir,
   traceFilePath,
 } from "./paths.js";
 export { DEFAULT_KEPT_RUNS, DEFAULT_RUN_AGE_DAYS } from "./retention.js";

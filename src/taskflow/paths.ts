@@ -1,6 +1,5 @@
 import { join } from "node:path";
 import { safeFlowDirName } from "../core/index.js";
-import { agentDir, setAgentDir as chooseAgentDir } from "../file/drivers/identity.js";
 import { checkCwd, controlFolder, findFlowsFolder, flowsFolder, runsFolder } from "../file/interop/index.js";
 import { call } from "./call.js";
 
@@ -24,13 +23,4 @@ export function traceFilePath(runsRoot: string, flowName: string, runId: string)
 /** Where the cancel requests and heartbeats of the project's detached runs are kept. Makes no folder. */
 export function detachedControlDir(cwd: string): string {
   return call("detachedControlDir", controlFolder(checkCwd(cwd)));
-}
-
-/** What `setAgentDir` set, else `TASKFLOW_AGENT_DIR`, else `PI_CODING_AGENT_DIR`, else `~/.pi/agent`. */
-export function getAgentDir(): string {
-  return agentDir();
-}
-
-export function setAgentDir(dir: string | undefined): void {
-  chooseAgentDir(dir);
 }

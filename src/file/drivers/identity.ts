@@ -20,6 +20,7 @@ export function setAgentDir(dir: string | undefined): void {
   chosenAgentDir = dir;
 }
 
+/** What `setAgentDir` set, else `TASKFLOW_AGENT_DIR`, else `PI_CODING_AGENT_DIR`, else `~/.pi/agent`. */
 export function agentDir(): string {
   const dir = chosenAgentDir || process.env.TASKFLOW_AGENT_DIR || process.env.PI_CODING_AGENT_DIR || "~/.pi/agent";
   return dir === "~" || dir.startsWith("~/") ? join(os.homedir(), dir.slice(1)) : dir;

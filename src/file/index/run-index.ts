@@ -81,11 +81,6 @@ export class RunIndex {
     return this.use(wait, this.refreshChanges(), body);
   }
 
-  /** Whether the run's entry may be out of date. */
-  isPending(id: RunId): boolean {
-    return this.view?.pending.has(id) === true;
-  }
-
   /** Makes the next current view read this run's file, even if its entry seems to describe it. */
   distrust(id: RunId): void {
     const dir = this.view?.table.entries.get(id)?.dir;

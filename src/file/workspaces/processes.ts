@@ -148,10 +148,10 @@ const survivorsSeenBy = new WeakMap<Store, Set<string>>();
  * Stops the processes that a dead owner left, before its run is handed on. Returns why they cannot be stopped, if so.
  * Costs one `lstat` if the run has no tracked process.
  */
-export function* stopOrphans({ store, id }: LockedRun, wait: WaitOptions = {}): Op<string | undefined> {
+export function* stopOrphans({ store, id }: LockedRun): Op<string | undefined> {
   if (!(yield* sys.lstat(resourcePath(store, "tracked", id)))) return undefined;
   const survivors = survivorsSeenBy.get(store) ?? new Set();
   survivorsSeenBy.set(store, survivors);
   const stop = { folders: yield* foldersOf(store, id), isLocked: true, survivors };
-  return (yield* stopTracked(store, id, stop, wait))?.detail;
+  return (yield* stopTracked(store, id, stop, {}))?.detail;
 }

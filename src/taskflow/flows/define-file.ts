@@ -8,19 +8,19 @@ import { escapeControls, MAX_FLOW_BYTES, MAX_JSONC_DEPTH, messageOf } from "../.
 import { isSameVersion, readFile } from "../../file/fs/index.js";
 import { folderIdentity, isInside, isSamePath } from "../../file/interop/index.js";
 import { type Op, SysError, sys } from "../../file/sys/index.js";
-import type { LoadedDefineFile } from "../types.js";
-import { diagnosed, failureOf, type Loaded, missing, readBytes, unparseable } from "./read.js";
+import type { LoadedDefineFile, LoadResult } from "../types.js";
+import { diagnosed, failureOf, missing, readBytes, unparseable } from "./read.js";
 
 /** Each fence that fails to parse costs an exception, and a file within the size limit could hold a million. */
 const MAX_FENCES = 10_000;
 
-export function* readDefineFile(path: string): Op<Loaded<unknown>> {
+export function* readDefineFile(path: string): Op<LoadResult<unknown>> {
   const bytes = yield* diagnosed(path, readBytes(path));
   return bytes.ok ? parseDefineFile(path, bytes.value) : bytes;
 }
 
 /** For a host that will run scripts from the file's folder, and so must know which folder that was. */
-export function* readWithSource(path: string, roots: readonly string[]): Op<Loaded<LoadedDefineFile>> {
+export function* readWithSource(path: string, roots: readonly string[]): Op<LoadResult<LoadedDefineFile>> {
   try {
     return yield* readUnchanged(path, roots);
   } catch (error) {
@@ -29,7 +29,7 @@ export function* readWithSource(path: string, roots: readonly string[]): Op<Load
   }
 }
 
-function* readUnchanged(path: string, roots: readonly string[]): Op<Loaded<LoadedDefineFile>> {
+function* readUnchanged(path: string, roots: readonly string[]): Op<LoadResult<LoadedDefineFile>> {
   const written = resolve(path);
   const folder = yield* folderIdentity(dirname(written));
   if (!folder) return unparseable(path, "ENOTDIR: it is not in a folder");
@@ -49,7 +49,7 @@ function* readUnchanged(path: string, roots: readonly string[]): Op<Loaded<Loade
   return parsed.ok ? { ok: true, value: { value: parsed.value, filePath, sourceDirIdentity: folder } } : parsed;
 }
 
-function parseDefineFile(path: string, bytes: Uint8Array): Loaded<unknown> {
+function parseDefineFile(path: string, bytes: Uint8Array): LoadResult<unknown> {
   let text: string;
   try {
     text = decode(bytes).trim();
@@ -61,7 +61,7 @@ function parseDefineFile(path: string, bytes: Uint8Array): Loaded<unknown> {
   return tooDeep ? unparseable(path, `LIMIT_EXCEEDED: nested over ${MAX_JSONC_DEPTH} levels deep`) : found;
 }
 
-function parseDraft(path: string, text: string): Loaded<unknown> {
+function parseDraft(path: string, text: string): LoadResult<unknown> {
   try {
     return { ok: true, value: JSON.parse(text) };
   } catch (error) {

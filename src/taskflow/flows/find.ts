@@ -6,11 +6,11 @@ import { isDeepStrictEqual } from "node:util";
 import { quote } from "../../core/index.js";
 import { folderIdentity } from "../../file/interop/index.js";
 import { ABSENT, type Op, tolerate } from "../../file/sys/index.js";
-import type { SavedFlow } from "../types.js";
+import type { LoadResult, SavedFlow } from "../types.js";
 import { describeLoadFailure } from "../utilities.js";
 import { byCodePoint, discover } from "./discover.js";
 import { type FlowFolder, flowPaths, isFlowName, type Scope } from "./names.js";
-import { diagnosed, type Loaded, type LoadFailure, missing, readObject, unparseable } from "./read.js";
+import { diagnosed, type LoadFailure, missing, readObject, unparseable } from "./read.js";
 
 /** Told of each file or folder that was passed over. */
 export type Skipped = (warning: { code: string; message: string; path: string }) => void;
@@ -25,7 +25,7 @@ export function damaged(what: string, failure: LoadFailure): Parameters<Skipped>
   return { code: "DAMAGED_FLOW", message: describeLoadFailure(failure, what), path: failure.path };
 }
 
-function* readDefinition(filePath: string, scope: Scope): Op<Loaded<SavedFlow>> {
+function* readDefinition(filePath: string, scope: Scope): Op<LoadResult<SavedFlow>> {
   const identify = () => tolerate(ABSENT, folderIdentity(dirname(filePath)));
   const sourceDirIdentity = yield* identify();
   const read = yield* readObject(filePath);
@@ -39,7 +39,7 @@ function* readDefinition(filePath: string, scope: Scope): Op<Loaded<SavedFlow>> 
   return { ok: true, value: { name: def.name, scope, filePath, def, sourceDirIdentity } };
 }
 
-export const readFlow = (filePath: string, scope: Scope): Op<Loaded<SavedFlow>> =>
+export const readFlow = (filePath: string, scope: Scope): Op<LoadResult<SavedFlow>> =>
   diagnosed(filePath, readDefinition(filePath, scope));
 
 function* contentsOf(folder: FlowFolder, skipped: Skipped): Op<Contents> {
@@ -75,8 +75,8 @@ export function* listFlows(folders: readonly FlowFolder[], skipped: Skipped): Op
 }
 
 /** What is in the top-level files that are named after `name`, up to the one that holds it. They may hold other flows. */
-function* readHomes(folder: FlowFolder, name: string): Op<Loaded<SavedFlow>[]> {
-  const homes: Loaded<SavedFlow>[] = [];
+function* readHomes(folder: FlowFolder, name: string): Op<LoadResult<SavedFlow>[]> {
+  const homes: LoadResult<SavedFlow>[] = [];
   for (const path of flowPaths(folder, name)) {
     const home = yield* readFlow(path, folder.scope);
     if (home.ok && home.value.name === name) return [home];
@@ -97,7 +97,11 @@ export function* findFlow(folders: readonly FlowFolder[], name: string, skipped:
 }
 
 /** Stops at a project's broken top-level file of that name, so that the user's namesake is not run in its place. */
-export function* diagnoseFlow(folders: readonly FlowFolder[], name: string, skipped: Skipped): Op<Loaded<SavedFlow>> {
+export function* diagnoseFlow(
+  folders: readonly FlowFolder[],
+  name: string,
+  skipped: Skipped,
+): Op<LoadResult<SavedFlow>> {
   let detail = "no saved flow has that name";
   let suspect: LoadFailure | undefined;
   for (const folder of folders) {

@@ -5,16 +5,9 @@ import { parseJsonc } from "../../core/data/jsonc.js";
 import { MAX_FLOW_BYTES, MIB } from "../../core/index.js";
 import { type Content, type NoContent, readFile } from "../../file/fs/index.js";
 import { ABSENT, failedWith, type Op, SysError, sys, tolerate } from "../../file/sys/index.js";
+import type { LoadResult } from "../types.js";
 
-export interface LoadFailure {
-  ok: false;
-  /** A file that is there but cannot be read is `unparseable`, with the system's error in `detail`. */
-  reason: "missing" | "unparseable";
-  path: string;
-  detail: string;
-}
-
-export type Loaded<T> = { ok: true; value: T } | LoadFailure;
+export type LoadFailure = Extract<LoadResult<unknown>, { ok: false }>;
 
 export const missing = (path: string, detail: string): LoadFailure => ({ ok: false, reason: "missing", path, detail });
 
@@ -31,7 +24,7 @@ export function failureOf(path: string, content: NoContent): LoadFailure {
 }
 
 /** Throws if the file is there but cannot be read. */
-export function* readBytes(path: string): Op<Loaded<Buffer>> {
+export function* readBytes(path: string): Op<LoadResult<Buffer>> {
   const content = yield* readThroughLink(path);
   return typeof content === "string" ? failureOf(path, content) : { ok: true, value: content.bytes };
 }
@@ -48,19 +41,19 @@ function* readThroughLink(path: string): Op<Content | NoContent> {
   }
 }
 
-export function parseObject(path: string, bytes: Uint8Array): Loaded<Record<string, unknown>> {
+export function parseObject(path: string, bytes: Uint8Array): LoadResult<Record<string, unknown>> {
   const parsed = parseJsonc(bytes);
   if (!parsed.ok) return unparseable(path, parsed.tooDeep ? `LIMIT_EXCEEDED: ${parsed.detail}` : parsed.detail);
   return isRecord(parsed.value) ? { ok: true, value: parsed.value } : unparseable(path, "it does not hold an object");
 }
 
-export function* readObject(path: string): Op<Loaded<Record<string, unknown>>> {
+export function* readObject(path: string): Op<LoadResult<Record<string, unknown>>> {
   const bytes = yield* readBytes(path);
   return bytes.ok ? parseObject(path, bytes.value) : bytes;
 }
 
 /** For callers that expect a result and never a throw. */
-export function* diagnosed<T>(path: string, op: Op<Loaded<T>>): Op<Loaded<T>> {
+export function* diagnosed<T>(path: string, op: Op<LoadResult<T>>): Op<LoadResult<T>> {
   try {
     return yield* op;
   } catch (error) {

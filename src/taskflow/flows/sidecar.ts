@@ -4,16 +4,16 @@ import { quote } from "../../core/index.js";
 import { rename } from "../../file/fs/index.js";
 import { underLock } from "../../file/lock/index.js";
 import { isFault, type Op, sys } from "../../file/sys/index.js";
-import type { SavedFlow } from "../types.js";
+import type { LoadResult, SavedFlow } from "../types.js";
 import { encodeObject } from "./encode.js";
 import { damaged, findFlow, type Skipped } from "./find.js";
 import { type FlowFolder, flowPaths, sidecarNextTo } from "./names.js";
-import { diagnosed, type Loaded, missing, readObject } from "./read.js";
+import { diagnosed, missing, readObject } from "./read.js";
 import { chooseFile, statReplaceable, type Writing, writeSidecar } from "./save.js";
 
 type Sidecar = Record<string, unknown>;
 
-export function readSidecarNextTo(flowFile: string): Op<Loaded<Sidecar>> {
+export function readSidecarNextTo(flowFile: string): Op<LoadResult<Sidecar>> {
   const path = sidecarNextTo(flowFile);
   return diagnosed(path, readObject(path));
 }
@@ -29,7 +29,7 @@ export function* sidecarFor(folder: FlowFolder, name: string): Op<string> {
 }
 
 /** Looks beside the file that holds the flow, and then where a save would put it. */
-export function* readSidecar(folders: readonly FlowFolder[], name: string, skipped: Skipped): Op<Loaded<Sidecar>> {
+export function* readSidecar(folders: readonly FlowFolder[], name: string, skipped: Skipped): Op<LoadResult<Sidecar>> {
   for (const folder of folders) {
     const flow = yield* findFlow([folder], name, skipped);
     const beside = flow && (yield* readSidecarNextTo(flow.filePath));
@@ -41,7 +41,7 @@ export function* readSidecar(folders: readonly FlowFolder[], name: string, skipp
   return missing(name, "the flow has no sidecar");
 }
 
-const isThere = (read: Loaded<unknown>): boolean => read.ok || read.reason !== "missing";
+const isThere = (read: LoadResult<unknown>): boolean => read.ok || read.reason !== "missing";
 
 /** Returns the new count. A damaged sidecar is kept under another name, and counting starts again. */
 export function countReuse({ filePath }: SavedFlow, writing: Writing, skipped: Skipped): Op<number> {
