@@ -39,15 +39,12 @@ export class OwnerWrites {
     private readonly fence: unknown,
   ) {}
 
-  /**
-   * The received messages are consumed with the patch, unless the write reports a failure: the retry needs them again.
-   * Where `fails` does not say, the patch does.
-   */
-  private patchOf(given: unknown, options: MetricOptions | undefined, fails?: boolean): Patch {
+  /** The received messages are consumed with the patch, unless the write reports a failure: the retry needs them again. */
+  private patchOf(given: unknown, options: MetricOptions | undefined, fails = false): Patch {
     const { claimed } = this;
     const patch = encodePatch(given, claimed.fixed);
     const { status, error } = patch.change[0];
-    const consumed = (fails ?? (status === "failed" || error)) ? undefined : claimed.received;
+    const consumed = fails || status === "failed" || error ? undefined : claimed.received;
     const add = checkAddition(options?.add);
     return add || consumed ? { ...patch, add, consumed } : patch;
   }
@@ -66,11 +63,7 @@ export class OwnerWrites {
   finish(status: unknown, patch: unknown = {}, options?: WaitOptions & MetricOptions): LastWrite {
     const wait = checkWait(options, ["add"]);
     const last = encodePatch({ status: checkFinalStatus(status) }, this.claimed.fixed);
-    return {
-      patches: [this.patchOf(patch, options, status === "failed" || undefined), last],
-      wait,
-      ending: this.ending(),
-    };
+    return { patches: [this.patchOf(patch, options, status === "failed"), last], wait, ending: this.ending() };
   }
 
   requeue(options: RequeueOptions = {}): LastWrite {
@@ -79,14 +72,15 @@ export class OwnerWrites {
     const runAt = checkTimePoint("runAt", options.runAt);
     const keepPlace = checkFlag("keepPlace", options.keepPlace);
     if (keepPlace && runAt !== undefined) throw invalid("runAt", "absent where keepPlace is given", runAt);
-    const patches = [this.patchOf(options.patch ?? {}, options, error !== undefined || undefined)];
+    const patches = [this.patchOf(options.patch ?? {}, options, error !== undefined)];
     return { patches, wait, ending: this.ending({ requeue: { runAt, error, keepPlace } }) };
   }
 
   suspend(options: SuspendOptions = {}): LastWrite {
     const wait = checkWait(options, ["message", "children", "until", "patch", "add"]);
+    const patch = this.patchOf(options.patch ?? {}, options);
     // A run that rejects a message and waits for the next must not be woken by the same one again.
-    const patches = [this.patchOf(options.patch ?? {}, options, options.message === undefined ? undefined : false)];
+    const patches = [options.message === undefined ? patch : { ...patch, consumed: this.claimed.received }];
     return { patches, wait, ending: this.ending({ suspend: wakeConditions(options) }) };
   }
 
