@@ -44,7 +44,8 @@ function summarise(run: Run): RunSummary {
 
 const isStillChosen = (run: Run, { selection }: ActionOptions): boolean => selection?.matches(summarise(run)) ?? true;
 
-export const hasEnded = ({ status }: RunSummary): boolean => status === "completed" || status === "failed";
+export const hasEnded = ({ status }: Pick<RunSummary, "status">): boolean =>
+  status === "completed" || status === "failed";
 
 const wasStopped = ({ substatus }: RunSummary): boolean => substatus === "cancelled" || substatus === "expired";
 

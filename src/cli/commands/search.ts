@@ -7,7 +7,7 @@ import { EXIT } from "../failure.js";
 import { addFilters, type Filters, hasFilters, selectLeniently } from "../filters.js";
 import { stateCell } from "../format.js";
 import { withProgress } from "../progress.js";
-import { columns, note, noteJson, paint, print, printJsonArray } from "../terminal.js";
+import { columns, note, paint, print, printJsonArray, warn } from "../terminal.js";
 import { brief, json, safe } from "../text.js";
 
 interface Options extends Filters {
@@ -39,20 +39,13 @@ async function search({ store, options, args }: Context<Options>): Promise<void>
     }
     if (count === 0) process.exitCode = EXIT.no;
   }
-  if (options.json) {
-    await printJsonArray(hits());
-    if (count === limit && options.limit === undefined)
-      noteJson({ warning: { code: "MORE_RUNS", message: onlyFirst } });
-    return;
-  }
-  await withProgress("Searching", async () => {
+  async function printHits(): Promise<void> {
     for await (const hit of hits()) await print(describe(hit, text));
-  });
-  if (count === 0)
-    note(
-      `No ${hasFilters(options) ? "matching " : ""}run has ${json(text)} in a value. Outputs and events are not searched.`,
-    );
-  if (count === limit && options.limit === undefined) note(onlyFirst);
+  }
+  await (options.json ? printJsonArray(hits()) : withProgress("Searching", printHits));
+  const none = `No ${hasFilters(options) ? "matching " : ""}run has ${json(text)} in a value.`;
+  if (count === 0 && !options.json) note(`${none} Outputs and events are not searched.`);
+  if (count === limit && options.limit === undefined) warn("MORE_RUNS", onlyFirst, options);
 }
 
 export function addSearch(program: Command): void {

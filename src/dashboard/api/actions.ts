@@ -7,6 +7,7 @@ import { cancelRun, hasEnded, removeRun, retryRun, setPin, whyNotRetried } from 
 import { whyStuck } from "../../admin/condition.js";
 import { hasCode, messageOf } from "../../admin/errors.js";
 import { parsePayload } from "../../admin/payload.js";
+import { addTo } from "../../admin/tree.js";
 import type { RunSummary } from "../../index.js";
 import { badRequest } from "../refusal.js";
 import type { Call, Fields } from "./call.js";
@@ -26,10 +27,9 @@ function bulkActionOf({ params }: Call): "retry" | "cancel" {
 
 /** How many further runs may end with these, because their parents do. */
 async function countFollowers({ store, signal }: Call, ids: readonly string[]): Promise<number> {
-  const children = new Map<string | undefined, string[]>();
+  const children = new Map<string, string[]>();
   for await (const { runId, parentRunId } of store.scanRuns({ status: ["running", "paused", "blocked"], signal })) {
-    if (!children.has(parentRunId)) children.set(parentRunId, []);
-    children.get(parentRunId)?.push(runId);
+    if (parentRunId !== undefined) addTo(children, parentRunId, runId);
   }
   const reached = new Set(ids);
   for (const id of reached) for (const child of children.get(id) ?? []) reached.add(child);

@@ -14,21 +14,16 @@ const MAX_JSON_CHARS = 128 * 1024;
 const PAGE_ITEMS = 50;
 const MAX_ITEM_CHARS = 4000;
 
-const noRun = (runId: string): RunStoreError =>
-  new RunStoreError("RUN_NOT_FOUND", `there is no run ${JSON.stringify(runId)}`);
+function noRun(runId: string): never {
+  throw new RunStoreError("RUN_NOT_FOUND", `there is no run ${JSON.stringify(runId)}`);
+}
 
 export async function loadRun({ store, params, signal }: Call): Promise<Run> {
-  const runId = params.text("id");
-  const run = await store.loadRun(runId, { signal });
-  if (!run) throw noRun(runId);
-  return run;
+  return (await store.loadRun(params.text("id"), { signal })) ?? noRun(params.text("id"));
 }
 
 export async function loadSummary({ store, params, signal }: Call): Promise<RunSummary> {
-  const runId = params.text("id");
-  const summary = await store.getSummary(runId, { signal });
-  if (!summary) throw noRun(runId);
-  return summary;
+  return (await store.getSummary(params.text("id"), { signal })) ?? noRun(params.text("id"));
 }
 
 /** The sleep, or the step with another attempt to come, whose time is up first. */

@@ -1,5 +1,6 @@
 // A run's phases, a page at a time.
 
+import { hasEnded } from "../../admin/actions.js";
 import { whyStuck } from "../../admin/condition.js";
 import { extentOf, fieldsOf, lengthOf, type Phase, phasesOf } from "../../admin/phases.js";
 import type { Run } from "../../index.js";
@@ -32,10 +33,7 @@ export type Step = ReturnType<typeof stepOf>;
 export async function steps(call: Call) {
   const { store, params } = call;
   const run = await loadRun(call);
-  const isOver =
-    run.status === "completed" ||
-    run.status === "failed" ||
-    (run.status === "running" && (await whyStuck(store, run)) === "owner dead");
+  const isOver = hasEnded(run) || (run.status === "running" && (await whyStuck(store, run)) === "owner dead");
   const phases = phasesOf(run, isOver ? run.updatedAt : Math.max(Date.now(), run.updatedAt));
   const text = params.optional("name")?.toLowerCase() ?? "";
   const view = VIEWS[params.oneOf("view", ["all", "failed", "open", "slowest"]) ?? "all"];
