@@ -170,8 +170,8 @@ export class Dispatcher {
     trying.set(runId, run);
     try {
       const lockPath = runLockPath(store, run.dir, runId);
-      if (!isPatient && (yield* sys.lstat(lockPath)) && (yield* tolerate(UNREADABLE, isHeld(lockPath, store.leaseMs))))
-        return void search.busy.add(runId);
+      const hasLock = !isPatient && (yield* tolerate(UNREADABLE, sys.lstat(lockPath)));
+      if (hasLock && (yield* tolerate(UNREADABLE, isHeld(lockPath, store.leaseMs)))) return void search.busy.add(runId);
       const wait = { signal: search.wait.signal, timeoutMs: isPatient ? BRIEFLY.timeoutMs : 0 };
       const decide = (stored: CheckedRun | undefined, facts: Facts) => takeIfProposed(run, stored, facts);
       const taking = transition(store, runId, decide, { wait, mustExist: true, write });
