@@ -65,6 +65,14 @@ describe.each(BACKENDS)("$name", ({ open }) => {
     expect(await pageThrough(store, { limit: 1, since: 11 }, touchC)).toEqual([..."adbc"]);
   });
 
+  test("a cursor that is longer than any listing gives is refused", async () => {
+    const store = await open();
+    for (const time of [1, 2]) await plant(store, `run-${time}`, time, time);
+    const { cursor } = await store.listRuns({ limit: 1 });
+    const padded = Buffer.concat([Buffer.from(cursor, "base64url"), Buffer.alloc(4096, "\n")]).toString("base64url");
+    expect(await codeOf(() => store.listRuns({ cursor: padded }))).toBe("INVALID_ARGUMENT");
+  });
+
   test("with more old runs than a cursor can remember, none is missed and no quiet one is repeated", async () => {
     const store = await open();
     const ids = Array.from({ length: 130 }, (_, slot) => `r${String(slot).padStart(3, "0")}`);
