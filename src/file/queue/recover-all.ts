@@ -1,10 +1,9 @@
 // `recoverRuns`: what a worker's rescuer does for the runs of the queue, once and for every run.
 
 import type { RecoverRequest } from "../../core/claims/rules.js";
-import { checkNotAborted, isStoreError, type RunId } from "../../core/index.js";
+import { checkNotAborted, type RunId } from "../../core/index.js";
 import { EVERY_RUN } from "../../core/runs/query.js";
 import { prepareToWrite } from "../context.js";
-import { isFormatCurrent } from "../format.js";
 import { runsWith } from "../resources.js";
 import { currentQueue } from "../state/view.js";
 import type { Store } from "../store.js";
@@ -26,12 +25,11 @@ export function* recoverRuns(store: Store, options: RecoverRequest): Op<{ recove
   for (const id of ids) {
     checkNotAborted(options.signal);
     const fault = yield* faultOf(recover(id));
-    if (!fault || isStoreError(fault, "RUN_CLAIMED")) continue;
+    if (!fault) continue;
     // What is wrong with one run must not keep the others from being recovered.
     if (!concernsOneRun(fault)) throw fault;
     store.warn({ code: "NOT_RECOVERED", message: fault.message, path: fault.path, runId: id });
   }
-  if (!options.dryRun && !(yield* faultOf(isFormatCurrent(store))))
-    yield* finishEffects(store, yield* currentQueue(store, options), options, true);
+  if (!options.dryRun) yield* finishEffects(store, yield* currentQueue(store, options), options, true);
   return { recovered: done.sort() };
 }

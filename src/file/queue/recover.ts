@@ -7,10 +7,8 @@ import type { Asking, Decision, Facts } from "../../core/queue/facts.js";
 import { stateOf } from "../../core/queue/state.js";
 import { isInAttempt } from "../../core/queue/transitions.js";
 import { type CheckedRun, hasRunEnded } from "../../core/runs/run.js";
-import { claimOn, evict, removeClaim } from "../claims/claim-file.js";
+import { claimOn, removeClaim } from "../claims/claim-file.js";
 import { deadWorkerOf, livingWorkerOf, otherWriterLives, workerOf, writerLives } from "../interop/index.js";
-import { resourcePath } from "../resources.js";
-import type { LockedRun } from "../run-locks/locked-run.js";
 import { checkedRun, findRun } from "../runs/read.js";
 import type { FileFacts } from "../state/facts.js";
 import { transition } from "../state/transition.js";
@@ -47,22 +45,15 @@ export function* recoverRun(store: Store, id: RunId, request: RecoverRequest, { 
     *before() {
       found = yield* inspectOwner(store, id, request.unownedForMs);
     },
-    *after(held) {
-      if (found && !found.run) yield* disown(held);
+    *after({ lock }) {
+      // A run's file may be away only for a while. Its log stays, and counts as a claim that takes no place in a group.
+      if (found && !found.run) yield* removeClaim(store, id, lock);
     },
   });
   const error = outcome.run?.error;
   if (written && outcome.keepsClaim) store.warn({ code: "NOT_RECOVERED", message: String(error), runId: id });
   const hasMoved = found?.isInAttempt || outcome.run?.status !== stored?.status;
   return written !== undefined && !outcome.keepsClaim && hasMoved;
-}
-
-/** For a run whose file is missing. That may be away only for a while, so its checkpoints stay, but not its place in a group. */
-function* disown({ store, id, lock }: LockedRun): Op<void> {
-  // Without a log, the owner died before it had made the run.
-  if (!(yield* sys.lstat(resourcePath(store, "log", id)))) return yield* removeClaim(store, id, lock);
-  const claim = yield* claimOn(store, id);
-  if (claim?.owner || claim?.group) yield* evict(store, id, lock, { ...claim, group: undefined });
 }
 
 export function* inspectOwner(store: Store, id: RunId, unownedForMs = Infinity): Op<Abandoned | undefined> {

@@ -40,7 +40,7 @@ export class FileFacts implements Facts {
     const { store, id, copies, isNew } = this.held;
     if (isNew) return undefined;
     // A log is started only after the file has been rewritten.
-    const hasNoLog = copies.length === 1 && store.known.soundFile(id, copies[0]?.stat)?.plain;
+    const hasNoLog = store.known.soundFile(id, copies[0]?.stat)?.plain;
     this.knownClaim ??= { state: yield* claimOn(store, id, hasNoLog) };
     return this.knownClaim.state;
   }
