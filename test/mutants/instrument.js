@@ -87,7 +87,7 @@ export function instrument(file, text, firstId) {
     for (const [before] of wrappers) insertions.push([node.getStart(), before]);
     const inner = ts.isFunctionLike(node) ? (owner ?? (node.name ?? node.parent.name)?.getText() ?? "") : owner;
     ts.forEachChild(node, (child) => visit(child, inner));
-    for (const [, after] of wrappers) insertions.push([node.end, after]);
+    for (const [, after] of wrappers.reverse()) insertions.push([node.end, after]);
   }
 
   visit(source, undefined);

@@ -15,8 +15,6 @@ const CLAIMING = [
 
 const inFolder = (folder, names) => names.split(" ").map((name) => `${folder}/${name}`);
 
-const QUEUE_CONFORMANCE = ["owners", "controls", "schedules", "cancel", "queue"].map((name) => `conformance/${name}`);
-
 export const PROTOCOLS = {
   locks: {
     sources: ["file/lock/"],
@@ -91,11 +89,14 @@ export const PROTOCOLS = {
       ...inFolder("file/state", "children commit due-runs exclusive facts keys lines transition view"),
       "file/runs/sync",
     ],
-    tests: ["file/queue/view", "races/directed/", "file/queue/records", ...QUEUE_CONFORMANCE, "races/queue"],
+    tests: [
+      "file/queue/view",
+      ...inFolder("races/directed", "workers groups keys exclusive schedules messages cancelling"),
+    ],
   },
   cancelling: {
     sources: ["file/claims/cancel", "file/queue/cancel-run", "file/state/cancel-tree", "file/state/trees"],
-    tests: ["races/directed/cancelling", "conformance/cancel", "conformance/owners", "races/queue"],
+    tests: ["races/directed/cancelling"],
   },
   messages: {
     sources: ["file/messages/", "file/queue/send", "core/queue/messages"],
@@ -103,6 +104,6 @@ export const PROTOCOLS = {
   },
   decisions: {
     sources: ["core/queue/decisions", "core/queue/outcome", "core/queue/transitions"],
-    tests: ["core/decisions", "races/directed/", ...QUEUE_CONFORMANCE],
+    tests: ["core/decisions", ...inFolder("races/directed", "workers exclusive cancelling")],
   },
 };

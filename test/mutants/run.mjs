@@ -64,6 +64,7 @@ async function hunt({ code, keys, mutants, tests }) {
   const options = {
     config: false,
     watch: false,
+    cache: false,
     include: tests,
     runner: "test/mutants/runner.js",
     setupFiles: ["test/support/setup.js"],
@@ -77,7 +78,12 @@ async function hunt({ code, keys, mutants, tests }) {
   try {
     await vitest.standalone();
     for (const round of flags.quick ? ["quick"] : flags.resume ? ["whole"] : ["quick", "whole"]) {
-      vitest.provide("mutants", { keys, round, underMs: Number(flags.under ?? Infinity) });
+      vitest.provide("mutants", {
+        keys,
+        round,
+        followsQuick: round === "whole" && !flags.resume,
+        underMs: Number(flags.under ?? Infinity),
+      });
       for (const file of tests) {
         if (living(mutants).length === 0) return;
         await runFile(vitest, file);

@@ -71,9 +71,14 @@ class Recording {
     }
   };
 
+  /** Whether even the quick round repeats the test whole. */
+  get isSmall() {
+    return this.#schedules.length <= SAMPLES.rare;
+  }
+
   /** Undefined if the test is to be repeated whole. */
   sampleFor(id) {
-    if (this.#schedules.length <= SAMPLES.rare) return undefined;
+    if (this.isSmall) return undefined;
     const all = this.#schedules.filter(({ reached }) => reached.has(id));
     const length = Math.min(all.length, all.length > this.#schedules.length / 2 ? SAMPLES.common : SAMPLES.rare);
     return Array.from({ length }, (_, slot) => all[Math.floor((slot * all.length) / length)]);
@@ -87,7 +92,7 @@ export default class MutantRunner extends TestRunner {
   }
 
   async runTask(test) {
-    const { keys, round, underMs } = inject("mutants");
+    const { keys, round, followsQuick, underMs } = inject("mutants");
     // Imported here, because Vitest resets the modules once it has loaded the runner.
     const { tally } = await import("../sim/tally.js");
     const results = readResults();
@@ -104,7 +109,7 @@ export default class MutantRunner extends TestRunner {
     tally.run = run;
     if (failure) throw failure;
     const tookMs = performance.now() - began;
-    if (recording.expectsFailure || tookMs > underMs) return;
+    if (recording.expectsFailure || tookMs > underMs || (followsQuick && recording.isSmall)) return;
     whole.hits = plain.hits;
 
     const timeoutMs = 5 * tookMs + 5000;

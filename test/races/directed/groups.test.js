@@ -46,7 +46,7 @@ describe("a group's last place", () => {
   test(
     "goes to one of two workers, and the other is held up only briefly and only there",
     story(() => {
-      const store = single(["other", {}, { flowName: "h" }]);
+      const store = single("c", "d", "e", ["other", {}, { flowName: "h" }]);
       const first = pause(() => store.claimNext(), claiming("a"));
       const began = world.monotonic;
       expect([next(), world.monotonic - began < 3000]).toEqual(["other", true]);

@@ -209,11 +209,15 @@ describe("a dead owner's run", () => {
     }),
   );
 
-  test(
-    "keeps a checkpoint that was acknowledged just before the fence",
-    story(() => {
-      const store = queued("a");
-      const live = far().claimNext();
+  test.each([
+    ["of the queue", (store) => store.enqueue(job("a"))],
+    ["outside the queue", (store) => store.saveRun(job("a", { status: "paused" }))],
+  ])(
+    "%s keeps a checkpoint that was acknowledged just before the fence",
+    story((_, make) => {
+      const store = open();
+      make(store);
+      const live = far().claimRun("a");
       const writing = pause(() => live.checkpoint({ step: 1 }), calling("write", /\.log$/));
       lapse();
       const cancelling = pause(() => store.cancelRun("a"), calling("write", /\.log$/));
@@ -373,7 +377,7 @@ describe("a parent", () => {
   test(
     "is woken by the first of the children that it names, and by no other",
     story(() => {
-      const store = waiting({ runIds: ["a", "b"] }, child("a"), child("b"), child("c"));
+      const store = waiting({ runIds: ["a", "b"] }, child("a"), child("b"), child("c"), child("d"));
       store.cancelRun("c");
       expect(state("top")).toBe("waiting");
       store.deleteRun("a", { force: true });
@@ -545,27 +549,37 @@ describe("recovery", () => {
     "names only the runs whose attempts it has ended, and removes the claims that are left over",
     story(() => {
       const owner = queued("a", "done");
-      owner.claimRun("a").checkpoint({ status: "blocked" });
+      owner.claimRun("a").checkpoint({ status: "paused" });
+      for (const id of ["back", "asked"]) {
+        const other = queued(id);
+        const given = other.claimRun(id);
+        pauseAfter(() => given.requeue(), storing(id)).kill();
+      }
+      world.disk.put(`${META}/cancel/asked.cancel`, { final: true });
       const live = owner.claimRun("done");
       pauseAfter(() => live.finish("completed"), storing("done")).kill();
       const maker = open();
       pause(() => maker.claimRun("never", { create: { flowName: "f" } }), storing("never")).kill();
-      for (const dryRun of [true, false]) expect(open().recoverRuns({ dryRun })).toEqual({ recovered: ["a"] });
+      expect(open().recoverRuns({ dryRun: true })).toEqual({ recovered: ["a"] });
+      expect(open().recoverRuns()).toEqual({ recovered: ["a", "asked"] });
       expect(filesIn("live")).toEqual([]);
     }),
   );
 
   test(
-    "by a repair ends no attempt",
+    "by a repair removes a claim that is left over, and ends no attempt",
     story(() => {
-      const owner = queued("a");
+      const owner = queued("a", "b");
+      const other = open().claimRun("b");
+      pauseAfter(() => other.finish("completed"), storing("b")).kill();
       const live = owner.claimNext();
       pauseAfter(() => live.requeue(), storing("a")).kill();
       const store = open();
       const repairing = pause(() => store.verify({ repair: true }), locking("a"));
       abandon("a");
       repairing.finish();
-      expect(state("a")).toBe("running");
+      expect([state("a"), filesIn("live").filter((path) => /b\.\w+$/.test(path))]).toEqual(["running", []]);
+      expect(store.getOwner("a").alive).toBe(false);
     }),
   );
 
