@@ -3,6 +3,7 @@ import fs from "node:fs";
 import path from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { openStore } from "../../dist/index.js";
+import { runWithBareCalls } from "../peers/bare-run.mjs";
 
 const FLOWS = 8;
 const [dir, repeats] = process.argv.slice(2);
@@ -13,6 +14,9 @@ const aRun = (runId, flow = 0) => ({
   createdAt: 1,
   text: "x".repeat(9000),
 });
+
+const bare = path.join(dir, "bare");
+for (const name of ["flow", "live"]) fs.mkdirSync(path.join(bare, name), { recursive: true });
 
 for (const durability of ["process", "power"]) {
   const store = await openStore(path.join(dir, durability), { durability });
@@ -25,6 +29,14 @@ for (const durability of ["process", "power"]) {
     "Claim and finish": async () => (await store.claimRun("run0")).finish("failed"),
     "Create, claim and finish": async () =>
       (await store.claimRun(`new${made++}`, { create: { flowName: "flow0" } })).finish("completed"),
+    async "Enqueue, claim and finish"() {
+      await store.enqueue({ flowName: "flow0" });
+      await (await store.claimNext()).finish("completed");
+    },
+    ...(durability === "power" && {
+      "The same in bare calls": async () => runWithBareCalls(bare, made++, { rewrites: true }),
+      "The same, if a claim did not rewrite the run": async () => runWithBareCalls(bare, made++, { rewrites: false }),
+    }),
     "Append an event": () => store.appendEvents("run0", [{ kind: "step" }]),
     "Append to a run that was not read": () => stranger.appendEvents("run0", [{ kind: "step" }]),
   };

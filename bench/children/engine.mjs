@@ -1,10 +1,12 @@
 // Times runs of no-op steps on one engine, from the first submission until all are stored as completed, and prints the
-// milliseconds of each round. Usage: <runstore|OpenWorkflow> <folder> <durability> <work as JSON>
+// milliseconds of each round. Each round has a new store.
+// Usage: <runstore|OpenWorkflow> <folder> <durability> <work as JSON>
 import assert from "node:assert/strict";
+import fs from "node:fs";
 import path from "node:path";
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 
-const [name, dir, durability] = process.argv.slice(2);
+const [name, root, durability] = process.argv.slice(2);
 const { runs, steps, slots, rounds, idleMs } = JSON.parse(process.argv[5]);
 let onReturn;
 
@@ -17,7 +19,7 @@ async function body(step) {
 
 /** Each gives `start`, which submits a run and gives a function that waits for its result, and `close`. */
 const ENGINES = {
-  async runstore() {
+  async runstore(dir) {
     const { openStore } = await import("../../dist/index.js");
     const { defineFlow, startWorker } = await import("../../dist/worker.js");
     const store = await openStore(dir, { durability });
@@ -29,7 +31,7 @@ const ENGINES = {
     };
   },
 
-  async OpenWorkflow() {
+  async OpenWorkflow(dir) {
     const { OpenWorkflow } = await import("openworkflow");
     const { BackendSqlite } = await import("openworkflow/sqlite");
     const backend = BackendSqlite.connect(path.join(dir, "runs.db"));
@@ -60,10 +62,9 @@ const ENGINES = {
   },
 };
 
-const engine = await ENGINES[name]();
 const samples = [];
-// The first round warms up.
-for (let round = 0; round <= rounds; round++) {
+for (let round = 0; round < rounds; round++) {
+  const engine = await ENGINES[name](fs.mkdtempSync(path.join(root, "round-")));
   await sleep(idleMs ?? 0);
   let left = runs;
   const returned = new Promise((resolve) => (onReturn = () => --left || resolve()));
@@ -73,8 +74,8 @@ for (let round = 0; round <= rounds; round++) {
   await returned;
   // No more runs than there are slots can be unfinished by now.
   await Promise.all(results.slice(-2 * slots).map((result) => result()));
-  if (round > 0) samples.push(performance.now() - began);
+  samples.push(performance.now() - began);
   for (const result of results) assert.equal(await result(), steps);
+  await engine.close();
 }
-await engine.close();
 console.log(JSON.stringify(samples));

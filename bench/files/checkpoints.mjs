@@ -62,7 +62,7 @@ export async function checkpoints({ large, report }) {
     };
   }
   await time('"process"', { ...contendersIn("process"), LMDB: () => inDatabase(lmdb) }, { SQLite: 0.5 }, 160);
-  await time('"power"', contendersIn("power"), { SQLite: 1.1 }, 40);
+  await time('"power"', contendersIn("power"), { SQLite: 1 }, 40);
   await time('"power", 16 in flight', contendersIn("power", 16), { SQLite: 0.5 }, 15);
 
   const patchOf = (phase) => ({ phases: { [phase.id]: phase }, labels: { step: phase.id } });

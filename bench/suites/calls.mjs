@@ -4,7 +4,7 @@ import fs from "node:fs";
 import path from "node:path";
 import { childPath } from "../lib/measure.mjs";
 
-const REPEATS = 20;
+const REPEATS = 100;
 
 export function run({ root, report }) {
   const dir = fs.realpathSync(fs.mkdtempSync(path.join(root, "stores-")));
