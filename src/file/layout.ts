@@ -9,6 +9,8 @@ export interface Root {
 }
 
 export const META_FOLDER = ".runstore";
+/** An empty folder in it, which `lock/bin.ts` borrows. */
+export const SPARE_BIN = "bin";
 export const INDEX_NAME = "index.json";
 
 /** A path in the folder that is ours alone. */

@@ -23,7 +23,7 @@ import {
   syncName,
   vacate,
 } from "../fs/index.js";
-import { metaPath } from "../layout.js";
+import { metaPath, SPARE_BIN } from "../layout.js";
 import {
   assertHeld,
   type ClaimState,
@@ -144,7 +144,7 @@ export function* removeTail(store: Context, id: RunId, lock: LockHandle): Op<voi
 }
 
 export function* removeLog(store: Context, id: RunId, lock: LockHandle): Op<void> {
-  yield* removeUnder(lock, resourcePath(store, "log", id));
+  yield* removeUnder(lock, resourcePath(store, "log", id), undefined, metaPath(store, SPARE_BIN));
 }
 
 /** The sync also covers the removal of the log. */

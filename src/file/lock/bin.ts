@@ -15,9 +15,15 @@ import type { LockHandle } from "./hold.js";
 /** The name of the one file in a bin that `removeUnder` made. */
 export const BINNED = "removed";
 
+/** False if there is no spare folder to be had. Another process may be using it, and anyone may have put a link there. */
+function* borrow(spare: string, { stage }: LockHandle): Op<boolean> {
+  return !(yield* faultOf(sys.rename(spare, stage))) && (yield* sys.lstat(stage))?.kind === "folder";
+}
+
 /** Returns the bin's path. The caller removes the bin or moves it away. */
-export function* openBin(lock: LockHandle): Op<string> {
-  if (!(yield* succeeds("EEXIST", sys.mkdir(lock.stage, 0o700)))) {
+export function* openBin(lock: LockHandle, spare?: string): Op<string> {
+  const isBorrowed = spare !== undefined && (yield* borrow(spare, lock));
+  if (!isBorrowed && !(yield* succeeds("EEXIST", sys.mkdir(lock.stage, 0o700)))) {
     yield* clearStage(lock);
     yield* sys.mkdir(lock.stage, 0o700);
   }
@@ -31,9 +37,13 @@ export function* openBin(lock: LockHandle): Op<string> {
 const isSameFile = (a: Stat | undefined, b: Stat): boolean =>
   a?.ino === b.ino && a.size === b.size && a.mtimeMs === b.mtimeMs;
 
-/** Removes a file. False if it is gone, or if it was read as `read` and a program that takes no lock has changed it. */
-export function* removeUnder(lock: LockHandle, path: string, read?: Stat): Op<boolean> {
-  const binned = (yield* openBin(lock)) + sep + BINNED;
+/**
+ * Removes a file. False if it is gone, or if it was read as `read` and a program that takes no lock has changed it.
+ * Removing a folder can wait for the disk, so a frequent caller names a `spare`, where the bin is kept between uses.
+ */
+export function* removeUnder(lock: LockHandle, path: string, read?: Stat, spare?: string): Op<boolean> {
+  const binned = (yield* openBin(lock, spare)) + sep + BINNED;
+  let isEmptied = false;
   try {
     if (read && !isSameFile(yield* sys.lstat(path), read)) return false;
     if (!(yield* succeeds(ABSENT, rename(path, binned)))) {
@@ -43,10 +53,11 @@ export function* removeUnder(lock: LockHandle, path: string, read?: Stat): Op<bo
     const arrived = read && (yield* tolerate(["EIO", "EPERM"], sys.lstat(binned)));
     const swapped = arrived !== undefined && !isSameFile(read, arrived);
     if (swapped && !(yield* sys.lstat(path))) yield* rename(binned, path);
-    else yield* faultOf(vacate(binned, lock.path));
+    else isEmptied = !(yield* faultOf(vacate(binned, lock.path)));
     return !swapped;
   } finally {
-    yield* faultOf(sys.rmdir(lock.stage));
+    const isKept = spare !== undefined && isEmptied && !(yield* faultOf(sys.rename(lock.stage, spare)));
+    if (!isKept) yield* faultOf(sys.rmdir(lock.stage));
   }
 }
 

@@ -5,7 +5,7 @@ import { FLAT, type FlowDir, isFlowDir, isRunId, quote, type RunId, runIdOfKey }
 import { listRoot } from "../context.js";
 import { namesIn } from "../fs/index.js";
 import { CONTEXTS } from "../interop/index.js";
-import { flowPath, INDEX_NAME, META_FOLDER, metaPath, runIdOfFile } from "../layout.js";
+import { flowPath, INDEX_NAME, META_FOLDER, metaPath, runIdOfFile, SPARE_BIN } from "../layout.js";
 import { metaNames, visitAll, visitNames } from "../names.js";
 import { outputNameOf, outputsAmong } from "../outputs/folder.js";
 import { RATES } from "../queue/groups.js";
@@ -39,6 +39,7 @@ const OWN_FOLDERS = [
   RATES,
   SCHEDULES,
   SETTINGS_FOLDER,
+  SPARE_BIN,
   "holders",
   "trash",
   "damaged",

@@ -8,6 +8,7 @@ import { failure, World } from "../../sim/index.js";
 import { claimRun, getOwner, loadRun, recoverRuns, saveRun } from "../../sim/operations.js";
 
 const LIVE = `${ROOT}/.runstore/live`;
+const BIN = `${ROOT}/.runstore/bin`;
 
 function worldWith(state, options) {
   const world = new World(options);
@@ -54,11 +55,44 @@ test("an owner that oversleeps just before it removes its claim leaves its succe
   const world = worldWith(indexed);
   const { process, session } = owner(world, "other host");
   const finishing = process.start(session.finish(patchOf(session, { status: "paused" })));
-  expect(finishing.runUntil(({ name }) => name === "rmdir")).toBe(true);
+  expect(finishing.runUntil(({ name, args }) => name === "rename" && args[1] === BIN)).toBe(true);
   world.monotonic += LEASE_MS + 1000;
   const successor = owner(world);
   finishing.finish();
   expect(once(world, getOwner, "a")).toMatchObject({ pid: successor.process.pid, alive: true });
+});
+
+function claimAndFinish(world) {
+  const { process, session } = owner(world);
+  process.run(session.finish(patchOf(session, { status: "paused" })));
+  expect(world.disk.tree(LIVE)).toEqual([]);
+}
+
+test("ending a claim makes and removes no folder, after the first time", () => {
+  const world = worldWith(indexed);
+  claimAndFinish(world);
+  const names = new Set();
+  world.watch(({ call }) => names.add(call.name));
+  claimAndFinish(world);
+  expect([names.has("rename"), names.has("mkdir"), names.has("rmdir")]).toEqual([true, false, false]);
+});
+
+test("a link in place of the spare bin is not followed", () => {
+  const world = worldWith(indexed);
+  world.disk.put("/data/outside/removed", "precious");
+  world.disk.symlink("/data/outside", BIN);
+  claimAndFinish(world);
+  expect(world.disk.text("/data/outside/removed")).toBe("precious");
+});
+
+test("a spare bin that is of no use is not kept", () => {
+  const world = worldWith(indexed);
+  world.disk.put(`${BIN}/removed/file`, "");
+  const { process, session } = owner(world);
+  const finish = () => process.run(session.finish(patchOf(session, { status: "paused" })));
+  expect(finish).toThrow(/EISDIR/);
+  finish();
+  expect(world.disk.tree(LIVE)).toEqual([]);
 });
 
 test("a claim from another host holds although its inode number is another one here", () => {
