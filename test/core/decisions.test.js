@@ -461,6 +461,21 @@ describe("a save", () => {
     expect(stateAfter(save(spent), undefined)).toEqual(stateOf(spent));
   });
 
+  test("without the store's data keeps the run's key, unless it brings one or changes the flow", () => {
+    const keyAfter = (given) => stateAfter(save(given), due({ key: "k" })).key;
+    const runs = [plain("paused"), copy(plain("paused"), { key: "new" }), { ...plain("paused"), flowName: "g" }, due()];
+    expect(runs.map(keyAfter)).toEqual(["k", "new", undefined, undefined]);
+  });
+
+  test("may set a run running that was never in the queue", () =>
+    expect(decisions.edited(plain("paused"), plain("running")).run).toEqual(plain("running")));
+
+  test("keeps its stamp unless it changes the state", () => {
+    const edits = [{}, { substatus: undefined }, { substatus: undefined, changedAt: undefined }];
+    const stamps = edits.map((state) => stateAfter(save(copy(STATES.queued, state)), STATES.queued).changedAt);
+    expect(stamps).toEqual([NOW - 1000, NOW, NOW]);
+  });
+
   test("gets a new stamp if it changes the status alone, so that older copies are refused", () =>
     expect(stateAfter(save({ ...STATES.paused, status: "blocked" }), STATES.paused).changedAt).toBe(NOW));
 });
@@ -469,4 +484,26 @@ test("a run keeps the place of its time when it is given back, and loses it when
   const started = decide(decisions.onTake, due({}, { runAt: NOW - 500 })).run;
   const runAtAfter = (requeue) => stateAfter(stop({ requeue }), started).runAt;
   expect([runAtAfter({ keepPlace: true }), runAtAfter({})]).toEqual([NOW - 500, NOW]);
+});
+
+test("a run does not wait for a message that is there, nor wake while a child is unfinished", () => {
+  expect(told(ENDINGS.suspend, STATES.running, { hasMessage: true })).toBe("queued");
+  expect(told(EVENTS.review, STATES.waiting, { unfinishedChildren: 1 })).toBe("-");
+});
+
+test("tickets rise within a process, even if the index shows no line", () => {
+  const [first, second] = [1, 2].map(() => stateAfter(enqueue({ exclusive: "k" })).queue.ticket);
+  expect(second).toBeGreaterThan(first);
+});
+
+test("a claim by id clears what an earlier cancellation left", () =>
+  expect(decide(EVENTS.claim, STATES.cancelled).restarts).toBe(true));
+
+test("a run's history has no start, time, retry or error that did not happen", () => {
+  const request = enqueueRequest({ runId: "r", flowName: "f", createdAt: NOW - 5 }, {});
+  const { run } = decide((stored, facts) => decisions.onEnqueue(stored, facts, request, NOW));
+  expect([run.createdAt, stateOf(run).startedAt]).toEqual([NOW - 5, undefined]);
+  expect(stateAfter(enqueue(), STATES.paused).times).toBeUndefined();
+  expect(stateAfter(enqueue(), plain("failed")).retries).toBeUndefined();
+  expect(stateAfter(ENDINGS.sleep, STATES.running).errors).toBeUndefined();
 });

@@ -208,6 +208,7 @@ function released(run: CheckedRun, madeProgress: boolean, now: number): CheckedR
 
 export interface EndingFacts {
   readonly now: number;
+  /** Left out if the owner completes the run, which no request prevents. */
   readonly cancel?: CancelRequest;
   /** Whether a message that the run is to wait for is there already. */
   readonly hasMessage?: boolean;
@@ -217,7 +218,7 @@ export interface EndingFacts {
 export function stopped(given: CheckedRun, ending: Ending, { now, cancel, hasMessage }: EndingFacts): CheckedRun {
   const { requeue, suspend, release } = ending;
   const goesOn = requeue !== undefined || suspend !== undefined;
-  if (cancel?.final && (goesOn || given.status !== "completed")) return cancelledRun(given, cancel);
+  if (cancel?.final) return cancelledRun(given, cancel);
   if (release || (!goesOn && given.status === "running")) return released(given, release?.madeProgress ?? true, now);
   const run = withState(given, { releases: undefined });
   if (suspend) return hasMessage || (suspend.until ?? Infinity) <= now ? queued(run, now) : waiting(run, suspend, now);

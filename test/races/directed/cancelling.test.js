@@ -625,3 +625,18 @@ test(
     expect([taking.finish().run.runId, state("b")]).toEqual(["a", "queued"]);
   }),
 );
+
+test(
+  "cancelRun syncs what a dead process ended, although its own store's worker has been over the tree",
+  story(() => {
+    const store = queued("a", childOf("a", "b"), childOf("a", "c"));
+    open().claimRun("c");
+    const other = open();
+    pauseAfter(() => other.cancelRun("b"), storing("b")).kill();
+    const cancelling = pauseAfter(() => store.cancelRun("a", TREE), storing("a")).until(touching(/trees\/a\.cancel$/));
+    warm(store);
+    cancelling.finish();
+    reboot();
+    expect(state("b")).toBe("cancelled");
+  }),
+);
