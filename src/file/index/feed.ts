@@ -20,6 +20,8 @@ export class IndexFeed {
   private table?: Table;
   /** Whether `table` was compared whole, and every change since has been passed on. */
   private inStep = false;
+  /** What the store's other calls see may be out of date by the next `take`, so it waits here for the next `refresh`. */
+  private readonly changed = new Set<RunId>();
 
   constructor(
     private readonly index: RunIndex,
@@ -31,7 +33,11 @@ export class IndexFeed {
 
   private readonly listener = (id?: RunId): void => {
     if (id === undefined) this.inStep = false;
-    else if (this.inStep) this.tracker.update(id, this.table?.entries.get(id));
+    else if (this.inStep && this.table?.entries.has(id)) this.changed.add(id);
+    else if (this.inStep) {
+      this.changed.delete(id);
+      this.tracker.update(id, undefined);
+    }
   };
 
   close(): void {
@@ -48,7 +54,10 @@ export class IndexFeed {
 
   private *compare(table: Table): Op<void> {
     const { tracker } = this;
-    if (this.inStep && table === this.table) return;
+    const changed = [...this.changed];
+    this.changed.clear();
+    if (this.inStep && table === this.table)
+      return yield* visitAll(changed, (id) => tracker.update(id, table.entries.get(id)));
     this.table = table;
     this.inStep = true;
     yield* visitAll(yield* table.select({ ...tracker.selection, after: undefined }, Infinity), (run) =>
