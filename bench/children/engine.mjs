@@ -7,7 +7,7 @@ import path from "node:path";
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 
 const [name, root, durability] = process.argv.slice(2);
-const { runs, steps, slots, rounds, idleMs } = JSON.parse(process.argv[5]);
+const { runs, steps, slots, rounds, idleMs, isExample } = JSON.parse(process.argv[5]);
 let onReturn;
 
 async function body(step) {
@@ -17,16 +17,28 @@ async function body(step) {
   return sum;
 }
 
+async function example(ctx, input) {
+  const findings = await ctx.step("lint", async () => [`a typo in #${input.pr}`]);
+  const approval = await ctx.waitFor("approval", { timeoutMs: 86_400_000 });
+  const result = approval && (await ctx.step("post", async () => `posted ${findings.length} comment`));
+  onReturn();
+  return result;
+}
+
 /** Each gives `start`, which submits a run and gives a function that waits for its result, and `close`. */
 const ENGINES = {
   async runstore(dir) {
     const { openStore } = await import("../../dist/index.js");
     const { defineFlow, startWorker } = await import("../../dist/worker.js");
     const store = await openStore(dir, { durability });
-    const flow = defineFlow("job", (ctx) => body(ctx.step));
+    const flow = defineFlow("job", isExample ? example : (ctx) => body(ctx.step));
     const worker = startWorker(store, { flows: [flow], slots });
     return {
-      start: async () => (await flow.start(store)).result,
+      async start(pr) {
+        const run = await (isExample ? flow.start(store, { pr }, { key: `pr-${pr}` }) : flow.start(store));
+        if (isExample) await run.send("approval");
+        return run.result;
+      },
       close: () => worker.stop().then(() => store.close()),
     };
   },
@@ -70,12 +82,12 @@ for (let round = 0; round < rounds; round++) {
   const returned = new Promise((resolve) => (onReturn = () => --left || resolve()));
   const began = performance.now();
   const results = [];
-  for (let n = 0; n < runs; n++) results.push(await engine.start());
+  for (let n = 0; n < runs; n++) results.push(await engine.start(n));
   await returned;
   // No more runs than there are slots can be unfinished by now.
   await Promise.all(results.slice(-2 * slots).map((result) => result()));
   samples.push(performance.now() - began);
-  for (const result of results) assert.equal(await result(), steps);
+  for (const result of results) assert.equal(await result(), isExample ? "posted 1 comment" : steps);
   await engine.close();
 }
 console.log(JSON.stringify(samples));

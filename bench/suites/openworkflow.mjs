@@ -1,4 +1,8 @@
 // The worker beside OpenWorkflow on SQLite, at the same durability. It needs Node 22.13 or later.
+//
+// Each engine does a piece of work again and again in a process of its own, each time on a new store. The later half of
+// those rounds shows a worker that has been running for a while, and has the targets. The first shows a new process,
+// in which V8 has yet to compile the code.
 import fs from "node:fs";
 import path from "node:path";
 import { runChild, settle, summarise } from "../lib/measure.mjs";
@@ -9,31 +13,45 @@ export const defaults = { turns: 3 };
 const WORK = {
   many: [
     "200 runs of 10 steps in 10 slots",
-    { runs: 200, steps: 10, slots: 10, rounds: 2 },
+    { runs: 200, steps: 10, slots: 10, rounds: 12 },
     { power: 0.8, process: 0.9 },
   ],
-  long: ["One run of 500 steps", { runs: 1, steps: 500, slots: 1, rounds: 5 }, { power: 0.6, process: 0.7 }],
+  long: ["One run of 500 steps", { runs: 1, steps: 500, slots: 1, rounds: 20 }, { power: 0.6, process: 0.7 }],
   idle: [
     "One run of 3 steps on an idle worker",
-    { runs: 1, steps: 3, slots: 1, rounds: 5, idleMs: 1000 },
+    { runs: 1, steps: 3, slots: 1, rounds: 12, idleMs: 1000 },
     { power: 0.05 },
+  ],
+  // OpenWorkflow drops a signal that comes before its wait, so it cannot run this as it stands.
+  example: [
+    "200 runs of the README's example",
+    { runs: 200, isExample: true, slots: 4, rounds: 6 },
+    { power: undefined },
   ],
 };
 
 export async function run({ options, root, report, only }) {
   for (const [, [title, work, targets]] of only(WORK)) {
+    const engines = work.isExample ? ["runstore"] : ["runstore", "OpenWorkflow"];
     for (const [durability, atMost] of Object.entries(targets)) {
-      const samples = { runstore: [], OpenWorkflow: [] };
+      const turns = Object.fromEntries(engines.map((engine) => [engine, []]));
       // Each has a process to itself, since the worker's promise hooks would slow the other down.
       for (let turn = 0; turn < options.turns; turn++) {
-        for (const engine of Object.keys(samples)) {
-          const dir = fs.mkdtempSync(path.join(root, "store-"));
+        for (const engine of engines) {
+          const dir = fs.mkdtempSync(path.join(root, "stores-"));
           settle(root);
-          samples[engine].push(...(await runChild("engine", [engine, dir, durability, JSON.stringify(work)])));
+          turns[engine].push(await runChild("engine", [engine, dir, durability, JSON.stringify(work)]));
         }
       }
-      const results = Object.fromEntries(Object.entries(samples).map(([engine, times]) => [engine, summarise(times)]));
-      report.timed(`${title}, "${durability}"`, results, { OpenWorkflow: atMost });
+      const resultsOf = (pick) =>
+        Object.fromEntries(engines.map((name) => [name, summarise(turns[name].flatMap(pick))]));
+      const later = resultsOf((rounds) => rounds.slice(work.rounds / 2));
+      report.timed(`${title}, "${durability}"`, later, atMost ? { OpenWorkflow: atMost } : {});
+      if (!work.idleMs)
+        report.timed(
+          "The same, as a new process's first work",
+          resultsOf(([first]) => first),
+        );
     }
   }
 }
