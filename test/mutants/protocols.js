@@ -33,8 +33,8 @@ export const PROTOCOLS = {
     tests: [...CLAIMING, "conformance/cancel"],
   },
   log: {
-    sources: ["file/runs/log", "file/queue/session"],
-    tests: CLAIMING,
+    sources: ["file/runs/log", "file/claims/log-writer", "file/queue/session"],
+    tests: ["races/tail", ...CLAIMING],
   },
   moves: {
     sources: ["file/runs/locate", "file/run-locks/", "file/runs/read", "file/state/write"],

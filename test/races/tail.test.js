@@ -2,6 +2,7 @@
 import { describe, expect, test } from "vitest";
 import { LEASE_MS } from "../../src/core/limits.ts";
 import { encodePatch } from "../../src/core/runs/patch.ts";
+import { sys } from "../../src/file/sys/op.ts";
 import { atEveryStep, ENDINGS } from "../sim/every-step.js";
 import { simulate } from "../sim/index.js";
 import { claimRun, loadRun, recoverRuns, updateRun } from "../sim/operations.js";
@@ -43,6 +44,9 @@ function countSeen(world) {
 function expectKept(world, owner) {
   const seen = countSeen(world);
   expect(seen).toBeGreaterThanOrEqual(owner.acknowledged);
+  expect(world.openDescriptors().length, "the claim, the log and its tail").toBeLessThanOrEqual(
+    owner.session.claimed.ended ? 0 : 3,
+  );
   owner.process.kill();
   const rescuer = client(world, "spared", { durable: true });
   expectListingToMatchLoading(rescuer, ["job"]);
@@ -159,5 +163,18 @@ test("zeros in place of a checkpoint do not spoil the one before it, and end the
       log.replace(/\n.*"last":4.*/, (record) => "\0".repeat(record.length)),
     );
     expect(countSeen(world)).toBe(3);
+  });
+});
+
+test("a checkpoint is not lost in a log that another file of the same size has replaced", () => {
+  simulate({}, (world) => {
+    const owner = ownerOf(world, { checkpoints: 2 });
+    const task = owner.process.start(owner.checkpoint());
+    task.runUntil(({ name }) => name === "lstatAll");
+    const log = world.disk.text(`${LIVE}/job.log`);
+    world.run(sys.unlink(`${LIVE}/job.log`));
+    world.disk.put(`${LIVE}/job.log`, log.replace(/.$/, " "));
+    task.finish();
+    expect([owner.acknowledged, countSeen(world)]).toEqual([3, 3]);
   });
 });
