@@ -142,6 +142,20 @@ test.each([{}, { zeroInodes: true }, { platform: "win32" }])(
   },
 );
 
+test("a reader skips no checkpoint if the tail is started again between its reading of the log and of the tail", () => {
+  simulate({}, (world) => {
+    const owner = ownerOf(world, { checkpoints: BEFORE_TAIL + 4 });
+    const { process, store } = client(world, "spared");
+    const load = process.start(loadRun(store, "job"));
+    expect(load.runUntil((call) => call.args[0] === TAIL)).toBe(true);
+    owner.process.run(owner.checkpoint(20));
+    owner.process.run(owner.checkpoint(1, 4 * LARGE));
+    owner.process.run(owner.checkpoint(1, 1000));
+    const { last, phases } = load.finish().value;
+    expect(Object.keys(phases).length).toBe(last);
+  });
+});
+
 test("a tail is set aside with its log if another program changes the run after a power cut", () => {
   simulate({}, (world) => {
     ownerOf(world, { checkpoints: BEFORE_TAIL + 3 });

@@ -137,7 +137,7 @@ export function* writeClaim(store: Context, id: RunId, lock: LockHandle, group?:
   return claim;
 }
 
-/** Once the run's file has every checkpoint. The tail goes first, so that no power cut leaves it by itself. */
+/** Call it once the run's file has every checkpoint, and before the log goes: nothing looks for a tail without a log. */
 export function* removeTail(store: Context, id: RunId, lock: LockHandle): Op<void> {
   const path = resourcePath(store, "tail", id);
   if ((yield* sys.lstat(path)) && (yield* removeUnder(lock, path))) yield* syncLiveFolder(store);

@@ -8,10 +8,11 @@
 //
 // A file that has grown is slow to sync, because its new size must be stored too. So a busy log gets a tail, a small
 // file of fixed size, and step 3 copies the records into that and syncs only it. When the tail is full, step 3 syncs the
-// log with a record that names a new pass over the tail, and the tail is then overwritten from its start.
+// log itself, and a new pass begins: the tail is overwritten from its start. The log names each pass by a random nonce,
+// which that pass's copies carry too, so a reader can tell them from older ones.
 //
-// Step 2 comes before the copy, so the tail never holds a checkpoint that was refused. It adds to what the log says only
-// after a power cut.
+// Step 2 comes before the copy, so the tail never holds a checkpoint that was refused. Readers need the tail only after a
+// power cut, when the log may lack its last records.
 
 import { KIB, type RunId } from "../../core/index.js";
 import type { Context } from "../context.js";
@@ -67,7 +68,7 @@ export class LogWriter {
     return new LogWriter(store, id, file, record.length);
   }
 
-  /** False if a check has failed, and the records do not count. `mayGrowTo` can refuse the log's new size first. */
+  /** False if `mayGrowTo` refuses the log's new size, or if step 2 fails. The caller must then fold instead. */
   *append(
     texts: readonly string[],
     run: { path: string; stat?: Stat },
@@ -105,7 +106,7 @@ export class LogWriter {
     return true;
   }
 
-  /** True once. If `makeTail` then fails, the log does without. */
+  /** Whether it is time to call `makeTail`. It says so only once, so if that fails, the log does without a tail. */
   takeWishForTail(): boolean {
     if (this.hasTriedTail || this.syncs < SYNCS_BEFORE_TAIL) return false;
     this.hasTriedTail = true;

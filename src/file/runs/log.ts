@@ -2,7 +2,7 @@
 //
 //   B <hash> <time>    the run file that the log extends; always first
 //   P <patch> <time>   a checkpoint
-//   T <nonce>          later checkpoints are also in the log's tail, each behind this nonce
+//   T <nonce>          later checkpoints are also copied to the tail file, each with this nonce in front
 //   X                  the claim was taken away, so later checkpoints were never acknowledged
 //   F <hash>           a run file with this content is about to replace both the old one and the log
 //
@@ -60,14 +60,23 @@ export function* readLog(store: Context, id: RunId): Op<Log | undefined> {
   const log = parseLog(content.bytes);
   if (!log.pass) return log;
 
-  // The checkpoints that a power cut has taken from the log.
+  // Add the checkpoints that a power cut has taken from the log.
   const { nonce, after } = log.pass;
   const tail = yield* readFile(resourcePath(store, "tail", id), MAX_RUN_BYTES);
-  for (const line of typeof tail === "string" ? [] : linesOf(tail.bytes).slice(log.patches.length - after)) {
-    const text = decodeRecord(line);
-    if (!text?.startsWith(nonce) || !take(log, text.slice(nonce.length))) break;
-  }
+  const copies = typeof tail === "string" ? [] : recordsOfPass(tail.bytes, nonce);
+  for (const text of copies.slice(log.patches.length - after)) if (!take(log, text)) break;
   return log;
+}
+
+/** None once a later pass has overwritten the first, since nothing then says which checkpoints the others are. */
+function recordsOfPass(tail: Buffer, nonce: string): string[] {
+  const texts: string[] = [];
+  for (const line of linesOf(tail)) {
+    const text = decodeRecord(line);
+    if (!text?.startsWith(nonce)) break;
+    texts.push(text.slice(nonce.length));
+  }
+  return texts;
 }
 
 /** Adds a record to what has been read. False unless it is one that can come next. */
