@@ -39,7 +39,7 @@ function costOf(operation, durable) {
 test.each([
   ["a save", (store) => saveRun(store, aRun(0)), 30, 2],
   ["a load", (store) => loadRun(store, "run0"), 9, 0],
-  ["a claim and its finish", claimAndFinish, 105, 5],
+  ["a claim and its finish", claimAndFinish, 105, 6],
   ["an enqueue", (store) => enqueue(store, { flowName: "flow0" }), 32, 2],
   ["an append", append, 25, 1],
 ])("%s keeps within its calls and syncs", (_, operation, calls, syncs) => {

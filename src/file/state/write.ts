@@ -5,13 +5,14 @@
 // 3. Announce the write in the journal. If the run has copies in other folders, count a move.
 // 4. Stage the file and rename it into place. This is the commit. In "power" mode, sync the file and then its folder.
 // 5. For each other copy, count a move again, bring the trace along, and remove the copy.
-// 6. Start a new log or remove the old one with the claim, and remove a cancel request that is served.
+// 6. Remove the log's tail. Start a new log, or remove the old one and the claim. Remove a cancel request that is served.
 // 7. Confirm in the journal.
 //
 // A crash after 3 leaves an announcement, so readers look at the file. One during 5 leaves two copies: the newer wins,
 // and the next write removes the other.
 
 import { assert, type FlowDir, quote, RunStoreError } from "../../core/index.js";
+import { stateOf } from "../../core/queue/state.js";
 import type { EncodedRun } from "../../core/runs/encode.js";
 import { consumeCancel, prepareCancel } from "../claims/cancel.js";
 import {
@@ -110,7 +111,9 @@ export function* writeRun(held: LockedRun, { run, bytes }: EncodedRun, terms: Wr
     const logBytes = startLog && (yield* startLog(lock));
     if (held.hasClaim && !startLog) {
       yield* removeLog(store, id, lock);
-      const ending = terms.claim === "keep" ? syncLiveFolder(store) : removeClaim(store, id, lock, mayHaveCheckpoints);
+      // A claim that a power cut brings back makes a running run look abandoned. Only in the queue is that sure to be true.
+      const mustSync = mayHaveCheckpoints || !stateOf(run).queue;
+      const ending = terms.claim === "keep" ? syncLiveFolder(store) : removeClaim(store, id, lock, mustSync);
       yield* terms.claim === "try" ? faultOf(ending) : ending;
     }
     // The run is saved, and a request that stays is recognised as served.
