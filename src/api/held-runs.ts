@@ -4,7 +4,8 @@
 // 1. Before such a run is returned from a store that holds no other, checkpoint `alone`.
 // 2. Before that store returns another run, take `alone` back.
 //
-// A crash before step 1 spares a run that has not begun. One before step 2 cannot be the other run's doing.
+// No caller has the new run before its step is done. So if the process dies during step 1, the run is rightly spared,
+// and if it dies during step 2, the first run was still alone.
 
 import type { ClaimedRun } from "../core/claims/claimed-run.js";
 import { mayBeSpared } from "../core/queue/state.js";

@@ -85,7 +85,7 @@ export class Execution {
     stopWatching();
   }
 
-  /** Each `await` costs about as much as a system call while promises are watched, so it awaits only what is under way. */
+  /** The hooks of `promise-graph.ts` make every `await` slow, so this skips those that have nothing to wait for. */
   private async loop(): Promise<void> {
     const { replay, scope } = this;
     const { steps, children } = replay;

@@ -8,7 +8,7 @@
 import { withTerms } from "../queue/transitions.js";
 import type { CheckedRun } from "../runs/run.js";
 
-/** Step 3, as a change for `updateRun`. The child was to be cancelled with its own parent, and not with the new one. */
+/** Step 3, as a change for `updateRun`. It drops `cancelWithParent`, which did not mean the new parent. */
 export function adopted(child: CheckedRun, deleted: string, newParent: string | undefined): CheckedRun {
   if (child.parentRunId !== deleted) return child;
   const { parentRunId: _, ...root } = withTerms(child, { cancelWithParent: undefined });

@@ -59,6 +59,7 @@ function* handOverChildren(
     const fault = yield* faultOf(
       updateRun(store, child, (run) => adopted(run, id, to), { signal, timeoutMs, keepUpdatedAt: true }),
     );
+    if (isStoreError(fault, "RUN_CLAIMED")) return neededBy(child);
     if (fault && !isStoreError(fault, "RUN_NOT_FOUND")) throw fault;
   }
   return undefined;

@@ -124,11 +124,12 @@ async function handOverChildren(store: Store, id: RunId, options: DeleteOptions)
     return (await judge(db, sql, id, { ...options, dryRun: true })) ?? (claimed && neededBy(claimed[0]));
   });
   for (const child of kept || dryRun ? [] : children) {
-    await updateRun(store, child, (run) => adopted(run, id, to), { signal, timeoutMs, keepUpdatedAt: true }).catch(
-      (error) => {
-        if (!isStoreError(error, "RUN_NOT_FOUND")) throw error;
-      },
-    );
+    try {
+      await updateRun(store, child, (run) => adopted(run, id, to), { signal, timeoutMs, keepUpdatedAt: true });
+    } catch (error) {
+      if (isStoreError(error, "RUN_CLAIMED")) return neededBy(child);
+      if (!isStoreError(error, "RUN_NOT_FOUND")) throw error;
+    }
   }
   return kept;
 }
