@@ -1,12 +1,11 @@
 // Times runs of no-op steps on one engine, from the first submission until all are stored as completed, and prints the
-// milliseconds of each round. Each round has a new store.
+// milliseconds of each round.
 // Usage: <runstore|OpenWorkflow> <folder> <durability> <work as JSON>
 import assert from "node:assert/strict";
-import fs from "node:fs";
 import path from "node:path";
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 
-const [name, root, durability] = process.argv.slice(2);
+const [name, dir, durability] = process.argv.slice(2);
 const { runs, steps, slots, rounds, idleMs, isExample } = JSON.parse(process.argv[5]);
 let onReturn;
 
@@ -27,7 +26,7 @@ async function example(ctx, input) {
 
 /** Each gives `start`, which submits a run and gives a function that waits for its result, and `close`. */
 const ENGINES = {
-  async runstore(dir) {
+  async runstore() {
     const { openStore } = await import("../../dist/index.js");
     const { defineFlow, startWorker } = await import("../../dist/worker.js");
     const store = await openStore(dir, { durability });
@@ -43,7 +42,7 @@ const ENGINES = {
     };
   },
 
-  async OpenWorkflow(dir) {
+  async OpenWorkflow() {
     const { OpenWorkflow } = await import("openworkflow");
     const { BackendSqlite } = await import("openworkflow/sqlite");
     const backend = BackendSqlite.connect(path.join(dir, "runs.db"));
@@ -74,20 +73,20 @@ const ENGINES = {
   },
 };
 
+const engine = await ENGINES[name]();
 const samples = [];
 for (let round = 0; round < rounds; round++) {
-  const engine = await ENGINES[name](fs.mkdtempSync(path.join(root, "round-")));
   await sleep(idleMs ?? 0);
   let left = runs;
   const returned = new Promise((resolve) => (onReturn = () => --left || resolve()));
   const began = performance.now();
   const results = [];
-  for (let n = 0; n < runs; n++) results.push(await engine.start(n));
+  for (let n = 0; n < runs; n++) results.push(await engine.start(round * runs + n));
   await returned;
   // No more runs than there are slots can be unfinished by now.
   await Promise.all(results.slice(-2 * slots).map((result) => result()));
   samples.push(performance.now() - began);
   for (const result of results) assert.equal(await result(), isExample ? "posted 1 comment" : steps);
-  await engine.close();
 }
+await engine.close();
 console.log(JSON.stringify(samples));

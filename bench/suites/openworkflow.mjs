@@ -1,8 +1,8 @@
 // The worker beside OpenWorkflow on SQLite, at the same durability. It needs Node 22.13 or later.
 //
-// Each engine does a piece of work again and again in a process of its own, each time on a new store. The later half of
-// those rounds shows a worker that has been running for a while, and has the targets. The first shows a new process,
-// in which V8 has yet to compile the code.
+// Each engine does a piece of work again and again in a process of its own, on one store. The later half of those
+// rounds shows a worker that has been running for a while, and has the targets. The first shows a new store in a new
+// process, where V8 has yet to compile the code.
 import fs from "node:fs";
 import path from "node:path";
 import { runChild, settle, summarise } from "../lib/measure.mjs";

@@ -271,7 +271,7 @@ test.each([
   ["a child's end", ENDINGS.complete, { ...STATES.running, parentRunId: "p" }, ["continue tree", "review"]],
   ["a failure", ENDINGS.fail, STATES.running, ["continue tree", "review children"]],
   ["a wait for children", stop({ suspend: { children: true } }), STATES.running, ["continue tree", "review"]],
-  ["a replacement", enqueue({ exclusive: "k", replace: true }), undefined, ["continue tree", "review line"]],
+  ["a replacement", enqueue({ exclusive: "k", replace: true }), undefined, ["review line"]],
   [
     "a holder's end",
     ENDINGS.complete,

@@ -53,7 +53,7 @@ function effectsOf(stored: CheckedRun | undefined, run: CheckedRun): Effect[] {
   const { substatus, waitingFor, queue, claimed } = stateOf(run);
   const earlier = stateOf(stored).queue;
   // A running run may be a new child in a tree that is being cancelled.
-  if (status !== "running" || parentRunId !== undefined) effects.push({ kind: "continue tree" });
+  if ((stored && status !== "running") || parentRunId !== undefined) effects.push({ kind: "continue tree" });
   if (hasRunEnded(status) && isRunId(parentRunId)) effects.push({ kind: "review", runId: parentRunId });
   // A child may have ended just before the wait was written.
   if (substatus === "waiting" && waitingFor?.children) effects.push({ kind: "review", runId });

@@ -74,7 +74,7 @@ export function* readCancel(store: Context, id: RunId): Op<StoredRequest | undef
 }
 
 /** The request that has yet to be served, for a run with this status. */
-export function* pendingCancel(store: Context, id: RunId, status: unknown): Op<CancelRequest | undefined> {
+function* pendingCancel(store: Context, id: RunId, status: unknown): Op<CancelRequest | undefined> {
   const request = yield* readCancel(store, id);
   return request && !isServed(request, status) ? request : undefined;
 }
@@ -104,7 +104,7 @@ export function* removeTreeRecord({ store, id, lock }: LockedRun): Op<void> {
 /** For a run that is started again by id: what was served goes, and of a run that has ended, what `cancelRun` left. */
 export function* clearEarlierCancel(held: LockedRun, run: CheckedRun): Op<void> {
   const { store, id } = held;
-  const request = yield* readCancel(store, id);
+  const request = held.hasNoRequest ? undefined : yield* readCancel(store, id);
   const hasEnded = hasRunEnded(run.status);
   if (hasEnded) yield* removeTreeRecord(held);
   if (request && (isServed(request, run.status) || (request.final && hasEnded))) yield* consumeCancel(store, run);

@@ -22,8 +22,8 @@ export class Heartbeat {
     readonly claim: LockHandle,
   ) {}
 
-  /** What fails is left to the next beat. */
-  *beat(): Op<void> {
+  /** What fails is left to the next beat. `hasNoRequest` says that the caller has just looked for one in the store. */
+  *beat(hasNoRequest = false): Op<void> {
     const now = yield* sys.monotonic();
     this.beatAt = now;
     this.renewedAt ??= now;
@@ -37,6 +37,7 @@ export class Heartbeat {
       if (leaseMs > 0 && now - (this.failingSince ?? now) > Math.max(0, leaseMs - 2 * intervalMs))
         this.displaced = true;
     }
+    if (hasNoRequest && !this.controlCancel) return;
     if (!this.claimed.controller.signal.aborted) yield* faultOf(this.abortIfCancelled());
   }
 

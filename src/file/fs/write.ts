@@ -1,8 +1,8 @@
 import { dirname } from "node:path";
-import { ABSENT, type File, faultOf, type Op, type Stat, SysError, sys, tolerate } from "../sys/index.js";
+import { ABSENT, type File, faultOf, type Op, type Stat, SysError, sys, tolerate, UNREADABLE } from "../sys/index.js";
 import { syncFolder } from "./folders.js";
 import { onWindows, retryOnBusy } from "./in-use.js";
-import { closing, tickMs } from "./read.js";
+import { closing, NOT_A_FILE, tickMs } from "./read.js";
 import { newTempPath } from "./temp.js";
 
 /** A disk that fills up takes part of a write and reports nothing. Only the next write says why. */
@@ -109,4 +109,18 @@ export function* replaceFile(path: string, data: Uint8Array, options: WriteOptio
     throw error;
   }
   if (options.durable) yield* syncName(path);
+}
+
+/**
+ * Freeing a file's blocks can wait for the disk, and takes over 10 ms for a large one. That falls to the last close of a
+ * file that is open, and not to the call that replaces or removes it. Windows replaces no open file.
+ */
+export function* freeingLater<T>(path: string, removing: Op<T>): Op<T> {
+  if (yield* onWindows()) return yield* removing;
+  const old = yield* tolerate([...ABSENT, ...NOT_A_FILE, ...UNREADABLE], sys.open(path, "read"));
+  try {
+    return yield* removing;
+  } finally {
+    if (old) yield* sys.closeLater(old);
+  }
 }

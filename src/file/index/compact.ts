@@ -15,33 +15,12 @@ import { type FlowDir, MIB, type RunId, RunStoreError } from "../../core/index.j
 import { EVERY_RUN } from "../../core/runs/query.js";
 import { type Context, listRoot, lockWait, prepareToWrite } from "../context.js";
 import { FORMAT_VERSION } from "../format.js";
-import {
-  bumpMtime,
-  createWith,
-  discard,
-  NOT_A_FILE,
-  newTempPath,
-  onWindows,
-  rename,
-  stampOf,
-  withFile,
-} from "../fs/index.js";
+import { bumpMtime, createWith, discard, freeingLater, newTempPath, rename, stampOf, withFile } from "../fs/index.js";
 import { indexPath } from "../layout.js";
 import { assertHeld, commitWith, type HeldLock, type LockWait, underLock } from "../lock/index.js";
 import { type Manifest, manifestPath, writeManifest } from "../manifest.js";
 import { quarantine } from "../runs/quarantine.js";
-import {
-  ABSENT,
-  type File,
-  intercept,
-  type Op,
-  perform,
-  type Stat,
-  succeeds,
-  sys,
-  tolerate,
-  UNREADABLE,
-} from "../sys/index.js";
+import { type File, intercept, type Op, perform, type Stat, succeeds, sys } from "../sys/index.js";
 import { appendBoundary, closedPath, closingPath, journalName, journalPath } from "./journal.js";
 import type { RunIndex } from "./run-index.js";
 import { hasMore, writeSnapshot } from "./snapshot.js";
@@ -194,18 +173,4 @@ function syncingAsItGoes<T>(out: File, writing: Op<T>): Op<T> {
     unsynced += call.args[1].length;
     return yield* perform(call);
   });
-}
-
-/**
- * Freeing a snapshot of 100,000 runs takes over 10 ms. That falls to the last close of a file that is open, and not to
- * the rename that replaces it. Windows replaces no open file.
- */
-function* freeingLater(path: string, replacing: Op<void>): Op<void> {
-  if (yield* onWindows()) return yield* replacing;
-  const old = yield* tolerate([...ABSENT, ...NOT_A_FILE, ...UNREADABLE], sys.open(path, "read"));
-  try {
-    yield* replacing;
-  } finally {
-    if (old) yield* sys.closeLater(old);
-  }
 }

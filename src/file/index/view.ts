@@ -125,7 +125,7 @@ export function* follow(store: Context, view: View, isHint = false): Op<boolean>
   // Every new journal starts at the same size, and may get the inode and the timestamp of the one that we read.
   const idle = view.cursor.name !== "" && isUnchanged(view.cursor.cached, journal);
   if (!idle && !(yield* tolerate(UNREADABLE, followJournal(store, view)))) return false;
-  const latest = idle ? index : yield* sys.lstat(indexPath(store));
+  const latest = idle || isHint ? index : yield* sys.lstat(indexPath(store));
   if (isSameVersion(latest, view.snapshot)) return true;
 
   // A fully loaded view can adopt a snapshot that only merges journals which it has read.

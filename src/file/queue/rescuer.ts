@@ -25,7 +25,7 @@ const FULL_ROUND_SHARE = 0.02;
 const MIN_FULL_ROUND_GAP_MS = 150;
 const MAX_FULL_ROUND_GAP_MS = 5000;
 /** A worker that finds runs to take spends at most this share of its time on ordinary rounds, over this period. */
-const ROUND_SHARE = 0.03;
+const ROUND_SHARE = 0.01;
 const ROUND_PERIOD_MS = 2000;
 
 export class Rescuer {

@@ -74,7 +74,7 @@ export class FileSession implements Fence {
       yield* ensureMetaFolder(this.store, RESOURCES.cancel.folder);
       const written = yield* this.write(held, this.claimed.run, { was: undefined }, false);
       yield* faultOf(this.movePositions(held));
-      yield* this.heartbeat.beat();
+      yield* this.heartbeat.beat(held.hasNoRequest);
       const beatMs = Math.min(POLL_MS, refreshIntervalMs(this.store.leaseMs) / 2);
       // Two timers, so that a slow fold cannot hold up the heartbeat.
       this.timers.push(

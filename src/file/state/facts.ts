@@ -6,7 +6,7 @@ import type { Facts, Line, OwnerFact } from "../../core/queue/facts.js";
 import { type MessagePositions, stateOf } from "../../core/queue/state.js";
 import type { CancelRequest } from "../../core/queue/transitions.js";
 import type { CheckedRun } from "../../core/runs/run.js";
-import { pendingCancel } from "../claims/cancel.js";
+import { isServed, readCancel } from "../claims/cancel.js";
 import { claimOn } from "../claims/claim-file.js";
 import { livingWorkerOf } from "../interop/index.js";
 import { type ClaimState, describeOwner, type HeldLock } from "../lock/index.js";
@@ -59,8 +59,10 @@ export class FileFacts implements Facts {
     };
   }
 
-  cancelRequest(): Op<CancelRequest | undefined> {
-    return pendingCancel(this.held.store, this.held.id, this.was ?? this.run?.status);
+  *cancelRequest(): Op<CancelRequest | undefined> {
+    const request = yield* readCancel(this.held.store, this.held.id);
+    this.held.hasNoRequest = !request;
+    return request && !isServed(request, this.was ?? this.run?.status) ? request : undefined;
   }
 
   *cancelledTree(): Op<CancelRequest | undefined> {

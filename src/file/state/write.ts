@@ -25,16 +25,18 @@ import {
   syncLiveFolder,
 } from "../claims/claim-file.js";
 import { syncRoot } from "../context.js";
-import { bumpMtime, createFile, removeFile, syncFolder, syncName } from "../fs/index.js";
+import { bumpMtime, createFile, freeingLater, removeFile, syncFolder, syncName } from "../fs/index.js";
 import { type Entry, entryOf, noteWriter } from "../index/entry.js";
 import { announce, confirm, endAnnouncement } from "../index/journal.js";
 import { flowPath, runPath, tracePath } from "../layout.js";
 import { assertHeld, type ClaimState, commitWith, type HeldLock, removeUnder, renameUnder } from "../lock/index.js";
+import { resourcePath } from "../resources.js";
 import type { LockedRun } from "../run-locks/locked-run.js";
 import { type Copy, noteMove } from "../runs/locate.js";
 import { contentHash, foldedRecord } from "../runs/log.js";
 import { damageOf, quarantine, quarantineLog } from "../runs/quarantine.js";
 import { type Damaged, describeDamage, logMismatch } from "../runs/read.js";
+import type { Store } from "../store.js";
 import { faultOf, type Op, type Stat, succeeds, sys, tolerate } from "../sys/index.js";
 
 /** Throws RUN_CLAIMED if the run has a living owner. A dead one's claim is taken away, and its checkpoints stay. */
@@ -95,7 +97,7 @@ export function* writeRun(held: LockedRun, { run, bytes }: EncodedRun, terms: Wr
   const announcement = yield* announce(store, id, held.home ?? dir);
   try {
     if (others.length > 0) yield* noteMove(store);
-    yield* commitRun(held, terms.fence ?? held.lock, lock, path, bytes, durable);
+    yield* freeing(store, replaced?.path, commitRun(held, terms.fence ?? held.lock, lock, path, bytes, durable));
     held.writtenTo = dir;
     store.hasWritten = true;
     if (durable && !terms.syncsLater) {
@@ -110,7 +112,8 @@ export function* writeRun(held: LockedRun, { run, bytes }: EncodedRun, terms: Wr
     if (startLog && (!replaced || others.length > 0)) yield* removeFile(lock.stage);
     const logBytes = startLog && (yield* startLog(lock));
     if (held.hasClaim && !startLog) {
-      yield* removeLog(store, id, lock);
+      const log = mayHaveCheckpoints ? resourcePath(store, "log", id) : undefined;
+      yield* freeing(store, log, removeLog(store, id, lock));
       // A claim that a power cut brings back makes a running run look abandoned. Only in the queue is that sure to be true.
       const mustSync = mayHaveCheckpoints || !stateOf(run).queue;
       const ending = terms.claim === "keep" ? syncLiveFolder(store) : removeClaim(store, id, lock, mustSync);
@@ -128,6 +131,11 @@ export function* writeRun(held: LockedRun, { run, bytes }: EncodedRun, terms: Wr
   } finally {
     yield* endAnnouncement(announcement);
   }
+}
+
+/** A file that was synced has blocks to free, and the store's other writes should not wait for that. */
+function freeing(store: Store, path: string | undefined, removing: Op<void>): Op<void> {
+  return path && store.durable && store.writers > 1 ? freeingLater(path, removing) : removing;
 }
 
 /** `lock` is the one beside `path`. While the run is new or moving, a rival need not take it, so it is no fence. */
