@@ -6,7 +6,8 @@ import path from "node:path";
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 
 const [name, dir, durability] = process.argv.slice(2);
-const { runs, steps, slots, rounds, idleMs, isExample } = JSON.parse(process.argv[5]);
+const work = JSON.parse(process.argv[5]);
+const { steps, slots, rounds, idleMs, isExample, runsBefore } = work;
 let onReturn;
 
 async function body(step) {
@@ -48,7 +49,7 @@ const ENGINES = {
     const backend = BackendSqlite.connect(path.join(dir, "runs.db"));
     backend.db.exec(`PRAGMA synchronous = ${durability === "power" ? "FULL" : "NORMAL"}`);
     const client = new OpenWorkflow({ backend });
-    const flow = client.defineWorkflow({ name: "job" }, ({ step }) => body((name, work) => step.run({ name }, work)));
+    const flow = client.defineWorkflow({ name: "job" }, ({ step }) => body((name, fn) => step.run({ name }, fn)));
     const worker = client.newWorker({ concurrency: slots });
     let isOpen = true;
     // Unless idleness is the point, its worker is ticked without a pause, so that storage is compared and not polling.
@@ -74,19 +75,27 @@ const ENGINES = {
 };
 
 const engine = await ENGINES[name]();
-const samples = [];
-for (let round = 0; round < rounds; round++) {
-  await sleep(idleMs ?? 0);
+let started = 0;
+
+async function timeRound(runs) {
   let left = runs;
   const returned = new Promise((resolve) => (onReturn = () => --left || resolve()));
   const began = performance.now();
   const results = [];
-  for (let n = 0; n < runs; n++) results.push(await engine.start(round * runs + n));
+  for (let n = 0; n < runs; n++) results.push(await engine.start(started++));
   await returned;
   // No more runs than there are slots can be unfinished by now.
   await Promise.all(results.slice(-2 * slots).map((result) => result()));
-  samples.push(performance.now() - began);
+  const tookMs = performance.now() - began;
   for (const result of results) assert.equal(await result(), isExample ? "posted 1 comment" : steps);
+  return tookMs;
+}
+
+if (runsBefore) await timeRound(runsBefore);
+const samples = [];
+for (let round = 0; round < rounds; round++) {
+  await sleep(idleMs ?? 0);
+  samples.push(await timeRound(work.runs));
 }
 await engine.close();
 console.log(JSON.stringify(samples));

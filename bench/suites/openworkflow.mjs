@@ -2,7 +2,7 @@
 //
 // Each engine does a piece of work again and again in a process of its own, on one store. The later half of those
 // rounds shows a worker that has been running for a while, and has the targets. The first shows a new store in a new
-// process, where V8 has yet to compile the code.
+// process, where V8 has yet to compile the code. The idle worker has done `runsBefore` runs instead.
 import fs from "node:fs";
 import path from "node:path";
 import { runChild, settle, summarise } from "../lib/measure.mjs";
@@ -19,7 +19,7 @@ const WORK = {
   long: ["One run of 500 steps", { runs: 1, steps: 500, slots: 1, rounds: 20 }, { power: 0.6, process: 0.7 }],
   idle: [
     "One run of 3 steps on an idle worker",
-    { runs: 1, steps: 3, slots: 1, rounds: 12, idleMs: 1000 },
+    { runs: 1, steps: 3, slots: 10, rounds: 12, idleMs: 1000, runsBefore: 1000 },
     { power: 0.05 },
   ],
   // OpenWorkflow drops a signal that comes before its wait, so it cannot run this as it stands.
@@ -45,9 +45,9 @@ export async function run({ options, root, report, only }) {
       }
       const resultsOf = (pick) =>
         Object.fromEntries(engines.map((name) => [name, summarise(turns[name].flatMap(pick))]));
-      const later = resultsOf((rounds) => rounds.slice(work.rounds / 2));
+      const later = resultsOf((rounds) => rounds.slice(work.runsBefore ? 0 : work.rounds / 2));
       report.timed(`${title}, "${durability}"`, later, atMost ? { OpenWorkflow: atMost } : {});
-      if (!work.idleMs)
+      if (!work.runsBefore)
         report.timed(
           "The same, as a new process's first work",
           resultsOf(([first]) => first),

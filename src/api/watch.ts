@@ -1,7 +1,7 @@
 // The calls that scan, follow or wait, for any asynchronous store.
 
 import { monotonic, nextTurn } from "../core/async/clock.js";
-import { aborted, checkRunId, checkWait, publicError, quote, type WaitOptions } from "../core/index.js";
+import { aborted, checkRunId, checkWait, POLL_MS, publicError, quote, type WaitOptions } from "../core/index.js";
 import type { ClaimNextOptions } from "../core/queue/requests.js";
 import { checkQuery, type Query, type RunChange } from "../core/runs/query.js";
 import { type RunSummary, summaryOf } from "../core/runs/summary.js";
@@ -60,7 +60,13 @@ export function waitForRun(backend: AsyncBackend, lifetime: Lifetime, runId: unk
 
 export async function claimNext(backend: AsyncBackend, lifetime: Lifetime, options: ClaimNextOptions) {
   const { request, wait, waits } = checkNextOptions(options);
-  const poll = (left: WaitOptions) => backend.claimNext(request, left);
+  let sureAt = -Infinity;
+  // Each write notifies every waiting worker, even before its commit, so the polls between two timed ones are quick.
+  function poll(left: WaitOptions) {
+    const isQuick = monotonic() - sureAt < POLL_MS;
+    if (!isQuick) sureAt = monotonic();
+    return backend.claimNext({ isQuick, ...request }, left);
+  }
   const next = await (waits
     ? pollUntil(backend, lifetime, wait, { topic: { kind: "queue" }, what: "a run" }, poll)
     : poll(wait));

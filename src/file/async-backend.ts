@@ -91,9 +91,12 @@ export function asyncFileBackend(store: Store, run: Driver<"async">["run"]): Asy
       let seenAt = 0;
       return async () => {
         // Every change of status replaces the file.
-        const files = filesOf((await run(locate(store, id))).copies);
+        const { copies } = await run(locate(store, id));
+        const files = filesOf(copies);
         if (files === seen && monotonic() - seenAt < REREAD_MS) return undefined;
-        const current = await run(loadRun(store, id));
+        // A file that this store has written is known, and says by itself whether the run is under way.
+        const head = files === seen || copies.length > 1 ? undefined : store.known.soundFile(id, copies[0]?.stat)?.head;
+        const current = head && isRunUnderWay(head) ? head : await run(loadRun(store, id));
         // A run that was there gets until the next full read to come back: its store may be being restored.
         if (!current && (seen === undefined || files === seen)) throw runNotFound(id);
         seen = files;

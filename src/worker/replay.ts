@@ -19,6 +19,7 @@ import { openWait, type Wait } from "./wait.js";
 
 /** Steps, waits and children together. Each suspension writes them all, and each waking replays them. */
 const MAX_PHASES = 50_000;
+const quote = JSON.stringify;
 
 type Call = { promise: Promise<unknown>; resolve: (value: unknown) => void; reject: (error: Error) => void };
 
@@ -118,18 +119,18 @@ export class Replay {
 
   private checkCall(kind: PhaseRecord["kind"], name: string): void {
     if (kind !== "message") check(`a ${kind}'s name`, name, NAME);
-    const [quoted, outer, stored] = [JSON.stringify(name), currentStep.getStore(), this.scope.history.stored(name)];
+    const [outer, stored] = [currentStep.getStore(), this.scope.history.stored(name)];
     if (outer?.claim === this.scope.live.signal) {
-      throw misuse(`ctx was called for ${quoted} inside the step ${JSON.stringify(outer.name)}; move the call out`);
+      throw misuse(`ctx was called for ${quote(name)} inside the step ${quote(outer.name)}; move the call out`);
     }
     if (this.calls.has(name))
-      throw misuse(`the name ${quoted} is used twice; each step, sleep and child needs its own`);
+      throw misuse(`the name ${quote(name)} is used twice; each step, sleep and child needs its own`);
     if (stored !== undefined && stored?.kind !== kind) {
-      throw misuse(`${quoted} is a ${kind} now, but this run has recorded something else under that name`);
+      throw misuse(`${quote(name)} is a ${kind} now, but this run has recorded something else under that name`);
     }
     if (this.calls.size < MAX_PHASES) return;
     const limit = `the limit of ${MAX_PHASES} steps, waits and children in a run; split the work among child runs`;
-    throw new RunStoreError("LIMIT_EXCEEDED", `${quoted} is past ${limit}`);
+    throw new RunStoreError("LIMIT_EXCEEDED", `${quote(name)} is past ${limit}`);
   }
 
   private context(): FlowContext {
@@ -138,11 +139,11 @@ export class Replay {
     return {
       runId: scope.live.run.runId,
       version: scope.history.version,
-      step: (name, work, options = {}) =>
+      step: (name, work, options) =>
         this.call("step", name, () => {
           check("a step's work", work, FUNCTION);
-          check("a step's options", options, { retry: RETRY, timeoutMs: DURATION });
-          steps.set(name, new Step(scope, name, work, options, this.followsDeath));
+          if (options !== undefined) check("a step's options", options, { retry: RETRY, timeoutMs: DURATION });
+          steps.set(name, new Step(scope, name, work, options ?? {}, this.followsDeath));
         }),
       sleep: (name, duration) =>
         this.call("sleep", name, () => {

@@ -133,6 +133,8 @@ export interface Enqueued {
 export interface NextRequest {
   readonly flows?: readonly string[];
   readonly concurrency?: number | Metrics;
+  /** The caller is waiting, and will soon ask again without this. So the answer "none" need not be sure. */
+  readonly isQuick?: boolean;
 }
 
 /** The years 1973 and 5138. A time outside them is a delay, or is in seconds, microseconds or nanoseconds. */

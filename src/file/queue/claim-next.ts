@@ -6,7 +6,7 @@
 // 4. Claim the run within its group's limits. The write that sets it running is the commit.
 //
 // Step 2 uses the index's cheap hint. Before answering "none", the loop goes round again on a current view, and then
-// once more with a short wait for the locks that it passed over.
+// once more with a short wait for the locks that it passed over. A quick request does so only if it passed something over.
 
 import { hashOfText } from "../../core/data/hash.js";
 import { checkNotAborted, PROBE_MS, type RunId, type WaitOptions } from "../../core/index.js";
@@ -80,7 +80,8 @@ export class Dispatcher {
     const { store, rescuer } = this;
     if (store.readOnly) yield* prepareToWrite(store);
     const nextTickAt = yield* this.schedules.fireDue(request.flows, { ...BRIEFLY, signal: wait.signal });
-    let view = yield* rescuer.runIfDue(yield* hintedQueue(store, wait), wait);
+    const hint = yield* hintedQueue(store, wait);
+    let view = yield* request.isQuick ? rescuer.run(hint, wait, false) : rescuer.runIfDue(hint, wait);
     const limits = yield* readLimits(store);
     if (this.rateLimited.limits !== limits) this.rateLimited = { limits, until: new Map() };
     const search: Search = { request, wait, limits, stage: "hint", tried: new Set(), busy: new Set(), full: new Set() };
@@ -94,7 +95,8 @@ export class Dispatcher {
         view = yield* (search.stage === "hint" ? hintedQueue : currentQueue)(store, wait);
         continue;
       }
-      if (search.stage === "hint") {
+      const hasPassedOver = search.busy.size + search.full.size + search.tried.size > 0;
+      if (search.stage === "hint" && (hasPassedOver || !request.isQuick)) {
         view = yield* rescuer.run(yield* currentQueue(store, wait), wait);
         search.stage = "current";
         search.tried.clear();

@@ -73,10 +73,10 @@ export class Rescuer {
   }
 
   /** Makes a round, and returns a view that shows what it has done. */
-  *run(view: QueueView, { signal }: WaitOptions): Op<QueueView> {
+  *run(view: QueueView, { signal }: WaitOptions, mayBeFull = true): Op<QueueView> {
     const wait = { ...BRIEFLY, signal };
     const began = yield* sys.monotonic();
-    const isFull = began >= this.fullRoundAt;
+    const isFull = mayBeFull && began >= this.fullRoundAt;
     // Set at once, so that this store's other calls do not begin full rounds beside this one.
     if (isFull) this.fullRoundAt = began + MIN_FULL_ROUND_GAP_MS;
     const count =
