@@ -2,6 +2,7 @@
 import { describe, expect, test } from "vitest";
 import { PROBE_MS } from "../../../src/core/limits.ts";
 import { AS_COPY } from "../../../src/core/runs/run.ts";
+import { encodeRecord } from "../../../src/file/fs/records.ts";
 import { trackProcess } from "../../sim/operations.js";
 import {
   calling,
@@ -754,5 +755,100 @@ test(
     expect(next()).toBe("top");
     reboot();
     expect(state("a")).toBe("cancelled");
+  }),
+);
+
+describe("with no worker about", () => {
+  test(
+    "an edit that ends a child wakes its parent",
+    story(() => {
+      const store = queued("top", ["a", {}, { parentRunId: "top" }]);
+      store.claimNext().suspend({ children: true });
+      store.updateRun("a", (run) => ({ ...run, status: "completed" }));
+      expect(state("top")).toBe("queued");
+    }),
+  );
+
+  test(
+    "one recovery ends the children of a run that is past its deadline, and names no run of a living owner",
+    story(() => {
+      const store = queued(["top", { deadline: world.now() + 1000 }], ["a", {}, { parentRunId: "top" }]);
+      store.claimNext();
+      pass(1000);
+      for (const dryRun of [true, false]) expect(open().recoverRuns({ dryRun })).toEqual({ recovered: [] });
+      expect(states("top", "a")).toEqual(["running", "cancelled"]);
+    }),
+  );
+
+  test(
+    "a deletion that finds the parent past its deadline ends that parent's tree",
+    story(() => {
+      const store = queued(
+        ["top", { deadline: world.now() + 1000 }],
+        ...["a", "b"].map((id) => [id, {}, { parentRunId: "top" }]),
+      );
+      store.claimNext().suspend({ children: { runIds: ["a"] } });
+      pass(1000);
+      store.deleteRun("a", { force: true });
+      expect(states("top", "b")).toEqual(["expired", "cancelled"]);
+    }),
+  );
+
+  test.each([
+    ["keys", { key: "k" }],
+    ["exclusive", { exclusive: "k" }],
+  ])(
+    "a pointer in %s does not lead out of the store",
+    story((folder, options) => {
+      const store = queued(["a", options]);
+      store.claimNext();
+      const pointer = filesIn(folder).find((path) => !path.endsWith("complete"));
+      world.disk.put(pointer, encodeRecord("../../outside"));
+      failing(touching(/outside/));
+      expect(open().enqueue(job("b"), options).created).toBe(folder === "exclusive");
+    }),
+  );
+});
+
+test(
+  "a worker waits a little for a run that only a second look finds, and that is locked just then",
+  story(() => {
+    const [worker, caller, editor] = [warm(queued("old")), open(), open()];
+    next(worker);
+    pauseAfter(() => caller.enqueue(job("a")), storing("a")).kill();
+    const taking = pause(() => worker.claimNext(), locking("a"));
+    pause(() => editor.updateRun("a", (run) => run), storing("a")).resumeIn(200);
+    world.play();
+    expect(taking.finish()?.run.runId).toBe("a");
+  }),
+);
+
+test(
+  "a store's writes keep its index short with no call to prune",
+  story(() => {
+    const store = open();
+    const labels = Object.fromEntries([1, 2, 3].map((name) => [name, "x".repeat(4000)]));
+    for (let count = 0; count < 16; count++) store.saveRun(job("a", { status: "paused", labels }));
+    world.pass(1000);
+    expect(world.disk.text(`${META}/journal`).length).toBeLessThan(128 * 1024);
+  }),
+);
+
+test(
+  "a worker gives up on a run whose lock stays held",
+  story(() => {
+    const store = queued("a");
+    pause(() => store.updateRun("a", (run) => run), storing("a"));
+    const began = world.monotonic;
+    expect([next(), world.monotonic - began < 3000]).toEqual([undefined, true]);
+  }),
+);
+
+test(
+  "a retry records the error that it was asked for",
+  story(() => {
+    const store = queued("a");
+    store.claimNext().requeue({ error: "no" });
+    expect(store.loadRun("a").$runstore.errors).toMatchObject([{ attempt: 1, message: "no" }]);
   }),
 );
