@@ -31,9 +31,10 @@ export interface LockedId {
 export interface Maintenance {
   /**
    * Finishes a deletion of the run that was cut short. If the run is about to be created in `createdIn`, it also clears
-   * whatever else an earlier run of that id has left. The caller empties `trash` once it holds no lock.
+   * whatever else an earlier run of that id has left, and is true if that was nothing. The caller empties `trash` once
+   * it holds no lock.
    */
-  clearRemains(held: LockedId, trash: string[], createdIn?: FlowDir): Op<void>;
+  clearRemains(held: LockedId, trash: string[], createdIn?: FlowDir): Op<boolean>;
 
   // These follow an operation, once its locks are released, and throw no fault.
 

@@ -60,15 +60,13 @@ class FolderWatch {
   }
 
   private start(): fs.FSWatcher | undefined {
-    // A missing folder is tried at every poll, and an exception would cost more than the rest of that.
-    if (!fs.existsSync(this.path)) return undefined;
     try {
       // On a path with an 8.3 short name, as %TEMP% often has, libuv aborts the process.
       const watched = IS_WINDOWS ? fs.realpathSync.native(this.path) : this.path;
       this.watcher = fs.watch(watched, { persistent: false }, (_, name) => this.deliver(name));
       this.watcher.on("error", () => this.stop());
     } catch {
-      // The folder has just gone, or the system has run out of watches.
+      // The folder is missing, or the system has run out of watches.
     }
     return this.watcher;
   }

@@ -10,7 +10,7 @@ import { assertHeld, type LockHandle } from "../lock/index.js";
 import { hasRunFile } from "../runs/locate.js";
 import { faultOf, type Op, OUT_OF_REACH, sys, tolerate } from "../sys/index.js";
 import { folderIdentity } from "./folder-identity.js";
-import { runsFolder } from "./project.js";
+import { realPathIfThere, runsFolder } from "./project.js";
 
 /** Taskflow's `detachedControlDir`. */
 export function* controlFolder(cwd: string): Op<string> {
@@ -24,7 +24,7 @@ export function* controlFolderOf(store: Context, run: StoredRun | undefined): Op
   const cwd = run?.cwd;
   const project = dirname(dirname(dirname(store.root)));
   if (typeof cwd === "string" && cwd !== project && isAbsolute(cwd) && !cwd.includes("\0")) {
-    const theirs = yield* tolerate(OUT_OF_REACH, sys.realpath(yield* runsFolder(cwd)));
+    const theirs = yield* realPathIfThere(yield* runsFolder(cwd));
     if (theirs !== undefined && theirs === (yield* tolerate(OUT_OF_REACH, sys.realpath(store.root)))) {
       return yield* controlFolder(cwd);
     }

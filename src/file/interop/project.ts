@@ -18,9 +18,14 @@ export function checkCwd(cwd: unknown): string {
   return resolve(cwd);
 }
 
+/** A `realpath` that fails throws, which costs several times as much as looking first. */
+export function* realPathIfThere(path: string): Op<string | undefined> {
+  return (yield* tolerate(OUT_OF_REACH, sys.lstat(path))) && (yield* tolerate(OUT_OF_REACH, sys.realpath(path)));
+}
+
 /** The real path of as much of an absolute path as exists, with the rest as it is. */
 export function* realPathOf(path: string): Op<string> {
-  const real = yield* tolerate(OUT_OF_REACH, sys.realpath(path));
+  const real = yield* realPathIfThere(path);
   if (real !== undefined || dirname(path) === path) return real ?? path;
   return join(yield* realPathOf(dirname(path)), basename(path));
 }

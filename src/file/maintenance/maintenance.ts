@@ -49,12 +49,12 @@ export class FileMaintenance implements Maintenance {
     this.sweeper = new Sweeper(store, (removed) => this.noteRemovals(removed));
   }
 
-  *clearRemains(held: LockedId, trash: string[], createdIn?: FlowDir): Op<void> {
+  *clearRemains(held: LockedId, trash: string[], createdIn?: FlowDir): Op<boolean> {
     const deleting = new DeleteContext(false, undefined, trash);
     yield* finishDeletion(held, deleting);
-    if (createdIn === undefined) return;
+    if (createdIn === undefined) return false;
     // Taskflow's engine starts a trace before it first saves the run.
-    yield* removeInheritance(held, deleting, this.mirror ? undefined : traceSegments(createdIn, held.id));
+    return !(yield* removeInheritance(held, deleting, this.mirror ? undefined : traceSegments(createdIn, held.id)));
   }
 
   *afterWrite(id: RunId, { entry, journalBytes }: WriteReport, retention?: PolicyChoice | false): Op<void> {

@@ -229,7 +229,7 @@ export class Dispatcher {
     // Such a run may have been mended since, and have a new owner.
     for (const id of unrecoverable)
       if (!(yield* claimOn(this.store, id))?.verdict.ownerIsGone) unrecoverable.delete(id);
-    const all = (yield* claims.list()).filter((id) => id !== proposed.runId && !unrecoverable.has(id));
+    const all = (yield* claims.list()).filter((id) => !unrecoverable.has(id));
     const view = yield* currentQueue(this.store, wait);
     // A claim is not read again if its last reading and the index agree that it is another group's.
     const isForeign = (id: RunId) =>

@@ -5,7 +5,14 @@ import { claimOn } from "../claims/claim-file.js";
 import { CONTEXTS } from "../interop/index.js";
 import { META_FOLDER, type PathSegments, pathOf } from "../layout.js";
 import { metaNames, visitAll } from "../names.js";
-import { parseResource, RESOURCE_FOLDERS, RESOURCES, resourceSegments, resourcesWhere } from "../resources.js";
+import {
+  parseResource,
+  RESOURCE_FOLDERS,
+  RESOURCES,
+  resourcePath,
+  resourceSegments,
+  resourcesWhere,
+} from "../resources.js";
 import { hasRunFile } from "../runs/locate.js";
 import { findRun } from "../runs/read.js";
 import type { LockedId, Store } from "../store.js";
@@ -106,12 +113,18 @@ export function* removeOrphans(
 
 /** A cancel request may be meant for the new run. */
 const INHERITABLE = resourcesWhere((resource) => resource !== RESOURCES.cancel);
+/** A tail means nothing without its log, so most new runs are spared the look for it. */
+const TELLING = INHERITABLE.filter((name) => name !== "tail");
 
-/** Before a run is created: removes what an earlier run of its id has left. `trace` is where its events will be. */
-export function* removeInheritance(held: LockedId, deleting: DeleteContext, trace?: PathSegments): Op<void> {
+/**
+ * Before a run is created: removes what an earlier run of its id has left, and says whether there was anything. `trace`
+ * is where its events will be.
+ */
+export function* removeInheritance(held: LockedId, deleting: DeleteContext, trace?: PathSegments): Op<boolean> {
   const { store, id } = held;
-  const places = [...INHERITABLE.map((name) => resourceSegments(name, id)), ...(trace ? [trace] : [])];
-  const stats = yield* sys.lstatAll(places.map((segments) => pathOf(store, segments)));
-  const found = places.filter((_, slot) => stats[slot]);
-  if (found.length > 0) yield* removeOrphans(held, found, deleting);
+  const traces = trace ? [trace] : [];
+  const paths = [...TELLING.map((name) => resourcePath(store, name, id)), ...traces.map((each) => pathOf(store, each))];
+  if (!(yield* sys.lstatAll(paths)).some(Boolean)) return false;
+  yield* removeOrphans(held, [...INHERITABLE.map((name) => resourceSegments(name, id)), ...traces], deleting);
+  return true;
 }

@@ -90,7 +90,8 @@ function* lockRun<T>(store: Store, id: RunId, intent: Intent, take: Take, body: 
   const trash: string[] = [];
   try {
     return yield* lockExclusively(store, id, intent.target, take, function* (held) {
-      yield* store.maintenance.clearRemains(held, trash, held.copies.length === 0 ? held.target?.dir : undefined);
+      const createdIn = held.copies.length === 0 ? held.target?.dir : undefined;
+      held.isClean = yield* store.maintenance.clearRemains(held, trash, createdIn);
       return yield* body(held);
     });
   } finally {

@@ -73,7 +73,7 @@ export function* continueTree(store: Store, root: RunId, terms: TreeTerms): Op<v
     // One owner that has yet to stop is reason enough to keep the record, so the others are not looked at.
     for (let last = asked.at(-1); last; last = asked.at(-1)) {
       if (yield* isAsked(store, last)) return;
-      if (asked.at(-1) === last) asked.pop();
+      asked.pop();
     }
   }
   trees.delete(root);

@@ -59,7 +59,7 @@ export function commitDecision(store: Store, id: RunId, decide: Decide, terms: T
 
 function* underRunLock(held: LockedRun, decide: Decide, terms: Terms): Op<Committed | Relock> {
   if (terms.before) yield* terms.before(held);
-  const facts = new FileFacts(held, terms.wait, yield* sys.now(), terms.was);
+  const facts = new FileFacts(held, terms.wait, yield* sys.now());
   try {
     // A run that lies outside its flow's folder is locked there too before an editor's function is called.
     const flow = terms.by === "editor" && !held.target ? (yield* held.head())?.flowName : undefined;

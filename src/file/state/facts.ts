@@ -6,7 +6,7 @@ import type { Facts, Line, OwnerFact } from "../../core/queue/facts.js";
 import { type MessagePositions, stateOf } from "../../core/queue/state.js";
 import type { CancelRequest } from "../../core/queue/transitions.js";
 import type { CheckedRun } from "../../core/runs/run.js";
-import { isServed, readCancel } from "../claims/cancel.js";
+import { readCancel } from "../claims/cancel.js";
 import { claimOn } from "../claims/claim-file.js";
 import { livingWorkerOf } from "../interop/index.js";
 import { type ClaimState, describeOwner, type HeldLock } from "../lock/index.js";
@@ -32,13 +32,12 @@ export class FileFacts implements Facts {
     private readonly held: LockedRun,
     private readonly wait: WaitOptions,
     readonly now: number,
-    private readonly was: unknown,
   ) {}
 
   /** The run's claim as it was when the lock was taken. */
   *claim(): Op<ClaimState | undefined> {
-    const { store, id, copies, isNew } = this.held;
-    if (isNew) return undefined;
+    const { store, id, copies, isNew, isClean } = this.held;
+    if (isNew || isClean) return undefined;
     // A log is started only after the file has been rewritten.
     const hasNoLog = store.known.soundFile(id, copies[0]?.stat)?.plain;
     this.knownClaim ??= { state: yield* claimOn(store, id, hasNoLog) };
@@ -59,10 +58,11 @@ export class FileFacts implements Facts {
     };
   }
 
+  /** One that has been served does no harm here, since whatever starts the run again removes it first. */
   *cancelRequest(): Op<CancelRequest | undefined> {
     const request = yield* readCancel(this.held.store, this.held.id);
     this.held.hasNoRequest = !request;
-    return request && !isServed(request, this.was ?? this.run?.status) ? request : undefined;
+    return request;
   }
 
   *cancelledTree(): Op<CancelRequest | undefined> {

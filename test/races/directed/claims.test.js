@@ -1,6 +1,6 @@
 // What a power cut may do to a claim whose name, or whose removal, has not been synced.
 import { expect, test } from "vitest";
-import { filesIn, job, next, open, queued, reboot, state, story, world } from "./kit.js";
+import { filesIn, job, next, open, pauseAfter, queued, reboot, state, storing, story, world } from "./kit.js";
 
 test(
   "a run that was saved after its claim had ended is not taken for abandoned after a power cut",
@@ -23,5 +23,38 @@ test.each(["running", "blocked"])(
     // The simulated disk keeps a rename once either folder is synced, which a real one need not.
     for (const path of filesIn("live")) world.disk.remove(path);
     expect([next(worker), next(worker)]).toEqual(["a", undefined]);
+  }),
+);
+
+test(
+  "a claim outside the queue takes no place in any group",
+  story(() => {
+    const store = queued("a");
+    store.setLimits("f", { concurrency: 1 });
+    store.claimRun("other", { create: { flowName: "f" } });
+    expect(next()).toBe("a");
+  }),
+);
+
+test(
+  "a repair clears the claim of an owner that died after its last write",
+  story(() => {
+    const live = queued("a").claimNext();
+    pauseAfter(() => live.finish("completed"), storing("a")).kill();
+    open().verify({ repair: true });
+    expect([filesIn("live"), state("a")]).toEqual([[], "completed"]);
+  }),
+);
+
+test(
+  "enqueueing a completed root again does not call off the cancellation of its tree",
+  story(() => {
+    const store = queued("root", ["child", {}, { parentRunId: "root" }]);
+    store.claimRun("root").finish("completed");
+    const child = store.claimNext();
+    open().cancelRun("root", { tree: true });
+    open().enqueue(job("root"));
+    child.enqueue(job("grandchild"));
+    expect([next(), state("grandchild")]).toEqual([undefined, "cancelled"]);
   }),
 );
