@@ -18,6 +18,8 @@ export type PolicyChoice = (stored: Retention | undefined) => SweepPolicy | unde
 export interface WriteReport {
   readonly entry: Entry | undefined;
   readonly journalBytes: number;
+  /** It has created the run, which was seen to have no resources. */
+  readonly isClean: boolean;
 }
 
 /** A run's id, with its lock held. */

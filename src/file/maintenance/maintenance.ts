@@ -57,10 +57,10 @@ export class FileMaintenance implements Maintenance {
     return !(yield* removeInheritance(held, deleting, this.mirror ? undefined : traceSegments(createdIn, held.id)));
   }
 
-  *afterWrite(id: RunId, { entry, journalBytes }: WriteReport, retention?: PolicyChoice | false): Op<void> {
+  *afterWrite(id: RunId, { entry, journalBytes, isClean }: WriteReport, retention?: PolicyChoice | false): Op<void> {
     const { store, scheduler } = this;
     if (!store.hasReserve) yield* keepReserve(store);
-    if (hasRunEnded(entry?.status)) yield* releaseAfterEnd(store, id);
+    if (hasRunEnded(entry?.status) && !isClean) yield* releaseAfterEnd(store, id);
     if (this.mirror) yield* this.updateMirror(id, entry);
     const sweep = retention === false || scheduler.has("sweep") ? undefined : yield* this.sweeper.due(id, retention);
     if (sweep && this.mirror && (yield* this.mirror.isKept(store))) {

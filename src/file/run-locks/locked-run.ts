@@ -19,7 +19,7 @@ export class LockedRun {
   hasClaim = false;
   /** Whether its id has just been made, so that nothing is stored under it and no other process knows it. */
   isNew = false;
-  /** Whether it is about to be created, and was seen to have neither a claim nor a log. */
+  /** Whether it is about to be created, and was seen to have no resources, such as a claim. */
   isClean = false;
   /** Set once it is seen to have no cancel request. Those are written under its lock. */
   hasNoRequest = false;

@@ -49,8 +49,8 @@ export function withIdLocked<T>(
   body: (held: ExclusiveRun) => Op<T | Relock>,
 ): Op<T> {
   return underRunMutex(store, id, options, undefined, function* (target, take) {
-    yield* prepareToWrite(store);
-    return yield* lockExclusively(store, id, target, take, body);
+    const listing = yield* prepareToWrite(store);
+    return yield* lockExclusively(store, id, listing, target, take, body);
   });
 }
 
@@ -89,7 +89,7 @@ function* lockRun<T>(store: Store, id: RunId, intent: Intent, take: Take, body: 
   }
   const trash: string[] = [];
   try {
-    return yield* lockExclusively(store, id, intent.target, take, function* (held) {
+    return yield* lockExclusively(store, id, listing, intent.target, take, function* (held) {
       const createdIn = held.copies.length === 0 ? held.target?.dir : undefined;
       held.isClean = yield* store.maintenance.clearRemains(held, trash, createdIn);
       return yield* body(held);
@@ -106,6 +106,7 @@ function* requireCopy(store: Store, id: RunId): Op<void> {
 function* lockExclusively<T>(
   store: Store,
   id: RunId,
+  listing: RootListing,
   target: FlowDir | undefined,
   take: Take,
   body: (held: ExclusiveRun) => Op<T>,
@@ -113,7 +114,7 @@ function* lockExclusively<T>(
   const idLock = yield* take(idLockPath(store, id));
   const held = Object.assign(new LockedRun(store, id), { idLock });
   try {
-    yield* lockCopies(held, target, take);
+    yield* lockCopies(held, listing, target, take);
     return yield* body(held);
   } finally {
     yield* held.releaseRunLocks();
@@ -154,10 +155,8 @@ function* lockInPlace(held: LockedRun, intent: Intent, listing: RootListing, tak
   return held.isNew || (held.copies.length === 1 && held.copies[0]?.dir === dir);
 }
 
-function* lockCopies(held: ExclusiveRun, wanted: FlowDir | undefined, take: Take): Op<void> {
+function* lockCopies(held: ExclusiveRun, listing: RootListing, wanted: FlowDir | undefined, take: Take): Op<void> {
   const { store, id } = held;
-
-  const listing = yield* listRoot(store);
   if (wanted !== undefined) held.target = { wanted, dir: yield* makeFlowFolder(store, listing, wanted) };
   held.locations = yield* currentLocations(store, listing);
   // A run that is to be written is most likely new, and the search under its lock is then the only one.

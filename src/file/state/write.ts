@@ -55,6 +55,7 @@ export interface Written {
   readonly path: string;
   readonly stat: Stat | undefined;
   readonly journalBytes: number;
+  readonly isClean: boolean;
 }
 
 export interface WriteTerms {
@@ -127,7 +128,7 @@ export function* writeRun(held: LockedRun, { run, bytes }: EncodedRun, terms: Wr
     const entry = entryOf(run, dir, stat, logBytes);
     if (entry) noteWriter(entry, store.isTaskflows === true);
     yield* confirm(announcement, entry);
-    return { entry, path, stat, journalBytes: announcement.journalBytes };
+    return { entry, path, stat, journalBytes: announcement.journalBytes, isClean: held.isClean };
   } finally {
     yield* endAnnouncement(announcement);
   }

@@ -1,6 +1,21 @@
 // What a power cut may do to a claim whose name, or whose removal, has not been synced.
 import { expect, test } from "vitest";
-import { filesIn, job, next, open, pauseAfter, queued, reboot, state, storing, story, world } from "./kit.js";
+import {
+  filesIn,
+  job,
+  locking,
+  next,
+  open,
+  pass,
+  pauseAfter,
+  queued,
+  ROOT,
+  reboot,
+  state,
+  storing,
+  story,
+  world,
+} from "./kit.js";
 
 test(
   "a run that was saved after its claim had ended is not taken for abandoned after a power cut",
@@ -56,5 +71,25 @@ test(
     open().enqueue(job("root"));
     child.enqueue(job("grandchild"));
     expect([next(), state("grandchild")]).toEqual([undefined, "cancelled"]);
+  }),
+);
+
+test.each([false, true])(
+  "a dead owner's run keeps its place in its group while its lock is busy (damaged at first: %s)",
+  story((wasDamaged) => {
+    const owner = queued("a", "b");
+    owner.setLimits("f", { concurrency: 1 });
+    owner.claimNext();
+    owner.kill();
+    const [worker, path] = [open(), `${ROOT}/f/a.json`];
+    if (wasDamaged) {
+      const text = world.disk.text(path);
+      world.disk.put(path, "{");
+      worker.claimNext({ flows: "none" });
+      world.disk.put(path, text);
+    }
+    pauseAfter(() => open().requestCancel("a"), locking("a"));
+    pass(10_000);
+    expect(next(worker)).toBeUndefined();
   }),
 );
