@@ -6,7 +6,6 @@ export type Cell = string | readonly [text: string, style: Style | undefined];
 
 export interface Column<T> {
   cell(item: T): Cell;
-
   readonly title?: string;
   readonly right?: boolean;
   /** A narrow terminal may cut the column down to this width. Without it, the column is never cut. */

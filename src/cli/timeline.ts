@@ -30,10 +30,8 @@ function notable(phases: readonly Phase[]): Set<Phase> {
 }
 
 function describeHidden(hidden: readonly Phase[], isAll: boolean): string {
-  const kinds = byFrequency(hidden.flatMap(({ status }) => (typeof status === "string" ? brief(status) : []))).slice(
-    0,
-    5,
-  );
+  const statuses = hidden.flatMap(({ status }) => (typeof status === "string" ? brief(status) : []));
+  const kinds = byFrequency(statuses).slice(0, 5);
   const number = isAll ? plural(hidden.length, "phase") : plural(hidden.length, "more phase");
   return paint("dim", `${number}${kinds.length > 0 ? ` (${kinds.join(", ")})` : ""}; --all shows them`);
 }

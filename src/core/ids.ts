@@ -38,7 +38,8 @@ export function newRunId(flowName: string): string {
     .replace(UNSAFE_STRETCH, "_")
     .replace(/\.{2,}/g, "_")
     .slice(0, 24);
-  const random = nodeCrypto().randomUUID().slice(0, 6);
+  // A batch makes hundreds of ids in a millisecond, and two runs that drew the same would become one.
+  const random = nodeCrypto().randomUUID().slice(-12);
   return `${prefix}-${Date.now().toString(36)}-${random}`;
 }
 

@@ -1,5 +1,5 @@
 // `runstore/taskflow`. Taskflow re-exports all of this from its own barrel, so one more name here could clash there.
-export { newRunId, safeFlowDirName } from "../core/ids.js";
+export { safeFlowDirName } from "../core/ids.js";
 export { agentDir as getAgentDir, setAgentDir } from "../file/drivers/identity.js";
 export {
   bumpReuseInSidecar,
@@ -43,6 +43,7 @@ export {
   describeLoadFailure,
   hashInput,
   isProcessAlive,
+  newRunId,
   probeProcess,
   validateRunId,
   withLock,

@@ -1,6 +1,7 @@
 import { dirname, resolve } from "node:path";
 import { types } from "node:util";
 import { digest } from "../core/data/hash.js";
+import { newRunId as newLongRunId } from "../core/ids.js";
 import { checkFunction, checkPath, invalid, isRunId } from "../core/index.js";
 import {
   fillFile,
@@ -18,6 +19,11 @@ import { holdDuring } from "../file/with-lock.js";
 import { probeBySignal } from "../os/probe.js";
 import { call, isDurable, WAIT } from "./call.js";
 import type { LoadResult, ProcessLiveness } from "./types.js";
+
+/** In taskflow's shape, which ends in six hex digits. */
+export function newRunId(flowName: string): string {
+  return newLongRunId(flowName).slice(0, -6);
+}
 
 /** Runs `fn` while holding the lock file. If `fn` returns a promise, the lock is held until that settles. */
 export function withLock<T>(lockPath: string, fn: () => T, timeoutMs: number = WAIT.timeoutMs): T {

@@ -63,6 +63,21 @@ describe.each(BACKENDS)("$name: a schedule", ({ open, place }) => {
 });
 
 describe.each(ASYNCHRONOUS)("$name: a tick", ({ place }) => {
+  test("makes a run for each of two schedules whose names and hashes begin alike", async () => {
+    const store = await place()();
+    // An id has no room for these letters, and the two hashes share their first 32 bits.
+    for (const name of ["検査六二七四二", "検査七二四九〇"])
+      await store.setSchedule(name, { cron: "* * * * * *", run: { flowName: "audit" }, overlap: "allow" });
+    const ticks = [];
+    const hasSharedTick = () => new Set(ticks).size < ticks.length;
+    while (!hasSharedTick() && ticks.length < 8) {
+      const live = await store.claimNext({ wait: true });
+      ticks.push(live.run.$runstore.schedule.tick);
+      await live.finish("completed");
+    }
+    expect(hasSharedTick()).toBe(true);
+  });
+
   test("wakes the waiting workers of its flow, and makes one run however many race", async () => {
     const openHere = place();
     const [store, ...workers] = await Promise.all([0, 1, 2, 3].map(() => openHere()));

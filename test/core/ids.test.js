@@ -1,5 +1,5 @@
 import fc from "fast-check";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { isRunId, keyOf, newRunId, runIdOfKey } from "../../src/core/ids.js";
 import { cases } from "../support/kit.js";
 
@@ -11,6 +11,15 @@ test("an id made for any flow name is valid", () => {
     fc.property(names, (name) => isRunId(newRunId(name))),
     cases(500),
   );
+});
+
+test("the ids of a large batch differ, even if all are made in one millisecond", () => {
+  const clock = vi.spyOn(Date, "now").mockReturnValue(1_800_000_000_000);
+  const ids = new Set();
+  // With 24 random bits about a dozen would repeat. With 48, one test in a million sees a repeat.
+  for (let made = 0; made < 20_000; made++) ids.add(newRunId("flow"));
+  clock.mockRestore();
+  expect(ids.size).toBe(20_000);
 });
 
 test("two ids never share a key, on a case-blind disk either, and a key gives its id back", () => {

@@ -77,6 +77,7 @@ test("a run of any flow name is saved in that flow's folder and found without th
   ];
   const saved = names.map((flowName) => state(newRunId(flowName), { flowName }));
   for (const run of saved) saveRun(run, KEEP_ALL);
+  for (const { runId } of saved) expect(runId).toMatch(/-[0-9a-z]+-[0-9a-f]{6}$/);
   fs.rmSync(inRuns("index.json"));
   expect(ids(cwd).sort()).toEqual(saved.map((run) => run.runId).sort());
   for (const { runId, flowName } of saved)

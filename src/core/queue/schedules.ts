@@ -161,7 +161,8 @@ function latestTicks(next: NextTick, first: number, now: number, count: number):
 function* enqueueTick(schedule: Schedule, tick: number, facts: ScheduleFacts): Asking<Schedule> {
   const { name, run, options, overlap } = schedule;
   const prefix = safeFlowDirName(name).replaceAll(".", "_").slice(0, 40);
-  const runId = `${prefix}-${new Date(tick).toISOString().replace(/\.000|[-:.]/g, "")}-${hashOfText(name).slice(0, 8)}`;
+  const time = new Date(tick).toISOString().replace(/\.000|[-:.]/g, "");
+  const runId = `${prefix}-${time}-${hashOfText(name).slice(0, 12)}`;
   const exclusive = options.exclusive ?? (overlap === "allow" ? undefined : `schedule:${name}`);
   const request = enqueueRequest({ ...run, runId }, { ...options, exclusive, if: (stored) => !stored });
   try {

@@ -22,7 +22,7 @@ describe.each(BOTH)("%s", (_, open) => {
   test("a missing id is made, and a later save without createdAt keeps the first one", async () => {
     const store = await open();
     const first = await store.saveRun({ flowName: "deploy", status: "running", createdAt: 7 });
-    expect(first.runId).toMatch(/^deploy-[0-9a-z]+-[0-9a-f]{6}$/);
+    expect(first.runId).toMatch(/^deploy-[0-9a-z]+-[0-9a-f]{12}$/);
     const second = await store.saveRun({ runId: first.runId, flowName: "deploy", status: "failed" });
     expect(second.createdAt).toBe(7);
     expect(await store.loadRun(first.runId)).toEqual(second);
