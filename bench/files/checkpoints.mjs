@@ -1,8 +1,10 @@
 // What a run writes between its claim and its end. The databases write one row for each phase.
 import assert from "node:assert/strict";
+import fs from "node:fs";
 import { aPhase, aRun } from "../lib/data.mjs";
 import { race, settle } from "../lib/measure.mjs";
 import { appendWithBareCalls, checkpointWithBareCalls } from "../peers/bare-calls.mjs";
+import { longRunWithBareCalls } from "../peers/bare-run.mjs";
 
 const PHASES = Array.from({ length: 500 }, (_, n) => aPhase(n));
 const plainPatch = (phase) => ({ phases: { [phase.id]: phase } });
@@ -42,6 +44,8 @@ const hasAllPhases = async (readBack) => assert.equal((await readBack()).length,
 
 export async function checkpoints({ large, report }) {
   const { project, lmdb } = large;
+  const bareDir = `${project}/floor`;
+  for (const name of ["flow", "live"]) fs.mkdirSync(`${bareDir}/${name}`, { recursive: true });
   async function time(work, contenders, targets, rounds) {
     settle(project);
     const results = await race(contenders, { rounds, burst: 1, check: hasAllPhases });
@@ -49,16 +53,16 @@ export async function checkpoints({ large, report }) {
   }
   function contendersIn(durability, inFlight) {
     const { store, ours, sqlite } = large.modes[durability];
-    const path = () => `${project}/floor/${newRun().runId}`;
+    const path = () => `${bareDir}/${newRun().runId}`;
     const durable = durability === "power";
-    const bare = (preallocated) => () => checkpointWithBareCalls(path(), PHASES, { durable, inFlight, preallocated });
+    const wholeRun = () => longRunWithBareCalls(bareDir, newRun().runId, PHASES);
     return {
       openStore: () => inAsyncStore(store, { inFlight }),
       ...(!inFlight && { openStoreSync: () => inSyncStore(ours) }),
       SQLite: () => inDatabase(sqlite, sqlite.savePhaseAndTime),
       "SQLite, the phase alone": () => inDatabase(sqlite),
-      "bare calls": bare(false),
-      ...(durable && !inFlight && { "bare, preallocated": bare(true) }),
+      "bare appends": () => checkpointWithBareCalls(path(), PHASES, { durable, inFlight }),
+      ...(durable && !inFlight && { "bare calls, the whole run": wholeRun }),
     };
   }
   await time('"process"', { ...contendersIn("process"), LMDB: () => inDatabase(lmdb) }, { SQLite: 0.5 }, 160);

@@ -70,20 +70,14 @@ export function appendWithBareCalls(dir, { flowName, runId }, event) {
 
 /**
  * Each append is followed by the two looks that tell a displaced owner, and syncs go to the thread pool. Phases that
- * are in flight together share their calls. A `preallocated` log is overwritten, so that a sync has no new size to
- * store. Returns how to read the finished run back.
+ * are in flight together share their calls. Returns how to read the finished run back.
  */
-export async function checkpointWithBareCalls(path, phases, { durable, inFlight = 1, preallocated }) {
+export async function checkpointWithBareCalls(path, phases, { durable, inFlight = 1 }) {
   fs.writeFileSync(path, "{}");
-  const log = fs.openSync(`${path}.log`, preallocated ? "w" : "a");
-  for (let first = 0, used = 0, size = 0; first < phases.length; first += inFlight) {
+  const log = fs.openSync(`${path}.log`, "a");
+  for (let first = 0; first < phases.length; first += inFlight) {
     const records = phases.slice(first, first + inFlight).map((phase) => JSON.stringify(phase));
-    const text = records.join("");
-    if (preallocated && used + text.length > size) {
-      const room = Buffer.alloc(Math.max(size, 2 * text.length));
-      size += fs.writeSync(log, room, 0, room.length, size);
-    }
-    used += fs.writeSync(log, text);
+    fs.writeSync(log, records.join(""));
     if (durable) await fdatasync(log);
     for (const name of [`${path}.log`, path]) look(name);
   }

@@ -1,8 +1,11 @@
-// The least system calls with which a run can be enqueued, claimed and finished in runstore's design, in "power" mode and
-// with none of its logic. Each group of calls names the promise that needs it.
+// The least system calls that a whole run takes in runstore's design, in "power" mode and with none of its logic. Each
+// group of calls names the promise that needs it.
 import fs from "node:fs";
+import { promisify } from "node:util";
 
 const RECORD = Buffer.alloc(200, "x");
+const TAIL_BYTES = 64 * 1024;
+const syncInPool = promisify(fs.fdatasync);
 
 function look(...paths) {
   for (const path of paths) fs.lstatSync(path, { throwIfNoEntry: false });
@@ -42,9 +45,9 @@ function change(dir, path, work) {
 }
 
 /** The content and then the name must be durable. The index ties its entry to this version of the file. */
-function writeRun(dir, path, stage, checkLock) {
+function writeRun(dir, path, stage, checkLock, content = RECORD) {
   const fd = fs.openSync(stage, "wx");
-  fs.writeSync(fd, RECORD);
+  fs.writeSync(fd, content);
   fs.fdatasyncSync(fd);
   fs.closeSync(fd);
   checkLock();
@@ -60,6 +63,16 @@ function publish(path, stage, checkLock) {
   checkLock();
   fs.renameSync(stage, path);
   return fd;
+}
+
+/** An owner that has outslept its lease cannot remove its successor's log. */
+function endClaim(live, stage, checkLock) {
+  fs.mkdirSync(stage);
+  checkLock();
+  fs.renameSync(`${live}.log`, `${stage}/log`);
+  fs.unlinkSync(`${stage}/log`);
+  fs.rmdirSync(stage);
+  fs.unlinkSync(`${live}.claim`);
 }
 
 function read(path) {
@@ -93,13 +106,48 @@ export function runWithBareCalls(dir, id, { rewrites }) {
   change(dir, path, (stage, checkLock) => {
     look(`${live}.claim`, `${live}.cancel`);
     writeRun(dir, path, stage, checkLock);
-    // An owner that has outslept its lease cannot remove its successor's log.
-    fs.mkdirSync(stage);
-    checkLock();
-    fs.renameSync(`${live}.log`, `${stage}/log`);
-    fs.unlinkSync(`${stage}/log`);
-    fs.rmdirSync(stage);
-    fs.unlinkSync(`${live}.claim`);
+    endClaim(live, stage, checkLock);
     for (const fd of [log, claim]) fs.closeSync(fd);
   });
+}
+
+/** Claims a new run, checkpoints each phase and finishes it. Returns how to read the phases back. */
+export async function longRunWithBareCalls(dir, id, phases) {
+  const [path, live] = [`${dir}/flow/${id}.json`, `${dir}/live/${id}`];
+  let claim, log;
+  change(dir, path, (...lock) => {
+    claim = publish(`${live}.claim`, ...lock);
+    syncFolder(`${dir}/live`);
+    writeRun(dir, path, ...lock);
+    log = publish(`${live}.log`, ...lock);
+  });
+  const tail = fs.openSync(`${live}.tail`, "wx");
+  fs.writeSync(tail, Buffer.alloc(TAIL_BYTES));
+  syncFolder(`${dir}/live`);
+
+  let used = 0;
+  for (const phase of phases) {
+    const record = Buffer.from(JSON.stringify(phase));
+    // A displaced owner must not have a checkpoint acknowledged.
+    fs.writeSync(log, record);
+    look(`${live}.log`, path);
+    const fits = used + record.length <= TAIL_BYTES;
+    used = fits ? used + fs.writeSync(tail, record, 0, record.length, used) : 0;
+    // A sync never blocks the event loop.
+    await syncInPool(fits ? tail : log);
+  }
+
+  change(dir, path, (stage, checkLock) => {
+    look(`${live}.claim`, `${live}.cancel`);
+    // The log says which file replaces it, so that an edit is told from a crash.
+    fs.writeSync(log, RECORD);
+    fs.fdatasyncSync(log);
+    // A finished run is one plain file.
+    writeRun(dir, path, stage, checkLock, JSON.stringify({ phases }, null, 2));
+    fs.unlinkSync(`${live}.tail`);
+    endClaim(live, stage, checkLock);
+    syncFolder(`${dir}/live`);
+    for (const fd of [log, tail, claim]) fs.closeSync(fd);
+  });
+  return () => JSON.parse(fs.readFileSync(path, "utf8")).phases;
 }
