@@ -68,7 +68,7 @@ export function asyncFileBackend(store: Store, run: Driver<"async">["run"]): Asy
     pollOutput: (id, name, read) => run(pollOutput(store, id, name, read)),
     subscribe(topic, notify) {
       const isWorker = topic.kind === "queue";
-      const notifier = new ChangeNotifier(notify, isWorker);
+      const notifier = new ChangeNotifier(notify, isWorker || topic.id !== undefined);
       // If the probe fails, the poll reports why.
       const probe = () => run(dispatcher.rescuer.hasOwnerDied()).then((hasDied) => hasDied && notify(), notify);
       const startProbing = () => (isWorker ? every(PROBE_MS, probe) : undefined);

@@ -129,6 +129,19 @@ test("a folder is watched once, however often a waiter polls it", async () => {
   expect(watching.mock.calls.map(([folder]) => folder)).toEqual([store.at("flow")]);
 });
 
+test.runIf(process.platform === "linux")("waits in a row share a watch, which ends if it is long unheard", async () => {
+  const store = await asyncStore();
+  await store.saveRun(aRun("job", { status: "running" }));
+  const close = vi.fn();
+  const watching = vi.spyOn(fs, "watch").mockReturnValue({ on: () => undefined, close });
+  for (let waits = 0; waits < 2; waits++)
+    expect(await failureOf(() => store.waitForRun("job", { timeoutMs: 300 }))).toMatchObject({ code: "TIMEOUT" });
+  expect([watching.mock.calls.length, close.mock.calls.length]).toEqual([1, 0]);
+  const [, , onEvent] = watching.mock.calls[0];
+  for (let events = 0; events < 1000 && close.mock.calls.length === 0; events++) onEvent("rename", "other.json");
+  expect(close).toHaveBeenCalledOnce();
+});
+
 test("a waiting worker hears of an owner's death between two polls", async () => {
   const store = await asyncStore();
   await store.enqueue({ runId: "job", flowName: "flow" });

@@ -9,8 +9,10 @@ import { after, type Cancel, monotonic } from "../../core/async/clock.js";
 import { POLL_MS } from "../../core/index.js";
 import { IS_WINDOWS } from "./native.js";
 
-/** A worker's watch is kept this long for its next claim or wait. On Windows it would keep the store from being moved. */
-const SPARE_MS = process.platform === "linux" ? 500 : 0;
+/** An unused watch is kept this long for the next wait. On Windows it would keep the store from being moved. */
+const SPARE_MS = process.platform === "linux" ? 5000 : 0;
+/** An unused watch ends after this many events, which by then have cost more than a new watch mostly does. */
+const SPARE_EVENTS = 500;
 /** Each check wakes the thread pool. Until a folder is seen to be replaced, only polling finds its changes. */
 const RECHECK_MS = 4 * POLL_MS;
 /** No file has this name. */
@@ -25,6 +27,7 @@ class FolderWatch {
   private folderId?: string;
   private checkedAt = -Infinity;
   private cancelClosing?: Cancel;
+  private unheardEvents = 0;
 
   constructor(private readonly path: string) {}
 
@@ -33,6 +36,7 @@ class FolderWatch {
     const own = listeners.get(name) ?? new Set();
     listeners.set(name, own.add(notify));
     this.cancelClosing?.();
+    this.unheardEvents = 0;
     this.renew();
     return () => {
       if (!own.delete(notify) || own.size > 0) return;
@@ -84,6 +88,7 @@ class FolderWatch {
     }
     const names = name === null ? [...this.listeners.keys()] : [name, ANY_NAME];
     for (const notify of names.flatMap((each) => [...(this.listeners.get(each) ?? [])])) notify();
+    if (this.listeners.size === 0 && ++this.unheardEvents > SPARE_EVENTS) this.closeIfUnused();
   }
 
   closeIfUnused(): void {
@@ -119,7 +124,8 @@ export class ChangeNotifier {
 
   constructor(
     private readonly notify: () => void,
-    private readonly isWorker: boolean,
+    /** Whether another wait is likely to follow this one. */
+    private readonly keepsSpares: boolean,
   ) {}
 
   /** Call before each poll, with all that is to be watched now. */
@@ -133,7 +139,7 @@ export class ChangeNotifier {
     const wanted = new Map(places.map((place) => [place.join("\0"), place as [string, string]]));
     for (const [key, [folder, name]] of wanted) {
       const watch = watchOf(folder);
-      if (!watched.has(key)) watched.set(key, watch.listen(name, this.notify, this.isWorker ? SPARE_MS : 0));
+      if (!watched.has(key)) watched.set(key, watch.listen(name, this.notify, this.keepsSpares ? SPARE_MS : 0));
       else watch.renew();
     }
     for (const [key, stop] of watched) if (!wanted.has(key) && watched.delete(key)) stop();

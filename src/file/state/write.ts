@@ -134,9 +134,9 @@ export function* writeRun(held: LockedRun, { run, bytes }: EncodedRun, terms: Wr
   }
 }
 
-/** A file that was synced has blocks to free, and the store's other writes should not wait for that. */
+/** A file that was synced has blocks to free, and nobody should wait for that. */
 function freeing(store: Store, path: string | undefined, removing: Op<void>): Op<void> {
-  return path && store.durable && store.writers > 1 ? freeingLater(path, removing) : removing;
+  return path && store.durable ? freeingLater(path, removing) : removing;
 }
 
 /** `lock` is the one beside `path`. While the run is new or moving, a rival need not take it, so it is no fence. */
