@@ -83,8 +83,13 @@ export async function pollUntil<T extends object>(
     while (typeof outcome === "number") {
       stop?.throwIfAborted();
       span.signal.throwIfAborted();
-      if (poller) await poller.wait(outcome);
-      poller ??= new Poller(backend, topic, span);
+      if (!poller) {
+        poller = new Poller(backend, topic, span);
+        await poller.start();
+        // No notification covers the moment since the first poll, so the second comes soon in any case.
+        outcome = Math.min(outcome, MIN_POLL_MS);
+      }
+      await poller.wait(outcome);
       await poller.start();
       outcome = await poll({ signal: span.signal, timeoutMs: Infinity });
     }

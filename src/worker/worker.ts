@@ -1,6 +1,6 @@
 // The dispatcher, which claims runs for all of a worker's slots.
 
-import { after } from "../core/async/clock.js";
+import { after, nextTurn } from "../core/async/clock.js";
 import { sleep } from "../core/async/sleep.js";
 import { RunStoreError } from "../index.js";
 import { COUNT, check, DURATION, FLOW, FUNCTION, misuse, STORE } from "./checks.js";
@@ -33,6 +33,7 @@ export function startWorker(store: AnyStore, options: WorkerOptions): Worker {
   const stopping = new AbortController();
   const graceOver = new AbortController();
   const executions = new Map<Execution, Promise<void>>();
+  const scope = { store, isolation: new Isolation(), persist, report };
   let onFreeSlot: (() => void) | undefined;
 
   function report(thrown: unknown): void {
@@ -51,8 +52,6 @@ export function startWorker(store: AnyStore, options: WorkerOptions): Worker {
     });
   }
 
-  const scope = { store, isolation: new Isolation(), persist, report };
-
   async function claim(): Promise<void> {
     const { signal } = stopping;
     const live = await store.claimNext({ flows: [...flows.keys()], wait: true, signal });
@@ -63,6 +62,8 @@ export function startWorker(store: AnyStore, options: WorkerOptions): Worker {
       onFreeSlot?.();
     });
     executions.set(execution, done);
+    // An idle worker seldom finds a second run, so the first gets a head start: two turns take it to its first write.
+    if (executions.size === 1) await nextTurn().then(nextTurn);
   }
 
   async function dispatch(): Promise<void> {

@@ -1,4 +1,5 @@
 import fs from "node:fs";
+import path from "node:path";
 import { afterEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { asyncFileBackend } from "../../src/file/async-backend.ts";
 import { createStore } from "../../src/file/create.ts";
@@ -127,6 +128,20 @@ test("a folder is watched once, however often a waiter polls it", async () => {
   const watching = vi.spyOn(fs, "watch");
   expect(await failureOf(() => store.waitForRun("job", { timeoutMs: 1200 }))).toMatchObject({ code: "TIMEOUT" });
   expect(watching.mock.calls.map(([folder]) => folder)).toEqual([store.at("flow")]);
+});
+
+test("a waiting worker tries to watch a folder only once it exists", async () => {
+  const store = await asyncStore();
+  await store.saveRun(aRun("job"));
+  const watching = vi.spyOn(fs, "watch");
+  const waiting = failureOf(() => store.claimNext({ wait: true }));
+  await vi.waitFor(() => expect(watching).toHaveBeenCalled(), { timeout: 20_000 });
+  await store.setLimits("model", { concurrency: 1 });
+  const folders = () => watching.mock.calls.map(([folder]) => path.basename(folder));
+  await vi.waitFor(() => expect(folders()).toContain("settings"), { timeout: 20_000 });
+  await store.close();
+  expect((await waiting).code).toBe("CLOSED");
+  expect(watching.mock.results.filter(({ type }) => type === "throw")).toEqual([]);
 });
 
 test.runIf(process.platform === "linux")("waits in a row share a watch, which ends if it is long unheard", async () => {

@@ -24,6 +24,17 @@ describe.each(ASYNCHRONOUS)("$name", ({ open }) => {
     expect([most, (await store.getSummary(foreign.runId)).substatus]).toEqual([3, "queued"]);
   });
 
+  test("an idle worker stores a run's first step before it looks for another run", async () => {
+    const store = await open();
+    const calls = [];
+    const flow = defineFlow("flow", (ctx) => ctx.step("first", () => 1));
+    const run = await flow.start(store);
+    const logged = intercepted(store, (name, call) => calls.push(name) && call());
+    work(logged, flow, { slots: 2 });
+    await run.result();
+    expect(calls.slice(0, 3)).toEqual(["claimNext", "checkpoint", "claimNext"]);
+  });
+
   test("start takes enqueue's options, and a handle finds the run again", async () => {
     const store = await open();
     const flow = defineFlow("flow", (ctx, input) => [ctx.runId, input]);

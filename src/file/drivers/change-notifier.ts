@@ -64,13 +64,15 @@ class FolderWatch {
   }
 
   private start(): fs.FSWatcher | undefined {
+    // Most stores have no schedules or limits, and a watch that fails costs as much as a whole poll.
+    if (!fs.existsSync(this.path)) return undefined;
     try {
       // On a path with an 8.3 short name, as %TEMP% often has, libuv aborts the process.
       const watched = IS_WINDOWS ? fs.realpathSync.native(this.path) : this.path;
       this.watcher = fs.watch(watched, { persistent: false }, (_, name) => this.deliver(name));
       this.watcher.on("error", () => this.stop());
     } catch {
-      // The folder is missing, or the system has run out of watches.
+      // The folder has just gone, or the system has run out of watches.
     }
     return this.watcher;
   }
