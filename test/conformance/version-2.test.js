@@ -1,21 +1,8 @@
 // test/fixtures/format-2 and schema-2.sql are one store at version 2, as a worker left it that was killed with two runs.
-import fs from "node:fs";
 import { describe, expect, test } from "vitest";
-import { PG_URL, postgresStore, restoreFixture } from "../support/postgres.js";
-import { asyncStore, newRunsDir } from "../support/stores.js";
+import { fixturesOf } from "./fixtures.js";
 
-function openFiles() {
-  const dir = newRunsDir();
-  fs.cpSync(new URL("../fixtures/format-2", import.meta.url), dir, { recursive: true });
-  // Git keeps no times, and the time of a claim is its owner's last heartbeat.
-  for (const id of ["killed", "doomed"]) fs.utimesSync(`${dir}/.runstore/live/${id}.claim`, 0, 0);
-  return asyncStore(dir);
-}
-
-const FIXTURES = [["format 2", openFiles]];
-if (PG_URL) FIXTURES.push(["schema 2", async () => postgresStore(await restoreFixture("schema-2"))]);
-
-describe.each(FIXTURES)("a store of %s", (_, open) => {
+describe.each(fixturesOf(2))("a store of %s", (_, open) => {
   test("gives its queue, keys, messages and metrics", async () => {
     const store = await open();
     expect(await store.getSummary("later")).toMatchObject({ substatus: "queued", runAt: 4_102_444_800_000 });

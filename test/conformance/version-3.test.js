@@ -1,25 +1,12 @@
 // test/fixtures/format-3 and schema-3.sql are one store at version 3, as a power cut left it while two runs were claimed.
 // On files, the last three checkpoints of the run "killed" are only in its log's tail.
-import fs from "node:fs";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { defineFlow, startWorker } from "../../src/worker/index.ts";
-import { PG_URL, postgresStore, restoreFixture } from "../support/postgres.js";
-import { asyncStore, newRunsDir } from "../support/stores.js";
+import { fixturesOf } from "./fixtures.js";
 
 const THEN = new Date(1_790_000_000_000);
 
-function openFiles() {
-  const dir = newRunsDir();
-  fs.cpSync(new URL("../fixtures/format-3", import.meta.url), dir, { recursive: true });
-  // Git keeps no times, and the time of a claim is its owner's last heartbeat.
-  for (const id of ["killed", "doomed"]) fs.utimesSync(`${dir}/.runstore/live/${id}.claim`, 0, 0);
-  return asyncStore(dir);
-}
-
-const FIXTURES = [["format 3", openFiles]];
-if (PG_URL) FIXTURES.push(["schema 3", async () => postgresStore(await restoreFixture("schema-3"))]);
-
-describe.each(FIXTURES)("a store of %s", (_, open) => {
+describe.each(fixturesOf(3))("a store of %s", (_, open) => {
   test("gives its typed values, outputs, messages, limits and schedules", async () => {
     const store = await open();
     const { at, sizes, bytes, tags } = await store.loadRun("typed");
