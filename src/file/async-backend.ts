@@ -15,7 +15,7 @@ import { metaPath, tracePath } from "./layout.js";
 import { outputPath } from "./outputs/folder.js";
 import { openOutputFile, pollOutput, withOutputLocked } from "./outputs/outputs.js";
 import { advanceUpload, beginUpload, endUpload } from "./outputs/upload.js";
-import { loadRun } from "./queries/list.js";
+import { loadAwaitedRun } from "./queries/list.js";
 import { Dispatcher } from "./queue/claim-next.js";
 import { LIMITS } from "./queue/groups.js";
 import { SCHEDULES } from "./queue/schedules.js";
@@ -96,7 +96,7 @@ export function asyncFileBackend(store: Store, run: Driver<"async">["run"]): Asy
         if (files === seen && monotonic() - seenAt < REREAD_MS) return undefined;
         // A file that this store has written is known, and says by itself whether the run is under way.
         const head = files === seen || copies.length > 1 ? undefined : store.known.soundFile(id, copies[0]?.stat)?.head;
-        const current = head && isRunUnderWay(head) ? head : await run(loadRun(store, id));
+        const current = head && isRunUnderWay(head) ? head : await run(loadAwaitedRun(store, id));
         // A run that was there gets until the next full read to come back: its store may be being restored.
         if (!current && (seen === undefined || files === seen)) throw runNotFound(id);
         seen = files;

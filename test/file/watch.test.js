@@ -70,6 +70,15 @@ describe.each(["with file events", "with every file event suppressed"])("%s", (m
   });
 });
 
+test.skipIf(process.platform === "win32")("waitForRun syncs the folder of a run that has ended", async () => {
+  const store = await asyncStore(undefined, { durability: "power" });
+  await store.saveRun(aRun("job"));
+  const [synced, { fsync }] = [[], fs];
+  vi.spyOn(fs, "fsync").mockImplementation((fd, done) => synced.push(fs.fstatSync(fd).ino) && fsync(fd, done));
+  await store.waitForRun("job");
+  expect(synced).toContain(fs.statSync(store.at("flow")).ino);
+});
+
 test("a slow consumer gets the latest state once, and hears nothing of a run that came and went", async () => {
   const store = await asyncStore();
   await store.saveRun(aRun("job"));

@@ -1,6 +1,7 @@
 // The operations that only read.
 
 import type { RunId, WaitOptions } from "../../core/index.js";
+import { isRunUnderWay } from "../../core/queue/state.js";
 import { mergePage, selectMoved, wasUpdated } from "../../core/runs/paging.js";
 import type { Page, Selection } from "../../core/runs/query.js";
 import type { CheckedRun } from "../../core/runs/run.js";
@@ -10,11 +11,19 @@ import type { Entry } from "../index/entry.js";
 import { visitAll } from "../names.js";
 import { measureRuns } from "../retention/sizes.js";
 import { checkedRun, findAndReport } from "../runs/read.js";
+import { syncRunFile } from "../runs/sync.js";
 import type { Store } from "../store.js";
-import type { Op } from "../sys/index.js";
+import { type Op, OUT_OF_REACH, tolerate } from "../sys/index.js";
 
 export function* loadRun(store: Store, id: RunId): Op<CheckedRun | undefined> {
   return checkedRun(id, yield* findAndReport(store, id));
+}
+
+/** A waiter acts on a run's end, so no power cut may take that back. A sync that is not allowed is left out. */
+export function* loadAwaitedRun(store: Store, id: RunId): Op<CheckedRun | undefined> {
+  const run = yield* loadRun(store, id);
+  if (run && !isRunUnderWay(run)) yield* tolerate([...OUT_OF_REACH, "EROFS", "EBUSY"], syncRunFile(store, id));
+  return run;
 }
 
 export function* getSummary(store: Store, id: RunId): Op<RunSummary | undefined> {

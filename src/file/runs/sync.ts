@@ -13,6 +13,12 @@ import { locate } from "./locate.js";
 export function* syncRun(store: Context, id: RunId): Op<void> {
   if (!store.durable) return;
   if (yield* syncContent(resourcePath(store, "log", id))) yield* syncFolder(metaPath(store, RESOURCES.log.folder));
+  yield* syncRunFile(store, id);
+}
+
+/** The same without its checkpoints, which never hold a status. */
+export function* syncRunFile(store: Context, id: RunId): Op<void> {
+  if (!store.durable) return;
   for (const { path } of (yield* locate(store, id)).copies) yield* syncName(path);
   yield* syncRoot(store);
 }

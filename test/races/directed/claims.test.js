@@ -1,11 +1,16 @@
 // What a power cut may do to a claim whose name, or whose removal, has not been synced.
 import { expect, test } from "vitest";
+import { loadAwaitedRun } from "../../../src/file/queries/list.ts";
 import {
+  atEachStep,
+  calling,
+  failing,
   filesIn,
   job,
   locking,
   next,
   open,
+  outcomeOf,
   pass,
   pauseAfter,
   queued,
@@ -91,5 +96,31 @@ test.each([false, true])(
     pauseAfter(() => open().requestCancel("a"), locking("a"));
     pass(10_000);
     expect(next(worker)).toBeUndefined();
+  }),
+);
+
+test.each(["completed", "failed"])(
+  "a run that a waiter has seen %s stays so through a power cut, and any other goes on",
+  atEachStep((stopIn, status) => {
+    const owner = queued("a");
+    const live = owner.claimNext();
+    live.checkpoint({ phases: { first: 1 } });
+    stopIn(() => live.finish(status));
+    owner.kill();
+    const seen = open().run(loadAwaitedRun, "a").status;
+    expect([next(reboot()), state("a")]).toEqual(seen === status ? [undefined, status] : ["a", "running"]);
+  }),
+);
+
+test.each([
+  ["EROFS", "completed"],
+  ["EACCES", "completed"],
+  ["EIO", "EIO"],
+])(
+  "a waiter whose sync fails with %s gets %s",
+  story((code, outcome) => {
+    queued("a").claimNext().finish("completed");
+    failing(calling("syncFolder", /\/f$/), code);
+    expect(outcomeOf(() => open().run(loadAwaitedRun, "a").status)).toBe(outcome);
   }),
 );
