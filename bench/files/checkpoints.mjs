@@ -50,6 +50,7 @@ export async function checkpoints({ large, report }) {
     settle(project);
     const results = await race(contenders, { rounds, burst: 1, check: hasAllPhases });
     report.timed(`500 checkpoints, ${work}`, results, targets);
+    return results;
   }
   function contendersIn(durability, inFlight) {
     const { store, ours, sqlite } = large.modes[durability];
@@ -66,7 +67,9 @@ export async function checkpoints({ large, report }) {
     };
   }
   await time('"process"', { ...contendersIn("process"), LMDB: () => inDatabase(lmdb) }, { SQLite: 0.5 }, 160);
-  await time('"power"', contendersIn("power"), { SQLite: 1 }, 40);
+  const synced = await time('"power"', contendersIn("power"), { SQLite: 1 }, 40);
+  const floor = synced["bare calls, the whole run"].median / synced.SQLite.median;
+  report.figure("The design's floor: its bare calls take", floor, "of SQLite's time");
   await time('"power", 16 in flight', contendersIn("power", 16), { SQLite: 0.5 }, 15);
 
   const patchOf = (phase) => ({ phases: { [phase.id]: phase }, labels: { step: phase.id } });

@@ -19,7 +19,7 @@ const WORK = {
   long: ["One run of 500 steps", { runs: 1, steps: 500, slots: 1, rounds: 20 }, { power: 0.6, process: 0.7 }],
   idle: [
     "One run of 3 steps on an idle worker",
-    { runs: 1, steps: 3, slots: 10, rounds: 12, idleMs: 1000, runsBefore: 1000 },
+    { runs: 1, steps: 3, slots: 10, rounds: 30, idleMs: 1000, runsBefore: 1000 },
     { power: 0.05 },
   ],
   // OpenWorkflow drops a signal that comes before its wait, so it cannot run this as it stands.
