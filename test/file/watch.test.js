@@ -4,7 +4,8 @@ import { afterEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { asyncFileBackend } from "../../src/file/async-backend.ts";
 import { createStore } from "../../src/file/create.ts";
 import { runAsync } from "../../src/file/drivers/async.ts";
-import { aRun, put } from "../support/kit.js";
+import { ChangeNotifier } from "../../src/file/drivers/change-notifier.ts";
+import { aRun, put, tempDir } from "../support/kit.js";
 import { asyncStore, failureOf, plantRun, readJson, syncStore } from "../support/stores.js";
 import { startWorker } from "../support/worker.js";
 
@@ -139,18 +140,20 @@ test("a folder is watched once, however often a waiter polls it", async () => {
   expect(watching.mock.calls.map(([folder]) => folder)).toEqual([store.at("flow")]);
 });
 
-test("a waiting worker tries to watch a folder only once it exists", async () => {
-  const store = await asyncStore();
-  await store.saveRun(aRun("job"));
-  const watching = vi.spyOn(fs, "watch");
-  const waiting = failureOf(() => store.claimNext({ wait: true }));
-  await vi.waitFor(() => expect(watching).toHaveBeenCalled(), { timeout: 20_000 });
-  await store.setLimits("model", { concurrency: 1 });
-  const folders = () => watching.mock.calls.map(([folder]) => path.basename(folder));
-  await vi.waitFor(() => expect(folders()).toContain("settings"), { timeout: 20_000 });
-  await store.close();
-  expect((await waiting).code).toBe("CLOSED");
-  expect(watching.mock.results.filter(({ type }) => type === "throw")).toEqual([]);
+test("a missing folder is not tried at each poll, and is watched as soon as the folder above reports it", async () => {
+  const folder = path.join(tempDir(), "later");
+  const [watching, notify] = [vi.spyOn(fs, "watch"), vi.fn()];
+  const notifier = new ChangeNotifier(notify, false);
+  onTestFinished(() => notifier.close());
+  const poll = () => notifier.watch([path.dirname(folder), folder], []);
+  const watched = () => watching.mock.calls.filter(([name]) => path.basename(name) === "later").length;
+  for (let count = 0; count < 20; count++) poll();
+  const failures = watched();
+  expect(failures).toBeLessThan(3);
+  fs.mkdirSync(folder);
+  await vi.waitFor(() => expect(notify).toHaveBeenCalled(), { timeout: 20_000 });
+  poll();
+  expect(watched()).toBe(failures + 1);
 });
 
 test.runIf(process.platform === "linux")("waits in a row share a watch, which ends if it is long unheard", async () => {

@@ -4,7 +4,7 @@
 // folder has one watch, which lasts for as long as the folder does and is wanted.
 
 import fs from "node:fs";
-import { basename, dirname } from "node:path";
+import { basename, dirname, sep } from "node:path";
 import { after, type Cancel, monotonic } from "../../core/async/clock.js";
 import { POLL_MS } from "../../core/index.js";
 import { IS_WINDOWS } from "./native.js";
@@ -26,6 +26,8 @@ class FolderWatch {
   /** Tells the watched folder from a later one of its name. */
   private folderId?: string;
   private checkedAt = -Infinity;
+  /** Forgotten when the watch on the folder above reports this one's name. */
+  private failedAt = -Infinity;
   private cancelClosing?: Cancel;
   private unheardEvents = 0;
 
@@ -65,14 +67,15 @@ class FolderWatch {
 
   private start(): fs.FSWatcher | undefined {
     // Most stores have no schedules or limits, and a watch that fails costs as much as a whole poll.
-    if (!fs.existsSync(this.path)) return undefined;
+    if (monotonic() - this.failedAt < RECHECK_MS && watches.get(dirname(this.path))?.watcher) return undefined;
     try {
       // On a path with an 8.3 short name, as %TEMP% often has, libuv aborts the process.
       const watched = IS_WINDOWS ? fs.realpathSync.native(this.path) : this.path;
       this.watcher = fs.watch(watched, { persistent: false }, (_, name) => this.deliver(name));
       this.watcher.on("error", () => this.stop());
     } catch {
-      // The folder has just gone, or the system has run out of watches.
+      // The folder is missing, or the system has run out of watches.
+      this.failedAt = monotonic();
     }
     return this.watcher;
   }
@@ -88,6 +91,8 @@ class FolderWatch {
       this.stop();
       this.start();
     }
+    const inner = name === null ? undefined : watches.get(this.path + sep + name);
+    if (inner) inner.failedAt = -Infinity;
     const names = name === null ? [...this.listeners.keys()] : [name, ANY_NAME];
     for (const notify of names.flatMap((each) => [...(this.listeners.get(each) ?? [])])) notify();
     if (this.listeners.size === 0 && ++this.unheardEvents > SPARE_EVENTS) this.closeIfUnused();
