@@ -6,7 +6,7 @@ import { whenAborted } from "../../core/async/abort.js";
 import { after } from "../../core/async/clock.js";
 import { MIB } from "../../core/index.js";
 import { errnoOf } from "../../os/errno.js";
-import { type Child, type Exit, type Native, type Op, SysError, sys } from "../sys/index.js";
+import { type Child, type Exit, type File, type Native, type Op, SysError, sys } from "../sys/index.js";
 
 type Loose = (...args: unknown[]) => unknown;
 type FsName = { [N in keyof typeof fs]: `${N}Sync` extends keyof typeof fs ? N : never }[keyof typeof fs];
@@ -134,4 +134,19 @@ export function runProgram(program: string, args: readonly string[], launch: Lau
     },
     inPool: async () => startProgram(program, args, launch).handle.exit,
   });
+}
+
+/** Node frees a request only when the event loop turns, which in a blocking program it may never do. */
+const MAX_CLOSING = 256;
+let closing = 0;
+
+export function closeLater({ fd }: File): void {
+  try {
+    if (closing < MAX_CLOSING) {
+      fs.close(fd, () => closing--);
+      closing++;
+    } else fs.closeSync(fd);
+  } catch {
+    // The file was only read, so a failure loses nothing.
+  }
 }

@@ -23,7 +23,16 @@ import { type Access, accessTo, grant, inheritAccess, onceGranted, widen } from 
 import { runGit, startGit } from "./git.js";
 import { agentDir } from "./identity.js";
 import { readNames } from "./listing.js";
-import { ask, fromCallback, fsFunctions, IS_WINDOWS, killChild, outlasting, waitForChild } from "./native.js";
+import {
+  ask,
+  closeLater,
+  fromCallback,
+  fsFunctions,
+  IS_WINDOWS,
+  killChild,
+  outlasting,
+  waitForChild,
+} from "./native.js";
 import { identifyProcess } from "./probe.js";
 import { listProcesses, processStamp, signal } from "./processes.js";
 import { testFiles } from "./test-files.js";
@@ -259,7 +268,7 @@ export const INSTANT_CALLS = {
   },
   agentDir,
   inheritAccess,
-  closeLater: (file) => fs.close(file.fd, () => undefined),
+  closeLater,
   probe: probeProcess,
   processStamp,
   signal,
