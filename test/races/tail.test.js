@@ -180,6 +180,16 @@ test("zeros in place of a checkpoint do not spoil the one before it, and end the
   });
 });
 
+test.each([5, BEFORE_TAIL + 5])("zeros that end just after a newline hide no gap in a log of %i", (checkpoints) => {
+  simulate({}, (world) => {
+    ownerOf(world, { checkpoints }).process.kill();
+    const lost = new RegExp(`\\n.*"last":${checkpoints - 1}\\b.*\\n`);
+    const log = world.disk.text(`${LIVE}/job.log`).replace(lost, (record) => "\0".repeat(record.length));
+    world.disk.put(`${LIVE}/job.log`, log);
+    expect(countSeen(world)).toBe(checkpoints > BEFORE_TAIL ? checkpoints : checkpoints - 2);
+  });
+});
+
 test("a checkpoint is not lost in a log that another file of the same size has replaced", () => {
   simulate({}, (world) => {
     const owner = ownerOf(world, { checkpoints: 2 });

@@ -34,12 +34,11 @@ export function tailRecords(nonce: string, texts: readonly string[]): Buffer {
   return Buffer.concat([...texts.map((text) => encodeRecord(nonce + text)), Buffer.of(NEWLINE)]);
 }
 
-/** A power cut can leave zeros in place of a write, and so in place of the newline that ends the record before it. */
-const linesOf = (bytes: Buffer): string[] =>
-  bytes
-    .toString()
-    .split(bytes.includes(0) ? /\n|\0+/ : "\n")
-    .slice(1);
+/** A power cut can leave zeros in place of writes. They end the line before them, and count as a torn line themselves. */
+function linesOf(bytes: Buffer): string[] {
+  const text = bytes.toString();
+  return (bytes.includes(0) ? text.replace(/\0+/g, "\n\n") : text).split("\n").slice(1);
+}
 
 export interface Log {
   base?: string;
