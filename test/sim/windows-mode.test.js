@@ -10,6 +10,7 @@ import {
   claimRun,
   deleteRun,
   enqueue,
+  enqueueMany,
   loadRun,
   readOutput,
   saveRun,
@@ -28,6 +29,7 @@ function onWindows(settings, tell) {
 
 test.each([
   ["a save", [saveRun, { runId: "r", flowName: "f", status: "failed" }], "f/r.json"],
+  ["a run of a batch", [enqueueMany, [{ run: { runId: "new", flowName: "f" } }]], "f/new.json"],
   ["an output", [writeOutput, "r", "log", "text"], ".runstore/outputs/r/log.out"],
   ["a claim", [claimRun, "r", {}], ".runstore/live/r.claim"],
   ["a policy", [setRetention, { maxKeep: 5 }], ".runstore/config.jsonc"],

@@ -13,7 +13,7 @@ import { stateOf } from "../../core/queue/state.js";
 import { CLAIMED_RUN, encodeRun } from "../../core/runs/encode.js";
 import { type CheckedRun, checkFlowName } from "../../core/runs/run.js";
 import { prepareToWrite, syncRoot } from "../context.js";
-import { syncFolder } from "../fs/index.js";
+import { onWindows, syncFolder } from "../fs/index.js";
 import { flowPath } from "../layout.js";
 import { assertHeld, type HeldLock } from "../lock/index.js";
 import { type Fence, withExistingRun } from "../run-locks/existing.js";
@@ -31,7 +31,7 @@ interface Call {
   readonly wait: WriteOptions;
   /** Taken before any waiting, so that calls in flight together keep their order. */
   readonly now: number;
-  /** Set in a batch, which syncs each folder once, at its end. */
+  /** Set in a batch, which syncs each folder once, at its end. Windows cannot sync a folder. */
   readonly folders?: Set<FlowDir>;
 }
 
@@ -40,11 +40,12 @@ export function* enqueue(store: Store, request: EnqueueRequest, wait: WriteOptio
 }
 
 export function* enqueueMany(store: Store, requests: readonly EnqueueRequest[], wait: WaitOptions): Op<Enqueued[]> {
-  const call = { store, wait, now: yield* sys.now(), folders: new Set<FlowDir>() };
+  const folders = (yield* onWindows()) ? undefined : new Set<FlowDir>();
+  const call = { store, wait, now: yield* sys.now(), folders };
   const results: Enqueued[] = [];
   for (const request of requests) results.push(yield* enqueueOne(call, request));
-  if (!store.durable || call.folders.size === 0) return results;
-  for (const dir of call.folders) yield* syncFolder(flowPath(store, dir));
+  if (!store.durable || !folders?.size) return results;
+  for (const dir of folders) yield* syncFolder(flowPath(store, dir));
   yield* syncRoot(store);
   return results;
 }
