@@ -92,6 +92,7 @@ export class Child {
     if (!hasEnded(run) || !this.isStarted) return [];
     // A cancel of the whole tree can reach a child before its parent's signal. The flow must not catch that and go on.
     if (run.status === "failed" && (await persist(() => store.getCancelRequest(live.run.runId)))?.final) return [];
+    await persist(() => syncEnd(store, runId));
     const endedAt = Math.max(run.$runstore?.changedAt ?? run.updatedAt, this.record.startedAt);
     if (run.status === "failed") return this.failure(errorOfRun(run), endedAt);
     return [{ name: this.name, record: { ...this.record, status: "completed", endedAt, result: run.result } }];
@@ -101,6 +102,12 @@ export class Child {
     return [{ name: this.name, record: failed(this.record, error, endedAt) }];
   }
 }
+
+/** `waitForRun` syncs a run's end, which no power cut may take back once the parent has recorded it. */
+const syncEnd = (store: RunScope["store"], runId: string): Promise<unknown> =>
+  store.waitForRun(runId, { timeoutMs: 0 }).catch((error) => {
+    if (!hasCode(error, "TIMEOUT", "RUN_NOT_FOUND")) throw error;
+  });
 
 async function refuseDeadlock({ store, live }: RunScope, exclusive: string): Promise<void> {
   const line = new Set([live.run.runId]);

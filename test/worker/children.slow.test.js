@@ -43,6 +43,21 @@ describe.each(ASYNCHRONOUS)("$name", ({ open }) => {
     expect(run.passes).toBeLessThan(20);
   });
 
+  test("a parent records a child's end only once waitForRun has made it safe from a power cut", async () => {
+    const store = await open();
+    const flow = defineFlow("flow", (ctx) => ctx.child("double", double, 2));
+    const run = await flow.start(store);
+    const whenAwaited = [];
+    async function around(name, call, [runId]) {
+      const answer = await call();
+      if (name === "waitForRun") whenAwaited.push([runId, (await phasesOf(store, run)).double.status]);
+      return answer;
+    }
+    work(intercepted(store, around), [flow, double]);
+    expect(await run.result()).toBe(4);
+    expect(whenAwaited).toEqual([[(await phasesOf(store, run)).double.runId, "waiting"]]);
+  });
+
   test("the first child to end wins a race, also beside a running step", async () => {
     const store = await open();
     const run = await begin(

@@ -11,18 +11,18 @@ import type { Entry } from "../index/entry.js";
 import { visitAll } from "../names.js";
 import { measureRuns } from "../retention/sizes.js";
 import { checkedRun, findAndReport } from "../runs/read.js";
-import { syncRunFile } from "../runs/sync.js";
+import { syncStatus } from "../runs/sync.js";
 import type { Store } from "../store.js";
-import { type Op, OUT_OF_REACH, tolerate } from "../sys/index.js";
+import type { Op } from "../sys/index.js";
 
 export function* loadRun(store: Store, id: RunId): Op<CheckedRun | undefined> {
   return checkedRun(id, yield* findAndReport(store, id));
 }
 
-/** A waiter acts on a run's end, so no power cut may take that back. A sync that is not allowed is left out. */
+/** A waiter acts on a run's end, so no power cut may take that back. */
 export function* loadAwaitedRun(store: Store, id: RunId): Op<CheckedRun | undefined> {
   const run = yield* loadRun(store, id);
-  if (run && !isRunUnderWay(run)) yield* tolerate([...OUT_OF_REACH, "EROFS", "EBUSY"], syncRunFile(store, id));
+  if (run && !isRunUnderWay(run)) yield* syncStatus(store, id);
   return run;
 }
 

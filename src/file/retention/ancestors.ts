@@ -22,6 +22,7 @@ import { visitAll } from "../names.js";
 import { resourcePath } from "../resources.js";
 import { hasRunFile, locate } from "../runs/locate.js";
 import { findRun } from "../runs/read.js";
+import { syncStatus } from "../runs/sync.js";
 import type { Store } from "../store.js";
 import { type Op, sys } from "../sys/index.js";
 
@@ -97,6 +98,8 @@ export class Ancestors {
         if (reading.state === "missing") return undefined;
         if (reading.state === "damaged") return damagedAncestor(id);
         summary = lineageOf(reading.run);
+        // An ancestor that a power cut set going again would need the run.
+        if (hasRunEnded(summary.status)) yield* syncStatus(store, id);
         if (!reading.log) this.known.set(id, { files, summary });
       }
       if (!hasRunEnded(summary.status)) return neededBy(id);

@@ -24,7 +24,7 @@ import { withRunLocked } from "../run-locks/locking.js";
 import type { Store } from "../store.js";
 import { ABSENT, type Fault, faultOf, type Op, type Stat, sys, tolerate } from "../sys/index.js";
 import { type Committed, commitDecision } from "./commit.js";
-import { lineageOf, readTreeRecord } from "./trees.js";
+import { lineageOf, readTreeRecord, syncTreeRecords } from "./trees.js";
 import { currentQueue, isClaimed, isOver, type QueueView } from "./view.js";
 
 /** What this process has seen of a tree: the version of its record, and the runs whose owners were asked to stop. */
@@ -66,8 +66,8 @@ export function* continueTree(store: Store, root: RunId, terms: TreeTerms): Op<v
   const record = yield* readTreeRecord(store, root);
   const earlier = trees.get(root);
   if (!record) return void trees.delete(root);
-  const isKnown = earlier !== undefined && isSameVersion(earlier.stat, record.stat) && terms.from !== root;
-  if (isKnown) {
+  if (!earlier || !isSameVersion(earlier.stat, record.stat)) yield* syncTreeRecords(store);
+  else if (terms.from !== root) {
     const { asked } = earlier;
     if (terms.from) asked.push(...(yield* new TreePass(store, root, record, terms).below(terms.from)));
     // One owner that has yet to stop is reason enough to keep the record, so the others are not looked at.

@@ -3,10 +3,11 @@
 // 1. Take the run's locks, read it, and call the decision, which asks for the facts that it needs.
 // 2. If the decision writes a run that has a dead owner, fence that owner off and stop its processes. It may have got
 //    one more checkpoint in by then, so read and decide again. A living owner fails the call.
-// 3. Write what goes beside the run: the record of a tree's cancellation, a cancel request, an exclusive key's pointer.
+// 3. If the run is cancelled because of another, sync that one. Write what goes beside the run: the record of a tree's
+//    cancellation, a cancel request, an exclusive key's pointer.
 // 4. Write the run, as `write.ts` says. This is the commit.
 
-import { quote, type RunId, RunStoreError, type WaitOptions } from "../../core/index.js";
+import { isStoreError, quote, type RunId, RunStoreError, type WaitOptions } from "../../core/index.js";
 import type { Decide, Outcome } from "../../core/queue/facts.js";
 import { outcomeOf } from "../../core/queue/outcome.js";
 import { isRunUnderWay, stateOf } from "../../core/queue/state.js";
@@ -18,6 +19,7 @@ import { assertHeld } from "../lock/index.js";
 import type { LockedRun, Relock } from "../run-locks/locked-run.js";
 import { type Intent, withRunLocked } from "../run-locks/locking.js";
 import { checkedRun } from "../runs/read.js";
+import { syncRun } from "../runs/sync.js";
 import type { Store } from "../store.js";
 import { type Op, sys } from "../sys/index.js";
 import { stopOrphans } from "../workspaces/processes.js";
@@ -53,8 +55,14 @@ export interface Committed {
   readonly written?: Written;
 }
 
-export function commitDecision(store: Store, id: RunId, decide: Decide, terms: Terms): Op<Committed> {
-  return withRunLocked(store, id, terms.wait, terms, (held) => underRunLock(held, decide, terms));
+export function* commitDecision(store: Store, id: RunId, decide: Decide, terms: Terms): Op<Committed> {
+  try {
+    return yield* withRunLocked(store, id, terms.wait, terms, (held) => underRunLock(held, decide, terms));
+  } catch (error) {
+    // The caller builds on what its condition saw, as a schedule does that finds its tick's run made already.
+    if (isStoreError(error, "CONDITION_FAILED")) yield* syncRun(store, id);
+    throw error;
+  }
 }
 
 function* underRunLock(held: LockedRun, decide: Decide, terms: Terms): Op<Committed | Relock> {
@@ -108,6 +116,7 @@ function* carryOut(held: LockedRun, facts: FileFacts, outcome: Outcome, terms: T
     throw new RunStoreError("RUN_CLAIMED", message, { runId: id });
   }
   if (stored && (outcome.restarts || claims)) yield* clearEarlierCancel(held, stored);
+  if (request || run?.status === "failed") yield* facts.syncCauses();
   if (tree) yield* writeTreeRecord(held, tree);
   if (request) yield* writeRequests(store, id, stored, request);
   if (!run) return undefined;

@@ -1,7 +1,7 @@
 // The file store's answers to what a decision asks about a run whose lock is held.
 
 import { hashOfText } from "../../core/data/hash.js";
-import { isRunId, type WaitOptions } from "../../core/index.js";
+import { isRunId, type RunId, type WaitOptions } from "../../core/index.js";
 import type { Facts, Line, OwnerFact } from "../../core/queue/facts.js";
 import { type MessagePositions, stateOf } from "../../core/queue/state.js";
 import type { CancelRequest } from "../../core/queue/transitions.js";
@@ -13,10 +13,11 @@ import { type ClaimState, describeOwner, type HeldLock } from "../lock/index.js"
 import { hasMessage } from "../messages/read.js";
 import type { LockedRun } from "../run-locks/locked-run.js";
 import { findHead } from "../runs/read.js";
+import { syncStatus } from "../runs/sync.js";
 import type { Op } from "../sys/index.js";
 import { unfinishedChildren } from "./children.js";
 import { lockExclusive, readLine } from "./exclusive.js";
-import { cancelledRootsAbove, readTreeRecord } from "./trees.js";
+import { cancelledRootsAbove, readTreeRecord, syncTreeRecords } from "./trees.js";
 
 export class FileFacts implements Facts {
   /** The run that is being decided on. */
@@ -25,6 +26,8 @@ export class FileFacts implements Facts {
   obstacle?: string;
   /** The lock of its exclusive key, once `line` has taken it. */
   lineLock?: HeldLock;
+  /** What the answers have named that can get the run cancelled: other runs, and the record of a tree. */
+  private readonly causes = { runs: new Set<RunId>(), tree: false };
   private knownLine?: Line;
   private knownClaim?: { readonly state: ClaimState | undefined };
 
@@ -69,6 +72,7 @@ export class FileFacts implements Facts {
     const { store, id } = this.held;
     for (const root of yield* cancelledRootsAbove(store, id)) {
       const record = yield* readTreeRecord(store, root);
+      this.causes.tree ||= record !== undefined;
       if (record) return record;
     }
     return undefined;
@@ -78,6 +82,7 @@ export class FileFacts implements Facts {
     const id = this.run?.parentRunId;
     const parent = isRunId(id) ? yield* findHead(this.held.store, id) : undefined;
     const { substatus, claimed } = stateOf(parent);
+    if (parent?.status === "failed") this.causes.runs.add(parent.runId);
     return parent && !claimed ? { status: parent.status, substatus } : undefined;
   }
 
@@ -93,6 +98,13 @@ export class FileFacts implements Facts {
     const { store, id } = this.held;
     this.lineLock ??= yield* lockExclusive(store, hashOfText(exclusive), this.wait);
     this.knownLine ??= yield* readLine(store, id, exclusive, { signal: this.wait.signal }, this.lineLock);
+    for (const rival of [this.knownLine.replacer, this.knownLine.highest]) if (rival) this.causes.runs.add(rival.runId);
     return this.knownLine;
+  }
+
+  /** Keeps a power cut from leaving the run cancelled, and taking back the reason. */
+  *syncCauses(): Op<void> {
+    for (const id of this.causes.runs) yield* syncStatus(this.held.store, id);
+    if (this.causes.tree) yield* syncTreeRecords(this.held.store);
   }
 }

@@ -48,6 +48,11 @@ export function* writeTreeRecord({ store, id, lock }: LockedRun, { reason, expir
   yield* ensureDurableFolder(store, folder);
   const record = Buffer.from(JSON.stringify({ reason, expired }));
   yield* commit(lock, resourcePath(store, "tree", id), record, { durable: store.durable });
+  yield* syncTreeRecords(store);
+}
+
+/** Also for whoever cancels a run on the word of a record, whose writer may have died before its sync. */
+export function* syncTreeRecords(store: Context): Op<void> {
   if (store.durable) yield* syncFolder(metaPath(store, folder));
 }
 
