@@ -1,7 +1,7 @@
 import fs from "node:fs";
 import { defineConfig } from "vitest/config";
 
-/** `npm run test:slow`: the tests that start the command, the compiler, git or workers, and those of bulk work. */
+/** `npm run test:slow`: the tests that start the command, the compiler, git or workers, and exhaustive or bulk work. */
 const SLOW = ["test/**/*.slow.test.js"];
 
 const SIMULATED = ["test/races/**/*.test.js", "test/sim/!(conformance).test.js"];
