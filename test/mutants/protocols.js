@@ -2,12 +2,13 @@
 //
 // A name that ends in "/" stands for all in that folder, and any other for the files whose names start with it.
 // Tests run in this order, so the cheap ones come first. Code that removes trees is mutated in the simulator only.
+import fs from "node:fs";
 
 const CLAIMING = [
   "file/claims/takeover",
   "file/claims/log",
   "races/every-call",
-  "races/exhaustive/claims",
+  "races/exhaustive/claims.slow",
   "races/live.",
   "file/claims/claim",
   "file/claims/outside-changes",
@@ -24,7 +25,7 @@ export const PROTOCOLS = {
       "file/lock/failures",
       "file/lock/with-lock",
       "races/fairness",
-      "races/exhaustive/lock",
+      "races/exhaustive/lock.slow",
       "races/lock.",
     ],
   },
@@ -41,7 +42,7 @@ export const PROTOCOLS = {
     tests: [
       "file/runs/copies",
       "file/claims/log",
-      "races/exhaustive/runs",
+      "races/exhaustive/runs.slow",
       "races/locations",
       "races/every-call",
       "races/store.",
@@ -53,7 +54,7 @@ export const PROTOCOLS = {
     tests: [
       "file/index/run-index",
       "file/index/outside-changes",
-      "races/exhaustive/index",
+      "races/exhaustive/index.slow",
       "races/forged-index",
       "races/large-store",
     ],
@@ -63,8 +64,8 @@ export const PROTOCOLS = {
     tests: [
       "file/index/run-index",
       "file/index/outside-changes",
-      "races/exhaustive/index",
-      "races/upkeep",
+      "races/exhaustive/index.slow",
+      "races/upkeep.slow",
       "races/large-store",
     ],
   },
@@ -75,13 +76,13 @@ export const PROTOCOLS = {
       "file/retention/delete",
       "file/retention/prune",
       "races/descendants",
-      "races/exhaustive/deletion",
+      "races/exhaustive/deletion.slow",
       "sim/deletion",
     ],
   },
   trash: {
     sources: ["file/retention/remove-resources", "file/trash"],
-    tests: ["sim/trash", "sim/deletion", "races/exhaustive/deletion", "races/retention."],
+    tests: ["sim/trash", "sim/deletion", "races/exhaustive/deletion.slow", "races/retention."],
   },
   queue: {
     sources: [
@@ -107,3 +108,15 @@ export const PROTOCOLS = {
     tests: ["core/decisions", ...inFolder("races/directed", "workers exclusive cancelling")],
   },
 };
+
+/** A slow test is chosen only by a prefix that ends in `.slow`. */
+const matches = (name, prefix) => name.startsWith(prefix) && name.includes(".slow.") === prefix.endsWith(".slow");
+
+export function filesIn(folder, prefixes, suffix) {
+  const all = fs.readdirSync(folder, { recursive: true }).map((name) => name.replaceAll("\\", "/"));
+  return prefixes.flatMap((prefix) => {
+    const names = all.filter((name) => matches(name, prefix) && name.endsWith(suffix));
+    if (names.length === 0) throw new Error(`no file matches ${folder}/${prefix}*${suffix}`);
+    return names.sort().map((name) => `${folder}/${name}`);
+  });
+}

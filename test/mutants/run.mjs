@@ -5,7 +5,7 @@ import path from "node:path";
 import { parseArgs } from "node:util";
 import { createVitest } from "vitest/node";
 import { instrument } from "./instrument.js";
-import { PROTOCOLS } from "./protocols.js";
+import { filesIn, PROTOCOLS } from "./protocols.js";
 import { isCaught, noteResult, RESULTS, readResults } from "./results.js";
 
 const { values: flags, positionals } = parseArgs({
@@ -22,17 +22,6 @@ const { values: flags, positionals } = parseArgs({
 });
 
 /** Only what `npm test` runs counts. */
-const isSlow = (name) => name.endsWith(".slow.test.js");
-
-function filesIn(folder, prefixes, suffix) {
-  const all = fs.readdirSync(folder, { recursive: true }).map((name) => name.replaceAll("\\", "/"));
-  return prefixes.flatMap((prefix) => {
-    const names = all.filter((name) => name.startsWith(prefix) && name.endsWith(suffix) && !isSlow(name));
-    if (names.length === 0) throw new Error(`no file matches ${folder}/${prefix}*${suffix}`);
-    return names.sort().map((name) => `${folder}/${name}`);
-  });
-}
-
 const sourcesOf = (protocol) => filesIn("src", protocol.sources, ".ts");
 
 function targetOf(name) {
