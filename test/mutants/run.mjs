@@ -21,7 +21,6 @@ const { values: flags, positionals } = parseArgs({
   },
 });
 
-/** Only what `npm test` runs counts. */
 const sourcesOf = (protocol) => filesIn("src", protocol.sources, ".ts");
 
 function targetOf(name) {
